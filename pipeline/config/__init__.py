@@ -1,0 +1,1 @@
+"""One strict schema for the project file, --set, the trigger form and MLflow's parameters."""

@@ -1,0 +1,74 @@
+"""The base of every group of settings."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
+
+from pipeline.errors import InputError
+
+
+class Section(BaseModel):
+    """Strict and frozen. Each field's description appears in the trigger form and the docs."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @classmethod
+    def fields(cls, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+        """Every setting under its dotted key."""
+        for name, field in cls.model_fields.items():
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+                yield from field.annotation.fields(f"{prefix}{name}.")
+            else:
+                yield prefix + name, field
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Build from nested or dotted keys, or say what is wrong in the user's terms."""
+        dotted = flatten(values)
+        require_known(dotted, [key for key, _ in cls.fields()])
+        try:
+            return cls.model_validate(nest(dotted))
+        except ValidationError as error:
+            raise InputError("\n".join(_describe(problem) for problem in error.errors())) from None
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        return self.parse(self.flat() | flatten(changes))
+
+    def flat(self) -> dict[str, Any]:
+        return flatten(self.model_dump(mode="json"))
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    dotted: dict[str, Any] = {}
+    for key, value in values.items():
+        dotted |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return dotted
+
+
+def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in dotted.items():
+        *sections, leaf = key.split(".")
+        level = nested
+        for section in sections:
+            level = level.setdefault(section, {})
+        level[leaf] = value
+    return nested
+
+
+def require_known(keys: Iterable[str], known: list[str]) -> None:
+    for key in keys:
+        if key not in known:
+            same_leaf = [candidate for candidate in known if candidate.endswith(f".{key}")]
+            nearest = same_leaf or difflib.get_close_matches(key, known, n=1, cutoff=0)
+            raise InputError(f"Unknown setting {key!r}. Did you mean {' or '.join(map(repr, nearest))}?")
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    # The value is left out: a source may hold a password.
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    cause = problem["msg"].removeprefix("Value error, ")
+    return f"Setting {key!r}: {cause}." if key else f"Settings: {cause}."

@@ -1,0 +1,1 @@
+"""Sources, cleaning, the event log, snapshots and validation."""

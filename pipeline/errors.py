@@ -1,0 +1,9 @@
+"""The errors that reach users without a traceback."""
+
+
+class InputError(ValueError):
+    """Bad input or settings. The message names the cause and the cure; commands exit 2."""
+
+
+class FitError(RuntimeError):
+    """Fitting ended in values that cannot be used."""

@@ -1,0 +1,1 @@
+"""Cuts in time, metrics and intervals."""

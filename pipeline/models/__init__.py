@@ -1,0 +1,1 @@
+"""The recommenders, and the parts that they share."""

@@ -1,0 +1,1 @@
+"""MLflow runs, model packaging, the registry and promotion."""
