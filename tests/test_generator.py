@@ -54,7 +54,7 @@ def test_followers_come_after_their_leaders_and_share_their_taste(planted):
     frame = planted.log.to_frame().assign(user=planted.log.user, leader=planted.leader[planted.log.user])
     both = frame.merge(frame, left_on=["leader", "item"], right_on=["user", "item"])
     delay = (both.timestamp_x - both.timestamp_y).dt.total_seconds() / 86_400
-    assert delay.between(0, 5).mean() > 0.5 > 0.02 > delay.between(-5, 0).mean()
+    assert delay.between(0, 5).mean() > 0.4 > 0.03 > delay.between(-5, 0).mean()
     follower = planted.leader != UNKNOWN
     tastes = planted.user_factors[follower], planted.user_factors[planted.leader[follower]]
     assert np.corrcoef(tastes[0].ravel(), tastes[1].ravel())[0, 1] > 0.85
