@@ -1,0 +1,1 @@
+"""D-LDA: topics over dynamic sessions."""

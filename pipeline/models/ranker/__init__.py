@@ -1,0 +1,1 @@
+"""The learned ranker that D-LDA and TemporalMF share."""

@@ -1,0 +1,75 @@
+"""Earlier windows of a training log, on which a model rehearses predicting the future."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.models.histories import Histories, offsets
+
+
+def present(log: EventLog) -> int:
+    """The log's "now". The last thousandth is passed over, so that stray rows far ahead cannot move it."""
+    return int(log.time[max(0, len(log) - 2 - len(log) // 1000)])
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """A past, and what some users had next. Row r's items are wanted[start[r]:start[r + 1]]."""
+
+    past: EventLog
+    histories: Histories  # empty for a user who is new in the window
+    start: Array
+    wanted: Array  # positions in past.items
+    totals: Array  # per row: how many items the user had next, those that the past lacks included
+
+    def ndcg(self, lists: Array) -> Array:
+        """Each row's NDCG, given rows × n items."""
+        row = np.repeat(np.arange(len(self.totals)), np.diff(self.start))
+        size = len(self.past.items) + 1
+        hit = np.isin(np.arange(len(lists))[:, None] * size + lists, row * size + self.wanted)
+        discount = 1 / np.log2(np.arange(lists.shape[1]) + 2)
+        best = np.cumsum(discount)[np.minimum(self.totals, lists.shape[1]) - 1]
+        return np.asarray(hit @ discount / best)
+
+
+def window(log: EventLog, first: float, last: float, exclude_seen: bool, most_users: int) -> Window | None:
+    """The events between two shares of the log, or None if no user there can be served from the past.
+
+    Events with one timestamp stay on one side of each bound.
+    """
+    cut, end = (int(log.time[max(0, round(share * len(log)) - 1)]) for share in (first, last))
+    if cut == end:
+        cut -= 1
+    past, future = log.until(cut), log.between(cut, end)
+    if not len(past):
+        return None
+    user = past.users.lookup(future.users.ids)
+    row, own_item = np.divmod(
+        np.unique(future.user.astype(np.int64) * len(future.items) + future.item), len(future.items)
+    )
+    item = past.items.lookup(future.items.ids)[own_item]
+    everyone = Histories.of(past)
+    if exclude_seen:
+        theirs, size = everyone.take(user), len(past.items) + 1
+        unseen = ~np.isin(row * size + item, theirs.row.astype(np.int64) * size + theirs.item)
+        row, item = row[unseen], item[unseen]
+    totals = np.bincount(row, minlength=len(user))
+    row, item = row[item != UNKNOWN], item[item != UNKNOWN]
+    rows = np.unique(row)
+    if not len(rows):
+        return None
+    if len(rows) > most_users:
+        rows = rows[np.linspace(0, len(rows) - 1, most_users).astype(np.int64)]
+    start = offsets(np.bincount(row)[rows])
+    return Window(past, everyone.take(user[rows]), start, item[np.isin(row, rows)], totals[rows])
+
+
+def last_windows(
+    log: EventLog, count: int, share: float, exclude_seen: bool, most_users: int
+) -> Iterator[Window]:
+    """Up to `count` windows that each hold `share` of the events, the newest first."""
+    for back in range(count):
+        if found := window(log, 1 - (back + 1) * share, 1 - back * share, exclude_seen, most_users):
+            yield found
