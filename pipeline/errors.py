@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class FitError(RuntimeError):
     """Fitting ended in values that cannot be used."""
+
+
+class RunError(RuntimeError):
+    """Something other than the input went wrong, and the message says all that there is to say."""

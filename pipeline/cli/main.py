@@ -1,0 +1,30 @@
+"""The entry point: exit 0 on success, 2 for bad input or settings, 1 otherwise."""
+
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.cli.parser import build_parser
+from pipeline.config.project import CONFIG_VARIABLE
+from pipeline.errors import InputError, RunError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    if args.config:
+        # Tasks and servers that this command starts read the same file.
+        os.environ[CONFIG_VARIABLE] = str(Path(args.config).absolute())
+    try:
+        pkgutil.resolve_name(args.function)(args)
+    except BrokenPipeError:
+        # The reader, such as `head`, has what it wanted. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, RunError, OSError) as error:
+        print(f"temporec: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("temporec: interrupted.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,120 @@
+"""The commands and their options. Each command names the function that runs it, imported on use."""
+
+import argparse
+from importlib.metadata import version
+from pathlib import Path
+
+from pipeline.config.recipes import MODELS
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _port(text: str) -> int:
+    if _positive(text) > 65535:
+        raise argparse.ArgumentTypeError("a port is at most 65535")
+    return int(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="temporec",
+        description="Train, compare, version and serve time-aware recommenders.",
+        epilog="Start with: temporec run --data demo",
+    )
+    parser.add_argument("--version", action="version", version=f"temporec {version('temporec')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, function: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(function=f"pipeline.cli.{function}")
+        common = sub.add_argument_group("options of every command")
+        common.add_argument("--name", help="which log's snapshots and models to use")
+        common.add_argument("--config", metavar="FILE", help="the project file (default: temporec.toml)")
+        common.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting")
+        return sub
+
+    for sub in (
+        command("run", "training:run", "Train, evaluate, register and promote both models."),
+        command("tune", "training:tune", "Search both models' settings, and put the best to the gate."),
+    ):
+        _add_source(sub)
+        sub.add_argument(
+            "--accept-data-change", action="store_true", help="accept a log that differs from the last one"
+        )
+
+    sub = command("inspect", "inspect:run", "Show how a source would be read, and what validation says.")
+    sub.add_argument("source", metavar="SOURCE")
+    _add_output(sub, "write the cleaned log")
+
+    sub = command("recommend", "answers:recommend", "List the best items for users.")
+    who = sub.add_mutually_exclusive_group(required=True)
+    who.add_argument("--user", action="append", metavar="ID", help="a user; may be repeated")
+    who.add_argument("--users", metavar="FILE", help="a table with a column `user`")
+    who.add_argument("--all", action="store_true", help="every user")
+    sub.add_argument("--explain", action="store_true", help="say what drove each score")
+    _add_listing(sub)
+    _add_events(sub)
+    _add_answering(sub, "dlda")
+
+    sub = command("predict", "answers:predict", "Predict ratings.")
+    sub.add_argument("--pairs", required=True, metavar="FILE", help="a table: user, item, perhaps timestamp")
+    _add_events(sub)
+    _add_answering(sub, "temporalmf")
+
+    sub = command("similar", "answers:similar", "List the items most like an item.")
+    sub.add_argument("--item", action="append", required=True, metavar="ID", help="may be repeated")
+    _add_listing(sub)
+    _add_answering(sub, "dlda")
+
+    sub = command("models", "versions:models", "List model versions, and why each is or isn't champion.")
+    sub.add_argument("--json", action="store_true", help="print JSON")
+    sub.add_argument("--history", action="store_true", help="list who was champion when")
+
+    sub = command("promote", "versions:promote", "Make a version champion, and lift a hold.")
+    sub.add_argument("model", choices=MODELS)
+    sub.add_argument("version", help="a number, `latest` or `champion`")
+
+    sub = command("rollback", "versions:rollback", "Bring back the champion before, and hold it.")
+    sub.add_argument("model", choices=MODELS)
+
+    sub = command("prune", "versions:prune", "List old versions and snapshots; with --yes, delete them.")
+    sub.add_argument("--keep", type=_positive, default=3, help="newest versions and rollback steps (3)")
+    sub.add_argument("--yes", action="store_true", help="delete what is listed")
+
+    sub = command("up", "up:run", "Start Airflow's UI and scheduler and MLflow's UI, on loopback.")
+    sub.add_argument("--airflow-port", type=_port, default=8080, metavar="P")
+    sub.add_argument("--mlflow-port", type=_port, default=5000, metavar="P")
+
+    sub = command("serve", "serve:run", "Answer over HTTP from the champions.")
+    sub.add_argument("--port", type=_port, default=8000, metavar="P")
+    sub.add_argument("--host", default="127.0.0.1", help="any other than loopback needs $TEMPOREC_TOKEN")
+    return parser
+
+
+def _add_source(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("--data", metavar="SOURCE", help="a file, folder, glob, URL, database or `demo`")
+    sub.add_argument("--items", metavar="FILE", help="a table of item ids and titles")
+
+
+def _add_output(sub: argparse.ArgumentParser, summary: str) -> None:
+    sub.add_argument("--output", type=Path, metavar="FILE", help=f"{summary}; the extension picks the format")
+
+
+def _add_listing(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("-n", type=_positive, default=10, help="items per list (10)")
+    sub.add_argument("--allow", metavar="FILE", help="list only these items")
+    sub.add_argument("--deny", metavar="FILE", help="never list these items")
+
+
+def _add_events(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("--events", metavar="FILE", help="a log of fresh events to take into account")
+
+
+def _add_answering(sub: argparse.ArgumentParser, model: str) -> None:
+    sub.add_argument("--model", choices=MODELS, default=model, help=f"default: {model}")
+    sub.add_argument("--version", default="champion", help="a number, `champion` (default) or `latest`")
+    _add_output(sub, "write here, not to standard output")

@@ -1,0 +1,71 @@
+"""The project file, and how layers of settings combine."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pipeline.config.recipes import MODELS, PRESETS, Recipe
+from pipeline.config.section import flatten
+from pipeline.config.settings import DEMO, SOURCE_KEYS, SOURCES, Settings
+from pipeline.errors import InputError
+
+Layer = dict[str, Any]
+
+CONFIG_VARIABLE = "TEMPOREC_CONFIG"
+SECRET_PREFIX = "TEMPOREC_SECRET_"
+_PATHS = (*SOURCES, "suites")
+
+
+def read_project() -> Layer:
+    """The keys that the project file names: $TEMPOREC_CONFIG, or temporec.toml in the working folder."""
+    named = os.environ.get(CONFIG_VARIABLE)
+    path = Path(named or "temporec.toml").absolute()
+    if not named and not path.exists():
+        return {}
+    try:
+        layer = flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        Settings.parse(layer)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot use the project file {path}: {error}") from None
+    return anchored(layer, path.parent)
+
+
+def anchored(layer: Layer, folder: Path) -> Layer:
+    """With paths made absolute, so that they mean the same to every task."""
+
+    def anchor(source: Any) -> Any:
+        if isinstance(source, list | tuple):
+            return [anchor(part) for part in source]
+        is_path = isinstance(source, str) and source != DEMO and not re.match(r"[\w+]{2,}:|\$\{|$", source)
+        return str(folder / Path(source).expanduser()) if is_path else source
+
+    return {key: anchor(value) if key in _PATHS else value for key, value in layer.items()}
+
+
+def resolve(project: Layer, changes: Layer, champions: Mapping[str, Recipe] | None = None) -> Settings:
+    """The champions' recipes, then the project file, then `changes`: each alters only what it names."""
+    if changes.get("data") == DEMO and project.get("data", DEMO) != DEMO:
+        project = {key: value for key, value in project.items() if key not in ("name", *SOURCE_KEYS)}
+    values = flatten(champions or {})
+    for layer in (project, changes):
+        if layer.get("preset") in PRESETS:
+            values = {key: value for key, value in values.items() if key.split(".")[0] not in MODELS}
+            values |= flatten(PRESETS[layer["preset"]])
+        values |= layer
+    if values.get("data") == DEMO:
+        values.setdefault("name", DEMO)
+    return Settings.parse(values)
+
+
+def with_secrets(source: str) -> str:
+    """Fill in ${TEMPOREC_SECRET_...}. No other variable is read, as a trigger may choose the source."""
+
+    def secret(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise InputError(f"The source needs the environment variable {match[1]}, which is not set.")
+        return os.environ[match[1]]
+
+    return re.sub(rf"\$\{{({SECRET_PREFIX}\w+)\}}", secret, source)

@@ -1,0 +1,100 @@
+"""All settings of a run."""
+
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from pipeline.config.dlda import DLDASettings
+from pipeline.config.reading import DataSettings
+from pipeline.config.section import Section
+from pipeline.config.temporalmf import TemporalMFSettings
+
+DEMO = "demo"
+DEFAULT_NAME = "default"
+
+
+class EvaluationSettings(Section):
+    cuts: int = Field(3, ge=1, le=8, description="Rolling cuts in time to evaluate on.")
+    window: float = Field(0.1, gt=0, le=0.5, description="The share of all events in each test window.")
+    max_users: int = Field(
+        10_000, ge=30, description="Users tested per cut. Past this a sample is drawn, and counted."
+    )
+
+    @property
+    def held_out(self) -> float:
+        return self.cuts * self.window
+
+
+class ExportSettings(Section):
+    top: int = Field(10, ge=0, le=1000, description="Items per user exported after a promotion; 0 for none.")
+    shard_users: int = Field(100_000, ge=1, description="Users per exported file, and so per export task.")
+
+
+class TuneSettings(Section):
+    trials: int = Field(12, ge=2, le=500, description="Recipes that `tune` tries for each model.")
+    cuts: int = Field(1, ge=1, le=4, description="Windows that each trial is scored on.")
+
+
+class Settings(DataSettings):
+    data: str | None = Field(
+        None, description="The log: a file, folder, glob, URL, database, public set, or `demo`."
+    )
+    items: str | None = Field(None, description="A table of item ids and titles.")
+    name: str = Field(
+        DEFAULT_NAME,
+        pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$",
+        description="Keeps this log's snapshots and models apart from others'. Letters, digits, _ . and -.",
+    )
+    preset: Literal["default", "paper"] | None = Field(
+        None, description="Replace both recipes, in place of starting from the champions'."
+    )
+    seed: int = Field(0, ge=0, lt=2**32, description="The same seed and data give the same models.")
+    threads: int | None = Field(
+        None, ge=1, description="Threads per task. By default the cores, shared among side-by-side tasks."
+    )
+    exclude_seen: bool = Field(
+        True, description="Leave items that a user has had out of their lists and test targets."
+    )
+    schedule: str | None = Field(None, description="When to retrain: a cron expression, in UTC.")
+    asset: str = Field(
+        "temporec_events", min_length=1, description="The Airflow asset whose events start a retrain."
+    )
+    notify: list[dict[str, Any]] = Field(
+        [], description="Airflow notifiers for failures and refusals: `class`, and its arguments."
+    )
+    dlda: DLDASettings = DLDASettings()
+    temporalmf: TemporalMFSettings = TemporalMFSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    export: ExportSettings = ExportSettings()
+    tune: TuneSettings = TuneSettings()
+
+    @field_validator("evaluation")
+    @classmethod
+    def _leaves_a_past(cls, evaluation: EvaluationSettings) -> EvaluationSettings:
+        if evaluation.held_out > 0.8:
+            raise ValueError("cuts × window must be at most 0.8, to leave events to train on")
+        return evaluation
+
+    @field_validator("schedule")
+    @classmethod
+    def _is_cron(cls, schedule: str | None) -> str | None:
+        if schedule is not None:
+            from croniter import croniter
+
+            if not croniter.is_valid(schedule):
+                raise ValueError("not a cron expression; '0 3 * * *' means every day at 03:00 UTC")
+        return schedule
+
+    @field_validator("notify")
+    @classmethod
+    def _names_classes(cls, notifiers: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if not all(isinstance(notifier.get("class"), str) for notifier in notifiers):
+            raise ValueError("each [[notify]] table needs `class`, the notifier's import path")
+        return notifiers
+
+
+# Read when Airflow parses the DAG, or able to load code, so no trigger may set them.
+PROJECT_ONLY = ("schedule", "asset", "notify")
+SOURCES = ("data", "items")
+# What describes one log, and so means nothing for another.
+SOURCE_KEYS = (*SOURCES, *(key for key, _ in DataSettings.fields()))

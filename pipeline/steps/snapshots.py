@@ -1,0 +1,73 @@
+"""Each name's snapshots, and which of them was accepted last."""
+
+import hashlib
+import json
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from pipeline.data.log import EventLog
+from pipeline.data.snapshot import load_snapshot, save_snapshot
+from pipeline.steps.store import Store
+
+
+class Accepted(BaseModel):
+    format: Literal[1] = 1
+    snapshot: str
+    titles: str | None
+    # How the log was read, for a run that names no source. Empty if that would take a password.
+    source: dict[str, Any]
+
+
+def snapshot_folder(name: str) -> str:
+    return f"snapshots/{name}"
+
+
+def snapshot_key(name: str, snapshot: str) -> str:
+    return f"{snapshot_folder(name)}/{snapshot}.parquet"
+
+
+def titles_key(name: str, titles: str) -> str:
+    return f"{snapshot_folder(name)}/titles-{titles}.json"
+
+
+def accepted_key(name: str) -> str:
+    return f"{snapshot_folder(name)}/accepted.json"
+
+
+def publish_snapshot(name: str, log: EventLog) -> str:
+    snapshot = log.digest()
+    with Store().writing(snapshot_key(name, snapshot)) as path:
+        save_snapshot(log, path)
+    return snapshot
+
+
+def open_snapshot(name: str, snapshot: str) -> EventLog:
+    with Store().reading(snapshot_key(name, snapshot)) as path:
+        return load_snapshot(path)
+
+
+def publish_titles(name: str, titles: dict[str, str]) -> str:
+    text = json.dumps(titles, sort_keys=True)
+    digest = hashlib.sha256(text.encode()).hexdigest()[:20]
+    Store().write_text(titles_key(name, digest), text)
+    return digest
+
+
+def open_titles(name: str, titles: str | None) -> dict[str, str]:
+    return json.loads(Store().read_text(titles_key(name, titles))) if titles else {}
+
+
+def accepted(name: str) -> Accepted | None:
+    store = Store()
+    return store.read(accepted_key(name), Accepted) if store.exists(accepted_key(name)) else None
+
+
+def last_accepted(name: str) -> EventLog | None:
+    record = accepted(name)
+    return open_snapshot(name, record.snapshot) if record else None
+
+
+def accepted_names() -> list[str]:
+    store = Store()
+    return [name for name in store.list("snapshots") if store.exists(accepted_key(name))]
