@@ -4,17 +4,70 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from pipeline.config.ranker import RankerSettings
 from pipeline.config.section import Section
 
 
 class DLDASettings(Section):
     topics: int = Field(64, ge=2, le=2000, description="The number of topics, K.")
-    sweeps: int = Field(100, ge=1, description="Gibbs sweeps per chain.")
-    chains: int = Field(3, ge=1, description="Chains whose answers are averaged.")
-    delta_days: float = Field(7.0, gt=0, description="The smallest session width δ, in days.")
-    counts: Literal["rating", "once"] = Field("once", description="How often an event counts as a word.")
-    ranking: Literal["trend", "likelihood", "cosine"] = Field("trend", description="How items are ranked.")
+    sweeps: int = Field(
+        60, ge=1, le=100_000, description="Gibbs sweeps per chain. Ten make one pass of gensim."
+    )
+    chains: int = Field(3, ge=1, le=16, description="Chains whose answers are averaged.")
+    delta_days: float = Field(7.0, gt=0, le=1e6, description="The smallest session width δ, in days.")
+    delta_growth: float = Field(
+        8.0,
+        ge=1,
+        le=100,
+        description="Each further chain multiplies δ by this. At 1 all share their sessions.",
+    )
+    sessions: Literal["dynamic", "fixed", "single"] = Field(
+        "dynamic", description="Sessions by clustering, as fixed windows of width δ, or one for each user."
+    )
+    decay: bool = Field(True, description="Later sessions weigh more in a user's profile.")
+    counts: Literal["rating", "once"] = Field(
+        "once", description="An event counts as one word, or as 1 to 10 words by its rating."
+    )
+    alpha_sum: float = Field(
+        10.0, ge=0.01, le=10_000, description="K × α: the prior on a session's topic mix, in words."
+    )
+    beta: float = Field(0.05, ge=1e-4, le=100, description="β: the prior on a topic's items.")
     engine: Literal["gibbs", "gensim"] = Field("gibbs", description="What fits the topics.")
+    ranking: Literal["trend", "likelihood", "cosine"] = Field(
+        "trend", description="By the learned ranker, by P(item | profile), or by the paper's cosine."
+    )
+    predict_from: Literal["users", "items"] = Field("users", description="Whose neighbours predict a rating.")
+    neighbours: int = Field(
+        300, ge=1, le=20_000, description="The nearest users or items that predict a rating."
+    )
+    baseline: Literal["biases", "mean"] = Field(
+        "biases",
+        description="What neighbours' ratings deviate from: user and item biases, or their own mean.",
+    )
+    ranker: RankerSettings = RankerSettings()
+
+    @property
+    def session_prior(self) -> float:
+        """α"""
+        return self.alpha_sum / self.topics
 
 
-PAPER: dict[str, Any] = {"delta_days": 280, "topics": 400, "counts": "rating", "chains": 1, "ranking": "cosine"}
+PAPER: dict[str, Any] = {
+    "delta_days": 280,
+    "topics": 400,
+    "sweeps": 200,
+    "alpha_sum": 50,
+    "beta": 0.01,
+    "counts": "rating",
+    "chains": 1,
+    "ranking": "cosine",
+    "neighbours": 300,
+    "baseline": "mean",
+}
+
+SEARCH_SPACE: dict[str, tuple[float, float] | list[Any]] = {
+    "topics": (16, 192),
+    "delta_days": (0.25, 60.0),
+    "alpha_sum": (1.0, 50.0),
+    "beta": (0.01, 0.5),
+}

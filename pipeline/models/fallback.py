@@ -72,10 +72,13 @@ def fit_biases(log: EventLog) -> dict[str, Array]:
     return {"fallback.mean": np.array(mean), "fallback.item_bias": item_bias}
 
 
+def user_biases(arrays: dict[str, Array], rated: Histories) -> Array:
+    """Solved from each row's ratings and not stored, so that fresh events count."""
+    rest = rated.rating - arrays["fallback.mean"] - arrays["fallback.item_bias"][rated.item]
+    return np.asarray(np.bincount(rated.row, rest, len(rated)) / (rated.lengths + _USER_SHRINKAGE))
+
+
 def predict_by_biases(arrays: dict[str, Array], histories: Histories, row: Array, item: Array) -> Array:
-    """The user's bias is solved from their history, so fresh events count. What is unknown has no bias."""
-    mean, item_bias = arrays["fallback.mean"], arrays["fallback.item_bias"]
-    rated = histories.latest()
-    rest = np.bincount(rated.row, rated.rating - mean - item_bias[rated.item], len(rated))
-    user_bias = rest / (rated.lengths + _USER_SHRINKAGE)
-    return np.asarray(mean + user_bias[row] + np.where(item == UNKNOWN, 0, item_bias[item]))
+    """An unknown user or item has no bias."""
+    item_bias = np.where(item == UNKNOWN, 0, arrays["fallback.item_bias"][item])
+    return np.asarray(arrays["fallback.mean"] + user_biases(arrays, histories.latest())[row] + item_bias)

@@ -1,0 +1,45 @@
+"""Sessions as documents, and items as their words."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from pipeline.data.log import Array
+from pipeline.models.histories import Histories, offsets
+
+MOST_COPIES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Session s holds the entries start[s]:start[s + 1]. An entry is `count` copies of `item`."""
+
+    start: Array
+    item: Array
+    count: Array
+    items: int
+
+    @classmethod
+    def of(
+        cls, histories: Histories, session: Array, items: int, scale: tuple[float, float] | None
+    ) -> "Corpus":
+        """With a `scale`, ratings are mapped to 1..10 copies. Otherwise each event counts once."""
+        order = np.argsort(session, kind="stable")
+        count = np.ones(len(session), dtype=np.int32)
+        if scale and scale[1] > scale[0]:
+            share = np.nan_to_num((histories.rating[order] - scale[0]) / (scale[1] - scale[0]), nan=0.5)
+            count += np.floor(share.clip(0, 1) * (MOST_COPIES - 1) + 0.5).astype(np.int32)
+        return cls(offsets(np.bincount(session)), histories.item[order], count, items)
+
+    def __len__(self) -> int:
+        return len(self.start) - 1
+
+    def bags(self) -> list[list[tuple[int, int]]]:
+        """In gensim's form."""
+        from scipy.sparse import csr_array
+
+        matrix = csr_array((self.count, self.item, self.start), shape=(len(self), self.items), copy=True)
+        matrix.sum_duplicates()
+        entries = list(zip(matrix.indices.tolist(), matrix.data.tolist(), strict=True))
+        return [entries[first:last] for first, last in pairwise(matrix.indptr)]

@@ -1,0 +1,116 @@
+"""Ratings from the neighbours in topic space (Eq. 8)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pipeline.config.dlda import DLDASettings
+from pipeline.data.log import Array
+from pipeline.models.base import Arrays, unit_rows
+from pipeline.models.fallback import user_biases
+from pipeline.models.histories import Histories, offsets
+from pipeline.models.threads import blocks, kernel
+
+# Neighbours are sought among this many of the most active, which keeps the cost linear in the log.
+POOL = 20_000
+_QUERIES_PER_BLOCK = 64
+_SHRINKAGE = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Raters:
+    """For each key, the members of a pool that it shares a rating with, and how far off that rating was."""
+
+    start: Array
+    member: Array
+    deviation: Array
+
+    @classmethod
+    def of(cls, key: Array, keys: int, member: Array, deviation: Array) -> "_Raters":
+        at = np.flatnonzero(member >= 0)
+        at = at[np.argsort(key[at], kind="stable")]
+        return cls(offsets(np.bincount(key[at], minlength=keys)), member[at], deviation[at])
+
+
+class Neighbours:
+    def __init__(
+        self, settings: DLDASettings, arrays: Arrays, everyone: Histories, profiles: Array, item_topics: Array
+    ) -> None:
+        self._settings, self._arrays, self._rated = settings, arrays, everyone.latest()
+        self._items = len(item_topics)
+        self._by_users = settings.predict_from == "users"
+        self._item_topics = item_topics
+        activity = np.bincount(self._rated.row if self._by_users else self._rated.item)
+        pool = np.sort(np.argsort(-activity, kind="stable")[:POOL])
+        self._pool = unit_rows((profiles if self._by_users else item_topics)[pool])
+        self._place = np.full(len(activity) + 1, -1)  # The spare end is where UNKNOWN looks.
+        self._place[pool] = np.arange(len(pool))
+
+    def predict(self, histories: Histories, profiles: Array, row: Array, item: Array) -> Array:
+        rated = histories.latest()
+        if self._by_users:
+            offset = self._offsets(profiles, self._place[histories.user], row, self._item_raters, item)
+        else:
+            deviation = rated.rating - self._baseline(rated, rated.row, rated.item)
+            theirs = _Raters.of(rated.row, len(rated), self._place[rated.item], deviation)
+            asked, query = np.unique(item, return_inverse=True)
+            offset = self._offsets(self._item_topics[asked], self._place[asked], query, theirs, row)
+        return np.asarray(self._baseline(rated, row, item) + offset)
+
+    def _baseline(self, rated: Histories, row: Array, item: Array) -> Array:
+        mean = self._arrays["fallback.mean"]
+        if self._settings.baseline == "biases":
+            return np.asarray(
+                mean + user_biases(self._arrays, rated)[row] + self._arrays["fallback.item_bias"][item]
+            )
+        if not self._by_users:
+            return np.asarray(self._item_means[item])
+        sums = np.bincount(rated.row, rated.rating, len(rated))
+        return np.where(rated.lengths, sums / np.maximum(rated.lengths, 1), mean)[row]
+
+    @cached_property
+    def _item_means(self) -> Array:
+        return np.bincount(self._rated.item, self._rated.rating) / np.bincount(self._rated.item)
+
+    @cached_property
+    def _item_raters(self) -> _Raters:
+        rated = self._rated
+        deviation = rated.rating - self._baseline(rated, rated.row, rated.item)
+        return _Raters.of(rated.item, self._items, self._place[rated.row], deviation)
+
+    def _offsets(self, vectors: Array, own_place: Array, query: Array, raters: _Raters, key: Array) -> Array:
+        """For each pair, the weighted deviation of those of its query's neighbours that its key lists."""
+        offset = np.zeros(len(query))
+        shrinkage = _SHRINKAGE if self._settings.baseline == "biases" else 0.0
+        farthest = max(0, len(self._pool) - self._settings.neighbours)
+        for block in blocks(len(vectors), _QUERIES_PER_BLOCK):
+            similarity = unit_rows(vectors[block]) @ self._pool.T
+            pooled = own_place[block] >= 0
+            similarity[pooled, own_place[block][pooled]] = 0
+            similarity *= similarity >= np.partition(similarity, farthest, axis=1)[:, farthest, None]
+            at = np.flatnonzero((block.start <= query) & (query < block.stop))
+            lists = raters.start, raters.member, raters.deviation
+            offset[at] = _weighted_means(similarity, query[at] - block.start, key[at], *lists, shrinkage)
+        return offset
+
+
+@kernel
+def _weighted_means(
+    similarity: Array,
+    query: Array,
+    key: Array,
+    start: Array,
+    member: Array,
+    deviation: Array,
+    shrinkage: float,
+) -> Array:
+    means = np.zeros(len(query))
+    for pair in range(len(query)):
+        total, weight = 0.0, shrinkage
+        for at in range(start[key[pair]], start[key[pair] + 1]):
+            total += similarity[query[pair], member[at]] * deviation[at]
+            weight += similarity[query[pair], member[at]]
+        if weight > 0:
+            means[pair] = total / weight
+    return means

@@ -1,0 +1,121 @@
+"""Sixteen float32 lanes as one value inside kernels, for loops that the compiler cannot vectorise alone.
+
+These are LLVM's generic vectors, which it maps to whatever the processor has. Nothing checks bounds.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from pipeline.data.log import Array
+
+LANES = 16
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+
+
+def padded(length: int) -> int:
+    return -(-length // LANES) * LANES
+
+
+def aligned_zeros(rows: int, columns: int) -> Array:
+    """Float32 zeros that start on a cache line, so that no load straddles two."""
+    memory = np.zeros(rows * columns + LANES, dtype=np.float32)
+    skip = -memory.ctypes.data % 64 // 4
+    return memory[skip : skip + rows * columns].reshape(rows, columns)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+_lanes = _Lanes()
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes_type: Any) -> None:
+        super().__init__(manager, lanes_type, _FLOATS)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [at]), _FLOATS.as_pointer())
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_FLOATS(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(None))
+
+
+@intrinsic
+def load(_: Any, array: Any, at: Any) -> Any:
+    """From a contiguous float32 array, starting at flat position `at`."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, *values), align=4)
+
+    return _lanes(array, types.intp), build
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, array, *values[:2]), align=4)
+
+    return types.void(array, types.intp, lanes), build
+
+
+@intrinsic
+def spread(_: Any, value: Any) -> Any:
+    """The value in every lane."""
+    return _lanes(types.float32), lambda context, builder, signature, values: _spread(builder, values[0])
+
+
+@intrinsic
+def running_sum(_: Any, lanes: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total = values[0]
+        for step in (1, 2, 4, 8):
+            shift = _INTEGERS([LANES + lane - step for lane in range(LANES)])
+            total = builder.fadd(total, builder.shuffle_vector(_FLOATS(None), total, shift))
+        return total
+
+    return _lanes(lanes), build
+
+
+@intrinsic
+def count_below(_: Any, lanes: Any, bound: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        below = builder.fcmp_ordered("<", values[0], _spread(builder, values[1]))
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(LANES)), cgutils.intp_t))
+
+    return types.intp(lanes, types.float32), build
+
+
+@intrinsic
+def any_above(_: Any, lanes: Any, bound: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        above = builder.fcmp_ordered(">", values[0], _spread(builder, values[1]))
+        return builder.icmp_unsigned("!=", builder.bitcast(above, ir.IntType(LANES)), ir.IntType(LANES)(0))
+
+    return types.boolean(lanes, types.float32), build
+
+
+def _operation(instruction: str) -> Any:
+    def typed(_: Any, left: Any, right: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return getattr(builder, instruction)(*values, flags=["contract"])
+
+        return _lanes(left, right), build
+
+    return intrinsic(typed)
+
+
+add = _operation("fadd")
+multiply = _operation("fmul")
