@@ -1,0 +1,51 @@
+"""`temporec inspect`: how a source would be read and judged, without Airflow."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from pipeline.cli.options import settings_from
+from pipeline.config.project import with_secrets
+from pipeline.data.facts import show_row
+from pipeline.data.reading import Reading, read_source
+from pipeline.data.validation import validate
+from pipeline.data.writing import table_format, write_table
+from pipeline.errors import InputError
+from pipeline.steps.snapshots import last_accepted
+
+
+def run(args: argparse.Namespace) -> None:
+    settings = settings_from(argparse.Namespace(**vars(args) | {"data": args.source}))
+    output = Path(args.output) if args.output else None
+    if output:
+        table_format(output)
+        if output.resolve() == Path(args.source).resolve():
+            raise InputError("--output would overwrite the source with its cleaned rows. Name another file.")
+
+    reading = read_source(with_secrets(args.source), settings)
+    lines = reading.summary()
+    if reading.facts.reasons:
+        lines += [reading.facts.bad_rows(), *(f"  {show_row(row)}" for row in reading.facts.examples)]
+    _say(lines)
+    if output:
+        _say(_write(reading, output))
+
+    validation = validate(reading.facts, reading.log, settings, last_accepted(settings.name))
+    verdict = f"would pass ({len(validation.checks)} checks)" if validation.passed else "would stop a run"
+    _say([f"Validation: {verdict}", *validation.message.splitlines(), *validation.warnings])
+    _say([f"Drift: {name} = {value:.4g}" for name, value in validation.drift.items()])
+
+
+def _write(reading: Reading, output: Path) -> list[str]:
+    write_table([reading.log.to_frame()], output)
+    if reading.rejects.empty:
+        return [f"Wrote the cleaned log to {output}"]
+    rejects = output.with_name(f"{Path(output.name.removesuffix('.gz')).stem}.rejects.csv")
+    write_table([reading.rejects], rejects)
+    return [f"Wrote the cleaned log to {output}, and the rows set aside to {rejects}"]
+
+
+def _say(lines: list[str]) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -1,0 +1,74 @@
+"""Keeps the passwords in a source out of everything that is shown or stored."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import unquote
+
+from pipeline.errors import InputError
+
+HIDDEN = "***"
+_PARAMETER = re.compile(
+    r"[?&;][\w.-]*(?:pass(?:word|wd|phrase)?|pwd|secret|token|sig|signature|key|keyid|credentials?|auth"
+    r"|authorization|jwt|odbc_connect)=([^&]+)",
+    re.IGNORECASE,
+)
+# People paste passwords unescaped, so one runs to the last @, whatever lies between.
+_PASSWORD = re.compile(r"://[^:/?#]*:(.+)@", re.DOTALL)
+_WEB_TOKEN = re.compile(r"https?://([^:/?#]+):?@", re.IGNORECASE)
+_WEB_PORT = re.compile(r"https?://(\[[^\]]*\]|[^:/@]+)(:\d+)?[/?]", re.IGNORECASE)
+_CHATTY = ("fsspec", "s3fs", "aiohttp", "psycopg", "botocore", "aiobotocore")
+
+
+def _spans(source: str) -> list[tuple[int, int]]:
+    if "://" not in source:
+        return []
+    spans = [match.span(1) for match in _PARAMETER.finditer(source)]
+    login = _WEB_TOKEN.search(source) or (None if _WEB_PORT.match(source) else _PASSWORD.search(source))
+    return sorted([*spans, login.span(1)] if login else spans)
+
+
+def redact(source: str) -> str:
+    """The source with its password and its secret parameters starred out."""
+    shown, position = "", 0
+    for start, stop in _spans(source):
+        if start >= position:
+            shown += source[position:start] + HIDDEN
+        position = max(position, stop)
+    return shown + source[position:]
+
+
+def scrub(message: str, source: str) -> str:
+    """A library's message without the source's secrets, nor the pieces that a URL parser cuts them into."""
+    secrets = {source[start:stop] for start, stop in _spans(source)}
+    secrets |= {unquote(secret) for secret in secrets}
+    pieces = {piece for secret in secrets for piece in re.split(r"[@:/?#&%\s]", secret) if len(piece) > 2}
+    for secret in sorted(secrets | pieces, key=len, reverse=True):
+        message = re.sub(re.escape(secret), HIDDEN, message, flags=re.IGNORECASE)
+    return message
+
+
+@contextmanager
+def guarded(source: str, cure: str) -> Iterator[None]:
+    """Turns whatever a driver raises into an InputError that holds no secret, even in its chain."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, _CHATTY)}
+    for logger in levels:
+        # At DEBUG these libraries log whole addresses.
+        logger.setLevel(max(logger.getEffectiveLevel(), logging.INFO))
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+        if isinstance(error, FileNotFoundError) or not cause:
+            cause = "it was not found" if isinstance(error, FileNotFoundError) else type(error).__name__
+        refusal = InputError(f"Cannot read {redact(source)}: {scrub(cause, source).rstrip('.')}. {cure}")
+        try:
+            raise refusal from None
+        finally:
+            refusal.__context__ = None
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -1,0 +1,136 @@
+"""Formats whose columns have names and types of their own: DataFrames, Parquet and JSON."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+
+from pipeline.data.sources.delimited import read_line
+from pipeline.data.sources.table import (
+    BLOCK_ROWS,
+    Block,
+    Job,
+    Table,
+    arrow_text,
+    cell_text,
+    numbered,
+    series_text,
+    values_text,
+)
+from pipeline.errors import InputError
+
+MAX_JSON_DOCUMENT = 300_000_000  # One document is parsed whole, at several times its size.
+_JSON_ROWS = 5_000
+# Numbers stay as they are written: a long id would lose digits as a float.
+_decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).decode
+
+
+def frame_table(frame: pd.DataFrame, job: Job) -> Table:
+    job.limits.check_rows("The DataFrame", len(frame))
+    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+
+    def blocks(positions: list[int]) -> Iterator[Block]:
+        parts = (frame.iloc[start : start + BLOCK_ROWS] for start in range(0, len(frame), BLOCK_ROWS))
+        return numbered([series_text(part.iloc[:, at]) for at in positions] for part in parts)
+
+    if len(frame) and list(frame.columns) == list(range(frame.shape[1])):
+        sample = [list(map(cell_text, row)) for row in frame.head(100).itertuples(index=False)]
+        return Table("The DataFrame", [""] * frame.shape[1], blocks, sample)
+    return Table("The DataFrame", list(map(str, frame.columns)), blocks)
+
+
+def parquet_table(name: str, stream: IO[bytes], job: Job) -> Table:
+    file = pq.ParquetFile(stream)
+    job.limits.check_rows(name, file.metadata.num_rows)
+    names = file.schema_arrow.names
+
+    def blocks(positions: list[int]) -> Iterator[Block]:
+        wanted = [names[at] for at in positions]
+        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+        chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+        size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in wanted)
+        job.limits.check_size(name, size)
+        batches = file.iter_batches(BLOCK_ROWS, columns=wanted)
+        return numbered([arrow_text(batch[column]) for column in wanted] for batch in batches)
+
+    return Table(name, names, blocks)
+
+
+def json_table(name: str, text: IO[str], size: int, start: str, job: Job) -> Table | None:
+    """One object a line, or one document with an array of objects. `start` is the file's beginning."""
+    first, _, others = start.strip().partition("\n")
+    one_a_line = first.startswith("{") and (
+        others.lstrip().startswith("{") if others else size > MAX_JSON_DOCUMENT or "[" not in first
+    )
+    if one_a_line and not first.rstrip().endswith("["):
+        lines = enumerate(iter(lambda: read_line(text, name, job), ""), 1)
+        records = ((number, _parsed(line)) for number, line in lines if line.strip())
+    else:
+        records = _document(name, text, size, job)
+    head = list(islice(records, _JSON_ROWS))
+    if not head:
+        return None
+    paths = list(dict.fromkeys(path for _, record in head for path in _paths(record)))
+
+    def blocks(positions: list[int]) -> Iterator[Block]:
+        for part in chain([head], iter(lambda: list(islice(records, _JSON_ROWS)), [])):
+            columns = [values_text(_cell(record, paths[at]) for _, record in part) for at in positions]
+            bad = {at: str(record) for at, (_, record) in enumerate(part) if not isinstance(record, dict)}
+            yield Block(columns, np.array([number for number, _ in part]), bad)
+
+    return Table(name, [".".join(path) for path in paths], blocks)
+
+
+def _parsed(line: str) -> Any:
+    """A line's object, or else the line."""
+    try:
+        record = _decode(line)
+    except (ValueError, RecursionError):
+        record = None
+    return record if isinstance(record, dict) else line.strip()
+
+
+def _document(name: str, text: IO[str], size: int, job: Job) -> Iterator[tuple[int, Any]]:
+    if size > MAX_JSON_DOCUMENT:
+        raise InputError(
+            f"{name} is one JSON document past the limit of {MAX_JSON_DOCUMENT // 10**6} MB. "
+            "Export it as JSON lines."
+        )
+    content = text.read()
+    try:
+        document = _decode(content)
+    except (ValueError, RecursionError) as error:
+        lines = [
+            (number, _parsed(line)) for number, line in enumerate(content.split("\n"), 1) if line.strip()
+        ]
+        if (
+            2 * sum(isinstance(record, dict) for _, record in lines) > len(lines)
+            and content.lstrip()[0] == "{"
+        ):
+            return iter(lines)
+        raise InputError(f"{name} is not valid JSON: {error}. Export it again.") from None
+    if isinstance(document, dict):
+        # An answer from an API wraps its rows, as in {"data": [...]}.
+        arrays = [rows for rows in document.values() if isinstance(rows, list)]
+        wrapped = len(arrays) == 1 and not job.layout.recognised(list(document))
+        document = arrays[0] if wrapped else [document]
+    if len(job.layout.roles) == 1:  # A list of ids may be just that.
+        document = [{job.layout.roles[0]: row} if isinstance(row, str) else row for row in document]
+    return enumerate(document, 1)
+
+
+def _paths(record: Any) -> Iterator[tuple[str, ...]]:
+    """Its keys, and one level down, so that {"user": {"id": 7}} has a column user.id."""
+    for key, value in record.items() if isinstance(record, dict) else ():
+        yield from ((key, inner) for inner in value) if isinstance(value, dict) else [(key,)]
+
+
+def _cell(record: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        record = record.get(key) if isinstance(record, dict) else None
+    return None if isinstance(record, dict | list) else record

@@ -1,0 +1,133 @@
+"""A table or a query in a database, by SQLAlchemy address or Airflow connection. Nothing is written."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pipeline.data.secrets import guarded, redact
+from pipeline.data.sources.table import BLOCK_ROWS, Block, Job, Table, numbered, values_text
+from pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection, Engine
+
+_CURE = "Check the address, the login, and the setting table or query."
+
+
+def is_database(address: str) -> bool:
+    import fsspec
+
+    return re.split(r"[:+]", address)[0].lower() not in fsspec.available_protocols()
+
+
+def database_tables(source: str, job: Job) -> Iterator[Table]:
+    # An address that ends in #name means that table, which lets --items name another than the log's.
+    fragment = re.fullmatch(r"(.*)#([\w. ]+)", source)
+    address, table, query = (
+        (*fragment.groups(), None) if fragment else (source, job.settings.table, job.settings.query)
+    )
+    if table and query:
+        raise InputError("Both table and query are set. Keep one.")
+    name = redact(address)
+    if address.startswith("airflow://"):
+        address = _connection_address(address.removeprefix("airflow://"))
+
+    with guarded(address, _CURE):
+        import sqlalchemy as sa
+
+        engine = _engine(address)
+        with engine.connect() as connection:
+            _read_only(connection)
+            if query:
+                # A colon in the user's SQL is not a parameter.
+                result = _streamed(connection, sa.text(query.strip().rstrip(";").replace(":", r"\:")))
+                names = list(result.keys())
+            else:
+                schema, _, leaf = (table or _only_table(connection, name)).rpartition(".")
+                source_table = sa.table(leaf, schema=schema or None)
+                every: Any = sa.select(sa.text("*")).select_from(source_table)
+                names = list(connection.execute(every.where(sa.false())).keys())
+                count = connection.scalar(sa.select(sa.func.count()).select_from(source_table))
+                job.limits.check_rows(name, count or 0)
+
+            def blocks(positions: list[int]) -> Iterator[Block]:
+                with guarded(address, _CURE):
+                    if query:
+                        rows = result
+                    else:
+                        wanted: list[Any] = [sa.column(sa.quoted_name(names[at], True)) for at in positions]
+                        rows = _streamed(connection, sa.select(*wanted).select_from(source_table))
+                        positions = list(range(len(wanted)))
+                    parts = rows.partitions(BLOCK_ROWS)
+                    yield from numbered(
+                        [values_text(row[at] for row in part) for at in positions] for part in parts
+                    )
+
+            yield Table(name, names, blocks)
+
+
+def _engine(address: str) -> "Engine":
+    import sqlalchemy as sa
+
+    # SQLAlchemy ends a password at its first @, and would send the rest to DNS as a host name.
+    if login := re.fullmatch(r"([^/]+//[^:/@]*:)([^?]*)(@[^@]*)", address):
+        address = login[1] + login[2].replace("@", "%40") + login[3]
+    url = sa.make_url(address)
+    options = {}
+    if url.drivername in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() == "postgresql" and "connect_timeout" not in url.query:
+        options["connect_timeout"] = 30
+    if (
+        url.get_backend_name() == "sqlite"
+        and "uri" not in url.query
+        and not Path(url.database or "").is_file()
+    ):
+        raise InputError(f"There is no database file {url.database}. An absolute path takes four slashes.")
+    return sa.create_engine(url, poolclass=sa.NullPool, connect_args=options)
+
+
+def _read_only(connection: "Connection") -> None:
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+    elif connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("PRAGMA query_only = ON")
+
+
+def _streamed(connection: "Connection", statement: Any) -> Any:
+    return connection.execute(
+        statement, execution_options={"stream_results": True, "max_row_buffer": BLOCK_ROWS}
+    )
+
+
+def _only_table(connection: "Connection", name: str) -> str:
+    import sqlalchemy as sa
+
+    inspector = sa.inspect(connection)
+    tables = inspector.get_table_names() + inspector.get_view_names()
+    if len(tables) != 1:
+        raise InputError(
+            f"Say what to read from {name}, with --set table=NAME or --set query='SELECT ...'. "
+            f"Its tables are {sorted(tables)[:30]}."
+        )
+    return tables[0]
+
+
+def _connection_address(connection_id: str) -> str:
+    import sqlalchemy as sa
+
+    cure = "Add it in Airflow under Admin > Connections, or set AIRFLOW_CONN_<ID>."
+    with guarded(f"airflow://{connection_id}", cure):
+        from airflow.sdk import Connection as AirflowConnection
+
+        found = AirflowConnection.get(connection_id)
+    kind = found.conn_type or ""
+    if kind == "sqlite":
+        return f"sqlite:///{found.host or found.schema}"
+    # Extras also hold options for Airflow's own hooks, which a driver would refuse.
+    extras = {
+        key: str(value) for key, value in found.extra_dejson.items() if key.startswith(("ssl", "options"))
+    }
+    url = sa.URL.create(kind, found.login, found.password, found.host, found.port, found.schema, extras)
+    return url.render_as_string(hide_password=False)

@@ -1,0 +1,59 @@
+"""Stops a log that would train a wrong model.
+
+`measures` and `continuity` measure the log, and the suites in `expectations/` judge it.
+"""
+
+import numpy as np
+import pandas as pd
+
+from pipeline.config.reading import DataSettings
+from pipeline.data.facts import ReadingFacts, share_to_allow
+from pipeline.data.log import EventLog, iso_time
+from pipeline.data.times import latest_plausible
+from pipeline.data.validation import continuity, measures
+from pipeline.data.validation.results import Check, Validation
+from pipeline.data.validation.suites import Runner, own_suites
+from pipeline.shipped import shipped
+
+__all__ = ["Check", "Validation", "validate"]
+
+
+def validate(
+    facts: ReadingFacts, log: EventLog, settings: DataSettings, previous: EventLog | None
+) -> Validation:
+    """Runs every check. `previous` is the last accepted snapshot, if there is one."""
+    runner = Runner(
+        parameters={
+            "latest_time": pd.Timestamp(latest_plausible(), unit="us", tz="UTC"),
+            "max_rejected_share": settings.max_rejected_share,
+            **measures.rating_bounds(log),
+        },
+        words={
+            "bad_rows": facts.bad_rows(),
+            "share_to_allow": share_to_allow(facts.rejected_share),
+            "first_time": iso_time(log.time[0]) if len(log) else "",
+            "last_time": iso_time(log.time[-1]) if len(log) else "",
+        },
+    )
+    folder = shipped("expectations")
+    if not len(log):
+        return Validation(checks=[Check(name="enough events", passed=False, message="The log is empty.")])
+    events = log.to_frame()
+    summary = {"rejected_share": facts.rejected_share, **measures.summarise(log, settings)}
+    checks = runner.on_measures(folder / "summary.json", summary, {"rejected_share": facts.examples})
+    checks += runner.on_events(folder / "events.json", events, skip_missing=True)
+    for suite in own_suites(settings.suites):
+        checks += runner.on_events(suite, events)
+    if previous is None:
+        return Validation(checks=checks)
+
+    change = continuity.compare(log, previous)
+    runner.words.update(change.words)
+    lost = {"held_share": change.lost_examples}
+    for check in runner.on_measures(folder / "continuity.json", change.measures, lost):
+        if settings.accept_data_change and not check.passed:
+            cause = check.message.partition("\n")[0]
+            check = Check(name=check.name, passed=True, waived=True, message=f"Accepted as intended. {cause}")
+        checks.append(check)
+    drift = {name: value for name, value in continuity.drift(log, previous).items() if np.isfinite(value)}
+    return Validation(checks=checks, drift=drift)

@@ -1,0 +1,105 @@
+"""How a log compares with the last accepted snapshot."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, iso_time
+from pipeline.data.validation.suites import example_rows
+
+
+@dataclass(frozen=True)
+class Change:
+    measures: dict[str, float]
+    words: dict[str, object]
+    lost_examples: list[dict[str, str]]
+
+
+def steady_times(time: Array) -> Array:
+    """The times without the few strays that lie far outside the rest."""
+    few = min(max(2, len(time) // 1000), (len(time) - 1) // 2)
+    low, high = time[few], time[-few - 1]
+    reach = max((high - low) // 10, DAY)
+    return time[np.searchsorted(time, low - reach) : np.searchsorted(time, high + reach, side="right")]
+
+
+def compare(log: EventLog, previous: EventLog) -> Change:
+    times, before = steady_times(log.time), steady_times(previous.time)
+    # One step in from each end, since a stray may also lie close by.
+    start, end = times[min(1, len(times) - 1)], times[max(len(times) - 2, 0)]
+    held = _held(log, previous)
+    shared = (previous.time >= start) & (previous.time <= min(end, before[-1]))
+    lost_end = ~held & (previous.time > end) & (previous.time <= before[-1])
+    measures = {
+        "held_share": float(held[shared].mean()) if shared.any() else 0.0,
+        "events_lost_at_end": float(lost_end.sum()),
+        "size_ratio": len(log) / len(previous),
+        "ratings_came_or_went": float((log.rating is None) != (previous.rating is None)),
+    }
+    words: dict[str, object] = {
+        "span": f"{iso_time(times[0])} to {iso_time(times[-1])}",
+        "previous_span": f"{iso_time(before[0])} to {iso_time(before[-1])}",
+    }
+    if log.rating is not None and previous.rating is not None:
+        measures["off_scale_share"] = _off_scale_share(log, previous, before[-1])
+        for key, ratings in (("scale", log.rating), ("previous_scale", previous.rating)):
+            words[key] = f"{ratings.min():g} to {ratings.max():g}"
+    lost = np.flatnonzero(shared & ~held)[:5]
+    return Change(measures, words, example_rows(previous.take(lost).to_frame()))
+
+
+def _held(log: EventLog, previous: EventLog) -> Array:
+    """Which earlier events the log still has. A later one of the same user and item stands in for each."""
+    user = log.users.lookup(previous.users.ids)[previous.user].astype(np.int64)
+    item = log.items.lookup(previous.items.ids)[previous.item]
+    wanted = np.where((user == UNKNOWN) | (item == UNKNOWN), -1, user * len(log.items) + item)
+    pairs = log.user.astype(np.int64) * len(log.items) + log.item
+    order = np.argsort(pairs, kind="stable")
+    pairs = pairs[order]
+    by_pair = np.argsort(wanted)  # Looking up in order is kind to the cache.
+    last = np.empty(len(wanted), np.int64)
+    last[by_pair] = np.searchsorted(pairs, wanted[by_pair], side="right") - 1
+    return np.asarray((pairs[last] == wanted) & (log.time[order[last]] >= previous.time))
+
+
+def _off_scale_share(log: EventLog, previous: EventLog, previous_end: int) -> float:
+    """The largest share of one side's ratings that lies outside the other side's range."""
+    assert log.rating is not None and previous.rating is not None
+    if log.declared_scale and log.declared_scale != previous.declared_scale:
+        return 0.0
+
+    def outside(ratings: Array, others: Array, scale: tuple[float, float] | None = None) -> float:
+        low, high = scale or (others.min(), others.max())
+        return float(np.mean((ratings < low) | (ratings > high)))
+
+    shares = [outside(log.rating, previous.rating, log.declared_scale), outside(previous.rating, log.rating)]
+    # A change that only the newest events show would drown in a long history.
+    fresh = log.rating[log.time > previous_end]
+    if len(fresh) >= 30:
+        shares.append(outside(fresh, previous.rating, log.declared_scale) / 2)
+    if len(fresh) >= 200:
+        shares.append(outside(previous.rating, fresh) / 10)
+    return max(shares)
+
+
+def drift(log: EventLog, previous: EventLog) -> dict[str, float]:
+    """The events since the previous snapshot, against its own last stretch of the same length."""
+    end, latest = steady_times(previous.time)[-1], steady_times(log.time)[-1]
+    figures = {
+        "events_ratio": len(log) / len(previous),
+        "new_user_share": np.mean(previous.users.lookup(log.users.ids) == UNKNOWN),
+        "new_item_share": np.mean(previous.items.lookup(log.items.ids) == UNKNOWN),
+    }
+    fresh = slice(*np.searchsorted(log.time, [end, latest], side="right"))
+    figures["new_events"] = count = len(log.time[fresh])
+    if count:
+        since = max(end - max(latest - end, 7 * DAY), steady_times(previous.time)[0])
+        recent = slice(*np.searchsorted(previous.time, [since - 1, end], side="right"))
+        figures["activity_ratio"] = count / len(previous.time[recent]) * ((end - since) / (latest - end))
+        if log.rating is not None and previous.rating is not None:
+            new, old = np.sort(log.rating[fresh]), np.sort(previous.rating[recent])
+            values = np.union1d(new, old)
+            new_below, old_below = (np.searchsorted(side, values, "right") / len(side) for side in (new, old))
+            figures["rating_mean_change"] = new.mean() - old.mean()
+            figures["rating_ks_distance"] = np.abs(new_below - old_below).max()
+    return {name: float(value) for name, value in figures.items()}

@@ -1,0 +1,176 @@
+"""Runs Great Expectations suites, and puts their results in the user's terms."""
+
+import difflib
+import json
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pipeline.data.validation.results import Check
+from pipeline.errors import InputError
+
+Examples = list[dict[str, str]]
+
+
+def own_suites(paths: Iterable[str]) -> list[Path]:
+    found = []
+    for path in (Path(path).expanduser() for path in paths):
+        files = sorted(path.glob("*.json")) if path.is_dir() else [path] * path.is_file()
+        if not files:
+            raise InputError(f"The setting suites names {path}, where there is no suite. Check the path.")
+        found += files
+    return found
+
+
+def example_rows(events: pd.DataFrame) -> Examples:
+    def text(value: Any) -> str:
+        return (
+            value.isoformat().replace("+00:00", "Z") if isinstance(value, pd.Timestamp) else str(value)[:200]
+        )
+
+    return [{str(key): text(value) for key, value in row.items()} for row in events.to_dict("records")]
+
+
+@dataclass
+class Runner:
+    parameters: dict[str, Any]  # for {"$PARAMETER": name} in a suite
+    words: dict[str, Any]  # for {name} in an expectation's cause and cure
+
+    def on_events(self, path: Path, events: pd.DataFrame, skip_missing: bool = False) -> list[Check]:
+        checks = []
+        for expectation, outcome in self._run(path, events, skip_missing):
+            rows = outcome.result.get("partial_unexpected_index_list") or []
+            examples = example_rows(events.iloc[rows[:5]])
+            column = expectation["kwargs"].get("column")
+            checks.append(self._check(expectation, outcome, column, {}, examples))
+        return checks
+
+    def on_measures(
+        self, path: Path, measures: dict[str, float], examples: Mapping[str, Examples]
+    ) -> list[Check]:
+        """Judges a table of one row. An expectation on a figure that does not apply is left out."""
+        checks = []
+        for expectation, outcome in self._run(path, pd.DataFrame([measures]), skip_missing=True):
+            figure, column = expectation["kwargs"].get("column"), expectation.get("meta", {}).get("column")
+            words = {"observed": measures.get(figure)}
+            checks.append(self._check(expectation, outcome, column, words, examples.get(figure, [])))
+        return checks
+
+    @cached_property
+    def _batches(self) -> Any:
+        import great_expectations as gx
+        from great_expectations.data_context.types import base
+
+        logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
+        config = base.DataContextConfig(
+            store_backend_defaults=base.InMemoryStoreBackendDefaults(init_temp_docs_sites=False),
+            progress_bars=base.ProgressBarsConfig(globally=False),
+        )
+        context = gx.get_context(project_config=config, mode="ephemeral")
+        asset = context.data_sources.add_pandas("log").add_dataframe_asset("table")
+        return asset.add_batch_definition_whole_dataframe("all")
+
+    def _run(
+        self, path: Path, frame: pd.DataFrame, skip_missing: bool
+    ) -> Iterator[tuple[dict[str, Any], Any]]:
+        import great_expectations as gx
+
+        batches = self._batches
+        expectations = _load(path)
+        if skip_missing:
+            expectations = [
+                one for one in expectations if one["kwargs"].get("column", "user") in {*frame, "user"}
+            ]
+        try:
+            built = [_build(expectation, number) for number, expectation in enumerate(expectations)]
+            outcomes = batches.get_batch({"dataframe": frame}).validate(
+                gx.ExpectationSuite(name=path.stem, expectations=built),
+                expectation_parameters=self.parameters,
+                result_format={"result_format": "SUMMARY", "partial_unexpected_count": 5},
+            )
+        except Exception as error:  # Great Expectations raises many kinds for a mistake in a suite.
+            raise InputError(f"The suite {path} cannot be run: {' '.join(str(error).split())}") from None
+        for outcome in sorted(
+            outcomes.results, key=lambda outcome: outcome.expectation_config.meta["number"]
+        ):
+            yield expectations[outcome.expectation_config.meta["number"]] | {"suite": path.name}, outcome
+
+    def _check(
+        self,
+        expectation: dict[str, Any],
+        outcome: Any,
+        column: str | None,
+        words: dict[str, Any],
+        rows: Examples,
+    ) -> Check:
+        meta, result = expectation.get("meta") or {}, outcome.result
+        name = str(meta.get("name") or expectation["type"])
+        if outcome.success:
+            return Check(name=name, column=column, passed=True)
+        known = {"observed": result.get("observed_value"), "count": result.get("unexpected_count")}
+        words = defaultdict(str, self.words | self.parameters | expectation["kwargs"] | known | words)
+        if problem := _exception_in(outcome.exception_info):
+            cause, cure = (
+                problem,
+                "The columns are user, item, timestamp and, if the log has ratings, rating.",
+            )
+        elif "cause" in meta:
+            cause, cure = (_filled(str(meta.get(key, "")), words) for key in ("cause", "cure"))
+        else:
+            found = (
+                f"{words['count']:,} row(s) break" if words["count"] else f"{words['observed']!r:.200} breaks"
+            )
+            cause = f"{found} {json.dumps(expectation['kwargs'], ensure_ascii=False):.300}."
+            cure = f"Mend the data, or the suite {expectation['suite']}."
+        waived = not problem and expectation.get("severity", "critical") != "critical"
+        message = f"{cause}\n{cure}".strip()
+        return Check(name=name, column=column, passed=waived, waived=waived, message=message, examples=rows)
+
+
+def _load(path: Path) -> list[dict[str, Any]]:
+    try:
+        listed = json.loads(path.read_text(encoding="utf-8-sig"))["expectations"]
+        return [{"kwargs": {}, "type": one.get("expectation_type"), **one} for one in listed]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is not a Great Expectations suite ({type(error).__name__}: {error}). "
+            'It must be JSON of the form {"expectations": [{"type": ..., "kwargs": {...}}]}.'
+        ) from None
+
+
+def _build(expectation: dict[str, Any], number: int) -> Any:
+    """One by one, because a suite loaded whole drops an unknown expectation without a word."""
+    from great_expectations.expectations.expectation_configuration import ExpectationConfiguration
+    from great_expectations.expectations.registry import list_registered_expectation_implementations
+
+    kind, known = str(expectation["type"]), list_registered_expectation_implementations()
+    if kind not in known:
+        nearest = difflib.get_close_matches(kind, known, n=1, cutoff=0)[0]
+        raise ValueError(f"{kind!r} is an unknown expectation. Did you mean {nearest!r}?")
+    return ExpectationConfiguration(
+        kind, dict(expectation["kwargs"]), meta={"number": number}
+    ).to_domain_obj()
+
+
+def _exception_in(info: Any) -> str | None:
+    for part in [info, *info.values()] if info else []:
+        if isinstance(part, Mapping) and part.get("raised_exception"):
+            return str(part["exception_message"])
+    return None
+
+
+def _filled(template: str, words: Mapping[str, Any]) -> str:
+    def fill(match: re.Match[str]) -> str:
+        try:
+            return format(words[match[1]], match[2] or "")
+        except (TypeError, ValueError):
+            return str(words[match[1]])
+
+    return re.sub(r"\{(\w+)(?::([^{}]{1,6}))?\}", fill, template)

@@ -1,0 +1,41 @@
+"""The validation report, which failed runs get too."""
+
+import pandas as pd
+
+from pipeline.data.facts import ReadingFacts
+from pipeline.data.validation import Check, Validation
+from pipeline.reports.page import heading, page, paragraph, table
+
+
+def validation_page(name: str, facts: ReadingFacts, validation: Validation) -> str:
+    failed = [check for check in validation.checks if not check.passed]
+    if failed:
+        verdict = (
+            f"{len(failed)} of {len(validation.checks)} checks failed, so nothing was trained on this log."
+        )
+    else:
+        verdict = f"The log passed its {len(validation.checks)} checks."
+    blocks = [paragraph(verdict, "bad" if failed else "good")]
+    for check in failed + [check for check in validation.checks if check.waived]:
+        title = f"{_result(check).capitalize()}: {check.name}" + (
+            f" ({check.column})" if check.column else ""
+        )
+        blocks += [heading(title, 3), paragraph(check.message)]
+        if check.examples:
+            blocks.append(table(pd.DataFrame(check.examples)))
+
+    blocks += [heading("How the source was read"), paragraph("\n".join(facts.summary))]
+    if facts.reasons:
+        blocks.append(table(pd.DataFrame(facts.reasons.items(), columns=["rejected because", "rows"])))
+        blocks.append(table(pd.DataFrame(facts.examples)))
+
+    results = [(check.name, check.column, _result(check)) for check in validation.checks]
+    blocks += [heading("Checks"), table(pd.DataFrame(results, columns=["check", "column", "result"]))]
+    if validation.drift:
+        drift = pd.DataFrame(validation.drift.items(), columns=["figure", "value"])
+        blocks += [heading("Drift since the last accepted snapshot"), table(drift)]
+    return page(f"Validation of {name}", blocks)
+
+
+def _result(check: Check) -> str:
+    return "waived" if check.waived else "passed" if check.passed else "failed"
