@@ -11,3 +11,7 @@ class FitError(RuntimeError):
 
 class RunError(RuntimeError):
     """Something other than the input went wrong, and the message says all that there is to say."""
+
+
+class NothingToDo(Exception):
+    """A step is skipped, for the reason in the message."""

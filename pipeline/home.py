@@ -6,6 +6,7 @@ from pathlib import Path
 from filelock import FileLock
 
 HOME_VARIABLE = "TEMPOREC_HOME"
+STORE_VARIABLE = "TEMPOREC_STORE"
 
 
 def home_path() -> Path:

@@ -1,11 +1,14 @@
 """From command-line options to settings."""
 
 import argparse
+import os
 from pathlib import Path
 
 from pipeline.config.project import Layer, anchored, read_project, resolve
-from pipeline.config.settings import Settings
+from pipeline.config.settings import DEMO, Settings
 from pipeline.errors import InputError
+from pipeline.home import STORE_VARIABLE, home_path
+from pipeline.tracking.location import URI_VARIABLE
 
 _FLAGS = ("data", "items", "name", "accept_data_change")
 
@@ -25,3 +28,25 @@ def changes_from(args: argparse.Namespace) -> Layer:
 
 def settings_from(args: argparse.Namespace) -> Settings:
     return resolve(read_project(), changes_from(args))
+
+
+def keep_demo_local() -> None:
+    """The demo writes to the home alone, whatever servers the environment names."""
+    for variable in (URI_VARIABLE, STORE_VARIABLE):
+        os.environ.pop(variable, None)
+
+
+def chosen_name(args: argparse.Namespace) -> str:
+    """The name that a reading command means: the one given, or else the only one there is."""
+    from pipeline.tracking.registry import registered_names
+
+    given = read_project() | changes_from(args)
+    name = settings_from(args).name
+    if name == DEMO and (home_path() / "snapshots" / DEMO).exists():
+        keep_demo_local()
+    if "name" in given or name == DEMO:
+        return name
+    names = registered_names()
+    if len(names) > 1 and name not in names:
+        raise InputError(f"There are models for several logs. Choose one with --name: {', '.join(names)}.")
+    return names[0] if len(names) == 1 else name

@@ -1,5 +1,6 @@
 """The project file, and how layers of settings combine."""
 
+import json
 import os
 import re
 import tomllib
@@ -15,12 +16,18 @@ from pipeline.errors import InputError
 Layer = dict[str, Any]
 
 CONFIG_VARIABLE = "TEMPOREC_CONFIG"
+# JSON with which `temporec up --set` lays keys over the project file, for the tasks that it starts.
+OVERRIDES_VARIABLE = "TEMPOREC_OVERRIDES"
 SECRET_PREFIX = "TEMPOREC_SECRET_"
 _PATHS = (*SOURCES, "suites")
 
 
 def read_project() -> Layer:
     """The keys that the project file names: $TEMPOREC_CONFIG, or temporec.toml in the working folder."""
+    return _read_file() | dict(json.loads(os.environ.get(OVERRIDES_VARIABLE, "{}")))
+
+
+def _read_file() -> Layer:
     named = os.environ.get(CONFIG_VARIABLE)
     path = Path(named or "temporec.toml").absolute()
     if not named and not path.exists():

@@ -4,12 +4,14 @@ import json
 from typing import Any
 
 from pipeline.config import dlda, temporalmf
+from pipeline.config.section import Section
 from pipeline.errors import InputError
 
 FORMAT = 1
 Recipe = dict[str, Any]
 
-MODELS = ("dlda", "temporalmf")
+SECTIONS: dict[str, type[Section]] = {"dlda": dlda.DLDASettings, "temporalmf": temporalmf.TemporalMFSettings}
+MODELS = tuple(SECTIONS)
 PRESETS: dict[str, dict[str, Recipe]] = {
     "default": {"dlda": {}, "temporalmf": {}},
     "paper": {"dlda": dlda.PAPER, "temporalmf": temporalmf.PAPER},
@@ -20,12 +22,12 @@ def dump_recipe(recipe: Recipe) -> str:
     return json.dumps({"format": FORMAT, "settings": recipe}, sort_keys=True)
 
 
-def load_recipe(text: str) -> Recipe:
+def load_recipe(model: str, text: str) -> Recipe:
+    """Settings that came after the recipe was stored take their defaults."""
     stored = json.loads(text)
     if stored["format"] > FORMAT:
         raise InputError("This recipe was stored by a newer temporec. Upgrade to use it.")
-    recipe: Recipe = stored["settings"]
-    return recipe
+    return SECTIONS[model].parse(stored["settings"]).flat()
 
 
 def differences(recipe: Recipe, other: Recipe) -> str:

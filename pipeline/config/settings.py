@@ -11,6 +11,7 @@ from pipeline.config.temporalmf import TemporalMFSettings
 
 DEMO = "demo"
 DEFAULT_NAME = "default"
+TUNING_ROUNDS = 3
 
 
 class EvaluationSettings(Section):
@@ -31,7 +32,7 @@ class ExportSettings(Section):
 
 
 class TuneSettings(Section):
-    trials: int = Field(12, ge=2, le=500, description="Recipes that `tune` tries for each model.")
+    trials: int = Field(12, ge=TUNING_ROUNDS, le=500, description="Recipes that `tune` tries for each model.")
     cuts: int = Field(1, ge=1, le=4, description="Windows that each trial is scored on.")
 
 

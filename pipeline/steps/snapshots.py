@@ -15,6 +15,7 @@ class Accepted(BaseModel):
     format: Literal[1] = 1
     snapshot: str
     titles: str | None
+    read_at: float  # Unix seconds
     # How the log was read, for a run that names no source. Empty if that would take a password.
     source: dict[str, Any]
 
@@ -71,3 +72,7 @@ def last_accepted(name: str) -> EventLog | None:
 def accepted_names() -> list[str]:
     store = Store()
     return [name for name in store.list("snapshots") if store.exists(accepted_key(name))]
+
+
+def export_folder(name: str, model: str, version: int) -> str:
+    return f"exports/{name}/{model}/version-{version}"

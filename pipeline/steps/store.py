@@ -10,7 +10,7 @@ from typing import TypeVar
 import fsspec
 from pydantic import BaseModel
 
-from pipeline.home import home, home_path
+from pipeline.home import STORE_VARIABLE, home, home_path
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -19,7 +19,7 @@ class Store:
     """Files under keys such as `snapshots/shop/1f3a.parquet`. A file appears whole or not at all."""
 
     def __init__(self) -> None:
-        self.url = (os.environ.get("TEMPOREC_STORE") or str(home_path())).rstrip("/")
+        self.url = (os.environ.get(STORE_VARIABLE) or str(home_path())).rstrip("/")
         # Other workers write too, so a remembered listing would be wrong.
         self._files, self._root = fsspec.url_to_fs(self.url, use_listings_cache=False)
         self._is_local = "file" in self._files.protocol

@@ -1,0 +1,81 @@
+"""The Airflow DAGs `retrain` and `tune`."""
+
+from typing import Any
+
+from airflow.sdk import DAG, Asset, AssetOrTimeSchedule, CronTriggerTimetable, TriggerRule
+
+from pipeline.config.project import read_project, resolve
+from pipeline.config.settings import TUNING_ROUNDS
+from pipeline.orchestration.form import form
+from pipeline.orchestration.operators import DAG_DEFAULTS, Announce, Edge, Step, mapped
+
+# Goes on past a branch that was skipped, but not if the whole run was.
+PAST_SKIPS = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
+
+
+def schedule() -> Any:
+    project = resolve(read_project(), {})
+    if not project.data:
+        return None
+    assets = [Asset(project.asset)]
+    if not project.schedule:
+        return assets
+    return AssetOrTimeSchedule(
+        timetable=CronTriggerTimetable(project.schedule, timezone="UTC"), assets=assets
+    )
+
+
+def take_in() -> tuple[Any, Step]:
+    work = Edge(task_id="ingest", step="intake:ingest").output
+    return work, Step(task_id="validate", step="intake:validate", work=work)
+
+
+def train_and_ship(work: Any, after: Step) -> None:
+    def task(task_id: str, module: str, **options: Any) -> Step:
+        return Step(task_id=task_id, step=f"{module}:{task_id}", work=work, **options)
+
+    def per_cut(task_id: str) -> Any:
+        return mapped(task_id, f"fitting:{task_id}", work, split.output)
+
+    split = task("split", "intake")
+    evaluate = task("evaluate", "scoring", trigger_rule=PAST_SKIPS)
+    promote = task("promote", "shipping")
+    report = task("report", "closing", trigger_rule=PAST_SKIPS)
+
+    after >> split
+    per_cut("segment") >> per_cut("fit_dlda") >> evaluate
+    per_cut("build_networks") >> per_cut("fit_temporalmf") >> evaluate
+    split >> task("fit_baselines", "fitting") >> evaluate
+    split >> task("score_champions", "scoring") >> evaluate
+    evaluate >> task("register", "shipping") >> promote
+    promote >> Announce(task_id="notify", step="closing:refusals", work=work) >> report
+    mapped("export", "shipping:export", work, promote.output) >> report
+    # As a teardown it runs after a failure too, and leaves the DAG run failed.
+    report >> Edge(task_id="close", step="closing:close").as_teardown()
+
+
+with DAG(
+    "retrain",
+    description="Train, evaluate, register and promote D-LDA and TemporalMF",
+    schedule=schedule(),
+    params=form("tune"),
+    **DAG_DEFAULTS,
+):
+    train_and_ship(*take_in())
+
+
+with DAG(
+    "tune",
+    description="Search both models' settings, then put the best recipes to the gate",
+    schedule=None,
+    params=form(),
+    **DAG_DEFAULTS,
+):
+    work, last = take_in()
+    for number in range(TUNING_ROUNDS):
+        propose = Step(task_id=f"propose_{number + 1}", step="tuning:propose", work=work, part=number)
+        last >> propose
+        last = mapped(f"trials_{number + 1}", "tuning:run_trial", work, propose.output)
+    choose = Step(task_id="choose", step="tuning:choose", work=work)
+    last >> choose
+    train_and_ship(work, choose)

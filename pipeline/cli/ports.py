@@ -1,0 +1,16 @@
+"""Says so before starting anything if a port is taken."""
+
+import errno
+import socket
+
+from pipeline.errors import InputError
+
+
+def require_free(port: int, option: str, host: str = "127.0.0.1") -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        cause = "it is taken" if error.errno == errno.EADDRINUSE else error.strerror
+        raise InputError(
+            f"Cannot listen on {host} port {port}: {cause}. Choose another with {option}."
+        ) from None

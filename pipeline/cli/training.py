@@ -1,0 +1,39 @@
+"""The commands run and tune."""
+
+import argparse
+import os
+from typing import Any
+
+from pipeline.cli.options import changes_from, keep_demo_local
+from pipeline.config.project import SECRET_PREFIX, Layer, read_project, resolve, with_secrets
+from pipeline.config.settings import DEMO, SOURCES
+from pipeline.data.secrets import redact
+from pipeline.orchestration.in_process import run_dag
+from pipeline.steps.store import Store
+
+
+def run(args: argparse.Namespace) -> None:
+    print(f"\n{Store().read_text(execute('retrain', changes_from(args))['report'])}")
+
+
+def tune(args: argparse.Namespace) -> None:
+    print(f"\n{Store().read_text(execute('tune', changes_from(args))['report'])}")
+
+
+def execute(dag_id: str, changes: Layer) -> dict[str, Any]:
+    """Run a DAG here and now, and return its tasks' results."""
+    if resolve(read_project(), changes).data == DEMO:
+        keep_demo_local()
+    return run_dag(dag_id, changes | _hidden_sources(changes))
+
+
+def _hidden_sources(changes: Layer) -> Layer:
+    """Airflow stores and logs a trigger's settings, so a source with a password goes by the environment."""
+    hidden = {}
+    for key in SOURCES:
+        source = changes.get(key)
+        if source and redact(source) != source:
+            variable = f"{SECRET_PREFIX}{key.upper()}_OF_THIS_RUN"
+            os.environ[variable] = with_secrets(source)
+            hidden[key] = f"${{{variable}}}"
+    return hidden

@@ -1,0 +1,104 @@
+"""Everything that moves the alias `champion`."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from pipeline.config.recipes import Recipe
+from pipeline.errors import InputError, RunError
+from pipeline.evaluation.gate import Verdict
+from pipeline.tracking.history import crown, history, is_held, set_hold, succession
+from pipeline.tracking.lock import name_lock
+from pipeline.tracking.registry import Outcome, Registered, Version
+
+if TYPE_CHECKING:
+    from pipeline.models.base import Recommender
+
+
+class Case(BaseModel):
+    """A recipe's verdicts, as the champion may change between the evaluation and the decision."""
+
+    alone: Verdict
+    rival: Recipe | None = None
+    against_rival: Verdict | None = None
+
+
+def consider(
+    registered: Registered, version: Version, case: Case, fault_of: Callable[["Recommender[Any]"], str | None]
+) -> Version:
+    """Promote or refuse a run's version, once. Returns it with its decision."""
+    with name_lock(registered.name):
+        if registered.find(str(version.number)).outcome is None:
+            outcome, reason = _decide(registered, version, case, fault_of)
+            if outcome == "promoted":
+                crown(registered, version.number, "promoted")
+            registered.record(version, outcome, reason)
+        return registered.find(str(version.number))
+
+
+def _decide(
+    registered: Registered, version: Version, case: Case, fault_of: Callable[["Recommender[Any]"], str | None]
+) -> tuple[Outcome, str]:
+    champion = registered.champion()
+    if champion and champion.number == version.number:
+        return "promoted", (case.against_rival or case.alone).reason  # An earlier try moved the alias.
+    if champion and is_held(registered):
+        return "refused", (
+            f"promotion is held since the rollback to version {champion.number}; "
+            f"`temporec promote {registered.model} VERSION` lifts the hold"
+        )
+    if champion and champion.origin.is_newer_than(version.origin):
+        return "refused", f"version {champion.number}, the champion, was trained on newer data"
+    if champion is None or champion.recipe == version.recipe:
+        verdict = case.alone
+    elif case.against_rival and champion.recipe == case.rival:
+        verdict = case.against_rival
+    else:
+        return "refused", (
+            f"version {champion.number} became champion during this run, with a recipe that this one "
+            "was not compared with; run again to compare them"
+        )
+    if not verdict.passed:
+        return "refused", verdict.reason
+    try:
+        fault = fault_of(registered.load(version).model)
+    except RunError as error:
+        fault = str(error).rstrip(".")
+    if fault:
+        return "refused", f"the stored model failed its check: {fault}"
+    return "promoted", verdict.reason
+
+
+def promote(registered: Registered, wanted: str) -> Version:
+    """Override the gate, and lift a hold."""
+    registered.find(wanted)
+    with name_lock(registered.name):
+        version = registered.find(wanted)
+        registered.load(version)  # What cannot answer never becomes champion.
+        crown(registered, version.number, "promoted by hand")
+        set_hold(registered, False)
+        if version.outcome != "promoted":
+            registered.record(
+                version, "promoted", f"promoted by hand, over the gate's word: {version.reason}"
+            )
+        return version
+
+
+def roll_back(registered: Registered) -> Version:
+    """Bring back the champion before this one, and hold it."""
+    registered.find("champion")
+    with name_lock(registered.name):
+        versions = {version.number: version for version in registered.versions()}
+        *earlier, champion = succession(history(registered))
+        earlier = [number for number in earlier if number in versions and number != champion]
+        if not earlier:
+            raise InputError(
+                f"No champion of {registered.title} is left from before version {champion}. "
+                f"`temporec promote {registered.model} VERSION` chooses any version."
+            )
+        version = versions[earlier[-1]]
+        registered.load(version)
+        set_hold(registered, True)
+        crown(registered, version.number, "rolled back")
+        return version

@@ -1,0 +1,68 @@
+"""A stored model as MLflow sees it. Every stored version names this module as its loader: don't move it."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from pipeline.data.ids import as_ids
+from pipeline.errors import InputError
+from pipeline.models.catalogue import load_model
+
+if TYPE_CHECKING:
+    from pipeline.models.base import Recommender
+
+TITLES_FILE = "titles.json"
+_ROWS_PER_BLOCK = 100_000
+
+
+@dataclass(frozen=True)
+class Packaged:
+    """A model with its items' titles."""
+
+    model: "Recommender[Any]"
+    titles: dict[str, str]
+
+    @classmethod
+    def load(cls, folder: Path) -> "Packaged":
+        return cls(load_model(folder), json.loads((folder / TITLES_FILE).read_text(encoding="utf-8")))
+
+    def titled(self, lists: pd.DataFrame, column: str = "item") -> pd.DataFrame:
+        if self.titles:
+            titles = pd.array([self.titles.get(item, "") for item in lists[column].tolist()], dtype="str")
+            lists.insert(5, "title", titles)
+        return lists
+
+    def lists_in_blocks(self, users: list[str], n: int, **options: Any) -> Iterator[pd.DataFrame]:
+        """Lists for any number of users, a bounded number of rows at a time."""
+        users = list(dict.fromkeys(users))
+        step = max(1, _ROWS_PER_BLOCK // min(n, len(self.model.log.items)))
+        for start in range(0, max(len(users), 1), step):
+            yield self.titled(self.model.recommend(users[start : start + step], n, **options))
+
+    def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        """Ratings if the input has a column `item`, and otherwise lists."""
+        params = params or {}
+        events = None
+        if params.get("events"):
+            events = pd.DataFrame(json.loads(params["events"]))
+        if "user" not in model_input:
+            raise InputError("The input needs a column `user`.")
+        if "item" in model_input:
+            return self.model.predict(model_input, events=events)
+        lists = self.model.recommend(
+            as_ids(model_input["user"].explode()),
+            params.get("n", 10),
+            events=events,
+            allow=params.get("allow") or None,
+            deny=params.get("deny") or None,
+            explain=params.get("explain", False),
+        )
+        return self.titled(lists)
+
+
+def _load_pyfunc(data_path: str) -> Packaged:
+    return Packaged.load(Path(data_path))
