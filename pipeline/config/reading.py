@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -37,6 +38,7 @@ class DataSettings(Section):
         description="How times are written, where the column cannot tell: "
         f"{', '.join(ORDERS + UNITS)}, or a strptime format.",
     )
+    guest_ids: tuple[str, ...] = Field((), description="User ids that stand for no user, such as NULL or 0.")
     table: str | None = Field(None, description="The table or view to read from a database.")
     query: str | None = Field(None, description="The SQL query to read from a database, in place of a table.")
     sheet: str | None = Field(None, description="The sheet to read from a workbook.")
@@ -76,14 +78,14 @@ class DataSettings(Section):
             raise ValueError("the lowest rating comes first, and must be below the highest")
         return scale
 
-    @field_validator("suites", mode="before")
+    @field_validator("suites", "guest_ids", mode="before")
     @classmethod
-    def _suites_from_text(cls, value: Any) -> Any:
-        if not isinstance(value, str):
+    def _list_from_text(cls, value: Any) -> Any:
+        if not isinstance(value, str | int | Path):
             return value
-        if value.startswith(('["', "[]")):
-            return json.loads(value)
-        return [path.strip() for path in value.strip("[]").split(",") if path.strip()]
+        if (text := str(value)).startswith('["'):
+            return json.loads(text)
+        return [part.strip() for part in text.strip("[]").split(",") if part.strip()]
 
     @field_validator("max_rejected_share", mode="before")
     @classmethod

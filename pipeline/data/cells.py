@@ -17,6 +17,8 @@ from pipeline.data.sources.table import Job, Table
 from pipeline.data.times import matches
 from pipeline.errors import InputError
 
+_FULL_SHEET = 2**20 - 1
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -50,20 +52,24 @@ def gather(source: Source, layout: Layout, settings: DataSettings) -> Cells:
     rows: list[Array] = [np.empty(0, np.int64)]
     files: list[str] = []
     unused: list[str] = []
-    ends, malformed, count = [], {}, 0
+    malformed: dict[int, str] = {}
+    ends: list[int] = []
+    count = 0
     with closing(tables(source, job)) as found:
         for table in found:
             positions = _positions(table, job.layout)
             if files and (odd := (set(positions) - {"clock"}) ^ set(chunks)):
                 raise InputError(
                     f"Only one of {files[0]} and {table.name} has a {odd.pop()} column. "
-                    "Give the files the same columns, or choose among them with a glob such as 'logs/2024-*.csv'."
+                    "Give the files the same columns, or choose some with a glob such as 'logs/2024-*.csv'."
                 )
             files.append(table.name)
             unused = [name for at, name in enumerate(table.names) if name and at not in positions.values()]
             for role in (role for role in layout.roles if role in positions):
                 chunks.setdefault(role, [])
                 name = table.names[positions[role]].strip() or f"column {positions[role] + 1}"
+                if role == "timestamp" and "clock" in positions:
+                    name += f" + {table.names[positions['clock']].strip()}"
                 taken.setdefault(role, {})[name] = None
             for block in table.blocks(list(positions.values())):
                 job.limits.hold(table.name, block.columns)
@@ -75,6 +81,10 @@ def gather(source: Source, layout: Layout, settings: DataSettings) -> Cells:
                 malformed |= {count + at: line for at, line in block.malformed.items()}
                 rows.append(block.rows)
                 count += len(block.rows)
+            if count - (ends[-1] if ends else 0) == _FULL_SHEET:
+                job.notes.append(
+                    f"{table.name} has exactly as many rows as fit a spreadsheet. Was it cut off?"
+                )
             ends.append(count)
     columns = {role: pa.chunked_array(parts, pa.large_string()) for role, parts in chunks.items()}
     names = {role: " / ".join(seen) for role, seen in taken.items()}

@@ -38,7 +38,7 @@ def clean_ids(column: pa.ChunkedArray) -> Ids:
         composed = [unicodedata.normalize("NFC", cell) for cell in text.filter(accented).to_pylist()]
         text = pc.replace_with_mask(text, accented, pa.array(composed, text.type))
     # Beside 1.1 and 1.2, the id 1.0 is no spreadsheet's doing.
-    if not matches(text, r"^\d+\.\d*[1-9]\d*$").any():
+    if matches(text, r"^\d+\.0+$").sum() > 10 * matches(text, r"^\d+\.\d*[1-9]\d*$").sum():
         text = pc.replace_substring_regex(text, r"^(0|-?[1-9]\d*)\.0+$", r"\1")
     faults = {
         f"is longer than {MAX_ID_LENGTH} characters": np.asarray(pc.utf8_length(text)) > MAX_ID_LENGTH,

@@ -21,13 +21,13 @@ def _ids(nouns: str) -> str:
 # the same pattern are ambiguous.
 NAMES = {
     "user": (
-        f"user|uid|custid|{_ids(_USERS)}",
+        f"users?|userids|uid|custid|{_ids(_USERS)}",
         f"{_USERS.replace(' ', '|')}|{_ids('profile person player student patron author')}|userpseudoid",
         "username|login|customeremail|email",
     ),
     "item": (
-        f"item|iid|asin|stockcode|sku|isbn|artid|traid|{_ids(_ITEMS)}",
-        f"{_ITEMS.replace(' ', '|')}|parentasin|{_ids('imdb venue place course listing album show news post')}",
+        f"items?|itemids|iid|asin|stockcode|sku|isbn|artid|traid|{_ids(_ITEMS)}",
+        f"{_ITEMS.replace(' ', '|')}|parentasin|{_ids('imdb venue place course listing album show post')}",
         f"({_ITEMS.replace(' ', '|')})(name|title)|title",
     ),
     "rating": (
@@ -37,9 +37,8 @@ NAMES = {
     ),
     "timestamp": (
         "timestamp(utc|ms|s)?|unix(review)?time(stamp)?|epoch|uts|ts|tstamp",
-        "datetime(utc)?|utctime|timeutc|tdat|(event|rating|rated|review|reviewed|invoice|order|ordered|purchase"
-        "|purchased|transaction|play|played|watch|watched|view|viewed|listen|listened|click|clicked|occurred"
-        "|interaction|orderpurchase)(at|on|date|time|datetime|timestamp|ts)(utc)?",
+        "datetime(utc)?|utctime|timeutc|tdat|(event|rating|rated|invoice|purchased?|transaction|occurred"
+        "|(review|order|play|watch|view|listen|click)(ed)?|interaction|orderpurchase)(at|on|date|time|datetime|timestamp|ts)(utc)?",
         "date|created(at|on|date|time|utc)?|(create|creation)(date|time)|date(added|created|rated)",
         "time|day|when|dt|updated(at)?",
     ),
@@ -50,7 +49,8 @@ NAMES = {
     "weight": ("weight|trust(value)?|value|strength",),
 }
 _TIME = re.compile(
-    r"\d{8,19}([.,]\d+)?|\d\.\d+e\+?\d+|.*\b\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}.*", re.IGNORECASE
+    r"\d{8,19}([.,]\d+)?|\d{1,3}([,.'\s]\d{3}){2,}|\d\.\d+e\+?\d+|.*\b\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}.*",
+    re.IGNORECASE,
 )
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
@@ -116,6 +116,8 @@ class Layout:
         if "rating" in roles and "timestamp" in roles and not _holds_times(rows, free[len(roles) - 1]):
             roles[-2:] = "timestamp", "rating"
         guessed = dict(zip(roles, free, strict=False))
+        if "timestamp" in guessed and not self.is_log:  # A log may serve as pairs.
+            guessed["timestamp"] = free[-1]
         spare = len(free) > len(roles) > 0 and (self.is_log or len(self.roles) == 1)
         timeless = "timestamp" in guessed and not _holds_times(rows, guessed["timestamp"])
         if timeless and not self.is_log:
@@ -135,8 +137,13 @@ class Layout:
         def is_value(cell: str) -> bool:
             return bool(_NUMBER.fullmatch(cell.strip())) or looks_like_time(cell)
 
-        values_below = any(is_value(cell) for other in below for cell in other)
-        return len(self.roles) > 1 and len(row) > 1 and values_below and not any(map(is_value, row))
+        def holds_values(at: int) -> bool:
+            cells = [other[at] for other in below if len(other) > at and other[at].strip()]
+            return sum(map(is_value, cells)) > 0.9 * len(cells)
+
+        if len(self.roles) == 1 or len(row) == 1 or any(map(is_value, row)):
+            return False
+        return any(map(holds_values, range(len(row))))
 
     def _can_choose(self, role: str) -> bool:
         return role in Columns.model_fields
@@ -182,7 +189,7 @@ class Layout:
 
 
 def clock_column(names: Sequence[str], day: int) -> int | None:
-    """The time of day that goes with a date column: `time` beside `date`, `order_time` beside `order_date`."""
+    """The time of day that goes with a date column, such as `time` beside `date`."""
     plains = [plain(name) for name in names]
     partner = re.sub("(date|day)$", "time", plains[day])
     return plains.index(partner) if partner != plains[day] and partner in plains else None

@@ -40,11 +40,11 @@ def as_times(values: Iterable[Any]) -> "Array":
 
     from pipeline.config.reading import DataSettings
     from pipeline.data.sources.table import series_text
-    from pipeline.data.times import UNREADABLE, parse_times
+    from pipeline.data.times import UNREADABLE, microseconds, parse_times
 
-    series = pd.Series(values if hasattr(values, "dtype") else list(values))  # type: ignore[arg-type]
+    series = pd.Series(values if hasattr(values, "dtype") else list(values))
     if series.dtype.kind == "M" and not series.hasnans:
-        return pd.DatetimeIndex(series).as_unit("us").values.view("int64").copy()
+        return microseconds(series)
     times, _ = parse_times(pa.chunked_array([series_text(series)]), DataSettings())
     if (bad := times == UNREADABLE).any():
         raise InputError(f"{series.iloc[bad.argmax()]!r} is not a time. Give ISO 8601 or Unix time.")

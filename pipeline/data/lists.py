@@ -26,7 +26,7 @@ def read_users(source: Source, settings: DataSettings) -> list[str]:
 
 def read_item_ids(source: Source, settings: DataSettings) -> list[str]:
     """An allow or deny list, which may be empty."""
-    cells = gather(source, columns.ITEMS, settings)
+    cells = _gathered(source, columns.ITEMS, settings)
     return list(_ids(cells, "item")) if len(cells) else []
 
 
@@ -59,8 +59,15 @@ def read_trust(source: Source, settings: DataSettings) -> pd.DataFrame:
     return trust.assign(weight=weight)
 
 
-def _filled(source: Source, layout: columns.Layout, settings: DataSettings) -> Cells:
+def _gathered(source: Source, layout: columns.Layout, settings: DataSettings) -> Cells:
     cells = gather(source, layout, settings)
+    for note in cells.notes:
+        logging.getLogger(__name__).warning("%s.", note)
+    return cells
+
+
+def _filled(source: Source, layout: columns.Layout, settings: DataSettings) -> Cells:
+    cells = _gathered(source, layout, settings)
     if not len(cells):
         raise InputError(f"{cells.source} is empty. It needs rows of {', '.join(layout.required)}.")
     return cells
@@ -83,7 +90,7 @@ def _id_frame(cells: Cells, *roles: str) -> pd.DataFrame:
 
 def _with_text(cells: Cells, role: str, *id_roles: str) -> pd.DataFrame:
     frame = _id_frame(cells, *id_roles)
-    frame[role] = pc.utf8_trim_whitespace(cells.text[role]).to_pandas()
+    frame[role] = pc.utf8_trim_whitespace(cells.text[role]).to_pandas().str.normalize("NFC")
     if (blank := frame[role] == "").any():
         logging.getLogger(__name__).warning("%s: %d row(s) have no %s.", cells.source, blank.sum(), role)
     return frame[~blank].reset_index(drop=True)

@@ -1,11 +1,10 @@
 """Public data sets that are known by name. Each is downloaded once."""
 
-import hashlib
 import os
 import shutil
 import tempfile
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -27,7 +26,6 @@ class NamedSet:
     titles: str
     tags: str | None = None
     encoding: str = "utf-8"
-    sha256: dict[str, str] = field(default_factory=dict)
 
     @property
     def files(self) -> list[str]:
@@ -82,8 +80,6 @@ def _download(known: NamedSet, folder: Path, settings: DataSettings) -> None:
         for name in known.downloads:
             file = Path(scratch, name)
             download(f"{(settings.mirror or known.address).rstrip('/')}/{name}", file, Limits(settings), cure)
-            if name in known.sha256 and hashlib.sha256(file.read_bytes()).hexdigest() != known.sha256[name]:
-                raise InputError(f"The download of {name} does not have the expected checksum. {cure}")
             if file.suffix == ".zip":
                 try:
                     _extract(file, known.files, Limits(settings))
@@ -91,6 +87,8 @@ def _download(known: NamedSet, folder: Path, settings: DataSettings) -> None:
                     raise InputError(
                         f"The download of {name} is damaged or is another file. {cure}"
                     ) from None
+        # An error page served in the files' place must not be kept.
+        read_titles(Path(scratch, known.titles), DataSettings(encoding=known.encoding))
         for name in known.files:
             Path(scratch, name).replace(folder / name)
 

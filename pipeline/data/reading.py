@@ -18,12 +18,13 @@ from pipeline.data.columns import LOG
 from pipeline.data.facts import ReadingFacts, share_to_allow, show_row
 from pipeline.data.log import Array, EventLog, iso_time
 from pipeline.data.sources import Source
-from pipeline.data.times import UNREADABLE, latest_plausible, parse_times
+from pipeline.data.times import UNREADABLE, latest_plausible, parse_times, placeholders
 from pipeline.errors import InputError
 
 NO_USER = "no user"
 MALFORMED = "the row does not fit the table's columns"
 FUTURE = "the timestamp is in the future"
+PLACEHOLDER = "the timestamp is a placeholder"
 _CURES = {
     "timestamp": "Check columns.timestamp, or give the format with --set time_format=FORMAT.",
     "rating": "Check columns.rating, or ignore ratings with --set columns.rating=none.",
@@ -111,8 +112,9 @@ def _clean(cells: Cells, settings: DataSettings) -> Reading:
 
     malformed = np.zeros(len(cells), bool)
     malformed[list(cells.malformed)] = True
+    no_user = users.blank | np.isin(users.codes, users.vocabulary.lookup(settings.guest_ids))
     # A row gets the first reason that applies.
-    faults = {MALFORMED: malformed, NO_USER: users.blank, "no item": items.blank}
+    faults = {MALFORMED: malformed, NO_USER: no_user, "no item": items.blank}
     for role, ids in (("user", users), ("item", items)):
         faults |= {f"the {role} id {why}": rows for why, rows in ids.faults.items()}
     faults |= _unreadable(cells, "timestamp", times == UNREADABLE, "the timestamp is not a time")
@@ -121,10 +123,11 @@ def _clean(cells: Cells, settings: DataSettings) -> Reading:
         if settings.rating_scale and settings.off_scale == "reject":
             low, high = settings.rating_scale
             faults["the rating is off the scale"] = (ratings < low) | (ratings > high)
-    # A few times in the future are strays. Many stay in the log, where validation names them.
-    future = (times > latest_plausible()) & ~users.blank
-    if future.sum() <= settings.max_rejected_share * np.count_nonzero(~users.blank):
-        faults[FUTURE] = future
+    # A few impossible times are strays. Many stay in the log, where validation names them.
+    timed = ~no_user & (times != UNREADABLE)
+    for why, rows in ((FUTURE, times > latest_plausible()), (PLACEHOLDER, placeholders(times))):
+        if np.count_nonzero(rows & timed) <= settings.max_rejected_share * np.count_nonzero(~no_user):
+            faults[why] = rows
     reason = np.full(len(cells), -1, np.int8)
     for number, rows in reversed(list(enumerate(faults.values()))):
         reason[rows] = number
@@ -137,14 +140,14 @@ def _clean(cells: Cells, settings: DataSettings) -> Reading:
     scale = None if ratings is None else settings.rating_scale
     log = EventLog(users.vocabulary, items.vocabulary, users.codes, items.codes, times, ratings, scale)
     log = (log.take(good) if len(aside) else log).ordered()
-    no_user = int(np.count_nonzero(reason == list(faults).index(NO_USER)))
+    guests = int(np.count_nonzero(reason == list(faults).index(NO_USER)))
     counts = {
         "read": len(cells),
         "kept": len(log),
         "repeats": len(cells) - len(aside) - len(log),
         "set_aside": len(aside),
-        "rejected": len(aside) - no_user,
-        "no_user": no_user,
+        "rejected": len(aside) - guests,
+        "no_user": guests,
     }
     return Reading(log, cells.source, cells.columns, counts, rejects, _notes(cells, spelling, settings))
 

@@ -16,6 +16,9 @@ _PARAMETER = re.compile(
 )
 # People paste passwords unescaped, so one runs to the last @, whatever lies between.
 _PASSWORD = re.compile(r"://[^:/?#]*:(.+)@", re.DOTALL)
+# An address that was mistyped, or passed through a Path, ends up in "there is no such file".
+_MISTYPED = re.compile(r"(?:^|/)[\w.-]+:([^/]+)@[\w.-]+[:/]|\b(?:password|pwd)=([^\s;]+)", re.IGNORECASE)
+_VARIABLE = re.compile(r"\$\{\w+\}")
 _WEB_TOKEN = re.compile(r"https?://([^:/?#]+):?@", re.IGNORECASE)
 _WEB_PORT = re.compile(r"https?://(\[[^\]]*\]|[^:/@]+)(:\d+)?[/?]", re.IGNORECASE)
 _CHATTY = ("fsspec", "s3fs", "aiohttp", "psycopg", "botocore", "aiobotocore")
@@ -23,7 +26,7 @@ _CHATTY = ("fsspec", "s3fs", "aiohttp", "psycopg", "botocore", "aiobotocore")
 
 def _spans(source: str) -> list[tuple[int, int]]:
     if "://" not in source:
-        return []
+        return [match.span(match.lastindex or 0) for match in _MISTYPED.finditer(source)]
     spans = [match.span(1) for match in _PARAMETER.finditer(source)]
     login = _WEB_TOKEN.search(source) or (None if _WEB_PORT.match(source) else _PASSWORD.search(source))
     return sorted([*spans, login.span(1)] if login else spans)
@@ -33,10 +36,20 @@ def redact(source: str) -> str:
     """The source with its password and its secret parameters starred out."""
     shown, position = "", 0
     for start, stop in _spans(source):
+        if _VARIABLE.fullmatch(source, start, stop):  # It names a secret, and is none.
+            continue
         if start >= position:
             shown += source[position:start] + HIDDEN
         position = max(position, stop)
     return shown + source[position:]
+
+
+def unclear_login(source: str) -> InputError:
+    """A guess would send part of a password to the wrong host."""
+    return InputError(
+        f"Cannot tell where the password ends in {redact(source)}. "
+        "Inside a password or a path, write @ as %40, / as %2F, ? as %3F and # as %23."
+    )
 
 
 def scrub(message: str, source: str) -> str:

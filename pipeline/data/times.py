@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,9 @@ _DATE = (
     r"(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?[\s\pZ]*(?P<half>[ap]m)?"
     r" ?(?P<utc>z|utc|gmt)? ?(?:(?P<sign>[-+])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?(?: utc)?)?)?$"
 )
+_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d(:?\d\d)?)?)?$"
+_CTIME = r"^[a-z]{3} ([a-z]{3} +\d+) ([\d:]+(?: \S+)?) (\d{4})$"  # tue jan 17 12:00:00 -0800 2017
+_GROUPED = r"^\d{1,3}([,.'\pZ]\d{3}){2,}$"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)"
 _DIGIT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
@@ -32,6 +36,13 @@ _DIGIT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 def latest_plausible() -> int:
     """A day from now, which allows for any zone and for a clock that runs fast."""
     return int(time.time()) * SECOND + DAY
+
+
+def placeholders(times: Array) -> Array:
+    """In a log of recent times, those in 1970 or before 1901: what programs write when they have none."""
+    if 2 * np.count_nonzero(times > 20 * 365 * DAY) <= len(times):
+        return np.zeros(len(times), bool)
+    return np.asarray(((times > -2 * DAY) & (times < 365 * DAY)) | (times < -69 * 365 * DAY))
 
 
 def parse_times(column: pa.ChunkedArray, settings: DataSettings) -> tuple[Array, str]:
@@ -50,8 +61,11 @@ def parse_times(column: pa.ChunkedArray, settings: DataSettings) -> tuple[Array,
         numeric, numbers = _numbers(text)
         whole[rows[numeric]], fraction[rows[numeric]] = numbers
         text, rows = text.filter(~numeric), rows[~numeric]
-        if (iso := _iso(text, settings.timezone)) is not None:
-            times[rows] = iso
+        plain = matches(text, _ISO)
+        if (iso := _iso(text.filter(plain), settings.timezone)) is not None:
+            times[rows[plain]] = iso
+            text, rows = text.filter(~plain), rows[~plain]
+        if not len(text):
             continue
         times[rows], readings = _dates(text, settings.timezone)
         for order, reading in readings.items():
@@ -75,6 +89,12 @@ def parse_times(column: pa.ChunkedArray, settings: DataSettings) -> tuple[Array,
     return times, " and ".join(understood)
 
 
+def microseconds(times: Any) -> Array:
+    """Of a pandas column of times, with UNREADABLE for NaT. A time with no zone is UTC."""
+    index = pd.DatetimeIndex(times)
+    return np.array((index.tz_convert(None) if index.tz else index).as_unit("us")).view(np.int64)
+
+
 def matches(text: pa.Array, pattern: str) -> Array:
     return np.asarray(pc.match_substring_regex(text, pattern), dtype=bool)
 
@@ -84,6 +104,8 @@ def _numbers(text: pa.Array) -> tuple[Array, tuple[Array, Array]]:
     if pc.all(pc.ascii_is_decimal(text)).as_py():
         with suppress(pa.ArrowInvalid):
             return np.ones(len(text), bool), (np.asarray(text.cast(pa.int64())), np.zeros(len(text)))
+    if (grouped := matches(text, _GROUPED)).any():
+        text = pc.if_else(grouped, pc.replace_substring_regex(text, r"\D", ""), text)
     # 1.70419E+12 is what a spreadsheet leaves of a time, and is off by hours.
     numeric = matches(text, r"^-?\d+([.,]\d*)?([eE]\+?\d\d?)?$")
     numeric[numeric] = ~matches(text.filter(numeric), r"^\d([.,]\d{1,5})?E\+")
@@ -133,7 +155,7 @@ def _localised(wall: Array, zone: str) -> Array:
     wall = np.where((wall > _EARLIEST + DAY) & (wall < _LATEST - DAY), wall, UNREADABLE)
     index = pd.DatetimeIndex(wall.view("datetime64[us]"))
     zoned = index.tz_localize(zone, ambiguous=np.ones(len(wall), bool), nonexistent=pd.Timedelta(hours=1))
-    return zoned.as_unit("us").values.view(np.int64)
+    return microseconds(zoned)
 
 
 def _formatted(text: pa.Array, spelling: str, zone: str) -> Array:
@@ -141,7 +163,7 @@ def _formatted(text: pa.Array, spelling: str, zone: str) -> Array:
         parsed = pd.to_datetime(text.to_pandas(), format=spelling, errors="coerce", utc=True)
     except Exception as error:  # The kind varies with the mistake in the format.
         raise InputError(f"time_format {spelling!r} is not a strptime format: {error}.") from None
-    times = pd.DatetimeIndex(parsed).as_unit("us").values.view(np.int64).copy()
+    times = microseconds(parsed)
     return times if "%z" in spelling.lower() else _localised(times, zone)
 
 
@@ -158,7 +180,7 @@ def _iso(text: pa.Array, zone: str) -> Array | None:
 def _dates(text: pa.Array, zone: str) -> tuple[Array, dict[str, Array]]:
     """The times of cells that read one way only, and of the others under each order."""
     text = pc.replace_substring_regex(pc.ascii_lower(text), _COMPACT, r"\1-\2-\3t\4:\5:\6")
-    parts = pc.extract_regex(text, _DATE)
+    parts = pc.extract_regex(pc.replace_substring_regex(text, _CTIME, r"\1 \3 \2"), _DATE)
     cell = {kind.name: part.fill_null("") for kind, part in zip(parts.type, parts.flatten(), strict=True)}
     size = {name: np.asarray(pc.binary_length(part)) for name, part in cell.items()}
 
@@ -167,7 +189,8 @@ def _dates(text: pa.Array, zone: str) -> tuple[Array, dict[str, Array]]:
         return np.asarray(digits.cast(pa.int64()))
 
     def month_named(name: str) -> Array:
-        return np.asarray(pc.index_in(pc.utf8_slice_codeunits(cell[name], 0, 3), _MONTHS).fill_null(-1)) + 1
+        found = pc.index_in(pc.utf8_slice_codeunits(cell[name], 0, 3), _MONTHS)
+        return np.asarray(pc.add(found.fill_null(-1), 1))
 
     hour, minute, second = number("hour"), number("minute"), number("second")
     valid = (hour <= np.where(size["half"] > 0, 12, 23)) & (minute < 60) & (second <= 60)

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from pipeline.data.times import microseconds
 from pipeline.errors import InputError
 
 FORMATS = (".csv", ".tsv", ".parquet", ".json", ".jsonl")
@@ -88,7 +89,7 @@ def _slices(blocks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
 def _values(column: "pd.Series[Any]", for_spreadsheet: bool) -> list[Any]:
     """Plain Python values, with None for what is missing and times in ISO 8601."""
     if column.dtype.kind == "M":
-        times = pd.DatetimeIndex(column).as_unit("us").values
+        times = microseconds(column).view("datetime64[us]")
         text = pa.array(
             np.datetime_as_string(times, timezone="UTC").tolist(), pa.string(), mask=np.isnat(times)
         )
@@ -111,7 +112,9 @@ def _delimited(blocks: Iterable[pd.DataFrame], separator: str) -> Iterator[str]:
     for number, block in enumerate(_slices(blocks)):
         out = io.StringIO()
         columns = [_values(column, for_spreadsheet=True) for _, column in block.items()]
-        rows = [_values(pd.Series(block.columns, dtype="str"), for_spreadsheet=True)] * (number == 0)
+        rows: list[Sequence[Any]] = [_values(pd.Series(block.columns, dtype="str"), for_spreadsheet=True)] * (
+            number == 0
+        )
         rows += zip(*columns, strict=True)
         csv.writer(out, delimiter=separator, lineterminator="\n").writerows(rows)
         if "\r" in out.getvalue():  # Before Python 3.13, csv leaves a lone carriage return unquoted.

@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 from pipeline.data.sources.grid import HEAD_ROWS, Rows, find_header, grid_table, usual_width, width_of
 from pipeline.data.sources.table import Job, Table
 
-# Where two fit equally well the first wins: a comma may be a decimal mark, and a space part of a time.
-SEPARATORS = ("::", "\t", ";", "|", ",", "\x01", " ")
+# Where two fit equally well the first wins: a comma may be a decimal mark.
+SEPARATORS = ("::", "\t", ";", "|", ",", "\x01")
 _BLOCK = 1 << 22
+_FENCE = re.compile(r"```\w*\s*")  # around a small table that was pasted from a page
 
 
 def read_line(text: IO[str], name: str, job: Job) -> str:
@@ -30,6 +31,7 @@ def delimited_table(name: str, text: IO[str], job: Job) -> Table | None:
     lines: list[str] = []
     filled = 0
     while filled < HEAD_ROWS and (line := read_line(text, name, job)):
+        line = "" if _FENCE.fullmatch(line) else line
         lines.append(line.removesuffix("\n"))
         filled += bool(line.strip())
     separator = _separator([line[:10_000] for line in lines if line.strip()], job)
@@ -76,12 +78,10 @@ def _separator(lines: list[str], job: Job) -> str:
         width = usual_width(rows)
         return 0, round(sum(width_of(row) == width for row in rows) / len(rows), 1) if width >= least else 0
 
-    # In a list of ids, a space is part of an id.
-    usable = SEPARATORS if len(job.layout.roles) > 1 else SEPARATORS[:-1]
-    fits = {separator: fit(separator) for separator in usable if any(separator in line for line in lines)}
-    # "user id" splits at its space into a header of sorts, so the space is the last resort.
-    if any(score > (0, 0.5) for separator, score in fits.items() if separator != " "):
-        fits.pop(" ", None)
+    fits = {separator: fit(separator) for separator in SEPARATORS if any(separator in line for line in lines)}
+    # Names, ids and times hold spaces, so the space is the last resort, and no separator in a list of ids.
+    if len(job.layout.roles) > 1 and lines and max(fits.values(), default=(0, 0)) <= (0, 0.5):
+        fits[" "] = fit(" ")
     best = max(fits, key=fits.__getitem__, default=",")
     if len(job.layout.roles) == 1 and fits.get(best, (0, 0))[0] == 0 and job.layout.recognised(lines[:1]):
         return ","

@@ -18,23 +18,24 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from pipeline.data.secrets import redact
 from pipeline.data.sources import sql
 from pipeline.data.sources.delimited import delimited_table
 from pipeline.data.sources.records import json_table, parquet_table
 from pipeline.data.sources.table import Block, Job, Table
-from pipeline.data.sources.workbook import workbook_table
+from pipeline.data.sources.workbook import check_extent, workbook_table
 from pipeline.errors import InputError
 
 _PACKED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
+    **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
 }
 _MAX_NESTING = 3
 _LITTER = re.compile(r"(^|/)([._]|~\$)[^/]*(/|$)|(^|/)(thumbs\.db|desktop\.ini)$", re.IGNORECASE)
 _PAPERS = re.compile(r"(readme|license|manifest)(\..*)?|.*\.(md|crc|md5|sha256|pdf|html)", re.IGNORECASE)
 _BESIDE_RATINGS = re.compile(r"(movies|tags|links|users|items|genome-\w+)\.(csv|dat)")
-_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*([{\]"]|-?\d+\s*[,\]]))')
+_JSON = re.compile(r'\s*((```|//|#).*\n\s*)*(\{\s*["}]|\[\s*([{\]"]|-?\d+\s*[,\]]))')
 
 
 def data_files(names: list[str], job: Job) -> list[str]:
@@ -55,7 +56,7 @@ def data_files(names: list[str], job: Job) -> list[str]:
 def local_tables(source: str, job: Job) -> Iterator[Table]:
     if not source.strip():
         raise InputError("The source is blank. Give a file, a folder, an address or `demo`.")
-    with _explained(source, job):
+    with _explained(redact(source), job):
         path = Path(source).expanduser()
         if path.exists():
             matched = [path]
@@ -63,7 +64,9 @@ def local_tables(source: str, job: Job) -> Iterator[Table]:
             matched = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
             matched = [match for match in matched if not _LITTER.search(match.name)]
         if not matched:
-            raise InputError(f"There is no file or folder {source}. Check the path (from {Path.cwd()}).")
+            raise InputError(
+                f"There is no file or folder {redact(source)}. Check the path (from {Path.cwd()})."
+            )
         files: dict[Path, None] = {}
         for match in matched:
             if match.is_dir():
@@ -130,6 +133,7 @@ def _binary_tables(name: str, stream: IO[bytes], magic: bytes, job: Job, depth: 
                     with archive.open(members[inner]) as member:
                         yield from _stream_tables(f"{name}/{inner}", member, packed, job, depth + 1)
                 return
+            check_extent(name, archive)
     stream.seek(0)
     yield from _opened(name, workbook_table(name, stream, job), job)
 

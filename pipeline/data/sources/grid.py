@@ -36,7 +36,7 @@ def find_header(head: Sequence[Sequence[str]], layout: Layout) -> tuple[int | No
         alone = count == 1 and (at != filled[0] or any(map(looks_like_time, head[at])))
         if count > most and (not alone or (head[at][0].strip().lower() == layout.roles[0] and at < 5)):
             best, most = at, count
-        if most == len(layout.roles):
+        if most >= len(layout.required):
             break
     if best is None:
         width = usual_width(head)
@@ -52,7 +52,8 @@ def grid_table(name: str, head: list[list[str]], rows: Iterable[Rows], job: Job,
     if header is None:
         names, sample, skip = [""] * usual_width(head), [row for row in head if width_of(row)], 0
     else:
-        names, sample, skip = list(head[header][: width_of(head[header])]), None, header + 1
+        width = max(width_of(head[header]), usual_width(head[header:]))
+        names, sample, skip = list(head[header][:width]), None, header + 1
         if above := sum(1 for row in head[:header] if width_of(row)):
             job.notes.append(f"Passed over {above} line(s) above the header of {name}")
 
@@ -76,7 +77,7 @@ def _block(
     columns = [cells.take(pa.array(start + at, mask=start + at >= stop)).fill_null("") for at in positions]
 
     keep = filled[stop] > filled[start]
-    if any(names):  # Files joined with `cat` repeat their header.
+    if any(names) and len(positions) > 1:  # Files joined with `cat` repeat their header.
         header = np.ones(len(rows), bool)
         for at, column in zip(positions, columns, strict=True):
             header &= np.asarray(pc.equal(pc.utf8_ltrim(column, "\ufeff"), names[at]))

@@ -1,5 +1,6 @@
 """Formats whose columns have names and types of their own: DataFrames, Parquet and JSON."""
 
+import io
 import json
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -7,6 +8,8 @@ from typing import IO, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.data.sources.delimited import read_line
@@ -38,25 +41,32 @@ def frame_table(frame: pd.DataFrame, job: Job) -> Table:
         parts = (frame.iloc[start : start + BLOCK_ROWS] for start in range(0, len(frame), BLOCK_ROWS))
         return numbered([series_text(part.iloc[:, at]) for at in positions] for part in parts)
 
-    if len(frame) and list(frame.columns) == list(range(frame.shape[1])):
+    if len(frame) and frame.columns.equals(pd.RangeIndex(frame.shape[1])):
         sample = [list(map(cell_text, row)) for row in frame.head(100).itertuples(index=False)]
         return Table("The DataFrame", [""] * frame.shape[1], blocks, sample)
     return Table("The DataFrame", list(map(str, frame.columns)), blocks)
 
 
 def parquet_table(name: str, stream: IO[bytes], job: Job) -> Table:
-    file = pq.ParquetFile(stream)
+    file, packed = pq.ParquetFile(stream), stream.seek(0, io.SEEK_END)
     job.limits.check_rows(name, file.metadata.num_rows)
     names = file.schema_arrow.names
+
+    def text(column: pa.Array) -> pa.Array:
+        # A file of a few bytes can repeat one long cell a million times, so weigh it before decoding.
+        if pa.types.is_dictionary(column.type):
+            size = pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py()
+            job.limits.check_size(name, size or 0, packed)
+        return arrow_text(column)
 
     def blocks(positions: list[int]) -> Iterator[Block]:
         wanted = [names[at] for at in positions]
         groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
         chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
         size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in wanted)
-        job.limits.check_size(name, size)
-        batches = file.iter_batches(BLOCK_ROWS, columns=wanted)
-        return numbered([arrow_text(batch[column]) for column in wanted] for batch in batches)
+        job.limits.check_size(name, size, packed)
+        batches = pq.ParquetFile(stream, read_dictionary=wanted).iter_batches(BLOCK_ROWS, columns=wanted)
+        return numbered([text(batch[column]) for column in wanted] for batch in batches)
 
     return Table(name, names, blocks)
 
@@ -67,6 +77,7 @@ def json_table(name: str, text: IO[str], size: int, start: str, job: Job) -> Tab
     one_a_line = first.startswith("{") and (
         others.lstrip().startswith("{") if others else size > MAX_JSON_DOCUMENT or "[" not in first
     )
+    records: Iterator[tuple[int, Any]]
     if one_a_line and not first.rstrip().endswith("["):
         lines = enumerate(iter(lambda: read_line(text, name, job), ""), 1)
         records = ((number, _parsed(line)) for number, line in lines if line.strip())
@@ -108,10 +119,7 @@ def _document(name: str, text: IO[str], size: int, job: Job) -> Iterator[tuple[i
         lines = [
             (number, _parsed(line)) for number, line in enumerate(content.split("\n"), 1) if line.strip()
         ]
-        if (
-            2 * sum(isinstance(record, dict) for _, record in lines) > len(lines)
-            and content.lstrip()[0] == "{"
-        ):
+        if 2 * sum(isinstance(record, dict) for _, record in lines) > len(lines):
             return iter(lines)
         raise InputError(f"{name} is not valid JSON: {error}. Export it again.") from None
     if isinstance(document, dict):

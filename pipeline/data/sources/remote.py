@@ -1,13 +1,14 @@
 """Files at an address, copied to this machine through fsspec."""
 
 import base64
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from pipeline.data.secrets import guarded, redact
+from pipeline.data.secrets import guarded, redact, unclear_login
 from pipeline.data.sources.files import data_files
 from pipeline.data.sources.limits import Limits
 from pipeline.data.sources.table import Job
@@ -20,17 +21,16 @@ def copies(address: str, job: Job) -> Iterator[tuple[str, Path]]:
     """Each file's name and a copy of it, which lasts until the next is asked for."""
     with tempfile.TemporaryDirectory() as scratch:
         for file in _listed(address, job):
-            download(file, Path(scratch, "copy"), job.limits)
+            download(file, Path(scratch, "copy"), job.limits, _CURE, delay=2)
             yield redact(file), Path(scratch, "copy")
 
 
-def download(address: str, target: Path, limits: Limits, cure: str = _CURE) -> None:
+def download(address: str, target: Path, limits: Limits, cure: str, delay: float = 0) -> None:
+    """Shows a progress bar after `delay` seconds."""
     from fsspec.callbacks import Callback
     from tqdm import tqdm
 
     name = redact(address)
-    # Shown at once for a named set and its like, since those are what people wait for.
-    delay = 2 if cure is _CURE else 0
     leaf = name.partition("?")[0].rpartition("/")[2]
     with (
         guarded(address, cure),
@@ -60,6 +60,10 @@ def _system(address: str) -> tuple[Any, str]:
 
     parts = urlsplit(address)
     login, _, host = parts.netloc.rpartition("@")
+    if "@" in address.partition(parts.netloc)[2] and not re.fullmatch(
+        r"(\[.*\]|[^:@]+)(:\d+)?", parts.netloc
+    ):
+        raise unclear_login(address)
     headers = {}
     if login:
         pair = unquote(login if ":" in login else f"{login}:")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipeline.data.secrets import guarded, redact
+from pipeline.data.secrets import guarded, redact, unclear_login
 from pipeline.data.sources.table import BLOCK_ROWS, Block, Job, Table, numbered, values_text
 from pipeline.errors import InputError
 
@@ -24,9 +24,9 @@ def is_database(address: str) -> bool:
 def database_tables(source: str, job: Job) -> Iterator[Table]:
     # An address that ends in #name means that table, which lets --items name another than the log's.
     fragment = re.fullmatch(r"(.*)#([\w. ]+)", source)
-    address, table, query = (
-        (*fragment.groups(), None) if fragment else (source, job.settings.table, job.settings.query)
-    )
+    address, table, query = source, job.settings.table, job.settings.query
+    if fragment:
+        address, table, query = fragment[1], fragment[2], None
     if table and query:
         raise InputError("Both table and query are set. Keep one.")
     name = redact(address)
@@ -71,8 +71,10 @@ def _engine(address: str) -> "Engine":
     import sqlalchemy as sa
 
     # SQLAlchemy ends a password at its first @, and would send the rest to DNS as a host name.
-    if login := re.fullmatch(r"([^/]+//[^:/@]*:)([^?]*)(@[^@]*)", address):
-        address = login[1] + login[2].replace("@", "%40") + login[3]
+    if login := re.fullmatch(r"([^/]+//[^:/]*:)([^?]*)(@[^@]*)", address):
+        address = (login[1] + login[2]).replace("@", "%40") + login[3]
+    if address.count("@") > 1 and not address.startswith("sqlite") and redact(address) != address:
+        raise unclear_login(address)
     url = sa.make_url(address)
     options = {}
     if url.drivername in ("postgres", "postgresql"):

@@ -64,7 +64,7 @@ def cell_text(value: Any) -> str:
         if value != value:
             return ""
         if float(value).is_integer():
-            return str(int(value)) if abs(value) < EXACT_FLOATS else f"{value:.16e}"
+            return str(int(value)) if abs(float(value)) < EXACT_FLOATS else f"{value:.16e}"
     if isinstance(value, Decimal) and value.is_finite():
         return str(int(value)) if value == value.to_integral_value() else f"{value:f}"
     if isinstance(value, dt.date | dt.time):

@@ -22,6 +22,8 @@ def validate(
     facts: ReadingFacts, log: EventLog, settings: DataSettings, previous: EventLog | None
 ) -> Validation:
     """Runs every check. `previous` is the last accepted snapshot, if there is one."""
+    if not len(log):
+        return Validation(checks=[Check(name="enough events", passed=False, message="The log is empty.")])
     runner = Runner(
         parameters={
             "latest_time": pd.Timestamp(latest_plausible(), unit="us", tz="UTC"),
@@ -31,13 +33,12 @@ def validate(
         words={
             "bad_rows": facts.bad_rows(),
             "share_to_allow": share_to_allow(facts.rejected_share),
-            "first_time": iso_time(log.time[0]) if len(log) else "",
-            "last_time": iso_time(log.time[-1]) if len(log) else "",
+            "first_time": iso_time(log.time[0]),
+            "last_time": iso_time(log.time[-1]),
+            "busiest_user": repr(log.users.ids[np.bincount(log.user).argmax()][:60]),
         },
     )
     folder = shipped("expectations")
-    if not len(log):
-        return Validation(checks=[Check(name="enough events", passed=False, message="The log is empty.")])
     events = log.to_frame()
     summary = {"rejected_share": facts.rejected_share, **measures.summarise(log, settings)}
     checks = runner.on_measures(folder / "summary.json", summary, {"rejected_share": facts.examples})

@@ -1,9 +1,12 @@
 """Figures about one log, for the suites to judge."""
 
+from typing import Any
+
 import numpy as np
 
 from pipeline.config.reading import DataSettings
-from pipeline.data.log import SECOND, EventLog
+from pipeline.data.log import SECOND, Array, EventLog
+from pipeline.data.times import placeholders
 
 
 def summarise(log: EventLog, settings: DataSettings) -> dict[str, float]:
@@ -11,12 +14,18 @@ def summarise(log: EventLog, settings: DataSettings) -> dict[str, float]:
     np.minimum.at(first, log.user, log.time)
     returning = np.bincount(log.user[log.time > first[log.user]], minlength=1) > 0
     changes = np.flatnonzero(np.diff(log.time)) + 1
-    measures = {
+    measures: dict[str, Any] = {
         "users": len(log.users),
         "items": len(log.items),
         "returning_users": np.count_nonzero(returning),
         "commonest_time_share": np.diff(changes, prepend=0, append=len(log)).max() / len(log),
     }
+    # One is a stray, however small the log.
+    measures["placeholder_time_share"] = max(placeholders(log.time).sum() - 1, 0) / len(log)
+    if len(log.users) >= 50:
+        measures["busiest_user_share"] = np.bincount(log.user).max() / len(log)
+    if log.rating is not None:
+        measures["rating_range"] = np.ptp(log.rating)
     if settings.time_format != "seconds":
         measures["tiny_time_share"] = np.mean((log.time >= 0) & (log.time < 10**6 * SECOND))
     if log.rating is not None and log.declared_scale is None:
@@ -29,7 +38,7 @@ def summarise(log: EventLog, settings: DataSettings) -> dict[str, float]:
     return {name: float(value) for name, value in measures.items()}
 
 
-def _like_ratings(ids: list[str], ratings: np.ndarray) -> bool:
+def _like_ratings(ids: list[str], ratings: Array) -> bool:
     """Whether the ids are a handful of small numbers, while the ratings are many whole ones."""
     small = len(ids) <= 21 and all(text.replace(".", "", 1).isdecimal() and float(text) <= 10 for text in ids)
     return small and len(ratings) > 11 and bool((ratings == np.round(ratings)).all())

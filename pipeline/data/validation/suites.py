@@ -154,6 +154,8 @@ def _build(expectation: dict[str, Any], number: int) -> Any:
     if kind not in known:
         nearest = difflib.get_close_matches(kind, known, n=1, cutoff=0)[0]
         raise ValueError(f"{kind!r} is an unknown expectation. Did you mean {nearest!r}?")
+    if expectation.get("severity", "critical") not in ("critical", "warning", "info"):
+        raise ValueError("a severity must be critical, warning or info.")
     return ExpectationConfiguration(
         kind, dict(expectation["kwargs"]), meta={"number": number}
     ).to_domain_obj()

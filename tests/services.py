@@ -1,0 +1,150 @@
+"""Real servers for the tests marked `services`, each on free loopback ports and gone afterwards.
+
+PostgreSQL and Redis come from the system. They, and SeaweedFS for S3, can also be installed with:
+
+    micromamba create -y -p .services -c conda-forge postgresql redis-server seaweedfs
+"""
+
+import json
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+LOOPBACK = "127.0.0.1"
+
+
+def program(name):
+    folders = [
+        Path(__file__).parents[1] / ".services/bin",
+        *sorted(Path("/usr/lib/postgresql").glob("*/bin")),
+    ]
+    found = shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), *map(str, folders)]))
+    if not found:
+        pytest.fail(f"{name} is not installed. {__doc__}", pytrace=False)
+    return found
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in held]
+
+
+@contextmanager
+def serving(command, folder, probe, stop=signal.SIGTERM, **options):
+    """Runs a server for the length of the block, which starts once `probe` stops raising."""
+    log = Path(folder, "server.log")
+    with log.open("wb") as output:
+        server = subprocess.Popen(
+            list(map(str, command)), cwd=folder, stdout=output, stderr=subprocess.STDOUT, **options
+        )
+    try:
+        deadline = time.monotonic() + 120
+        while True:
+            try:
+                probe()
+                break
+            except Exception as error:
+                if server.poll() is not None or time.monotonic() > deadline:
+                    pytest.fail(f"{command[0]} did not start: {error}\n{log.read_text()[-3000:]}")
+                time.sleep(0.2)
+        yield
+    finally:
+        server.send_signal(stop)
+        try:
+            server.wait(20)
+        except subprocess.TimeoutExpired:
+            server.kill()
+            server.wait()
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    """postgresql://temporec:PASSWORD@127.0.0.1:PORT/postgres, a superuser who may create databases."""
+    import psycopg
+
+    (port,), password = free_ports(1), secrets.token_hex(12)
+    url = f"postgresql://temporec:{password}@{LOOPBACK}:{port}/postgres"
+    # PostgreSQL refuses to run as root.
+    account = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
+    initdb = Path(program("initdb")).resolve()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "password").write_text(password)
+        if account:
+            for path in (folder, Path(folder, "password")):
+                shutil.chown(path, "nobody")
+        create = "-D data -U temporec --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync"
+        subprocess.run([initdb, *create.split()], cwd=folder, check=True, capture_output=True, **account)
+        command = [initdb.with_name("postgres"), "-D", "data", "-h", LOOPBACK, "-p", port, "-k", folder, "-F"]
+        with serving(command, folder, lambda: psycopg.connect(url).close(), signal.SIGINT, **account):
+            yield url
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    (port,), password = free_ports(1), secrets.token_hex(12)
+    command = [program("redis-server"), "--bind", LOOPBACK, "--port", port, "--save", ""]
+
+    def probe():
+        socket.create_connection((LOOPBACK, port)).close()
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        serving([*command, "--requirepass", password], folder, probe),
+    ):
+        yield f"redis://:{password}@{LOOPBACK}:{port}/0"
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    """An S3 server with an empty bucket "temporec". The AWS_* variables point at it."""
+    import s3fs
+
+    parts = [f"-{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(parts, free_ports(len(parts)), strict=True))
+    endpoint, key = f"http://{LOOPBACK}:{ports['-s3.port']}", secrets.token_hex(16)
+    identity = {
+        "name": "temporec",
+        "credentials": [{"accessKey": "temporec", "secretKey": key}],
+        "actions": ["Admin", "Read", "Write", "List", "Tagging"],
+    }
+    command = [
+        *(program("weed"), "server", "-s3", "-dir=.", "-s3.config=s3.json", "-s3.port.iceberg=0"),
+        *(f"-ip={LOOPBACK}", f"-ip.bind={LOOPBACK}", f"-s3.ip.bind={LOOPBACK}", "-master.telemetry=false"),
+        *("-master.volumeSizeLimitMB=256", "-volume.max=32", "-master.peers=none"),
+        *(f"{flag}={port}" for flag, port in ports.items()),
+    ]
+
+    def probe():
+        socket.create_connection((LOOPBACK, ports["-s3.port"])).close()
+        store = s3fs.S3FileSystem(skip_instance_cache=True)
+        if not store.exists("temporec"):
+            store.mkdir("temporec")
+        store.pipe("temporec/ready", b"ready")
+        store.rm("temporec/ready")
+
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        variables = {
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_ACCESS_KEY_ID": "temporec",
+            "AWS_SECRET_ACCESS_KEY": key,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "no_proxy": LOOPBACK,
+        }
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        with serving(command, folder, probe, signal.SIGKILL):
+            yield endpoint
