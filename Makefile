@@ -1,10 +1,12 @@
+.DELETE_ON_ERROR:
+
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 # Every Airflow task is a new process, and without bytecode each would compile its imports again.
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: install run test lint constraints
+.PHONY: install run test test-cluster lint bench secrets constraints
 
 install: .venv/installed
 
@@ -21,6 +23,29 @@ run: install
 
 test: install
 	$(BIN)/pytest
+
+# The servers that the slow tests start. With no micromamba, put them on PATH and `mkdir .services`.
+.services:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge \
+		postgresql redis-server seaweedfs docker-compose
+
+test-cluster: install | .services
+	$(INSTALL) --editable '.[cluster]'
+	$(BIN)/pytest -m services --durations 10
+
+bench: install
+	$(INSTALL) --group peers
+	$(BIN)/python -m benchmarks.peers $(or $(DATA),demo)
+
+# Never replaced, because the stack's volumes would no longer open.
+secrets: .env
+
+.env:
+	umask 077 && for name in POSTGRES_PASSWORD REDIS_PASSWORD S3_SECRET AIRFLOW_ADMIN_PASSWORD \
+		AIRFLOW_API_SECRET AIRFLOW_JWT_SECRET TEMPOREC_TOKEN; do \
+		$(PYTHON) -c "import secrets; print('$$name=' + secrets.token_hex(32))"; done > $@
+	$(PYTHON) -c "import secrets; print('AIRFLOW_FERNET_KEY=' + secrets.token_urlsafe(32) + '=')" >> $@
+	mkdir -p project
 
 lint: install
 	$(BIN)/ruff check .

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from pipeline.cli.parser import build_parser
 from pipeline.config.project import CONFIG_VARIABLE
+from pipeline.data.secrets import scrub
 from pipeline.errors import InputError, RunError
+from pipeline.tracking.location import shown_uri, tracking_uri
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,6 +26,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, RunError, OSError) as error:
         print(f"temporec: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except Exception as error:
+        # By name, as importing MLflow here would slow every command down.
+        if not type(error).__module__.startswith("mlflow"):
+            raise
+        print(
+            f"temporec: MLflow at {shown_uri()} failed: {scrub(str(error), tracking_uri())}", file=sys.stderr
+        )
+        return 1
     except KeyboardInterrupt:
         print("temporec: interrupted.", file=sys.stderr)
         return 130

@@ -5,10 +5,11 @@ import os
 from typing import Any
 
 from pipeline.cli.options import changes_from, keep_demo_local
-from pipeline.config.project import SECRET_PREFIX, Layer, read_project, resolve, with_secrets
+from pipeline.config.project import SECRET_PREFIX, Layer, resolve, with_secrets
 from pipeline.config.settings import DEMO, SOURCES
 from pipeline.data.secrets import redact
 from pipeline.orchestration.in_process import run_dag
+from pipeline.steps.layers import layers
 from pipeline.steps.store import Store
 
 
@@ -22,7 +23,7 @@ def tune(args: argparse.Namespace) -> None:
 
 def execute(dag_id: str, changes: Layer) -> dict[str, Any]:
     """Run a DAG here and now, and return its tasks' results."""
-    if resolve(read_project(), changes).data == DEMO:
+    if resolve(*layers(changes)).data == DEMO:
         keep_demo_local()
     return run_dag(dag_id, changes | _hidden_sources(changes))
 

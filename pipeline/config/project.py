@@ -20,6 +20,8 @@ CONFIG_VARIABLE = "TEMPOREC_CONFIG"
 OVERRIDES_VARIABLE = "TEMPOREC_OVERRIDES"
 SECRET_PREFIX = "TEMPOREC_SECRET_"
 _PATHS = (*SOURCES, "suites")
+# The demo, a public set such as movielens:1m, an address, or a secret.
+_NOT_A_PATH = re.compile(rf"^({DEMO}|[a-z]+:\w+)$|://|^\$\{{", re.IGNORECASE)
 
 
 def read_project() -> Layer:
@@ -46,8 +48,9 @@ def anchored(layer: Layer, folder: Path) -> Layer:
     def anchor(source: Any) -> Any:
         if isinstance(source, list | tuple):
             return [anchor(part) for part in source]
-        is_path = isinstance(source, str) and source != DEMO and not re.match(r"[\w+]{2,}:|\$\{|$", source)
-        return str(folder / Path(source).expanduser()) if is_path else source
+        if not source or _NOT_A_PATH.search(source):
+            return source
+        return str(folder / Path(source).expanduser())
 
     return {key: anchor(value) if key in _PATHS else value for key, value in layer.items()}
 

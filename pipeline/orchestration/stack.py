@@ -48,7 +48,11 @@ def start_airflow(servers: Servers, port: int) -> None:
     servers.start("airflow-dag-processor", module("airflow", "dag-processor"), environment)
     # A task that starts before the API server answers would fail.
     servers.wait_for("airflow-api-server", port, "/api/v2/version")
-    servers.start("airflow-scheduler", module("airflow", "scheduler", "--skip-serve-logs"), environment)
+    servers.start(
+        "airflow-scheduler",
+        module("pipeline.orchestration.preloaded", "scheduler", "--skip-serve-logs"),
+        environment,
+    )
 
 
 def _settings(port: int) -> dict[str, object]:

@@ -4,6 +4,7 @@ The parent holds the other end of that pipe, so even a parent that is killed lea
 """
 
 import contextlib
+import os
 import subprocess
 import sys
 import threading
@@ -18,7 +19,7 @@ def main(command: list[str]) -> int:
     released = threading.Event()
 
     def wait_for_parent() -> None:
-        sys.stdin.buffer.raw.read()  # type: ignore[attr-defined]
+        os.read(sys.stdin.fileno(), 1)
         released.set()
 
     threading.Thread(target=wait_for_parent, daemon=True).start()

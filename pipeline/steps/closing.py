@@ -10,6 +10,7 @@ from pipeline.evaluation.gate import LABELS
 from pipeline.reports.run import RunStory, comparison_text, run_page
 from pipeline.steps import planning
 from pipeline.steps.fitting import SCRATCH, load_fitted
+from pipeline.steps.layers import layers
 from pipeline.steps.scoring import load_evaluation, topic_table
 from pipeline.steps.shipping import Decision, load_decisions
 from pipeline.steps.snapshots import export_folder
@@ -49,7 +50,7 @@ def refusals(work: Work) -> list[str]:
 def close(trigger: Trigger) -> None:
     """Runs however the DAG run went. What is still open by now has failed."""
     try:
-        name = resolve(*planning.layers(trigger.changes)).name
+        name = resolve(*layers(trigger.changes)).name
     except InputError:
         return  # With such settings no run was opened.
     runs.close_abandoned(name, trigger.owner, "FAILED")

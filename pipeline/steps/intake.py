@@ -16,6 +16,7 @@ from pipeline.errors import InputError, NothingToDo
 from pipeline.home import home
 from pipeline.reports.page import page, paragraph
 from pipeline.steps import planning, snapshots
+from pipeline.steps.layers import layers
 from pipeline.steps.progress import bar_stream, say
 from pipeline.steps.store import Store
 from pipeline.steps.work import WHOLE, Plan, Trigger, Work
@@ -25,7 +26,7 @@ from pipeline.tracking import location, runs
 def ingest(trigger: Trigger) -> str:
     """Read the source into a snapshot, open the MLflow run, and write the plan. Returns the work folder."""
     read_at = time.time()
-    project, changes = planning.layers(trigger.changes)
+    project, changes = layers(trigger.changes)
     name = resolve(project, changes).name
     say(f"Writing to {Store().url}, and to MLflow at {location.shown_uri()}")
     champions = planning.champions_of(name)

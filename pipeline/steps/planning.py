@@ -1,4 +1,4 @@
-"""From a trigger to the settings of its run, and whether there is anything new to do."""
+"""What goes into a run's plan, and whether there is anything new to do."""
 
 import hashlib
 import json
@@ -6,36 +6,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from mlflow.exceptions import MlflowException
+
 import pipeline
-from pipeline.config.project import Layer, anchored, read_project, resolve
 from pipeline.config.recipes import MODELS
 from pipeline.config.settings import PROJECT_ONLY, SOURCE_KEYS, SOURCES, Settings
 from pipeline.data.secrets import redact
-from pipeline.errors import InputError, RunError
-from pipeline.steps.snapshots import accepted, accepted_names
+from pipeline.errors import RunError
 from pipeline.steps.work import Champion
 from pipeline.tracking import runs
 from pipeline.tracking.registry import Registered
 
 FINGERPRINT_TAG = "temporec.fingerprint"
-
-
-def layers(changes: Layer) -> tuple[Layer, Layer]:
-    """The project file's keys and the trigger's. With no source in either, the name's last one."""
-    if refused := [key for key in PROJECT_ONLY if key in changes]:
-        raise InputError(f"Only the project file can set {refused[0]!r}.")
-    project, changes = read_project(), anchored(changes, Path.cwd())
-    settings = resolve(project, changes)
-    if settings.data:
-        return project, changes
-    names = accepted_names()
-    name = names[0] if len(names) == 1 and "name" not in project | changes else settings.name
-    last = accepted(name)
-    if last is None or not last.source:
-        raise InputError(
-            "No log to train on. Give --data (`data` in the form or the project file), or `demo`."
-        )
-    return last.source | {"name": name} | project, changes
 
 
 def champions_of(name: str) -> dict[str, Champion]:
@@ -86,6 +68,6 @@ def _champions_load(name: str) -> bool:
         for registered in (Registered(name, model) for model in MODELS):
             if champion := registered.champion():
                 registered.load(champion)
-    except RunError:
+    except (RunError, MlflowException):
         return False
     return True

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Literal
 
 import pandas as pd
+from mlflow.exceptions import MlflowException
 from pydantic import BaseModel
 
 from pipeline.data.log import DAY
@@ -75,7 +76,7 @@ def score_champions(work: Work) -> None:
         version = registered.find(str(champion.number))
         try:
             stored = registered.load(version).model
-        except RunError as error:
+        except (RunError, MlflowException) as error:
             say(str(error))  # Its successor is on the way, so this is no reason to stop.
             continue
         since, now = int(stored.log.time[-1]), int(work.log.time[-1])

@@ -124,7 +124,7 @@ def _distributions(work: Work, model: str) -> dict[str, "BaseDistribution"]:
         if isinstance(values, list):
             return CategoricalDistribution(values)
         whole = isinstance(work.candidate(model).recipe[key], int)
-        return IntDistribution(*values, log=True) if whole else FloatDistribution(*values, log=True)
+        return (IntDistribution if whole else FloatDistribution)(values[0], values[1], log=True)
 
     free = {key: values for key, values in _SPACES[model].items() if f"{model}.{key}" not in work.plan.named}
     return {key: distribution(key, values) for key, values in free.items()}

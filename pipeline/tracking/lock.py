@@ -55,7 +55,7 @@ def _acquire(title: str, beat_seconds: float) -> list[str]:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         with suppress(MlflowException):
-            beat = client().get_registered_model(title).tags["beat"]
+            beat = client().get_registered_model(title).tags.get("beat")
             if beat != last_beat:
                 last_beat, since = beat, time.monotonic()
             elif time.monotonic() - since > _SILENT_BEATS * beat_seconds:

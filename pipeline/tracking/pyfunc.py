@@ -32,7 +32,7 @@ class Packaged:
 
     def titled(self, lists: pd.DataFrame, column: str = "item") -> pd.DataFrame:
         if self.titles:
-            titles = pd.array([self.titles.get(item, "") for item in lists[column].tolist()], dtype="str")
+            titles: Any = pd.array([self.titles.get(item, "") for item in lists[column].tolist()], "str")
             lists.insert(5, "title", titles)
         return lists
 

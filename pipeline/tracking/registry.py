@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -9,11 +10,11 @@ from typing import TYPE_CHECKING, Literal
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from pydantic import BaseModel
 
 from pipeline.config.recipes import Recipe, dump_recipe, load_recipe
 from pipeline.errors import InputError, RunError
-from pipeline.home import home
 from pipeline.tracking import location
 from pipeline.tracking.client import client, has_store, pages
 
@@ -159,10 +160,14 @@ class Registered:
         from pipeline.tracking.pyfunc import Packaged
 
         files = get_artifact_repository(version.source, tracking_uri=location.tracking_uri())
-        with tempfile.TemporaryDirectory(dir=home("tmp")) as scratch:
+        # Files on this machine are read where they lie, so a champion answers even from a full disk.
+        is_local = isinstance(files, LocalArtifactRepository)
+        with nullcontext() if is_local else tempfile.TemporaryDirectory() as scratch:
             try:
                 return Packaged.load(Path(files.download_artifacts(f"data/{MODEL_FOLDER}", scratch)))
-            except (ValueError, FileNotFoundError, MlflowException) as error:
+            except (ValueError, OSError, MlflowException) as error:
+                if not is_local and not isinstance(error, ValueError):
+                    raise  # The server may be back for the next try, so this says nothing of the version.
                 raise RunError(
                     f"Version {version.number} of {self.title} cannot be loaded. {error}"
                 ) from error

@@ -1,0 +1,28 @@
+"""Airflow's command line, for a scheduler or worker whose tasks start with their libraries imported.
+
+Tasks are forked from that process, and would otherwise each spend seconds on imports.
+"""
+
+import importlib
+
+# Not DuckDB: it starts threads on import, which a fork leaves behind.
+_MODULES = (
+    "pipeline.steps.closing",
+    "pipeline.models.dlda.model",
+    "pipeline.models.temporalmf.model",
+    "mlflow.store.tracking.sqlalchemy_store",
+    "mlflow.store.model_registry.sqlalchemy_store",
+    "great_expectations",
+)
+
+
+def main() -> None:
+    from airflow.__main__ import main as airflow
+
+    for name in _MODULES:
+        importlib.import_module(name)
+    airflow()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""The layers of settings that a trigger stands for."""
+
+from pathlib import Path
+
+from pipeline.config.project import Layer, anchored, read_project, resolve
+from pipeline.config.settings import PROJECT_ONLY
+from pipeline.errors import InputError
+from pipeline.steps.snapshots import accepted, accepted_names
+
+
+def layers(changes: Layer) -> tuple[Layer, Layer]:
+    """The project file's keys and the trigger's. With no source in either, the name's last one."""
+    if refused := [key for key in PROJECT_ONLY if key in changes]:
+        raise InputError(f"Only the project file can set {refused[0]!r}.")
+    project, changes = read_project(), anchored(changes, Path.cwd())
+    settings = resolve(project, changes)
+    if settings.data:
+        return project, changes
+    names = accepted_names()
+    name = names[0] if len(names) == 1 and "name" not in project | changes else settings.name
+    last = accepted(name)
+    if last is None or not last.source:
+        raise InputError(
+            "No log to train on. Give --data (`data` in the form or the project file), or `demo`."
+        )
+    return last.source | {"name": name} | project, changes

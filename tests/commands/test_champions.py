@@ -1,0 +1,147 @@
+import json
+
+import pandas as pd
+
+from pipeline.tracking.client import client
+from pipeline.tracking.registry import Registered
+from tests.commanding import QUICK_TOML, ratings
+from tests.faults import all_runs, assert_no_run_is_open, assert_registry_is_whole, parent_runs
+
+
+def versions(temporec, model="dlda"):
+    return [row for row in temporec("models", "--json").json() if row["model"] == model]
+
+
+def champion(temporec, model="dlda"):
+    (row,) = (row for row in versions(temporec, model) if row["champion"])
+    return row
+
+
+def test_a_worse_recipe_is_refused_overridden_and_rolled_back(trained, project):
+    notifier = (
+        '[[notify]]\nclass = "tests.commands.notifier.FileNotifier"\npath = "told"\ntext = "{{ message }}"\n'
+    )
+    (project / "temporec.toml").write_text(QUICK_TOML + notifier)
+    lists = trained("recommend", "--all").ok().out
+
+    result = trained("run", "--set", "dlda.ranking=cosine").ok()
+    assert "default-dlda version 2: refused; significantly worse than the floor" in result.out
+    assert "default-dlda version 2: refused" in (project / "told").read_text()
+    assert [row["champion"] for row in versions(trained)] == [True, False]
+    assert trained("recommend", "--all").ok().out == lists
+
+    trained("promote", "dlda", "2").ok()
+    assert trained("recommend", "--all").ok().out != lists
+    trained("rollback", "dlda").ok()
+    assert trained("recommend", "--all").ok().out == lists
+
+    result = trained("run", "--data", "newer.csv").ok()
+    assert "held since the rollback" in result.out
+    assert (champion(trained)["version"], champion(trained, "temporalmf")["version"]) == (1, 3)
+    changes = [
+        row["action"] for row in trained("models", "--history", "--json").json() if row["model"] == "dlda"
+    ]
+    assert changes == ["promoted", "promoted by hand", "rolled back"]
+
+    assert trained("run", "--data", "log.csv").code == 2
+    assert "retrain failed at validate" in (project / "told").read_text()
+
+
+def test_after_a_refusal_the_champions_recipe_is_refreshed_and_its_decay_is_logged(trained):
+    trained("run", "--data", "newer.csv", "--set", "dlda.ranking=cosine").ok()
+    first, refreshed, refused = versions(trained)
+    assert refreshed["champion"] and refreshed["recipe"] == first["recipe"]
+    assert (refused["decision"], refused["recipe"]["ranking"]) == ("refused", "cosine")
+    assert refreshed["snapshot"] == refused["snapshot"] != first["snapshot"]
+    assert "title" in trained("recommend", "--user", "7").table()
+
+    live = parent_runs()[-1].data.metrics["champion/dlda/ndcg_at_10"]
+    (point,) = client().get_metric_history(Registered("default", "dlda").find("1").run_id, "live/ndcg_at_10")
+    assert point.value == live > 0 and point.step > 10
+
+
+def test_a_better_recipe_is_promoted_by_itself_and_later_runs_start_from_it(trained, project):
+    trained("run", "--set", "dlda.ranking=cosine").ok()
+    trained("promote", "dlda", "latest").ok()
+    trained("run", "--set", "dlda.ranking=trend", "--set", "dlda.delta_days=2").ok()
+    assert "no worse than the champion's recipe" in champion(trained)["reason"]
+    trained("run", "--data", "newer.csv").ok()
+    assert (champion(trained)["version"], champion(trained)["recipe"]["delta_days"]) == (4, 2)
+
+    listing = trained("prune", "--keep", "1").ok().out
+    assert "default-dlda version 2" in listing and len(versions(trained)) == 4
+    assert trained("prune", "--keep", "1", "--yes").ok().out.splitlines()[1:] == listing.splitlines()[1:]
+    assert [row["version"] for row in versions(trained)] == [3, 4]
+    assert len(list(project.glob("home/artifacts/default/*/artifacts/model/MLmodel"))) == 4
+    assert len(list(project.glob("home/snapshots/default/*.parquet"))) == 2
+    trained("rollback", "dlda").ok()
+    assert_registry_is_whole()
+    assert "Nothing to prune" not in listing and trained("rollback", "dlda").code == 2
+
+
+def test_tuning_searches_earlier_windows_and_its_winner_faces_the_gate(trained, project, home):
+    (project / "temporec.toml").write_text(QUICK_TOML.replace("dlda.topics = 8\n", "") + "tune.trials = 3\n")
+    result = trained("tune").ok()
+    trials = [run for run in all_runs() if run.info.run_name.startswith("dlda-trial")]
+    assert len(trials) == 3 and len({run.data.params["dlda.topics"] for run in trials}) > 1
+    assert {run.data.tags["mlflow.parentRunId"] for run in trials} == {parent_runs()[-1].info.run_id}
+    assert {run.data.params["dlda.sweeps"] for run in trials} == {"20"}
+    best = max(trials, key=lambda run: run.data.metrics["tuning/ndcg_at_10"])
+    assert str(versions(trained)[-1]["recipe"]["topics"]) == best.data.params["dlda.topics"]
+    assert "default-dlda version 2" in result.out
+    assert_no_run_is_open()
+
+    # With other events in the gate's windows, the trials come out the same.
+    log = ratings(0.9)
+    log.loc[round(0.8 * len(log)) :, "item"] += "-other"
+    log.to_csv(project / "changed.csv", index=False)
+    trained("promote", "dlda", "1").ok(), trained("promote", "temporalmf", "1").ok()
+    trained("tune", "--data", "changed.csv", "--accept-data-change").ok()
+    first, second = (
+        [json.loads(p.read_text()) for p in sorted(f.iterdir())] for f in home.glob("work/*/*/trials")
+    )
+    assert first == second
+
+
+def test_answers_from_the_command_line(trained, project):
+    log = ratings(0.9)
+    user, items = log["user"].iloc[0], list(log["item"].value_counts().index)
+    (project / "users.csv").write_text(f"user\n{user}\n007\nnewcomer\n")
+    (project / "deny.csv").write_text(f"item\n{items[0]}\n")
+    rows = "".join(f"newcomer;{item};5;13.12.2020 10:00\n" for item in items[5:10])
+    (project / "events.csv").write_text(f"User ID;Item ID;Rating;Date\n{rows}")
+    lists = trained(
+        "recommend",
+        "--users",
+        "users.csv",
+        "--events",
+        "events.csv",
+        "--deny",
+        "deny.csv",
+        "-n",
+        3,
+        "--explain",
+    ).table()
+    assert list(lists) == ["user", "item", "rank", "score", "source", "title", "explanation"]
+    assert lists["source"].tolist() == ["model"] * 3 + ["fallback"] * 3 + ["model"] * 3
+    assert items[0] not in set(lists["item"]) and not set(items[5:10]) & set(lists["item"][6:])
+
+    (project / "pairs.csv").write_text(f"user,item\n{user},{items[0]}\n007,{items[0]}\n")
+    assert trained("predict", "--pairs", "pairs.csv", "--output", "out.parquet").ok().out == ""
+    predictions = pd.read_parquet(project / "out.parquet")
+    assert predictions[["user", "source"]].to_numpy().tolist() == [[user, "model"], ["007", "fallback"]]
+    assert predictions["prediction"].between(1, 5).all()
+    assert trained("similar", "--item", items[0], "--model", "temporalmf").table()["rank"].max() == 10
+
+    for arguments, words in [
+        (["--version", "9"], "no version '9'"),
+        (["--name", "shop"], "no model shop-dlda"),
+    ]:
+        result = trained("recommend", "--user", user, *arguments)
+        assert result.code == 2 and words in result.err
+
+
+def test_a_reading_command_leaves_no_home_behind(warm_commands, project, home):
+    assert warm_commands.run(project, ["recommend", "--user", "7"]).code == 2
+    assert warm_commands.run(project, ["models", "--json"]).json() == []
+    assert not home.exists()

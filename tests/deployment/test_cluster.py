@@ -1,0 +1,186 @@
+"""The compose file's own services, commands and settings, run as processes on loopback."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+import pandas as pd
+import psycopg
+import pytest
+
+from pipeline.orchestration.servers import Servers
+from pipeline.steps.store import Store
+from pipeline.tracking.registry import Registered
+from tests.commanding import ratings
+from tests.deployment.airflow_api import AirflowApi
+from tests.deployment.processes import kill_tree, lay_out
+from tests.faults import assert_no_run_is_open, assert_registry_is_whole, wait_until
+from tests.services import free_ports, program
+
+pytestmark = pytest.mark.services
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def compose(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("compose")
+    for name in ("docker-compose.yml", "Makefile"):
+        shutil.copy(ROOT / name, folder)
+    config = [program("docker-compose"), "config", "--format", "json"]
+    assert b"make secrets" in subprocess.run(config, cwd=folder, capture_output=True, check=False).stderr
+    subprocess.run(["make", "--silent", "secrets"], cwd=folder, check=True)
+    assert (folder / ".env").stat().st_mode & 0o077 == 0
+    return json.loads(subprocess.run(config, cwd=folder, capture_output=True, check=True).stdout)["services"]
+
+
+def test_the_compose_file_is_safe_by_default(compose):
+    assert re.search(r"^USER temporec$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    for name, service in compose.items():
+        assert re.search(r":\d+\.\d+", service["image"]), name
+        assert "build" in service or service["user"] not in ("root", "0"), name
+        assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}, name
+        assert "healthcheck" in service or name == "init", name
+    assert not {"ports", "container_name"} & set(compose["worker"])
+
+
+@pytest.fixture(scope="module")
+def cluster(compose, postgres_url, redis_url, s3_endpoint, tmp_path_factory):
+    root = tmp_path_factory.mktemp("cluster")
+    with psycopg.connect(postgres_url, autocommit=True) as database:
+        for name in ("airflow", "mlflow"):
+            database.execute(f"CREATE DATABASE {name}")
+    ports = dict(zip(("5000", "8080", "8000"), free_ports(3), strict=True))
+    here = {
+        r"//\S+@postgres:5432": re.search(r"//.+:\d+", postgres_url)[0],
+        r"redis://\S+": redis_url,
+        r"0\.0\.0\.0|(mlflow|airflow-api-server)(?=:\d)": "127.0.0.1",
+        r"(?<=[: ])(5000|8080|8000)\b": lambda match: str(ports[match[0]]),
+        "/var/log/airflow": str(root / "task-logs"),
+        r"\$\$": "$",
+    }
+
+    def process_of(service, label):
+        """Its command, environment and working folder, none of which another service can see."""
+        folder = root / label
+        (folder / "state").mkdir(parents=True, exist_ok=True)
+        lay_out(folder, "export.shard_users = 80\n")
+
+        def local(text):
+            for pattern, replacement in {**here, "/var/lib/temporec": str(folder / "state")}.items():
+                text = re.sub(pattern, replacement, text)
+            return text
+
+        environment = {key: local(value) for key, value in compose[service]["environment"].items()}
+        environment |= {key: value for key, value in os.environ.items() if key.startswith("AWS_")}
+        environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        command = compose[service]["command"]
+        return ["sh", "-c", "exec " + local(shlex.join(command))], os.environ | environment, folder
+
+    def start_worker(label):
+        command, environment, folder = process_of("worker", label)
+        command[-1] += f" --celery-hostname {label}@localhost"
+        # Airflow notes a task's host by calling this, and the workers' folders differ.
+        servers.start(label, command, environment | {"AIRFLOW__CORE__HOSTNAME_CALLABLE": "os.getcwd"}, folder)
+
+    with Servers(root) as servers, pytest.MonkeyPatch.context() as patch:
+        command, environment, folder = process_of("init", "init")
+        subprocess.run(command, env=environment, cwd=folder, check=True)
+        for service in ("mlflow", "airflow-api-server", "airflow-dag-processor"):
+            servers.start(service, *process_of(service, service))
+        servers.wait_for("mlflow", ports["5000"], "/health")
+        servers.wait_for("airflow-api-server", ports["8080"], "/api/v2/version")
+        for service in ("airflow-scheduler", "serve"):
+            servers.start(service, *process_of(service, service))
+        start_worker("worker-1"), start_worker("worker-2")
+        wait_until(lambda: all("ready." in servers.log_of(f"worker-{n}").read_text() for n in (1, 2)), 180, 1)
+        for key in ("MLFLOW_TRACKING_URI", "TEMPOREC_STORE"):
+            patch.setenv(key, environment[key])
+        token = {"authorization": f"Bearer {compose['serve']['environment']['TEMPOREC_TOKEN']}"}
+        yield SimpleNamespace(
+            api=AirflowApi(ports["8080"], compose["airflow-api-server"]["environment"]["ADMIN_PASSWORD"]),
+            ask=lambda: httpx.get(
+                f"http://127.0.0.1:{ports['8000']}/recommend?user=7", headers=token, timeout=30
+            ),
+            servers=servers,
+        )
+
+
+def workers_of(api, run, *prefixes):
+    return {Path(task["hostname"]).name for task in api.tasks(run) if task["task_id"].startswith(prefixes)}
+
+
+def test_work_spreads_over_the_workers_and_the_models_equal_a_local_runs(
+    cluster, temporec, tmp_path, monkeypatch
+):
+    api, both = cluster.api, {"worker-1", "worker-2"}
+    with Store().writing("incoming/log.csv") as path:
+        ratings(0.9).to_csv(path, index=False)
+    run = api.trigger({"data": Store().location("incoming/log.csv")})
+    api.succeeds(run)
+    assert workers_of(api, run, "fit_dlda", "fit_temporalmf") == workers_of(api, run, "export") == both
+    wait_until(lambda: cluster.ask().is_success, 60)
+    assert_registry_is_whole()
+
+    questions = [["recommend", "--all", "--model", model] for model in ("dlda", "temporalmf")]
+    from_cluster = [temporec(*question).ok().out for question in questions]
+    exported = pd.read_parquet(Store().location("exports/default/dlda/version-1"), filesystem=s3_files())
+    assert exported["item"].tolist() == temporec(*questions[0]).table()["item"].tolist()
+    lay_out(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.delenv("MLFLOW_TRACKING_URI"), patch.delenv("TEMPOREC_STORE")
+        temporec("run", "--data", "log.csv").ok()
+        assert [temporec(*question).ok().out for question in questions] == from_cluster
+
+
+def s3_files():
+    import s3fs
+
+    return s3fs.S3FileSystem(skip_instance_cache=True)
+
+
+def test_trials_and_study_cells_spread_over_the_workers(cluster):
+    api = cluster.api
+    run = api.trigger({"data": "log.csv", "name": "tuned", "tune.trials": 3, "export.top": 0}, "tune")
+    api.succeeds(run)
+    assert len(workers_of(api, run, "trials")) == 2
+    assert_registry_is_whole("tuned")
+    run = api.trigger({"data": "log.csv", "name": "studied", "study.name": "temporalmf"}, "study")
+    api.succeeds(run)
+    assert len(workers_of(api, run, "cell")) == 2
+
+
+def test_a_dead_workers_task_is_taken_up(cluster):
+    api, dlda = cluster.api, Registered("default", "dlda")
+    if dlda.champion() is None:
+        api.succeeds(api.trigger({"data": "log.csv"}))
+        wait_until(lambda: cluster.ask().is_success, 60)
+    run = api.trigger({"data": "newer.csv", "export.top": 0})
+
+    def fitting(attempt):
+        fits = (task for task in api.tasks(run) if task["task_id"].startswith("fit_"))
+        return [
+            task
+            for task in fits
+            if task["state"] in ("running", "success")[:attempt] and task["try_number"] == attempt
+        ]
+
+    victim = Path(wait_until(lambda: fitting(1), 300, 0.05)[0]["hostname"]).name
+    kill_tree(cluster.servers.pid_of(victim))
+    killed = time.monotonic()
+    assert cluster.ask().json()["version"] == 1
+    (retry,) = wait_until(lambda: fitting(2), 300, 0.5)
+    print(f"Taken up after {time.monotonic() - killed:.0f} s")
+    assert Path(retry["hostname"]).name != victim
+    api.succeeds(run)
+    assert len(dlda.versions()) == 2
+    wait_until(lambda: cluster.ask().json()["version"] == 2, 60)
+    assert_registry_is_whole()
+    assert_no_run_is_open()

@@ -1,0 +1,32 @@
+import uuid
+
+import pytest
+
+from pipeline.data.generator import generate
+from pipeline.models.catalogue import model_class
+from pipeline.tracking import runs
+from pipeline.tracking.packaging import log_model
+from pipeline.tracking.registry import MODEL_FOLDER, Origin, Registered
+
+
+@pytest.fixture(scope="session")
+def small_models():
+    """Two of each kind, which answer differently."""
+    changes = {"dlda": {"topics": 4, "chains": 1}, "temporalmf": {"factors": 2}}
+    logs = [generate(60, 50, 900, seed=seed).log for seed in (0, 1)]
+    return {
+        kind: [model_class(kind)(sweeps=10, **changes[kind]).fit(log) for log in logs] for kind in changes
+    }
+
+
+@pytest.fixture
+def add_version(mlflow_home, small_models, tmp_path):
+    def add(kind="dlda", which=0, snapshot="s", read_at=0, titles=None, **recipe):
+        model, key = small_models[kind][which], uuid.uuid4().hex
+        run_id = runs.open_run("shop", key, key, {}).info.run_id
+        model.save(tmp_path / key / MODEL_FOLDER)
+        source = log_model(run_id, tmp_path / key / MODEL_FOLDER, titles or {})
+        origin = Origin(snapshot=snapshot, read_at=read_at)
+        return Registered("shop", kind).add(run_id, source, model.settings.flat() | recipe, origin, {})
+
+    return add
