@@ -4,15 +4,87 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from pipeline.config.ranker import RankerSettings
 from pipeline.config.section import Section
 
 
-class TemporalMFSettings(Section):
-    factors: int = Field(16, ge=1, le=512, description="The length of each user's and item's vector.")
-    sweeps: int = Field(100, ge=1, description="Gibbs sweeps, or steps of gradient descent.")
-    solver: Literal["gibbs", "map"] = Field("gibbs", description="Gibbs sampling, or gradient descent.")
-    neighbours: int = Field(20, ge=0, description="Influencers kept for each user and item.")
-    window_days: float = Field(30.0, gt=0, description="How soon one event must follow another to count.")
+class FactorizationSettings(Section):
+    """What TemporalMF shares with PMF, SocialMF and TagMF."""
+
+    factors: int = Field(24, ge=1, le=512, description="The length of each user's and item's vector.")
+    sweeps: int = Field(100, ge=1, le=100_000, description="Gibbs sweeps, or steps of gradient descent.")
+    biases: bool = Field(True, description="Give each user and item a level of their own.")
+    regularisation: float = Field(
+        12.0,
+        gt=0,
+        le=1e6,
+        description="Gradient descent's λ for vectors, with ratings scaled to a variance of 1. "
+        "Gibbs sampling learns its own.",
+    )
+    step: float = Field(
+        0.5, gt=0, le=100, description="Gradient descent's first step. Later steps adapt to the objective."
+    )
+    neighbours: int = Field(20, ge=0, le=500, description="Influencers kept for each user and item.")
+    network_weight: float = Field(
+        1.0,
+        ge=0,
+        le=1000,
+        description="The pull toward influencers: a multiple of the strength that Gibbs sampling learns, "
+        "or of `regularisation` in gradient descent.",
+    )
+    ranker: RankerSettings = RankerSettings()
 
 
-PAPER: dict[str, Any] = {"solver": "map", "factors": 10, "neighbours": 20}
+class TemporalMFSettings(FactorizationSettings):
+    solver: Literal["gibbs", "map"] = Field(
+        "gibbs", description="Gibbs sampling, or gradient descent on the paper's objective."
+    )
+    networks: Literal["both", "users", "items", "none"] = Field(
+        "both", description="Which influence networks to build."
+    )
+    window_days: float = Field(
+        30.0, gt=0, le=36_500, description="How soon one event must follow another to count as influence."
+    )
+    shuffle_times: bool = Field(
+        False, description="Build the networks from shuffled times, to see what the order of events earns."
+    )
+    implicit: bool = Field(
+        True, description="Gibbs only: let who rated what, whatever the rating, inform biases and vectors."
+    )
+    activity: bool = Field(
+        True, description="Gibbs only: let a user's or item's count and age inform its bias and vector."
+    )
+    drift: bool = Field(True, description="Gibbs only: let biases wander, over minutes up to years.")
+    trends: bool = Field(
+        True, description="Gibbs only: learn how ratings move with the date, and a user's and an item's age."
+    )
+    own_noise: bool = Field(True, description="Gibbs only: trust erratic users' and items' ratings less.")
+    own_scale: bool = Field(
+        True, description="Gibbs only: learn how strongly each user follows the general opinion of an item."
+    )
+    local: bool = Field(
+        True, description="Gibbs only: correct a prediction by the errors on the user's most similar items."
+    )
+
+
+# What TemporalMF adds to the paper's model. Each is a setting that can be switched off alone.
+ADDITIONS = ("biases", "implicit", "activity", "drift", "trends", "own_noise", "own_scale", "local")
+
+PAPER: dict[str, Any] = dict.fromkeys(ADDITIONS, False) | {
+    "solver": "map",
+    "factors": 10,
+    "neighbours": 20,
+    "sweeps": 200,
+    "regularisation": 4.0,
+    "network_weight": 4.0,
+    "window_days": 30.0,
+}
+
+SEARCH_SPACE: dict[str, tuple[float, float] | list[Any]] = {
+    "factors": [8, 14, 24, 46],
+    "neighbours": [10, 20, 40],
+    "window_days": (1.0, 1000.0),
+    "network_weight": (0.25, 2.0),
+    "own_scale": [True, False],
+    "trends": [True, False],
+}

@@ -1,0 +1,32 @@
+"""A correction from the errors on the user's most similar items: what straight lines in taste miss."""
+
+import numpy as np
+
+from pipeline.data.log import Array
+from pipeline.models.threads import kernel
+
+_SHARE = 0.8
+_DOUBT = 1.0  # as much as one identical item without error
+_MOST_RATINGS = 2000
+
+
+@kernel
+def corrections(
+    start: Array, rated: Array, residual: Array, likeness: Array, row: Array, item: Array
+) -> Array:
+    """For each pair, the mean residual of the row's latest ratings, weighted by cosine to the sixth power."""
+    found = np.zeros(len(row))
+    for pair in range(len(row)):
+        if item[pair] < 0 or row[pair] < 0:
+            continue
+        wanted, end = likeness[item[pair]], start[row[pair] + 1]
+        errors, weights = 0.0, _DOUBT
+        for at in range(max(start[row[pair]], end - _MOST_RATINGS), end):
+            cosine = np.float32(0)
+            for k in range(len(wanted)):
+                cosine += wanted[k] * likeness[rated[at], k]
+            weight = max(cosine, np.float32(0)) ** 6
+            errors += weight * residual[at]
+            weights += weight
+        found[pair] = _SHARE * errors / weights
+    return found

@@ -1,0 +1,175 @@
+"""Who influences whom: the directed networks over users and over items.
+
+W(a→b) counts the items that a had strictly before b, within the window, and a's influence on b is
+W(a→b) / |items of a ∪ items of b|. The item network is the same with the roles swapped.
+"""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pipeline.data.log import Array
+from pipeline.models.histories import offsets
+from pipeline.models.temporalmf.randomness import uniform
+from pipeline.models.temporalmf.rows import Rows
+from pipeline.models.threads import kernel
+
+# Counting every pair would be quadratic. So an event looks at a random few of its predecessors, and
+# only the most promising influencers found in that way are counted exactly.
+_PREDECESSORS = 24
+_LEAST_PREDECESSORS_PER_ROW = 512
+_CANDIDATES_PER_NEIGHBOUR = 2
+
+
+def influence(
+    node: Array, via: Array, time: Array, count: int, window: int, neighbours: int, seed: int, threads: int
+) -> csr_array:
+    """Nodes × nodes: row b holds b's strongest influencers, with weights that sum to 1.
+
+    The events are in order of time, and no pair of node and `via` occurs twice.
+    """
+    by_via = Rows.of(via, node, int(via.max()) + 1)
+    via_time = time[by_via.event]
+    earliest, latest = _predecessors(by_via.start, via_time, window)
+    # Regrouping leaves each node's entries in order of `via`, which lets `_shared` bisect them.
+    by_node = Rows.of(by_via.other, via[by_via.event], count)
+    entries = by_node.start, by_node.other, via_time[by_node.event]
+    earlier = by_via.other, earliest[by_node.event], latest[by_node.event]
+    source = np.zeros((count, min(neighbours, count)), dtype=np.int32)
+    weight = np.zeros(source.shape, dtype=np.float32)
+    by_node.run(threads, _strongest, *entries, *earlier, len(by_via), window, seed, source, weight)
+    kept = weight > 0
+    edges = csr_array((weight[kept], source[kept], offsets(kept.sum(axis=1))), shape=(count, count))
+    return summing_to_one(edges)
+
+
+def summing_to_one(edges: csr_array) -> csr_array:
+    totals = np.repeat(edges.sum(axis=1), np.diff(edges.indptr))
+    return csr_array(((edges.data / totals).astype(np.float32), edges.indices, edges.indptr), edges.shape)
+
+
+def no_network(count: int) -> csr_array:
+    return csr_array((count, count), dtype=np.float32)
+
+
+def network_arrays(name: str, network: csr_array) -> dict[str, Array]:
+    return {
+        f"{name}.weight": network.data,
+        f"{name}.source": network.indices,
+        f"{name}.start": network.indptr,
+    }
+
+
+def stored_network(name: str, arrays: dict[str, Array]) -> csr_array:
+    weight, source, start = (arrays[f"{name}.{part}"] for part in ("weight", "source", "start"))
+    return csr_array((weight, source, start), shape=(len(start) - 1,) * 2)
+
+
+@kernel
+def _predecessors(start: Array, time: Array, window: int) -> tuple[Array, Array]:
+    """For each entry, the range of its row's entries that are strictly earlier and within the window."""
+    earliest, latest = np.empty(len(time), dtype=np.int32), np.empty(len(time), dtype=np.int32)
+    for row in range(len(start) - 1):
+        low = high = start[row]
+        for at in range(start[row], start[row + 1]):
+            while time[at] - time[low] > window:
+                low += 1
+            while time[high] < time[at]:
+                high += 1
+            earliest[at], latest[at] = low, high
+    return earliest, latest
+
+
+@kernel
+def _strongest(
+    first: int,
+    last: int,
+    start: Array,
+    via: Array,
+    time: Array,
+    predecessor: Array,
+    earliest: Array,
+    latest: Array,
+    vias: int,
+    window: int,
+    seed: int,
+    source: Array,
+    weight: Array,
+) -> None:
+    count, neighbours = source.shape
+    estimate, met = np.zeros(count, dtype=np.float32), np.empty(count + 1, dtype=np.uint32)
+    own_time, has = np.zeros(vias, dtype=np.int64), np.zeros(vias, dtype=np.uint8)
+    candidates = np.empty(_CANDIDATES_PER_NEIGHBOUR * neighbours, dtype=np.int32)
+    promise, strength = np.empty(len(candidates)), np.empty(neighbours)
+    for node in range(first, last):
+        begin, end = start[node], start[node + 1]
+        looks = max(_PREDECESSORS, _LEAST_PREDECESSORS_PER_ROW // max(end - begin, 1))
+        found = 0
+        for at in range(begin, end):
+            own_time[via[at]], has[via[at]] = time[at], 1
+            # Even steps from a random start give each predecessor the same chance, tied or not.
+            available = latest[at] - earliest[at]
+            stride = max(available / looks, 1.0)
+            offset = uniform(seed, at) * stride
+            for look in range(min(available, looks)):
+                other = predecessor[np.uint64(earliest[at] + min(int(offset + look * stride), available - 1))]
+                met[found] = other
+                found += estimate[other] == 0
+                estimate[other] += stride
+
+        promise[:], strength[:] = 0, 0
+        for other in met[:found]:
+            size = end - begin + start[other + 1] - start[other]
+            _offer(promise, candidates, estimate[other] / size * _tie_break(seed, node, other), other)
+            estimate[other] = 0
+        for at in range(min(found, len(candidates))):
+            other = candidates[at]
+            theirs = slice(start[other], start[other + 1])
+            both, led = _shared(via[theirs], time[theirs], via[begin:end], own_time, has, window)
+            union = end - begin + start[other + 1] - start[other] - both
+            _offer(strength, source[node], led / union * _tie_break(seed, node, other), other)
+        for at in range(neighbours):
+            weight[node, at] = strength[at]
+        for at in range(begin, end):
+            has[via[at]] = 0
+
+
+@kernel
+def _tie_break(seed: int, node: int, other: int) -> float:
+    """Equal strengths are told apart by lot, not by id."""
+    return 1 + 1e-9 * uniform(seed + 1 + node, other)
+
+
+@kernel
+def _offer(values: Array, owners: Array, value: float, owner: int) -> None:
+    """Keep the largest values, in falling order."""
+    at = len(values) - 1
+    if at < 0 or value <= values[at]:
+        return
+    while at > 0 and values[at - 1] < value:
+        values[at], owners[at] = values[at - 1], owners[at - 1]
+        at -= 1
+    values[at], owners[at] = value, owner
+
+
+@kernel
+def _shared(
+    via: Array, time: Array, own_via: Array, own_time: Array, has: Array, window: int
+) -> tuple[int, int]:
+    """How many entries a candidate shares with the node, and in how many of them it came first."""
+    both = led = 0
+    if len(via) <= 32 * len(own_via):
+        for at in range(len(via)):
+            delay = own_time[via[at]] - time[at]
+            both += has[via[at]]
+            led += has[via[at]] & (delay > 0) & (delay <= window)
+        return both, led
+    # Reading all of a far longer row, such as a bot's, for each node would be quadratic.
+    for wanted in own_via:
+        low, high = 0, len(via) - 1
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if via[middle] < wanted else (low, middle)
+        if via[low] == wanted:
+            both += 1
+            led += 0 < own_time[wanted] - time[low] <= window
+    return both, led
