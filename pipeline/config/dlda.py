@@ -33,8 +33,8 @@ class DLDASettings(Section):
     )
     beta: float = Field(0.05, ge=1e-4, le=100, description="β: the prior on a topic's items.")
     engine: Literal["gibbs", "gensim"] = Field("gibbs", description="What fits the topics.")
-    ranking: Literal["trend", "likelihood", "cosine"] = Field(
-        "trend", description="By the learned ranker, by P(item | profile), or by the paper's cosine."
+    ranking: Literal["trend", "likelihood", "cosine", "walk"] = Field(
+        "trend", description="By the learned ranker, P(item | profile), the paper's cosine, or a random walk."
     )
     predict_from: Literal["users", "items"] = Field("users", description="Whose neighbours predict a rating.")
     neighbours: int = Field(

@@ -15,6 +15,10 @@ KINDS = {
     "popularity": "pipeline.models.baselines.popularity:Popularity",
     "recent_popularity": "pipeline.models.baselines.popularity:RecentPopularity",
     "biases": "pipeline.models.baselines.biases:Biases",
+    "titemknn": "pipeline.models.comparison.titemknn:TItemKNN",
+    "tuserknn": "pipeline.models.comparison.tuserknn:TUserKNN",
+    "elda": "pipeline.models.comparison.elda:ELDA",
+    "ease": "pipeline.models.comparison.ease:EASE",
 }
 
 

@@ -13,6 +13,7 @@ from pipeline.models.dlda.corpus import Corpus
 from pipeline.models.dlda.neighbours import Neighbours
 from pipeline.models.dlda.sessions import segment
 from pipeline.models.dlda.topics import ENGINES, blend_mixes, item_given_topic, session_weights
+from pipeline.models.dlda.walk import Walk
 from pipeline.models.histories import Histories
 from pipeline.models.questions import list_length
 from pipeline.models.ranker.model import RankedRecommender
@@ -134,9 +135,20 @@ class DLDA(RankedRecommender[DLDASettings]):
         if self.settings.ranking == "trend":
             return super()._scores(histories)
         profiles = self._profiles(histories)
+        if self.settings.ranking == "walk":
+            return self._walk.scores(histories, profiles)
         if self.settings.ranking == "cosine":
             profiles = unit_rows(profiles)
         return np.asarray(profiles @ self._item_side.T)
+
+    def _explain(self, history: Histories, items: Array) -> list[str]:
+        if self.settings.ranking == "walk":
+            return self._walk.explain(history, self._profiles(history), items)
+        return super()._explain(history, items)
+
+    @cached_property
+    def _walk(self) -> Walk:
+        return Walk(self.log, self.histories, self.arrays["profiles"], self._item_topics)
 
     def _item_vectors(self) -> Array:
         return self._item_topics
