@@ -6,6 +6,7 @@ from airflow.sdk import DAG, Asset, AssetOrTimeSchedule, CronTriggerTimetable, T
 
 from pipeline.config.project import read_project, resolve
 from pipeline.config.settings import TUNING_ROUNDS
+from pipeline.config.study import STUDY_ONLY
 from pipeline.orchestration.form import form
 from pipeline.orchestration.operators import DAG_DEFAULTS, Announce, Edge, Step, mapped
 
@@ -58,7 +59,7 @@ with DAG(
     "retrain",
     description="Train, evaluate, register and promote D-LDA and TemporalMF",
     schedule=schedule(),
-    params=form("tune"),
+    params=form("tune", *STUDY_ONLY),
     **DAG_DEFAULTS,
 ):
     train_and_ship(*take_in())
@@ -68,7 +69,7 @@ with DAG(
     "tune",
     description="Search both models' settings, then put the best recipes to the gate",
     schedule=None,
-    params=form(),
+    params=form(*STUDY_ONLY),
     **DAG_DEFAULTS,
 ):
     work, last = take_in()

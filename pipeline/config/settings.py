@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 from pipeline.config.dlda import DLDASettings
 from pipeline.config.reading import DataSettings
 from pipeline.config.section import Section
+from pipeline.config.study import StudySettings
 from pipeline.config.temporalmf import TemporalMFSettings
 
 DEMO = "demo"
@@ -41,6 +42,8 @@ class Settings(DataSettings):
         None, description="The log: a file, folder, glob, URL, database, public set, or `demo`."
     )
     items: str | None = Field(None, description="A table of item ids and titles.")
+    trust: str | None = Field(None, description="For SocialMF in a study: a table of who trusts whom.")
+    tags: str | None = Field(None, description="For TagMF in a study: a table of user, item and tag.")
     name: str = Field(
         DEFAULT_NAME,
         pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$",
@@ -68,6 +71,7 @@ class Settings(DataSettings):
     evaluation: EvaluationSettings = EvaluationSettings()
     export: ExportSettings = ExportSettings()
     tune: TuneSettings = TuneSettings()
+    study: StudySettings = StudySettings()
 
     @field_validator("evaluation")
     @classmethod
@@ -96,6 +100,6 @@ class Settings(DataSettings):
 
 # Read when Airflow parses the DAG, or able to load code, so no trigger may set them.
 PROJECT_ONLY = ("schedule", "asset", "notify")
-SOURCES = ("data", "items")
+SOURCES = ("data", "items", "trust", "tags")
 # What describes one log, and so means nothing for another.
 SOURCE_KEYS = (*SOURCES, *(key for key, _ in DataSettings.fields()))

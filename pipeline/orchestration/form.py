@@ -11,13 +11,14 @@ from pipeline.config.project import Layer
 from pipeline.config.section import flatten
 from pipeline.config.settings import PROJECT_ONLY, SOURCE_KEYS, SOURCES, Settings
 
-_FIRST = (*SOURCES, "name", "preset", "accept_data_change")
+_FIRST = ("study.kind", *SOURCES, "name", "preset", "accept_data_change")
 _SECTIONS = {
     "dlda": "D-LDA",
     "temporalmf": "TemporalMF",
     "evaluation": "Evaluation",
     "export": "Export",
     "tune": "Tuning",
+    "study": "Study",
 }
 # Airflow stores a trigger's settings as typed, so a password is turned away before that.
 _NO_PASSWORD = (
