@@ -88,9 +88,8 @@ def main() -> int:
     print(pd.DataFrame(results).T.rename_axis("rows").round(2).to_string())
     small, large = (results[rows] for rows in args.rows)
     ratio, allowed = large["cpu_s"] / small["cpu_s"], MAX_GROWTH * args.rows[1] / args.rows[0]
-    print(
-        f"CPU time ratio {ratio:.1f} (at most {allowed:g}); peak {large['peak_gb']:.2f} GB (at most {MAX_PEAK_GB:g})"
-    )
+    print(f"CPU time ratio: {ratio:.1f} (at most {allowed:g})")
+    print(f"Peak memory: {large['peak_gb']:.2f} GB (at most {MAX_PEAK_GB:g})")
     return int(ratio > allowed or large["peak_gb"] > MAX_PEAK_GB)
 
 

@@ -17,6 +17,7 @@ from pipeline.data.cleaning import clean_ids, clean_numbers, is_blank
 from pipeline.data.columns import LOG
 from pipeline.data.facts import ReadingFacts, share_to_allow, show_row
 from pipeline.data.log import Array, EventLog, iso_time
+from pipeline.data.ordering import ordered_rows
 from pipeline.data.sources import Source
 from pipeline.data.times import UNREADABLE, latest_plausible, parse_times, placeholders
 from pipeline.errors import InputError
@@ -139,7 +140,7 @@ def _clean(cells: Cells, settings: DataSettings) -> Reading:
         raise _nothing_readable(cells.source, rejects)
     scale = None if ratings is None else settings.rating_scale
     log = EventLog(users.vocabulary, items.vocabulary, users.codes, items.codes, times, ratings, scale)
-    log = (log.take(good) if len(aside) else log).ordered()
+    log = log.take(ordered_rows(log, np.flatnonzero(good)))
     guests = int(np.count_nonzero(reason == list(faults).index(NO_USER)))
     counts = {
         "read": len(cells),

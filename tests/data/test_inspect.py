@@ -6,9 +6,8 @@ MESSY = "Kunde;Movie ID;Stars;Date\n007;=1+1;4,5;13.01.2024 09:15\n;b;3;14.01.20
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("TEMPOREC_HOME", str(tmp_path / "home"))
 
 
 def test_inspect_shows_the_reading_and_exits_0_though_validation_would_fail(write, tmp_path, capsys):

@@ -33,13 +33,15 @@ def workbook_table(name: str, stream: IO[bytes], job: Job) -> Table | None:
     from python_calamine import CalamineError, CalamineWorkbook
 
     wanted = job.settings.sheet
+    merges = b"opendocument" not in stream.read(100)  # calamine knows none in that format
+    stream.seek(0)
     try:
         book = CalamineWorkbook.from_filelike(stream)
         chosen = [title for title in book.sheet_names if title.casefold() == (wanted or "").casefold()]
         if wanted and not chosen and job.layout.is_log:
             raise InputError(f"{name} has no sheet {wanted!r}. Its sheets are {book.sheet_names}.")
         sheets = {
-            title: book.get_sheet_by_name(title, load_merged_cells=True)
+            title: book.get_sheet_by_name(title, load_merged_cells=merges)
             for title in chosen or book.sheet_names
         }
     except CalamineError as error:
@@ -68,7 +70,7 @@ def workbook_table(name: str, stream: IO[bytes], job: Job) -> Table | None:
         return None
     top, left = sheet.start or (0, 0)
     # A cell that is merged down a column speaks for each of its rows.
-    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+    for (first, column), (last, _) in sheet.merged_cell_ranges if merges else ():
         if top <= first < top + len(rows) and 0 <= column - left < len(rows[0]):
             for row in rows[first - top : last - top + 1]:
                 row[column - left] = rows[first - top][column - left]

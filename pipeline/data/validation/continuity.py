@@ -54,12 +54,19 @@ def _held(log: EventLog, previous: EventLog) -> Array:
     item = log.items.lookup(previous.items.ids)[previous.item]
     wanted = np.where((user == UNKNOWN) | (item == UNKNOWN), -1, user * len(log.items) + item)
     pairs = log.user.astype(np.int64) * len(log.items) + log.item
-    order = np.argsort(pairs, kind="stable")
-    pairs = pairs[order]
-    by_pair = np.argsort(wanted)  # Looking up in order is kind to the cache.
-    last = np.empty(len(wanted), np.int64)
-    last[by_pair] = np.searchsorted(pairs, wanted[by_pair], side="right") - 1
-    return np.asarray((pairs[last] == wanted) & (log.time[order[last]] >= previous.time))
+
+    # Most events are unchanged, and so stand at the same place among those of their time.
+    place = np.arange(len(previous)) - np.searchsorted(previous.time, previous.time)
+    place = np.minimum(place + np.searchsorted(log.time, previous.time), len(log) - 1)
+    held: Array = (pairs[place] == wanted) & (log.time[place] >= previous.time)
+
+    sought = np.flatnonzero(~held & (wanted >= 0))
+    rows = np.flatnonzero(np.isin(log.user, user[sought]))
+    if len(rows):
+        rows = rows[np.argsort(pairs[rows], kind="stable")]
+        last = rows[np.searchsorted(pairs[rows], wanted[sought], side="right") - 1]
+        held[sought] = (pairs[last] == wanted[sought]) & (log.time[last] >= previous.time[sought])
+    return held
 
 
 def _off_scale_share(log: EventLog, previous: EventLog, previous_end: int) -> float:

@@ -1,0 +1,37 @@
+"""The fast ways of ordering and comparing logs, held to plain ones."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pipeline.data import ordering
+from pipeline.data.log import EventLog
+from pipeline.data.reading import read_log
+from pipeline.data.validation.continuity import _held
+
+
+def crowded(seed, size=600):
+    """With many ties and repeats."""
+    rng = np.random.default_rng(seed)
+    highs = {"user": 9, "item": 12, "rating": 2, "timestamp": 2 + 10 * seed}
+    return pd.DataFrame({name: rng.integers(0, high, size) for name, high in highs.items()})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ordering_in_stretches(seed, monkeypatch):
+    monkeypatch.setattr(ordering, "_STRETCH", 37)
+    frame = crowded(seed)
+    plain = EventLog.from_columns(frame["user"], frame["item"], frame["timestamp"] * 10**6, frame["rating"])
+    assert read_log(frame).digest() == plain.digest()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_held_events(seed):
+    frame = crowded(seed, 150)
+    previous, log = read_log(frame[:100]), read_log(frame[30:].query("user != 3"))
+    latest = log.to_frame().groupby(["user", "item"])["timestamp"].max().to_dict()
+    expected = [
+        (user, item) in latest and latest[user, item] >= time
+        for user, item, _, time in previous.to_frame().itertuples(index=False)
+    ]
+    assert _held(log, previous).tolist() == expected
