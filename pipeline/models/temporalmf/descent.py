@@ -59,7 +59,7 @@ class Objective:
         return (errors + penalty) / 2, errors, gradient
 
     def curvature(self) -> Array:
-        """A rough diagonal of the Hessian. Steps are divided by it, so one size suits light and heavy rows."""
+        """A rough diagonal of the Hessian. Steps are divided by it, so one size suits every row."""
         counts = np.concatenate([rows.lengths for rows in self.rows])
         coupling = np.concatenate([(contrast * contrast).sum(axis=0) for contrast in self.contrasts])
         curvature = self.ridge + (0.15 * counts + self.network_ridge * coupling)[:, None]

@@ -1,4 +1,4 @@
-"""The answers of a factorization with networks. TemporalMF, PMF, SocialMF and TagMF differ only in fitting."""
+"""What TemporalMF, PMF, SocialMF and TagMF share: they differ only in their networks and solver."""
 
 from functools import cached_property
 from typing import Any, TypeVar

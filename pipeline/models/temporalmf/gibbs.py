@@ -19,7 +19,7 @@ from pipeline.models.threads import run_jobs
 
 _LONGEST_BURN_IN = 20
 _SETTLING_SWEEPS = 2  # until then the residuals say too little to learn variances from
-_RELAXATION = 0.8
+_RELAXATION = 0.6
 _USER_STEADINESS, _ITEM_STEADINESS = 10.0, 30.0
 _EMBEDDING_IN_LIKENESS = 0.5
 
@@ -118,12 +118,7 @@ class Sampler:
         self.curves["item_pull"].append(float(items.prior.pull[1:].mean()))
 
     def _keep(self) -> None:
-        """Add this sweep to the means. Its vectors are turned to match them, as the chain slowly rotates."""
-        users, items = self.users, self.items
-        turn = np.eye(self.settings.factors, dtype=np.float32)
-        if self.samples:
-            left, _, right = np.linalg.svd(items.draws[:, 1:].T @ self.sums["item.vectors"])
-            turn = left @ right
+        users, items, turn = self.users, self.items, self._turn()
         sample = {
             "user.scale": self.scales.mean() if self.scales else users.scale,
             "user.covariance": turn.T @ users.prior.covariance @ turn,
@@ -140,6 +135,20 @@ class Sampler:
             else:
                 self.sums[name] = value.astype(np.float32)
         self.samples += 1
+
+    def _turn(self) -> Array:
+        """The rotation that matches this sweep's vectors to the mean so far, as the chain slowly turns.
+
+        Rows count by their ratings. Light ones are mostly noise, and matching that would blur the mean.
+        """
+        if not self.samples:
+            return np.eye(self.settings.factors, dtype=np.float32)
+        overlap = sum(
+            (side.draws[:, 1:].T * side.rows.lengths.astype(np.float32)) @ self.sums[f"{name}.vectors"]
+            for name, side in (("user", self.users), ("item", self.items))
+        )
+        left, _, right = np.linalg.svd(overlap)
+        return np.asarray(left @ right)
 
     def _arrays(self) -> Arrays:
         users, items, ratings = self.users, self.items, self.ratings
