@@ -118,11 +118,12 @@ class Layout:
         guessed = dict(zip(roles, free, strict=False))
         if "timestamp" in guessed and not self.is_log:  # A log may serve as pairs.
             guessed["timestamp"] = free[-1]
+        dated = "user" in guessed and all(re.match(r"\d{4}-\d\d-\d\d", row[0]) for row in rows)
         spare = len(free) > len(roles) > 0 and (self.is_log or len(self.roles) == 1)
         timeless = "timestamp" in guessed and not _holds_times(rows, guessed["timestamp"])
         if timeless and not self.is_log:
             del guessed["timestamp"]
-        elif len(free) < len(roles) or spare or timeless:
+        elif len(free) < len(roles) or spare or timeless or (dated and self.is_log and guessed["user"] == 0):
             cure = ", or give positions from 1, as in --set columns.user=1 --set columns.timestamp=4"
             raise InputError(
                 f"{where} has no header that is recognised, and its {width} column(s) do not look like "

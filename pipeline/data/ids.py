@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from pipeline.data.log import Array
 
 # Past this, a float no longer tells one whole number from the next.
-EXACT_FLOATS = 2**53
+_EXACT_FLOATS = 2**53
 
 
 def as_ids(values: Iterable[Any]) -> list[str]:
@@ -30,7 +30,7 @@ def as_ids(values: Iterable[Any]) -> list[str]:
 def _is_whole(value: Any) -> bool:
     if isinstance(value, Integral):
         return not isinstance(value, bool)
-    return isinstance(value, Real) and float(value).is_integer() and abs(float(value)) < EXACT_FLOATS
+    return isinstance(value, Real) and float(value).is_integer() and abs(float(value)) < _EXACT_FLOATS
 
 
 def as_times(values: Iterable[Any]) -> "Array":

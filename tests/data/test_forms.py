@@ -131,6 +131,7 @@ CONTENTS = {
     "json lines": lambda frame: unix(frame).to_json(orient="records", lines=True).encode(),
     "json array": lambda frame: unix(frame).to_json(orient="records", indent=1).encode(),
     "json answer": lambda frame: b'{"count": 1, "data": %s}' % unix(frame).to_json(orient="records").encode(),
+    "json columns": lambda frame: unix(frame).to_json().encode(),
     "gzip": lambda frame: gzip.compress(text(frame)),
     "bzip2": lambda frame: bz2.compress(text(frame), 1),
     "xz": lambda frame: lzma.compress(text(frame), preset=0),

@@ -39,6 +39,7 @@ def test_a_deny_list_may_be_empty(write):
 
 def test_pairs_without_a_header(write):
     assert read_pairs(write("ann,B0\n7,12\nbob,B1\n"), PLAIN)["user"].tolist() == ["ann", "7", "bob"]
+    assert read_pairs(write("sso|1,a\nsso|2,a\n"), PLAIN)["user"].tolist() == ["sso|1", "sso|2"]
     pairs = read_pairs(write("1::2::5::1704186900\n"), PLAIN)
     assert pairs["timestamp"].tolist() == [pd.Timestamp("2024-01-02T09:15:00Z")]
     assert pairs["timestamp"].dtype == "datetime64[us, UTC]"

@@ -71,6 +71,7 @@ def test_positions_that_leave_out_the_rating_do_not_guess_one(read):
         (f"item,rating,timestamp\nb,4,{T}\n", {}, "no user column.*columns.user"),
         (f"wer,was,wann\na,b,{T}\n", {}, "no user column.*'wer'"),
         (f"user,movie_id,product_id,time\na,b,c,{T}\n", {}, "'movie_id' and 'product_id'.*columns.item"),
+        ("2024-01-02,7,108775015\n", {}, "no header.*positions"),
         ("a,b,4\nc,d,5\n", {}, "no header.*timestamp"),
         (f"a,b,c,4,{T}\n", {}, "no header.*positions"),
         (HEADER + good_rows(2), {"columns.user": "who"}, "columns.user is 'who'"),
@@ -171,6 +172,11 @@ def test_typed_columns_mean_what_their_text_would(as_parquet, read, tmp_path):
         ["12345678901234", "3", "3.0", "2024-01-04 00:00:00+00:00"],
     ]
     assert (reading.counts["no_user"], reading.counts["rejected"]) == (1, 1)
+
+
+def test_an_id_too_long_for_its_float_is_a_bad_row(read):
+    reading = read(pd.DataFrame({"user": np.float32([123_456_789, 5]), "item": "a", "time": T}))
+    assert (list(reading.log.users.ids), reading.counts["rejected"]) == (["5"], 1)
 
 
 def test_read_log_leaves_the_frame_alone_and_passes_a_log_through():

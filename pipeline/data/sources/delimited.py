@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from pipeline.data.sources.grid import HEAD_ROWS, Rows, find_header, grid_table, usual_width, width_of
 from pipeline.data.sources.table import Job, Table
 
-# Where two fit equally well the first wins: a comma may be a decimal mark.
-SEPARATORS = ("::", "\t", ";", "|", ",", "\x01")
+# Where two fit equally well the first wins: a comma may be a decimal mark, and a bar part of an id.
+SEPARATORS = ("::", "\t", ";", ",", "|", "\x01")
 _BLOCK = 1 << 22
 _FENCE = re.compile(r"```\w*\s*")  # around a small table that was pasted from a page
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 import pyarrow as pa
 
@@ -114,7 +114,9 @@ def _stream_tables(name: str, stream: IO[bytes], packed: int, job: Job, depth: i
     elif magic.startswith((b"PK\x03\x04", b"PK\x05\x06", b"PAR1", b"\xd0\xcf\x11\xe0")):
         yield from _binary_tables(name, stream, magic, job, depth)
     else:
-        yield from _opened(name, _text_table(name, stream, packed, job), job)
+        is_utf8 = codecs.lookup(job.settings.encoding).name == "utf-8"
+        with io.TextIOWrapper(stream, "utf-8-sig" if is_utf8 else job.settings.encoding) as text:
+            yield from _opened(name, _text_table(name, text, packed, job), job)
 
 
 def _binary_tables(name: str, stream: IO[bytes], magic: bytes, job: Job, depth: int) -> Iterator[Table]:
@@ -138,14 +140,12 @@ def _binary_tables(name: str, stream: IO[bytes], magic: bytes, job: Job, depth: 
     yield from _opened(name, workbook_table(name, stream, job), job)
 
 
-def _text_table(name: str, stream: IO[bytes], packed: int, job: Job) -> Table | None:
-    encoding = job.settings.encoding
-    text = io.TextIOWrapper(stream, "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding)
+def _text_table(name: str, text: TextIO, packed: int, job: Job) -> Table | None:
     start = text.read(1 << 16)
     if start.count("\0") > len(start) / 4:
         raise UnicodeError
-    stream.seek(0)
-    size = job.limits.scan(name, stream, packed)
+    text.buffer.seek(0)
+    size = job.limits.scan(name, text.buffer, packed)
     text.seek(0)
     if start.lstrip().lower().startswith(("<!doctype", "<html", "<?xml")):
         raise InputError(f"{name} is a web page or XML, not a table. Check the address, or export it as CSV.")

@@ -75,7 +75,7 @@ def json_table(name: str, text: IO[str], size: int, start: str, job: Job) -> Tab
     """One object a line, or one document with an array of objects. `start` is the file's beginning."""
     first, _, others = start.strip().partition("\n")
     one_a_line = first.startswith("{") and (
-        others.lstrip().startswith("{") if others else size > MAX_JSON_DOCUMENT or "[" not in first
+        others.lstrip().startswith("{") if others else size > MAX_JSON_DOCUMENT
     )
     records: Iterator[tuple[int, Any]]
     if one_a_line and not first.rstrip().endswith("["):
@@ -122,7 +122,9 @@ def _document(name: str, text: IO[str], size: int, job: Job) -> Iterator[tuple[i
         if 2 * sum(isinstance(record, dict) for _, record in lines) > len(lines):
             return iter(lines)
         raise InputError(f"{name} is not valid JSON: {error}. Export it again.") from None
-    if isinstance(document, dict):
+    if isinstance(document, dict) and (columns := _by_column(document, job)):
+        document = [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
+    elif isinstance(document, dict):
         # An answer from an API wraps its rows, as in {"data": [...]}.
         arrays = [rows for rows in document.values() if isinstance(rows, list)]
         wrapped = len(arrays) == 1 and not job.layout.recognised(list(document))
@@ -130,6 +132,16 @@ def _document(name: str, text: IO[str], size: int, job: Job) -> Iterator[tuple[i
     if len(job.layout.roles) == 1:  # A list of ids may be just that.
         document = [{job.layout.roles[0]: row} if isinstance(row, str) else row for row in document]
     return enumerate(document, 1)
+
+
+def _by_column(document: dict[str, Any], job: Job) -> list[list[Any]]:
+    """The columns of a document that holds one per key, as pandas writes by default."""
+    cells = list(document.values())
+    if job.layout.recognised(list(document)) < len(job.layout.required):
+        return []
+    if all(isinstance(column, dict) and column.keys() == cells[0].keys() for column in cells):
+        return [[column[key] for key in cells[0]] for column in cells]
+    return cells if all(isinstance(column, list) and len(column) == len(cells[0]) for column in cells) else []
 
 
 def _paths(record: Any) -> Iterator[tuple[str, ...]]:

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 
 from pipeline.config.reading import DataSettings
 from pipeline.data.columns import Layout
-from pipeline.data.ids import EXACT_FLOATS
 from pipeline.data.log import Array
 from pipeline.data.sources.limits import Limits
 
@@ -64,7 +63,8 @@ def cell_text(value: Any) -> str:
         if value != value:
             return ""
         if float(value).is_integer():
-            return str(int(value)) if abs(float(value)) < EXACT_FLOATS else f"{value:.16e}"
+            # Where floats are further apart than 1, the exponent marks the digits as unsure.
+            return str(int(value)) if np.spacing(np.abs(value)) <= 1 else f"{value:.16e}"
     if isinstance(value, Decimal) and value.is_finite():
         return str(int(value)) if value == value.to_integral_value() else f"{value:f}"
     if isinstance(value, dt.date | dt.time):
@@ -95,7 +95,9 @@ def arrow_text(array: pa.Array) -> pa.Array:
         text = pc.binary_join_element_wise(text, "Z", "") if kind.tz else text
     elif pa.types.is_float32(kind) or pa.types.is_float64(kind):
         values = np.asarray(array)
-        whole = (values == np.floor(values)) & (np.abs(values) < EXACT_FLOATS)
+        whole = np.isfinite(values) & (values == np.floor(values))
+        if (np.spacing(np.abs(values[whole])) > 1).any():
+            return values_text(values)
         integers = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
         text = pc.if_else(whole, integers, pa.array(values, mask=whole | np.isnan(values)).cast(pa.string()))
     elif pa.types.is_integer(kind) or pa.types.is_date(kind) or kind in (pa.string(), pa.large_string()):
