@@ -5,6 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from pipeline.config.recipes import MODELS
+from pipeline.config.study import SPLITS, STUDIES
 
 
 def _positive(text: str) -> int:
@@ -45,6 +46,17 @@ def build_parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--accept-data-change", action="store_true", help="accept a log that differs from the last one"
         )
+
+    sub = command("study", "study:run", "Rerun one of the papers' experiments on a log.")
+    sub.add_argument("kind", choices=STUDIES, metavar="NAME", help=", ".join(STUDIES))
+    _add_source(sub)
+    sub.add_argument("--output", type=Path, metavar="DIR", help="copy the report and its tables here")
+    sub.add_argument("--trust", metavar="FILE", help="who trusts whom, for SocialMF")
+    sub.add_argument("--tags", metavar="FILE", help="user, item and tag, for TagMF")
+    sub.add_argument("--split", choices=SPLITS, help="default: time; the others let the future leak in")
+    sub.add_argument("--paper-filter", action="store_true", help="keep users with 20 events, items with 5")
+    sub.add_argument("--since", metavar="DAY", help="the first day to use, such as 2006-01-01")
+    sub.add_argument("--until", metavar="DAY", help="the last day to use")
 
     sub = command("inspect", "inspect:run", "Show how a source would be read, and what validation says.")
     sub.add_argument("source", metavar="SOURCE")

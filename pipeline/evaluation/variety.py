@@ -43,4 +43,4 @@ def mean_over_users(user: "pd.Series[str]", values: "pd.Series[float]") -> Estim
         return None
     # MAE is just such a mean, so its bootstrap serves.
     sums = {"rated": values.notna() * 1.0, "absolute_error": values.fillna(0), "squared_error": 0.0}
-    return estimates(pd.DataFrame({"user": user, **sums}))["mae"]
+    return estimates(pd.DataFrame({"user": user, **sums}).reset_index(drop=True))["mae"]

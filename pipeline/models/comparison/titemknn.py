@@ -20,7 +20,7 @@ class TItemKNN(TimeWeightedKNN):
         matrices = {"had_together": had(self.histories, len(log.items))}
         if log.rating is not None:
             matrices["rated_alike"] = self._deviations(self.histories.latest())
-        arrays = {}
+        arrays: Arrays = {}
         for name, matrix in matrices.items():
             items = matrix.T.tocsr()
             nearest = Cosines(items, self.settings).nearest(items, np.arange(len(log.items)), threads)

@@ -1,0 +1,147 @@
+"""What each idea earns: a recipe against itself with one thing changed."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pipeline.config.ranker import SIGNAL_GROUPS
+from pipeline.config.recipes import Recipe
+from pipeline.config.temporalmf import ADDITIONS
+from pipeline.studies.activity import narrow_window
+from pipeline.studies.bench import Bench
+from pipeline.studies.cells import Cell, Task
+from pipeline.studies.design import Claim, Design, Experiment, Point
+from pipeline.studies.systems import Tuned, untuned
+
+TUNED: list[tuple[str, Task]] = [("temporalmf-paper", "rating")]
+
+Changes = Mapping[str, Recipe]
+
+SESSIONS: Changes = {
+    "Dynamic sessions": {"sessions": "dynamic"},
+    "Fixed windows": {"sessions": "fixed"},
+    "One session a user": {"sessions": "single"},
+    "With decay": {"decay": True},
+    "Without decay": {"decay": False},
+}
+TOPICS: Changes = {
+    "One chain": {"chains": 1},
+    "One δ for all chains": {"delta_growth": 1},
+    "Events count once": {"counts": "once"},
+    "Events count by rating": {"counts": "rating"},
+}
+RANKINGS: Changes = {
+    f"Ranking: {ranking}": {"ranking": ranking} for ranking in ("trend", "likelihood", "cosine", "walk")
+}
+RANKER: Changes = {
+    **{f"Without {group}": {f"ranker.{group}": False} for group in SIGNAL_GROUPS},
+    "No hidden units": {"ranker.hidden_units": 0},
+    "Fixed weights": {"ranker.windows": 0},
+}
+NEIGHBOURS: Changes = {
+    "User neighbours": {"predict_from": "users"},
+    "Item neighbours": {"predict_from": "items"},
+    "Deviations from biases": {"baseline": "biases"},
+    "Deviations from means": {"baseline": "mean"},
+}
+NETWORKS: Changes = {
+    "Both networks": {"networks": "both"},
+    "No network": {"networks": "none"},
+    "User network alone": {"networks": "users"},
+    "Item network alone": {"networks": "items"},
+    "Networks from shuffled times": {"shuffle_times": True},
+}
+FACTORIZATION: Changes = {
+    **{f"Without {addition}": {addition: False} for addition in ADDITIONS},
+    "Gradient descent": {"solver": "map"},
+}
+_BASE = "The recipe"
+
+
+def design(bench: Bench, tuned: Tuned) -> Design:
+    days = narrow_window(bench)
+    dlda, temporalmf = untuned(bench, "dlda", "ranking"), untuned(bench, "temporalmf", "rating")
+    paper_dlda = untuned(bench, "dlda-paper", "ranking").changed({"delta_days": days})
+    paper_temporalmf = tuned("temporalmf-paper", "rating")
+    # Where lists leave out what a user had, the ranker has no repeats to use.
+    ranker = {label: change for label, change in RANKER.items() if "ranker.repeats" not in change}
+    at_delta = f"At δ = {days:g} days. "
+
+    rankings = _rows("D-LDA: each ranking", dlda, RANKINGS)
+    rankings = replace(rankings, metrics=("ndcg_at_10", "novelty", "diversity", "coverage"))
+    sessions = [
+        _rows("D-LDA (paper): sessions and decay, for lists", paper_dlda, SESSIONS, at_delta),
+        _rows(
+            "D-LDA (paper): sessions and decay, for ratings",
+            replace(paper_dlda, task="rating"),
+            SESSIONS,
+            at_delta,
+        ),
+        _rows("D-LDA: sessions, decay and topics", dlda, {**SESSIONS, **TOPICS}),
+    ]
+    networks = [
+        _rows(
+            "TemporalMF (paper): networks",
+            paper_temporalmf,
+            NETWORKS,
+            "The recipe was tuned on earlier data. ",
+        ),
+        _rows("TemporalMF: networks", temporalmf, NETWORKS),
+    ]
+    experiments = [
+        *sessions,
+        rankings,
+        _rows("D-LDA: the ranker's signals", dlda, ranker if bench.settings.exclude_seen else RANKER),
+        _rows("D-LDA: ratings from neighbours", replace(dlda, task="rating"), NEIGHBOURS),
+        *networks,
+        _rows("TemporalMF: what it adds to the paper's model", temporalmf, FACTORIZATION),
+    ]
+
+    claims = []
+    for name, cell in (("D-LDA (paper)", paper_dlda), ("D-LDA", dlda)):
+        claims += [
+            _claim(
+                f"{name}: dynamic sessions beat fixed windows",
+                cell,
+                SESSIONS,
+                "Dynamic sessions",
+                "Fixed windows",
+            ),
+            _claim(f"{name}: sessions beat none", cell, SESSIONS, "Dynamic sessions", "One session a user"),
+            _claim(f"{name}: decay helps", cell, SESSIONS, "With decay", "Without decay"),
+        ]
+    walk = _claim(
+        "The walk is more accurate than the cosine", dlda, RANKINGS, "Ranking: walk", "Ranking: cosine"
+    )
+    claims += [walk, replace(walk, text="The walk is more novel than the cosine", metric="novelty")]
+    for name, cell in (("TemporalMF (paper)", paper_temporalmf), ("TemporalMF", temporalmf)):
+        claims += [
+            _claim(f"{name}: {text}", cell, NETWORKS, "Both networks", other)
+            for text, other in (
+                ("the networks help", "No network"),
+                ("the item network adds to the users'", "User network alone"),
+                ("the order of events matters", "Networks from shuffled times"),
+            )
+        ]
+    return Design(experiments, claims)
+
+
+def _metrics(cell: Cell) -> tuple[str, str]:
+    return ("ndcg_at_10", "f_at_10") if cell.task == "ranking" else ("rmse", "mae")
+
+
+def _rows(title: str, cell: Cell, changes: Changes, note: str = "") -> Experiment:
+    """A change that the recipe has made already gets no row."""
+    base = Point(_BASE, cell)
+    points = [Point(label, cell.changed(change), against=base) for label, change in changes.items()]
+    if own := [point.series for point in points if point.cell == cell]:
+        note += f"The recipe: {'; '.join(own).lower()}. "
+    note += "Each other row changes one thing, so a negative gain is what the recipe's own choice earns."
+    note += " The last row changes only the seed, which shows how far chance alone moves a fit."
+    changed = [point for point in points if point.cell != cell]
+    chance = Point("Another seed", replace(cell, repeat=1), against=base)
+    return Experiment(title, note, [base, *changed, chance], _metrics(cell), _metrics(cell)[:1])
+
+
+def _claim(text: str, cell: Cell, changes: Changes, *labels: str) -> Claim:
+    better, worse = (Point(label.lower(), cell.changed(changes[label])) for label in labels)
+    return Claim(text, _metrics(cell)[0], better, worse)

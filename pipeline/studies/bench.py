@@ -1,0 +1,118 @@
+"""What all cells of a study share: the log, its splits and the side files."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pipeline.config.settings import Settings
+from pipeline.data.log import DAY, UNKNOWN, EventLog, iso_time
+from pipeline.errors import InputError
+from pipeline.evaluation.cuts import rolling_cuts
+from pipeline.evaluation.exam import Exam
+from pipeline.evaluation.splits import last_session_split, random_split
+
+Phase = Literal["tuning", "test"]
+LEAST_USER_EVENTS, LEAST_ITEM_EVENTS = 20, 5
+
+
+class Fold(NamedTuple):
+    train: EventLog
+    exam: Exam
+
+
+@dataclass(frozen=True, eq=False)
+class Bench:
+    snapshot: EventLog
+    settings: Settings
+    side: dict[str, pd.DataFrame] = field(default_factory=dict)  # trust and tags, where they were given
+
+    @cached_property
+    def log(self) -> EventLog:
+        """The snapshot within the study's dates."""
+        study, time = self.settings.study, self.snapshot.time
+        since = time[0] if study.since is None else _start_of(study.since)
+        until = time[-1] if study.until is None else _start_of(study.until) + DAY - 1
+        log = self.snapshot.between(since - 1, until)
+        if not len(log):
+            span = f"{iso_time(time[0])} to {iso_time(time[-1])}"
+            raise InputError(f"No event falls between --since and --until. The log runs from {span}.")
+        return log
+
+    def filtered(self, log: EventLog) -> EventLog:
+        if not self.settings.study.paper_filter:
+            return log
+        active = np.bincount(log.user)[log.user] >= LEAST_USER_EVENTS
+        return log.take(active & (np.bincount(log.item)[log.item] >= LEAST_ITEM_EVENTS))
+
+    def folds(self, phase: Phase) -> list[Fold]:
+        return self._test_folds if phase == "test" else self._tuning_folds
+
+    def splitting(self, phase: Phase) -> dict[str, Any]:
+        """Every setting that shapes this phase's folds."""
+        names = {"split", "last_session_days", "paper_filter", "since", "until"}
+        study = names | {"tuning_cuts"} if phase == "tuning" else names
+        shaping = {"seed": True, "exclude_seen": True, "evaluation": True, "study": study}
+        return self.settings.model_dump(mode="json", include=shaping)  # type: ignore[arg-type]
+
+    def side_for(self, name: str, train: EventLog) -> pd.DataFrame:
+        """A tag on an event that is held out was given no earlier, so it is held out too."""
+        table = self.side[name]
+        return table[_holds(train, table) | ~_holds(self.snapshot, table)] if name == "tags" else table
+
+    @cached_property
+    def _test_splits(self) -> list[tuple[EventLog, EventLog]]:
+        evaluation = self.settings.evaluation
+        return self._splits(self.log, evaluation.cuts, evaluation.window)
+
+    @cached_property
+    def _test_folds(self) -> list[Fold]:
+        if folds := self._folds(self._test_splits):
+            return folds
+        raise InputError(
+            "No user has events both to train on and to test on. Try another --split or other dates, "
+            "or leave out --paper-filter."
+        )
+
+    @cached_property
+    def _tuning_folds(self) -> list[Fold]:
+        """The first training log, split in the same way. It holds no event that any test asks about."""
+        earlier, count = self._test_splits[0][0], self.settings.study.tuning_cuts
+        window = min(self.settings.evaluation.window * len(self.log) / len(earlier), 0.5 / count)
+        return self._folds(self._splits(earlier, count, window))
+
+    def _splits(self, log: EventLog, count: int, window: float) -> list[tuple[EventLog, EventLog]]:
+        study = self.settings.study
+        if study.split == "last-session":
+            return [last_session_split(log, study.last_session_days)]
+        if study.split == "random":
+            return [random_split(log, window, self.settings.seed)]
+        return [cut.split(log) for cut in rolling_cuts(log, count, window)]
+
+    def _folds(self, splits: list[tuple[EventLog, EventLog]]) -> list[Fold]:
+        """Users with no history are not tested: they would measure the fallback, and no system."""
+        settings, folds = self.settings, []
+        for past, future in splits:
+            train = self.filtered(past)  # after the split, so that the future decides nothing
+            asked = (train.users.lookup(future.users.ids) != UNKNOWN)[future.user]
+            if settings.study.paper_filter:
+                asked &= (train.items.lookup(future.items.ids) != UNKNOWN)[future.item]
+            if asked.any():
+                exam = Exam.of(
+                    train, future.take(asked), settings.exclude_seen, settings.evaluation.max_users
+                )
+                folds.append(Fold(train, exam))
+        return folds
+
+
+def _start_of(day: date) -> int:
+    return (day - date(1970, 1, 1)).days * DAY
+
+
+def _holds(log: EventLog, pairs: pd.DataFrame) -> Any:
+    user, item = log.users.lookup(pairs["user"]), log.items.lookup(pairs["item"])
+    known = log.user.astype(np.int64) << 32 | log.item
+    return np.isin(user.astype(np.int64) << 32 | item, known)  # UNKNOWN makes a key negative.

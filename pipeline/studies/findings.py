@@ -1,0 +1,130 @@
+"""From cells' results to figures with intervals, paired tests, and verdicts on claims."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from pipeline.evaluation import gate
+from pipeline.evaluation.intervals import Estimate, compare, estimates
+from pipeline.evaluation.marks import RATING_METRICS
+from pipeline.evaluation.variety import VARIETY, mean_over_users
+from pipeline.studies.cells import Cell, Result
+from pipeline.studies.design import Claim, Experiment, Point
+
+HOLDS, FAILS, CLOSE, NOT_RUN = "holds", "does not hold", "too close to tell", "not run"
+FIGURE_COLUMNS = ["experiment", "series", "x", "metric", "value", "low", "high", "users"]
+GAIN_COLUMNS = ["against", "gain", "gain_low", "gain_high"]
+CLAIM_COLUMNS = ["claim", "measured", "verdict"]
+_TIMES = {"train_seconds": "Training, CPU s", "sweep_milliseconds": "One sweep, CPU ms"}
+# A time is measured once, so one must be this many times another to count as different.
+_TIME_MARGIN = 1.25
+
+
+def metric_label(metric: str) -> str:
+    return _TIMES.get(metric) or gate.metric_label(metric)
+
+
+def verdict(gain: Estimate) -> str:
+    return HOLDS if gain.low > 0 else FAILS if gain.high < 0 else CLOSE
+
+
+class Findings:
+    def __init__(self, result: Callable[[Cell], Result]) -> None:
+        self._result = result
+        self._estimates: dict[Any, dict[str, Estimate]] = {}
+
+    def figures(self, experiment: Experiment) -> pd.DataFrame:
+        """A row for each point and metric that could be measured. A positive gain is better."""
+        rows = []
+        for metric in experiment.metrics:
+            measured = {
+                point: found for point in experiment.points if (found := self.estimate(point, metric))
+            }
+            for point, estimate in measured.items():
+                row = [experiment.title, point.series, point.x, metric, *estimate, self._users(point)]
+                against = point.against
+                if experiment.against_best:
+                    rivals = (other for other in measured if other.x == point.x)
+                    against = max(rivals, key=lambda other: _sign(metric) * measured[other].value)
+                gain = None
+                if against and against != point and metric in experiment.paired:
+                    gain = self._paired_gain(point, against, metric, metric)
+                rows.append(row + ([against.series, *gain] if against and gain else ["", *[math.nan] * 3]))
+        return pd.DataFrame(rows, columns=FIGURE_COLUMNS + GAIN_COLUMNS)
+
+    def judged(self, claim: Claim) -> tuple[str, str, str]:
+        """The claim, what was measured, and the verdict."""
+        other_metric = claim.worse_metric or claim.metric
+        better, worse = self.estimate(claim.better, claim.metric), self.estimate(claim.worse, other_metric)
+        if better is None or worse is None:
+            reasons = (self._result(point.cell).reason for point in (claim.better, claim.worse))
+            reason = next(filter(None, reasons), "no such users were tested")
+            return claim.text, f"{_name(claim.better)} against {_name(claim.worse)}: {reason}", NOT_RUN
+        second = f"{metric_label(other_metric)} " if claim.worse_metric else ""
+        words = (
+            f"{metric_label(claim.metric)} {better.value:.4g} for {_name(claim.better)}"
+            f" against {second}{worse.value:.4g} for {_name(claim.worse)}"
+        )
+        if claim.metric in _TIMES:
+            gain = Estimate(
+                0, worse.value - better.value * _TIME_MARGIN, worse.value * _TIME_MARGIN - better.value
+            )
+            return claim.text, words, verdict(gain)
+        gain = None
+        if claim.better.among == claim.worse.among:
+            gain = self._paired_gain(claim.better, claim.worse, claim.metric, other_metric)
+        gain = gain or _apart(better, worse, claim.metric)
+        words += f"; gain {gain.value:+.4f} [{gain.low:+.4f}, {gain.high:+.4f}]"
+        users = min(self._users(claim.better), self._users(claim.worse))
+        if users < gate.FEWEST_USERS:
+            return claim.text, f"{words}, on only {users} users", CLOSE
+        return claim.text, words, verdict(gain)
+
+    def estimate(self, point: Point, metric: str) -> Estimate | None:
+        marks, figures = self._marks(point), self._result(point.cell).figures
+        if marks is None:
+            return None
+        if metric in figures:
+            return Estimate(figures[metric], math.nan, math.nan)
+        if metric in VARIETY:
+            return mean_over_users(marks["user"], marks[metric])
+        if (key := (point.cell, point.among)) not in self._estimates:
+            self._estimates[key] = estimates(marks)
+        return self._estimates[key].get(metric)
+
+    def _marks(self, point: Point) -> pd.DataFrame | None:
+        marks = self._result(point.cell).marks
+        if marks is not None and point.among:
+            marks = marks[point.among.chosen(marks)]
+        return None if marks is None or marks.empty else marks
+
+    def _users(self, point: Point) -> int:
+        marks = self._marks(point)
+        return 0 if marks is None else marks["user"].nunique()
+
+    def _paired_gain(self, point: Point, against: Point, metric: str, their_metric: str) -> Estimate | None:
+        ours, theirs = self._marks(point), self._marks(against)
+        if ours is None or theirs is None:
+            return None
+        if metric in VARIETY:
+            return mean_over_users(ours["user"], ours[metric] - theirs[metric])
+        if their_metric != metric:
+            theirs = theirs.assign(**{metric: theirs[their_metric]})
+        comparison = compare(ours, theirs, metric)
+        return comparison.gain if comparison else None
+
+
+def _sign(metric: str) -> int:
+    return -1 if metric in (*RATING_METRICS, *_TIMES) else 1
+
+
+def _apart(better: Estimate, worse: Estimate, metric: str) -> Estimate:
+    """The gain where there is no pairing. Its interval leaves out 0 only if the two do not overlap."""
+    ends = sorted(_sign(metric) * end for end in (better.low - worse.high, better.high - worse.low))
+    return Estimate(_sign(metric) * (better.value - worse.value), *ends)
+
+
+def _name(point: Point) -> str:
+    return f"{point.series} at {point.x}" if point.x else point.series
