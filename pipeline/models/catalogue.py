@@ -18,6 +18,11 @@ KINDS = {
     "titemknn": "pipeline.models.comparison.titemknn:TItemKNN",
     "tuserknn": "pipeline.models.comparison.tuserknn:TUserKNN",
     "elda": "pipeline.models.comparison.elda:ELDA",
+    "pmf": "pipeline.models.comparison.factorization:PMF",
+    "socialmf": "pipeline.models.comparison.factorization:SocialMF",
+    "tagmf": "pipeline.models.comparison.factorization:TagMF",
+    "bptf": "pipeline.models.comparison.bptf:BPTF",
+    "timesvdpp": "pipeline.models.comparison.timesvd:TimeSVDpp",
     "ease": "pipeline.models.comparison.ease:EASE",
 }
 
