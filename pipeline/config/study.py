@@ -43,6 +43,7 @@ class StudySettings(Section):
         "time",
         description="What is held out. Each user's last session, and a random share, let the future in.",
     )
+    cuts: int = Field(2, ge=1, le=8, description="Rolling cuts in time, each testing on `evaluation.window`.")
     last_session_days: float = Field(7.0, gt=0, le=1e6, description="The δ that finds users' last sessions.")
     paper_filter: bool = Field(
         False, description="Drop users with under 20 events and items with under 5, as the D-LDA paper does."

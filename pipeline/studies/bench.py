@@ -53,9 +53,9 @@ class Bench:
 
     def splitting(self, phase: Phase) -> dict[str, Any]:
         """Every setting that shapes this phase's folds."""
-        names = {"split", "last_session_days", "paper_filter", "since", "until"}
+        names = {"split", "cuts", "last_session_days", "paper_filter", "since", "until"}
         study = names | {"tuning_cuts"} if phase == "tuning" else names
-        shaping = {"seed": True, "exclude_seen": True, "evaluation": True, "study": study}
+        shaping = {"seed": True, "exclude_seen": True, "evaluation": {"window", "max_users"}, "study": study}
         return self.settings.model_dump(mode="json", include=shaping)  # type: ignore[arg-type]
 
     def side_for(self, name: str, train: EventLog) -> pd.DataFrame:
@@ -65,8 +65,12 @@ class Bench:
 
     @cached_property
     def _test_splits(self) -> list[tuple[EventLog, EventLog]]:
-        evaluation = self.settings.evaluation
-        return self._splits(self.log, evaluation.cuts, evaluation.window)
+        cuts, window = self.settings.study.cuts, self.settings.evaluation.window
+        if self.settings.study.split == "time" and cuts * window > 0.8:
+            raise InputError(
+                "study.cuts × evaluation.window must be at most 0.8, to leave events to train on."
+            )
+        return self._splits(self.log, cuts, window)
 
     @cached_property
     def _test_folds(self) -> list[Fold]:

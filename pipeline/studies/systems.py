@@ -57,7 +57,8 @@ def untuned(bench: Bench, system: str, task: Task) -> Cell:
         "dlda": settings.dlda.flat(),
         "dlda-paper": dlda.PAPER | {"sweeps": settings.dlda.sweeps},
         "temporalmf": settings.temporalmf.flat(),
-        "temporalmf-paper": temporalmf.PAPER,
+        # PMF, SocialMF and TagMF have biases, and the paper's claims are about networks.
+        "temporalmf-paper": temporalmf.PAPER | {"biases": True},
     }
     return Cell.of(system, SYSTEMS[system].kind, recipes.get(system, {}), task)
 

@@ -28,6 +28,6 @@ def side(planted):
 @pytest.fixture(scope="session")
 def bench_of(planted):
     def make(changes=(), log=planted.log, side=()):
-        return Bench(log, Settings.parse(QUICK | dict(changes)), dict(side))
+        return Bench(log, Settings.parse(QUICK | {"study.cuts": 1} | dict(changes)), dict(side))
 
     return make

@@ -28,7 +28,7 @@ def test_the_random_split_is_seeded(planted):
 
 @pytest.mark.parametrize("split", ["time", "last-session", "random"])
 def test_tuning_never_sees_a_tested_event(bench_of, split):
-    bench = bench_of({"study.split": split, "evaluation.cuts": 2, "study.tuning_cuts": 2})
+    bench = bench_of({"study.split": split, "study.cuts": 2, "study.tuning_cuts": 2})
     tested = set().union(*(pairs(fold.exam.pairs) for fold in bench.folds("test")))
     assert bench.folds("tuning")
     for train, exam in bench.folds("tuning"):
