@@ -7,7 +7,7 @@ from airflow.sdk import DAG, Asset, AssetOrTimeSchedule, CronTriggerTimetable, T
 from pipeline.config.project import read_project, resolve
 from pipeline.config.settings import TUNING_ROUNDS
 from pipeline.config.study import STUDY_ONLY
-from pipeline.orchestration.form import form
+from pipeline.orchestration.form import attach_form
 from pipeline.orchestration.operators import DAG_DEFAULTS, Announce, Edge, Step, mapped
 
 # Goes on past a branch that was skipped, but not if the whole run was.
@@ -26,17 +26,18 @@ def schedule() -> Any:
     )
 
 
-def take_in() -> tuple[Any, Step]:
-    work = Edge(task_id="ingest", step="intake:ingest").output
-    return work, Step(task_id="validate", step="intake:validate", work=work)
+def take_in() -> Step:
+    validate = Step(task_id="validate", step="intake:validate")
+    Edge(task_id="ingest", step="intake:ingest") >> validate
+    return validate
 
 
-def train_and_ship(work: Any, after: Step) -> None:
+def train_and_ship(after: Step) -> None:
     def task(task_id: str, module: str, **options: Any) -> Step:
-        return Step(task_id=task_id, step=f"{module}:{task_id}", work=work, **options)
+        return Step(task_id=task_id, step=f"{module}:{task_id}", **options)
 
     def per_cut(task_id: str) -> Any:
-        return mapped(task_id, f"fitting:{task_id}", work, split.output)
+        return mapped(task_id, f"fitting:{task_id}", split.output)
 
     split = task("split", "intake")
     evaluate = task("evaluate", "scoring", trigger_rule=PAST_SKIPS)
@@ -49,8 +50,8 @@ def train_and_ship(work: Any, after: Step) -> None:
     split >> task("fit_baselines", "fitting") >> evaluate
     split >> task("score_champions", "scoring") >> evaluate
     evaluate >> task("register", "shipping") >> promote
-    promote >> Announce(task_id="notify", step="closing:refusals", work=work) >> report
-    mapped("export", "shipping:export", work, promote.output) >> report
+    promote >> Announce(task_id="notify", step="closing:refusals") >> report
+    mapped("export", "shipping:export", promote.output) >> report
     # As a teardown it runs after a failure too, and leaves the DAG run failed.
     report >> Edge(task_id="close", step="closing:close").as_teardown()
 
@@ -59,24 +60,24 @@ with DAG(
     "retrain",
     description="Train, evaluate, register and promote D-LDA and TemporalMF",
     schedule=schedule(),
-    params=form("tune", *STUDY_ONLY),
     **DAG_DEFAULTS,
-):
-    train_and_ship(*take_in())
+) as retrain:
+    train_and_ship(take_in())
+attach_form(retrain, without=("tune", *STUDY_ONLY))
 
 
 with DAG(
     "tune",
     description="Search both models' settings, then put the best recipes to the gate",
     schedule=None,
-    params=form(*STUDY_ONLY),
     **DAG_DEFAULTS,
-):
-    work, last = take_in()
+) as tune:
+    last = take_in()
     for number in range(TUNING_ROUNDS):
-        propose = Step(task_id=f"propose_{number + 1}", step="tuning:propose", work=work, part=number)
+        propose = Step(task_id=f"propose_{number + 1}", step="tuning:propose", part=number)
         last >> propose
-        last = mapped(f"trials_{number + 1}", "tuning:run_trial", work, propose.output)
-    choose = Step(task_id="choose", step="tuning:choose", work=work)
+        last = mapped(f"trials_{number + 1}", "tuning:run_trial", propose.output)
+    choose = Step(task_id="choose", step="tuning:choose")
     last >> choose
-    train_and_ship(work, choose)
+    train_and_ship(choose)
+attach_form(tune, without=STUDY_ONLY)

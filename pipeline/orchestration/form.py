@@ -1,9 +1,11 @@
 """Airflow's trigger form, made from the settings' schema. Every field starts empty, meaning "keep"."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
-from airflow.sdk import Param
+from airflow.sdk import DAG, Param
+from airflow.sdk.definitions.param import ParamsDict
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
@@ -27,18 +29,24 @@ _NO_PASSWORD = (
 )
 
 
-def form(*without: str) -> dict[str, Param]:
-    """`without` names groups of settings that the DAG has no use for."""
+def attach_form(dag: DAG, without: tuple[str, ...]) -> None:
+    """`without` names groups of settings that the DAG has no use for.
+
+    Call it once the tasks are made. Each would take a copy, which Airflow validates again and again.
+    """
     fields = {
         key: field for key, field in Settings.fields() if key.split(".")[0] not in (*PROJECT_ONLY, *without)
     }
-    return {key: _param(key, fields[key]) for key in dict.fromkeys([*_FIRST, *fields]) if key in fields}
+    dag.params = ParamsDict(
+        {key: _param(key, fields[key]) for key in dict.fromkeys([*_FIRST, *fields]) if key in fields}
+    )
 
 
 def changes_in(conf: Mapping[str, Any]) -> Layer:
     return {key: value for key, value in flatten(conf).items() if value not in (None, "", [])}
 
 
+@cache
 def _param(key: str, field: FieldInfo) -> Param:
     schema = TypeAdapter(field.rebuild_annotation()).json_schema()
     schema = next(option for option in schema.pop("anyOf", [{}]) if option.get("type") != "null") | schema

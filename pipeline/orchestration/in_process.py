@@ -65,7 +65,22 @@ def _load(dag_id: str) -> Any:
     bag = DagBag(shipped("dags"))
     if dag_id not in bag.dags:
         raise RunError(f"The {dag_id} DAG did not load: {bag.import_errors}")
-    return bag.dags[dag_id]
+    dag = bag.dags[dag_id]
+    for task in dag.tasks:
+        task.on_failure_callback = [*task.on_failure_callback, _fail_the_rest]
+    return dag
+
+
+def _fail_the_rest(context: Any) -> None:
+    """`dag.test()` would take a second for each step that a failure has to pass through."""
+    from airflow.models.taskinstance import TaskInstance
+    from airflow.utils.session import create_session
+    from sqlalchemy import update
+
+    steps = [task.task_id for task in context["task"].get_flat_relatives() if not task.is_teardown]
+    waiting = TaskInstance.task_id.in_(steps) & (TaskInstance.run_id == context["run_id"])
+    with create_session(scoped=False) as session:
+        session.execute(update(TaskInstance).where(waiting).values(state="upstream_failed"))
 
 
 @contextmanager

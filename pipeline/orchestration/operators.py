@@ -1,7 +1,6 @@
 """Runs a step as an Airflow task. A step is named by its import path, so parsing a DAG imports none."""
 
 import pkgutil
-from collections.abc import Sequence
 from contextlib import nullcontext
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -29,6 +28,7 @@ DAG_DEFAULTS: dict[str, Any] = {
     "is_paused_upon_creation": False,
     "tags": ["temporec"],
 }
+FIRST_TASK = "ingest"
 _URL_KEY = "mlflow_url"
 
 
@@ -68,7 +68,7 @@ class _Task(BaseOperator):
 
 
 class Edge(_Task):
-    """A first or last task. Its step takes the trigger; a first one returns the run's work folder."""
+    """A first or last task. Its step takes the trigger; FIRST_TASK's returns the run's work folder."""
 
     def _call(self, step: Any, context: Context) -> Any:
         folder = step(_trigger(context))
@@ -80,11 +80,9 @@ class Edge(_Task):
 class Step(_Task):
     """Its step takes the run's `Work` and, if there is one, the `part` that the task is for."""
 
-    template_fields: Sequence[str] = ("work",)
-
-    def __init__(self, *, work: Any, part: Any = None, **options: Any) -> None:
+    def __init__(self, *, part: Any = None, **options: Any) -> None:
         super().__init__(**options)
-        self.work, self.part = work, part
+        self.part = part
 
     def _label(self, context: Context) -> str:
         return self.task_id if context["ti"].map_index in (None, -1) else f"{self.task_id} ({self.part_name})"
@@ -96,7 +94,7 @@ class Step(_Task):
         return str(self.part)
 
     def _call(self, step: Any, context: Context) -> Any:
-        work = _open_work(self.work, context)
+        work = _open_work(context["ti"].xcom_pull(task_ids=FIRST_TASK), context)
         return step(work) if self.part is None else step(work, self.part)
 
 
@@ -108,9 +106,9 @@ class Announce(Step):
             notify(context, "\n".join(messages))
 
 
-def mapped(task_id: str, step: str, work: Any, parts: Any) -> Any:
+def mapped(task_id: str, step: str, parts: Any) -> Any:
     """A task for each of `parts`."""
-    task = Step.partial(task_id=task_id, step=step, work=work, map_index_template="{{ task.part_name }}")
+    task = Step.partial(task_id=task_id, step=step, map_index_template="{{ task.part_name }}")
     return task.expand(part=parts)
 
 

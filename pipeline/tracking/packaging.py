@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -32,7 +33,8 @@ _REQUIREMENTS = (
 def log_model(run_id: str, saved: Path, titles: dict[str, str]) -> str:
     """`saved` is a scratch folder that a model was saved to. Returns the artifact's URI."""
     (saved / pyfunc.TITLES_FILE).write_text(json.dumps(titles), encoding="utf-8")
-    with tempfile.TemporaryDirectory(dir=home("tmp")) as scratch:
+    with tempfile.TemporaryDirectory(dir=home("tmp")) as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*input example was not provided")  # It would hold a user's id.
         folder = Path(scratch, ARTIFACT)
         mlflow.pyfunc.save_model(
             str(folder),

@@ -152,9 +152,9 @@ def test_trials_and_study_cells_spread_over_the_workers(cluster):
     api.succeeds(run)
     assert len(workers_of(api, run, "trials")) == 2
     assert_registry_is_whole("tuned")
-    run = api.trigger({"data": "log.csv", "name": "studied", "study.name": "temporalmf"}, "study")
+    run = api.trigger({"data": "log.csv", "name": "studied", "study.kind": "ablation"}, "study")
     api.succeeds(run)
-    assert len(workers_of(api, run, "cell")) == 2
+    assert len(workers_of(api, run, "test_cells")) == 2
 
 
 def test_a_dead_workers_task_is_taken_up(cluster):
