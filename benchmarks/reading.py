@@ -3,7 +3,7 @@
     python benchmarks/reading.py [--form csv|iso|parquet] [--rows 1000000 10000000]
 
 Each size runs in a new process and is checked against a previous snapshot, as on every run but the first.
-Imports are left out of the times, since they would flatter the ratio.
+The ratio that is held to its limit leaves out imports, which would flatter it.
 """
 
 import argparse
@@ -58,6 +58,7 @@ def measure(path: Path) -> dict[str, float]:
         "read_s": read,
         "total_s": time.perf_counter() - started,
         "cpu_s": time.process_time() - cpu_started,
+        "cpu_with_imports_s": time.process_time(),
         "peak_gb": peak / 1e9,
     }
 

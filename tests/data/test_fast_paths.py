@@ -7,7 +7,7 @@ import pytest
 from pipeline.data import ordering
 from pipeline.data.log import EventLog
 from pipeline.data.reading import read_log
-from pipeline.data.validation.continuity import _held
+from pipeline.data.validation import continuity
 
 
 def crowded(seed, size=600):
@@ -26,7 +26,8 @@ def test_ordering_in_stretches(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_held_events(seed):
+def test_held_events(seed, monkeypatch):
+    monkeypatch.setattr(continuity, "_STRETCH", 37)
     frame = crowded(seed, 150)
     previous, log = read_log(frame[:100]), read_log(frame[30:].query("user != 3"))
     latest = log.to_frame().groupby(["user", "item"])["timestamp"].max().to_dict()
@@ -34,4 +35,4 @@ def test_held_events(seed):
         (user, item) in latest and latest[user, item] >= time
         for user, item, _, time in previous.to_frame().itertuples(index=False)
     ]
-    assert _held(log, previous).tolist() == expected
+    assert continuity._held(log, previous).tolist() == expected

@@ -3,6 +3,8 @@
 `measures` and `continuity` measure the log, and the suites in `expectations/` judge it.
 """
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -39,12 +41,11 @@ def validate(
         },
     )
     folder = shipped("expectations")
-    events = log.to_frame()
     summary = {"rejected_share": facts.rejected_share, **measures.summarise(log, settings)}
     checks = runner.on_measures(folder / "summary.json", summary, {"rejected_share": facts.examples})
-    checks += runner.on_events(folder / "events.json", events, skip_missing=True)
+    checks += runner.on_events(folder / "events.json", _coded_frame(log), skip_missing=True)
     for suite in own_suites(settings.suites):
-        checks += runner.on_events(suite, events)
+        checks += runner.on_events(suite, log.to_frame())
     if previous is None:
         return Validation(checks=checks)
 
@@ -58,3 +59,14 @@ def validate(
         checks.append(check)
     drift = {name: value for name, value in continuity.drift(log, previous).items() if np.isfinite(value)}
     return Validation(checks=checks, drift=drift)
+
+
+def _coded_frame(log: EventLog) -> pd.DataFrame:
+    """With ids as categories: Great Expectations hashes the frame, and text would take most of its time."""
+    columns: dict[str, Any] = {
+        "user": pd.Categorical.from_codes(log.user, pd.Index(log.users.ids)),
+        "item": pd.Categorical.from_codes(log.item, pd.Index(log.items.ids)),
+        **({} if log.rating is None else {"rating": log.rating}),
+        "timestamp": pd.DatetimeIndex(log.time.view("datetime64[us]"), tz="UTC"),
+    }
+    return pd.DataFrame(columns, copy=False)

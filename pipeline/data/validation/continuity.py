@@ -7,6 +7,8 @@ import numpy as np
 from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, iso_time
 from pipeline.data.validation.suites import example_rows
 
+_STRETCH = 65_536
+
 
 @dataclass(frozen=True)
 class Change:
@@ -50,22 +52,27 @@ def compare(log: EventLog, previous: EventLog) -> Change:
 
 def _held(log: EventLog, previous: EventLog) -> Array:
     """Which earlier events the log still has. A later one of the same user and item stands in for each."""
-    user = log.users.lookup(previous.users.ids)[previous.user].astype(np.int64)
+    user = log.users.lookup(previous.users.ids)[previous.user]
     item = log.items.lookup(previous.items.ids)[previous.item]
-    wanted = np.where((user == UNKNOWN) | (item == UNKNOWN), -1, user * len(log.items) + item)
-    pairs = log.user.astype(np.int64) * len(log.items) + log.item
+
+    def holds(rows: Array, events: Array | slice) -> Array:
+        same = (log.user[rows] == user[events]) & (log.item[rows] == item[events])
+        return np.asarray(same & (log.time[rows] >= previous.time[events]))
 
     # Most events are unchanged, and so stand at the same place among those of their time.
-    place = np.arange(len(previous)) - np.searchsorted(previous.time, previous.time)
-    place = np.minimum(place + np.searchsorted(log.time, previous.time), len(log) - 1)
-    held: Array = (pairs[place] == wanted) & (log.time[place] >= previous.time)
+    held = np.empty(len(previous), bool)
+    for start in range(0, len(previous), _STRETCH):
+        part = slice(start, start + _STRETCH)
+        time = previous.time[part]
+        place = np.arange(start, start + len(time)) - np.searchsorted(previous.time, time)
+        held[part] = holds(np.minimum(place + np.searchsorted(log.time, time), len(log) - 1), part)
 
-    sought = np.flatnonzero(~held & (wanted >= 0))
-    rows = np.flatnonzero(np.isin(log.user, user[sought]))
-    if len(rows):
-        rows = rows[np.argsort(pairs[rows], kind="stable")]
-        last = rows[np.searchsorted(pairs[rows], wanted[sought], side="right") - 1]
-        held[sought] = (pairs[last] == wanted[sought]) & (log.time[last] >= previous.time[sought])
+    sought = np.flatnonzero(~held & (user != UNKNOWN) & (item != UNKNOWN))
+    rows = np.flatnonzero(np.isin(np.arange(len(log.users)), user[sought])[log.user])
+    pairs = log.user[rows].astype(np.int64) * len(log.items) + log.item[rows]
+    order = np.argsort(pairs, kind="stable")
+    wanted = user[sought].astype(np.int64) * len(log.items) + item[sought]
+    held[sought] = holds(rows[order[np.searchsorted(pairs[order], wanted, side="right") - 1]], sought)
     return held
 
 
