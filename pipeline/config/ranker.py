@@ -1,4 +1,4 @@
-"""The shared ranker's part of a recipe."""
+"""The shared ranker's part of a recipe. Each group of signals can be switched off alone."""
 
 from pydantic import Field
 
@@ -7,3 +7,34 @@ from pipeline.config.section import Section
 
 class RankerSettings(Section):
     taste: bool = Field(True, description="Use the model's own view of the user: topics or factors.")
+    kinship: bool = Field(
+        True, description="Use how near an item is, in topics or factors, to what the user last had or liked."
+    )
+    momentum: bool = Field(True, description="Use an item's age, and its popularity at several half-lives.")
+    audience: bool = Field(True, description="Use who has an item: returning, light or seasoned users.")
+    quality: bool = Field(True, description="Use an item's mean rating.")
+    together: bool = Field(True, description="Use what others had together with the user's items.")
+    following: bool = Field(True, description="Use what others had right after the user's last items.")
+    habits: bool = Field(True, description="Let the user's activity and idle time change how signals count.")
+    repeats: bool = Field(
+        True, description="Use the user's own past with an item, if lists may repeat items."
+    )
+    hidden_units: int = Field(
+        24, ge=0, le=256, description="Units through which signals interact. At 0 the score is log-linear."
+    )
+    windows: int = Field(
+        6, ge=0, le=16, description="Earlier windows to learn on, each a quick refit. At 0 weights are fixed."
+    )
+
+
+SIGNAL_GROUPS = (
+    "taste",
+    "kinship",
+    "momentum",
+    "audience",
+    "quality",
+    "together",
+    "following",
+    "habits",
+    "repeats",
+)

@@ -71,12 +71,8 @@ class Recommender(Generic[Settings]):
     ) -> Self:
         """Learn from `log` alone. The same seed gives the same model at any thread count."""
         self._require_fit_for(log, seed)
-        self._forget_derived()
-        self.log, self.exclude_seen, self.threads = log, exclude_seen, threads
-        self.arrays, self.curves, self.facts = {}, {}, {}
+        self._begin(log, exclude_seen, threads)
         with serial_blas():
-            if self.rates and log.rating is not None:
-                self.arrays |= fallback.fit_biases(log)
             stage = self.prepare(log, seed, threads) if prepared is None else dict(prepared)
             self.arrays |= self._fit(log, stage, seed, thread_count(threads))
             if self.ranks:
@@ -225,10 +221,13 @@ class Recommender(Generic[Settings]):
                 reasons += ["popular, and nothing is known of this user"] * len(items)
         return lists, known, reasons
 
-    def _forget_derived(self) -> None:
+    def _begin(self, log: EventLog, exclude_seen: bool, threads: int | None) -> None:
         for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(self, name)
+        self.log, self.exclude_seen, self.threads = log, exclude_seen, threads
+        self.curves, self.facts = {}, {}
+        self.arrays = fallback.fit_biases(log) if self.rates and log.rating is not None else {}
 
     def _require_fit_for(self, log: EventLog, seed: int) -> None:
         if not isinstance(log, EventLog):

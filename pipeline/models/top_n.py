@@ -1,14 +1,13 @@
 """The best few items of each row of scores."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.models.histories import Histories
+from pipeline.models.simd import LANES, any_above, load
 from pipeline.models.threads import kernel
-
-_STRIDE = 32
 
 
 class Lists(NamedTuple):
@@ -29,8 +28,8 @@ def top_n(scores: Array, n: int, seen: Histories | None = None, barred: Array | 
     if seen is not None:
         _strike(scores, seen.start, seen.item)
     shape = len(scores), min(n, scores.shape[1])
-    lists = Lists(np.full(shape, UNKNOWN, dtype=np.int32), np.full(shape, -np.inf, dtype=np.float32))
-    _select(scores, *lists)
+    lists = Lists(np.empty(shape, dtype=np.int32), np.empty(shape, dtype=np.float32))
+    _select_rows(scores, *lists)
     return lists
 
 
@@ -42,15 +41,37 @@ def _strike(scores: Array, start: Array, item: Array) -> None:
 
 
 @kernel
-def _select(scores: Array, best_item: Array, best_score: Array) -> None:
-    n = best_item.shape[1]
+def _select_rows(scores: Array, best_item: Array, best_score: Array) -> None:
     for row in range(len(scores)):
-        items, values = best_item[row], best_score[row]
-        for item in range(scores.shape[1]):
-            score = scores[row, item]
-            if score > values[n - 1]:
-                at = n - 1
-                while at and values[at - 1] < score:
-                    items[at], values[at] = items[at - 1], values[at - 1]
-                    at -= 1
-                items[at], values[at] = item, score
+        select(scores[row], best_item[row], best_score[row])
+
+
+@kernel
+def select(scores: Array, items: Array, values: Array) -> None:
+    """Fill `items` and `values` with the best of float32 `scores`, through a heap with the worst on top."""
+    n = len(items)
+    for at in range(n):
+        items[at], values[at] = UNKNOWN, -np.inf
+    for first in range(0, len(scores), LANES):
+        if first + LANES > len(scores) or any_above(load(scores, first), values[0]):
+            for item in range(first, min(first + LANES, len(scores))):
+                if scores[item] > values[0]:
+                    _replace_worst(items, values, n, item, scores[item])
+    for size in range(n - 1, 0, -1):
+        worst_item, worst_value = items[0], values[0]
+        _replace_worst(items, values, size, np.int64(items[size]), values[size])
+        items[size], values[size] = worst_item, worst_value
+
+
+@kernel
+def _replace_worst(items: Array, values: Array, size: int, item: Any, value: float) -> None:
+    at, child = 0, 1
+    while child < size:
+        if child + 1 < size:
+            left, right = values[child], values[child + 1]
+            child += (right < left) | ((right == left) & (items[child + 1] > items[child]))
+        if values[child] > value or (values[child] == value and items[child] < item):
+            break
+        items[at], values[at] = items[child], values[child]
+        at, child = child, 2 * child + 1
+    items[at], values[at] = item, value

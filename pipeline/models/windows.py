@@ -29,12 +29,20 @@ class Window:
         row = np.repeat(np.arange(len(self.totals)), np.diff(self.start))
         size = len(self.past.items) + 1
         hit = np.isin(np.arange(len(lists))[:, None] * size + lists, row * size + self.wanted)
-        discount = 1 / np.log2(np.arange(lists.shape[1]) + 2)
-        best = np.cumsum(discount)[np.minimum(self.totals, lists.shape[1]) - 1]
-        return np.asarray(hit @ discount / best)
+        return np.asarray(hit @ _discounts(lists.shape[1]) / self.ideal(lists.shape[1]))
+
+    def ideal(self, n: int) -> Array:
+        """Each row's DCG for a perfect list of `n`."""
+        return np.asarray(np.cumsum(_discounts(n))[np.minimum(self.totals, n) - 1])
 
 
-def window(log: EventLog, first: float, last: float, exclude_seen: bool, most_users: int) -> Window | None:
+def _discounts(n: int) -> Array:
+    return np.asarray(1 / np.log2(np.arange(n) + 2))
+
+
+def window(
+    log: EventLog, first: float, last: float, exclude_seen: bool, most_users: int, newcomers: bool = True
+) -> Window | None:
     """The events between two shares of the log, or None if no user there can be served from the past.
 
     Events with one timestamp stay on one side of each bound.
@@ -56,7 +64,8 @@ def window(log: EventLog, first: float, last: float, exclude_seen: bool, most_us
         unseen = ~np.isin(row * size + item, theirs.row.astype(np.int64) * size + theirs.item)
         row, item = row[unseen], item[unseen]
     totals = np.bincount(row, minlength=len(user))
-    row, item = row[item != UNKNOWN], item[item != UNKNOWN]
+    reachable = (item != UNKNOWN) & (newcomers | (user[row] != UNKNOWN))
+    row, item = row[reachable], item[reachable]
     rows = np.unique(row)
     if not len(rows):
         return None

@@ -124,8 +124,26 @@ class DLDA(RankedRecommender[DLDASettings]):
         lift = self._profiles(histories) @ self._item_side.T
         return np.asarray(np.log(lift, out=lift))
 
+    def _kinship_factors(self) -> tuple[Array, Array]:
+        return self._item_topics, self._item_side
+
+    def _explain_taste(self, history: Histories, items: Array) -> list[str]:
+        """The topic that adds most to each item's score, with the user's items that belong to it most."""
+        own, phrases = np.unique(history.item), []
+        for column in np.argmax(self._profiles(history) * self._item_side[items], axis=1):
+            chain, topic = divmod(column, self.settings.topics)
+            nearest = own[np.argsort(-self._item_topics[own, column], kind="stable")[:2]]
+            name = f"topic {topic}" + (f" of chain {chain + 1}" if chain else "")
+            phrases.append(f"in {name}, like {' and '.join(self.log.items.ids[nearest])}")
+        return phrases
+
+    def _explain(self, history: Histories, items: Array) -> list[str]:
+        if self.settings.ranking == "trend":
+            return super()._explain(history, items)
+        return self._explain_taste(history, items)
+
     def _rehearsal_changes(self) -> dict[str, Any]:
-        return {"sweeps": -(-self.settings.sweeps // 2)}
+        return {"sweeps": -(-self.settings.sweeps // 3)}
 
     def _fit_ranking(self, log: EventLog, seed: int, threads: int) -> Arrays:
         owner = RankedRecommender if self.settings.ranking == "trend" else Recommender
