@@ -6,7 +6,7 @@ UV := $(BIN)/uv
 # Every Airflow task is a new process, and without bytecode each would compile its imports again.
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: install run test test-cluster lint bench secrets constraints
+.PHONY: install run test test-cluster lint bench secrets screenshots docs constraints
 
 install: .venv/installed
 
@@ -52,6 +52,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+screenshots: install
+	SCREENSHOTS=$(CURDIR)/docs/images $(BIN)/pytest -m services tests/deployment/test_browser.py
+
+docs: install
+	$(BIN)/python docs/settings_page.py
 
 constraints: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -8,8 +8,8 @@ from pipeline.cli.options import chosen_name, settings_from
 from pipeline.config.settings import Settings
 from pipeline.data.lists import read_item_ids, read_pairs, read_users
 from pipeline.data.log import EventLog
-from pipeline.data.reading import read_log
-from pipeline.data.writing import write_table
+from pipeline.data.reading import read_events
+from pipeline.data.writing import table_format, write_table
 from pipeline.tracking.pyfunc import Packaged
 from pipeline.tracking.registry import Registered
 
@@ -39,6 +39,8 @@ def similar(args: argparse.Namespace) -> None:
 
 
 def _load(args: argparse.Namespace, settings: Settings) -> Packaged:
+    if args.output:
+        table_format(args.output)
     registered = Registered(chosen_name(args), args.model)
     version = registered.find(args.version)
     packaged = registered.load(version)
@@ -50,8 +52,7 @@ def _load(args: argparse.Namespace, settings: Settings) -> Packaged:
 
 
 def _events(args: argparse.Namespace, settings: Settings) -> EventLog | None:
-    spelling = settings.model_dump(include={"encoding", "timezone", "time_format", "columns"})
-    return read_log(args.events, **spelling) if args.events else None
+    return read_events(args.events, settings) if args.events else None
 
 
 def _filters(args: argparse.Namespace, settings: Settings) -> dict[str, Any]:

@@ -73,6 +73,8 @@ class Layout:
     chosen: Mapping[str, str] = field(default_factory=dict)
     # `columns.*` describes the log, so in any other table it is only a hint.
     is_log: bool = False
+    # Shaped like the log, but written by someone who may use plain names instead.
+    is_addition: bool = False
 
     @property
     def required(self) -> list[str]:
@@ -165,11 +167,12 @@ class Layout:
         for role in self._open_roles({}):
             if (wanted := self.chosen.get(role)) is None:
                 continue
-            if self.is_log and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+            binding = self.is_log and not (self.is_addition and any(names))
+            if binding and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
                 positions[role] = int(wanted) - 1
             elif found := self._named(role, names):
                 positions[role] = found[0]
-            elif self.is_log:
+            elif binding:
                 has = f"columns are {_listed(names)}" if any(names) else f"columns are 1 to {len(names)}"
                 raise InputError(f"columns.{role} is {wanted!r}, but {where} has no such column. Its {has}.")
         if len(set(positions.values())) < len(positions):
@@ -205,6 +208,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 LOG = Layout(("user", "item", "rating", "timestamp"), optional=("rating",), is_log=True)
+EVENTS = replace(LOG, is_addition=True)
 USERS = Layout(("user",))
 ITEMS = Layout(("item",))
 PAIRS = Layout(("user", "item", "timestamp"), optional=("timestamp",))

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ Array = NDArray[Any]
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
 UNKNOWN = -1
+_STRETCH = 32_768
 
 
 class Vocabulary:
@@ -74,16 +76,23 @@ class EventLog:
         ratings = None if rating is None else np.asarray(rating, dtype=np.float64)
         return cls(users, items, user_codes, item_codes, np.asarray(time, np.int64), ratings, scale).ordered()
 
-    def ordered(self) -> "EventLog":
-        """Sorted, with exact repeats collapsed."""
-        keys = [self.time, self.user, self.item] + ([] if self.rating is None else [self.rating])
-        order = np.lexsort(keys[::-1])
-        differs = np.zeros(len(order), dtype=bool)
-        differs[:1] = True
-        for key in keys:
-            column = key[order]
-            differs[1:] |= column[1:] != column[:-1]
-        return self.take(order[differs])
+    def ordered(self, rows: Array | None = None) -> "EventLog":
+        """These rows, or all, sorted and with exact repeats collapsed.
+
+        One sort by time does most of the work. Ties are then settled in stretches that fit the cache.
+        """
+        rows = np.argsort(self.time) if rows is None else rows[np.argsort(self.time[rows])]
+        time = self.time[rows]
+        edges = np.unique(np.searchsorted(time, time[::_STRETCH]))
+        kept = [rows[:0]]
+        for start, stop in pairwise([*edges, len(rows)]):
+            part = rows[start:stop]
+            keys = [time[start:stop], self.user[part].astype(np.int64) * len(self.items) + self.item[part]]
+            keys += [] if self.rating is None else [self.rating[part]]
+            order = np.lexsort(keys[::-1])
+            repeat = np.logical_and.reduce([np.diff(key[order]) == 0 for key in keys])
+            kept.append(part[order[np.append(True, ~repeat)]])
+        return self.take(np.concatenate(kept))
 
     def __len__(self) -> int:
         return len(self.time)

@@ -14,10 +14,9 @@ from pipeline.config.reading import DataSettings
 from pipeline.data import named
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import clean_ids, clean_numbers, is_blank
-from pipeline.data.columns import LOG
+from pipeline.data.columns import EVENTS, LOG
 from pipeline.data.facts import ReadingFacts, share_to_allow, show_row
 from pipeline.data.log import Array, EventLog, iso_time
-from pipeline.data.ordering import ordered_rows
 from pipeline.data.sources import Source
 from pipeline.data.times import UNREADABLE, latest_plausible, parse_times, placeholders
 from pipeline.errors import InputError
@@ -89,9 +88,19 @@ def read_log(source: Source | EventLog, **settings: Any) -> EventLog:
     parsed = DataSettings.parse(settings)
     if isinstance(source, EventLog):
         return replace(source, declared_scale=parsed.rating_scale) if parsed.rating_scale else source
-    reading = read_source(source, parsed)
+    return _trusted(read_source(source, parsed), parsed)
+
+
+def read_events(source: Source, settings: DataSettings) -> EventLog | None:
+    """Fresh events for a model whose log was read with `settings`. None if the table has no rows."""
+    cells = gather(source, EVENTS, settings)
+    return _trusted(_clean(cells, settings), settings) if len(cells) else None
+
+
+def _trusted(reading: Reading, settings: DataSettings) -> EventLog:
+    """For a log that no validation step will see."""
     facts = reading.facts
-    if facts.rejected_share > parsed.max_rejected_share:
+    if facts.rejected_share > settings.max_rejected_share:
         cure = f"Mend them, or leave them out with max_rejected_share={share_to_allow(facts.rejected_share)}."
         raise InputError("\n  ".join([f"{facts.bad_rows()} {cure}", *map(show_row, facts.examples)]))
     if reading.log.time[-1] > latest_plausible():
@@ -140,7 +149,7 @@ def _clean(cells: Cells, settings: DataSettings) -> Reading:
         raise _nothing_readable(cells.source, rejects)
     scale = None if ratings is None else settings.rating_scale
     log = EventLog(users.vocabulary, items.vocabulary, users.codes, items.codes, times, ratings, scale)
-    log = log.take(ordered_rows(log, np.flatnonzero(good)))
+    log = log.ordered(np.flatnonzero(good))
     guests = int(np.count_nonzero(reason == list(faults).index(NO_USER)))
     counts = {
         "read": len(cells),

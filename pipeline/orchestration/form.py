@@ -52,21 +52,23 @@ def _param(key: str, field: FieldInfo) -> Param:
     schema = next(option for option in schema.pop("anyOf", [{}]) if option.get("type") != "null") | schema
     kind, description = schema.get("type", "string"), field.description or ""
     if kind == "boolean":
-        # A switch has no empty position.
-        schema = {"type": ["null", "boolean", "string"], "enum": [None, True, False, "true", "false"]}
+        # The form goes by the first type, and a switch would have no empty position.
+        schema = {"type": ["null", "string", "boolean"], "enum": [None, True, False]}
     elif kind == "array":
-        schema = {"type": ["null", "array", "string"]}
+        schema = {"type": ["null", "string", "array"]}
     elif "enum" in schema:
         schema = {"type": ["null", kind], "enum": [None, *schema["enum"]]}
     else:
         schema["type"] = ["null", kind]
+    if "enum" in schema:
+        schema["values_display"] = {"null": "(keep)"}
     if key in SOURCES:
         schema["pattern"] = _NO_PASSWORD
-        description += " In place of a password write ${TEMPOREC_SECRET_NAME}, or use airflow://CONNECTION."
+        description += " In place of a password write `${TEMPOREC_SECRET_NAME}`."
     if field.default not in (None, [], ()):
         description += f" Default: {str(field.default).lower() if kind == 'boolean' else field.default}."
     if key not in _FIRST:
         schema["section"] = _SECTIONS.get(
             key.split(".")[0], "Reading the log" if key in SOURCE_KEYS else "Run"
         )
-    return Param(None, description, title=key, **schema)
+    return Param(None, description.replace("`", ""), title=key, **schema)

@@ -4,6 +4,7 @@ import atexit
 import os
 import secrets
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -29,11 +30,14 @@ def run_dag(dag_id: str, changes: Layer) -> dict[str, Any]:
         print(f"Running the {dag_id} DAG. Airflow's log: {log}", file=terminal, flush=True)
         watcher = watching.current = watching.Watcher(terminal)
         progress.terminal = terminal
+        signal.signal(signal.SIGINT, watcher.abort)
         try:
             _start_airflow()
             state = _load(dag_id).test(logical_date=None, run_conf=changes).state
         finally:
             watching.current = progress.terminal = None
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if state == "success":
         return watcher.results
     for step, error in watcher.failures.items():

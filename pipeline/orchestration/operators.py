@@ -60,6 +60,11 @@ class _Task(BaseOperator):
             watcher.results[self.task_id] = result
         return result
 
+    def on_kill(self) -> None:
+        """Airflow takes SIGTERM over, and by itself would let the step go on."""
+        if watching.current:
+            watching.current.abort()
+
     def _label(self, context: Context) -> str:
         return self.task_id
 

@@ -5,7 +5,6 @@ Tasks are forked from that process, and would otherwise each spend seconds on im
 
 import importlib
 
-# Not DuckDB: it starts threads on import, which a fork leaves behind.
 _MODULES = (
     "pipeline.steps.closing",
     "pipeline.models.dlda.model",

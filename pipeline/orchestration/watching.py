@@ -1,5 +1,7 @@
 """Lets a DAG that runs inside this process be followed from the terminal."""
 
+import atexit
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +36,12 @@ class Watcher:
             if not isinstance(error, InputError):
                 self._show(f"    Failed: {type(error).__name__}: {error}")
             raise
+
+    def abort(self, *_: object) -> None:
+        """End the process now. Airflow would take an exception for a task's failure, and retry."""
+        self._show("temporec: interrupted. Nothing is left half done; run it again to finish.")
+        atexit._run_exitfuncs()
+        os._exit(130)
 
     def _show(self, line: str) -> None:
         print(line, file=self.terminal, flush=True)

@@ -86,7 +86,7 @@ def validate(work: Work) -> None:
     if not validation.passed:
         runs.log(work.plan.run_id, tags={"error": validation.message})
         raise InputError(f"{validation.message}\nThe validation report: {report}")
-    say(f"All {len(validation.checks)} checks passed.")
+    say(f"Passed {len(validation.checks)} checks.", *validation.warnings)
     if not overtaken:
         plan = work.plan
         record = snapshots.Accepted(

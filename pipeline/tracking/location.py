@@ -43,7 +43,9 @@ def artifact_root() -> str:
 def run_url(experiment_id: str, run_id: str) -> str:
     uri = tracking_uri()
     server = redact(uri) if uri.startswith("http") else "http://127.0.0.1:5000"
-    return f"{os.environ.get(UI_VARIABLE, server).rstrip('/')}/#/experiments/{experiment_id}/runs/{run_id}"
+    # Without the workflow type, MLflow shows its menus for language models.
+    page = f"#/experiments/{experiment_id}/runs/{run_id}?workflowType=machine_learning"
+    return f"{os.environ.get(UI_VARIABLE, server).rstrip('/')}/{page}"
 
 
 def mend_moved_home() -> None:

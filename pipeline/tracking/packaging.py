@@ -17,17 +17,7 @@ from pipeline.tracking.client import client
 
 ARTIFACT = "model"
 # temporec itself is left out: under that name an index may hold a stranger's package.
-_REQUIREMENTS = (
-    "duckdb",
-    "mlflow",
-    "numba",
-    "numpy",
-    "pandas",
-    "pyarrow",
-    "pydantic",
-    "scipy",
-    "threadpoolctl",
-)
+_REQUIREMENTS = ("mlflow", "numba", "numpy", "pandas", "pyarrow", "pydantic", "scipy", "threadpoolctl")
 
 
 def log_model(run_id: str, saved: Path, titles: dict[str, str]) -> str:

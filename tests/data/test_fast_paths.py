@@ -4,8 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipeline.data import ordering
-from pipeline.data.log import EventLog
 from pipeline.data.reading import read_log
 from pipeline.data.validation import continuity
 
@@ -19,10 +17,12 @@ def crowded(seed, size=600):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_ordering_in_stretches(seed, monkeypatch):
-    monkeypatch.setattr(ordering, "_STRETCH", 37)
+    monkeypatch.setattr("pipeline.data.log._STRETCH", 37)
     frame = crowded(seed)
-    plain = EventLog.from_columns(frame["user"], frame["item"], frame["timestamp"] * 10**6, frame["rating"])
-    assert read_log(frame).digest() == plain.digest()
+    plain = sorted({(time, str(user), str(item), rating) for user, item, rating, time in frame.to_numpy()})
+    log = read_log(frame)
+    columns = (log.time // 10**6, log.users.ids[log.user], log.items.ids[log.item], log.rating)
+    assert list(zip(*columns, strict=True)) == plain
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -3,6 +3,7 @@ import pytest
 
 from pipeline.config.reading import DataSettings
 from pipeline.data.lists import read_item_ids, read_pairs, read_tags, read_titles, read_trust, read_users
+from pipeline.data.reading import read_events
 from pipeline.errors import InputError
 
 PLAIN = DataSettings()
@@ -84,3 +85,13 @@ def test_trust_and_tags(write):
 def test_no_row_is_dropped_silently(reader, content, cause, write):
     with pytest.raises(InputError, match=cause):
         reader(write(content), PLAIN)
+
+
+@pytest.mark.parametrize("header", ["user,item,timestamp", "who,what,timestamp"])
+def test_events_may_use_the_logs_column_names_or_plain_ones(header, tmp_path):
+    settings = DataSettings.parse({"columns.user": "who", "columns.item": "what", "table": "orders"})
+    path = tmp_path / "events.csv"
+    path.write_text(f"{header}\n")
+    assert read_events(path, settings) is None
+    path.write_text(f"{header}\n007,a,2024-01-02\n")
+    assert read_events(path, settings).to_frame()[["user", "item"]].to_numpy().tolist() == [["007", "a"]]

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import time
 
@@ -50,6 +51,16 @@ def test_a_kill_during_each_step_loses_nothing(temporec, tmp_path):
     assert DLDA.champion() == DLDA.find("latest")
     statuses = [run.info.status for run in parent_runs()]
     assert statuses[-1] == "FINISHED" and statuses.count("KILLED") >= len(STEPS) - 2
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_run_and_starts_no_retry(tmp_path, mlflow_home, ending):
+    with started(tmp_path, "run", "--data", "log.csv") as run:
+        read_until(run, "] validate")
+        run.send_signal(ending)
+        output = run.stdout.read()
+    assert run.returncode == 130 and "interrupted" in output and "] validate" not in output
+    assert DLDA.versions() == []
 
 
 def test_two_runs_at_once_in_a_new_home(tmp_path):

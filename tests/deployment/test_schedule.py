@@ -71,7 +71,7 @@ def test_a_triggered_run_can_be_cleared_and_registers_nothing_twice(temporec, tm
         (parent,) = parent_runs()
         for task, query in (("register", {}), ("fit_dlda", {"map_index": 0})):
             link = api.get(f"{run}/taskInstances/{task}/links", **query)["extra_links"]["MLflow run"]
-            assert link.startswith(api.mlflow_url) and link.endswith(parent.info.run_id)
+            assert link.startswith(api.mlflow_url) and parent.info.run_id in link
 
         for first in ("register", "ingest"):
             run_id = api.get(run)["dag_run_id"]
