@@ -35,7 +35,7 @@ test-cluster: install | .services
 
 bench: install
 	$(INSTALL) --group peers
-	$(BIN)/python -m benchmarks.peers $(or $(DATA),demo)
+	$(BIN)/python -m benchmarks.peers $(or $(DATA),demo) $(PARTS)
 
 # Never replaced, because the stack's volumes would no longer open.
 secrets: .env

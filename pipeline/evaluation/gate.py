@@ -24,6 +24,7 @@ LABELS = {
 FEWEST_USERS = 30
 # With few users a clearly worse recipe often leads on average, so a loss this large must be ruled out.
 LARGEST_LOSS = 0.1
+_RIVAL = "the champion's recipe"
 
 
 class Verdict(BaseModel):
@@ -53,16 +54,23 @@ def judge(
     standing = "significantly better than" if to_floor.gain.low > 0 else "not significantly worse than"
     above_floor = f"{standing} the floor: {floor_words}"
     to_champion = None if champion is None else compare(marks, champion, metric)
-    if to_champion is None:
+    if champion is None or to_champion is None:
         return Verdict(passed=True, reason=above_floor)
 
-    words = _words(to_champion, "the champion's recipe")
+    words = _words(to_champion, _RIVAL)
     if to_champion.gain.value < 0:
         return Verdict(passed=False, reason=f"worse on average than the champion's recipe: {words}")
     if to_champion.gain.low < -LARGEST_LOSS * to_champion.theirs:
         doubt = f"{users} users are too few to rule out a loss of {LARGEST_LOSS:.0%}"
         return Verdict(passed=False, reason=f"{doubt}: {words}")
-    return Verdict(passed=True, reason=f"no worse than the champion's recipe: {words}; and {above_floor}")
+    reason = f"no worse than the champion's recipe: {words}; and {above_floor}"
+    # The model's other job decides nothing, but a loss there must not go unsaid.
+    other = compare(
+        marks, champion, next(each.metric for each in STANDARDS.values() if each.metric != metric)
+    )
+    if other and other.gain.high < 0:
+        reason += f"; though significantly worse at its other job: {_words(other, _RIVAL)}"
+    return Verdict(passed=True, reason=reason)
 
 
 def metric_label(metric: str) -> str:
@@ -75,5 +83,5 @@ def _words(comparison: Comparison, other: str) -> str:
     gain = comparison.gain
     return (
         f"{metric_label(comparison.metric)} {comparison.ours:.4f} against {comparison.theirs:.4f} for {other}"
-        f" (gain {gain.value:+.4f}, 95% interval {gain.low:+.4f} to {gain.high:+.4f})"
+        f" (gain {gain.value:+z.4f}, 95% interval {gain.low:+z.4f} to {gain.high:+z.4f})"
     )

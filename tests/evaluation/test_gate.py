@@ -54,6 +54,10 @@ def test_lower_is_better_for_rmse():
     assert judge("temporalmf", errors(0.9), errors(1)).passed
     assert not judge("temporalmf", errors(1.1), errors(1)).passed
 
+    ours, champion = (marks(ndcg, "heavy").merge(errors(0.9)) for ndcg in (BASE / 2, BASE))
+    verdict = judge("temporalmf", ours, errors(1), champion)
+    assert verdict.passed and "significantly worse at its other job: NDCG@10" in verdict.reason
+
 
 @pytest.fixture(
     scope="module", params=[DLDA(topics=8, sweeps=20, chains=1), TemporalMF(factors=4, sweeps=20)]

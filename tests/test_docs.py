@@ -1,0 +1,88 @@
+"""The docs' examples run, their links lead somewhere, and the settings page is current."""
+
+import json
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from fastapi.testclient import TestClient
+
+from pipeline.config.settings import Settings
+from pipeline.serving.app import create_app
+from pipeline.serving.champions import Champions
+from tests.commanding import QUICK, ratings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [(language, text) for language, text in found if language in languages]
+
+
+def test_the_settings_page_is_current():
+    assert runpy.run_path(ROOT / "docs/settings_page.py")["page"]() == (ROOT / "docs/settings.md").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_project_files_parse(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+    for _, text in blocks(page, "toml"):
+        Settings.parse(tomllib.loads(text))
+
+
+def lay_out_examples(folder):
+    log = ratings()
+    log = log.assign(**{role: log[role].str[1:].astype(int) for role in ("user", "item")})
+    items = log["item"].unique()
+    tables = {
+        "ratings": log,
+        "movies": pd.DataFrame({"item": items, "title": [f"Film {item}" for item in items]}),
+        "users": log[["user"]].head(),
+        "pairs": log[["user", "item"]].head(),
+        "sold-out": log[["item"]].head(),
+        "today": log.tail().assign(user="newcomer"),
+    }
+    for name, table in tables.items():
+        table.to_csv(folder / f"{name}.csv", index=False)
+
+
+@pytest.mark.services
+def test_the_examples_run(warm_commands, tmp_path, monkeypatch):
+    """In one folder, page after page, with short training."""
+    lay_out_examples(tmp_path)
+    monkeypatch.setenv("TEMPOREC_HOME", str(tmp_path / ".temporec"))
+    monkeypatch.setenv("TEMPOREC_OVERRIDES", json.dumps(QUICK))
+    ran = set()
+    for page in PAGES:
+        for language, text in blocks(page, "sh", "http"):
+            ran.add(language)
+            if language == "http":
+                request, body = text.split("\n\n")
+                champions = Champions("default")
+                champions.refresh()
+                http = TestClient(create_app(champions), "http://127.0.0.1")
+                assert (
+                    http.request(*request.split(), json=json.loads(body)).raise_for_status().json()["results"]
+                )
+                continue
+            for program, *arguments in (shlex.split(line, comments=True) for line in text.splitlines()):
+                assert program == "temporec", f"{page.name}: {program}"
+                warm_commands.run(tmp_path, arguments).ok()
+        if script := "\n".join(text for _, text in blocks(page, "python")):
+            ran.add("python")
+            subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ, check=True)
+    assert ran == {"sh", "http", "python"}
