@@ -15,7 +15,7 @@ class FactorizationSettings(Section):
     sweeps: int = Field(100, ge=1, le=100_000, description="Gibbs sweeps, or steps of gradient descent.")
     biases: bool = Field(True, description="Give each user and item a level of their own.")
     regularisation: float = Field(
-        12.0,
+        14.0,
         gt=0,
         le=1e6,
         description="Gradient descent's λ for vectors, with ratings scaled to a variance of 1. "
@@ -75,9 +75,9 @@ PAPER: dict[str, Any] = dict.fromkeys(ADDITIONS, False) | {
     "factors": 10,
     "neighbours": 20,
     "sweeps": 200,
-    "regularisation": 4.0,
-    "network_weight": 4.0,
-    "window_days": 30.0,
+    "regularisation": 0.5,
+    "network_weight": 30.0,
+    "window_days": 180.0,
 }
 
 SEARCH_SPACE: dict[str, tuple[float, float] | list[Any]] = {

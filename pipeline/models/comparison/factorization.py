@@ -26,8 +26,8 @@ class PMFSettings(FactorizationSettings):
 
 PMF_SEARCH_SPACE: dict[str, Any] = {"factors": [10, 20, 40], "regularisation": (5.0, 30.0)}
 SEARCH_SPACE: dict[str, Any] = PMF_SEARCH_SPACE | {
-    "regularisation": (2.0, 20.0),
-    "network_weight": (0.2, 10.0),
+    "regularisation": (1.0, 20.0),
+    "network_weight": (0.3, 20.0),
 }
 
 

@@ -15,7 +15,7 @@ from pipeline.models.threads import kernel
 
 STATES = 5  # the lasting level, then one for each time scale
 TIME_SCALES = {
-    "user": np.array([90 * SECOND, 2700 * SECOND, 7 * DAY, 300 * DAY], dtype=np.float64),
+    "user": np.array([40 * SECOND, 600 * SECOND, 10 * DAY, 300 * DAY], dtype=np.float64),
     "item": np.array([7 * DAY, 30 * DAY, 180 * DAY, 1000 * DAY], dtype=np.float64),
 }
 # Events this close share one knot, and one value.
@@ -23,6 +23,7 @@ _RESOLUTION = {"user": 15 * SECOND, "item": 4 * DAY}
 _FIRST_VARIANCE = {"user": 0.01, "item": 0.002}
 _USUAL_VARIANCE = np.array([0.1] + [0.002] * (STATES - 1))
 _NO_VARIANCE = 1e-10
+_LASTING_SHARE, _LONG_HISTORY = 0.8, 50
 
 
 class Drift:
@@ -80,6 +81,20 @@ class Drift:
         states = _states(self.decay, self.dual_sum / self.samples, variance)
         parts = {"start": self.start, "time": self.time, "states": states, "variance": variance}
         return {f"{side}.drift.{name}": array for name, array in parts.items()}
+
+
+def take_lasting_share(arrays: dict[str, Array], side: str, first_entry: Array) -> Array:
+    """Take most of a long history's mean drift out of the states, and return it for the lasting level.
+
+    The fast processes also absorb the order in which a sitting's items come up, which moves no level.
+    Left alone, they would put much of one long sitting down to mood. Values at the knots do not change.
+    """
+    start, states = arrays[f"{side}.drift.start"], arrays[f"{side}.drift.states"]
+    counts = np.diff(first_entry[start])[:, None]
+    totals = np.add.reduceat(states * np.diff(first_entry).astype(np.float32)[:, None], start[:-1])
+    moved = (_LASTING_SHARE * totals / (counts + _LONG_HISTORY)).astype(np.float32)
+    states -= np.repeat(moved, np.diff(start), axis=0)
+    return np.asarray(moved.sum(axis=1))
 
 
 def drift_at(arrays: dict[str, Array], side: str, row: Array, time: Array) -> Array:

@@ -66,7 +66,7 @@ class Factorization(RankedRecommender[Settings]):
         """The ratings and influencers with the largest shares in each item's taste."""
         rated, shares, reach = self._solution.sources(history, self._traits[items])
         ids = self.log.items.ids[rated.item]
-        causes = [f"rated {item} {rating:g}" for item, rating in zip(ids, rated.rating, strict=True)]
+        causes = [f"rated {item} ({rating:g})" for item, rating in zip(ids, rated.rating, strict=True)]
         if history.user[0] != UNKNOWN:
             edges = slice(*self.arrays["user.network.start"][history.user[0] :][:2])
             source, weight = (self.arrays[f"user.network.{part}"][edges] for part in ("source", "weight"))

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from pipeline.config.temporalmf import TemporalMFSettings
 from pipeline.data.log import Array
 from pipeline.models.base import Arrays, unit_rows
-from pipeline.models.temporalmf.drift import Drift
+from pipeline.models.temporalmf.drift import Drift, take_lasting_share
 from pipeline.models.temporalmf.features import Embedding, activity
 from pipeline.models.temporalmf.prior import Prior
 from pipeline.models.temporalmf.ratings import Ratings
@@ -19,7 +19,7 @@ from pipeline.models.threads import run_jobs
 
 _LONGEST_BURN_IN = 20
 _SETTLING_SWEEPS = 2  # until then the residuals say too little to learn variances from
-_RELAXATION = 0.6
+_RELAXATION = 0.75
 _USER_STEADINESS, _ITEM_STEADINESS = 10.0, 30.0
 _EMBEDDING_IN_LIKENESS = 0.5
 
@@ -153,12 +153,17 @@ class Sampler:
     def _arrays(self) -> Arrays:
         users, items, ratings = self.users, self.items, self.ratings
         mean = {name: total / self.samples for name, total in self.sums.items()}
+        drift: Arrays = {}
+        if self.settings.drift:
+            drift = users.drift.arrays("user") | items.drift.arrays("item")
+            if self.settings.biases:
+                mean["user.bias"] += take_lasting_share(drift, "user", users.drift.first_entry)
         covariance = np.zeros((self.settings.factors + 2,) * 2)
         covariance[0, 0], covariance[2:, 2:] = users.drift.variance[0], mean["user.covariance"]
         covariance[1, 1] = self.scales.variance if self.scales else 0
         of_users = np.column_stack([mean["user.bias"], mean["user.scale"], mean["user.vectors"]])
         of_items = np.column_stack([mean["item.bias"], mean["item.vectors"]])
-        arrays = solution_arrays(ratings, of_users, of_items, covariance, mean["user.pull"])
+        arrays = solution_arrays(ratings, of_users, of_items, covariance, mean["user.pull"]) | drift
         arrays |= {
             "user.trust": mean["user.trust"],
             "item.trust": mean["item.trust"] * np.float32(self.precision),
@@ -168,8 +173,6 @@ class Sampler:
         }
         if self.trends:
             arrays |= self.trends.arrays
-        if self.settings.drift:
-            arrays |= users.drift.arrays("user") | items.drift.arrays("item")
         embedding = _EMBEDDING_IN_LIKENESS * unit_rows(items.prior.basis[:, items.prior.plain :])
         arrays["item.likeness"] = unit_rows(np.column_stack([unit_rows(mean["item.vectors"]), embedding]))
         if self.settings.local:

@@ -5,7 +5,7 @@ import numpy as np
 from pipeline.data.log import Array
 from pipeline.models.threads import kernel
 
-_SHARE = 0.8
+_SHARE, _LONG_HISTORY = 1.15, 30  # a short history gives too little to go by
 _DOUBT = 1.0  # as much as one identical item without error
 _MOST_RATINGS = 2000
 
@@ -28,5 +28,6 @@ def corrections(
             weight = max(cosine, np.float32(0)) ** 6
             errors += weight * residual[at]
             weights += weight
-        found[pair] = _SHARE * errors / weights
+        count = end - start[row[pair]]
+        found[pair] = _SHARE * count / (count + _LONG_HISTORY) * errors / weights
     return found

@@ -48,4 +48,4 @@ class TemporalMF(Factorization[TemporalMFSettings]):
     def _rehearsal_changes(self) -> dict[str, Any]:
         if self.settings.solver == "map":
             return super()._rehearsal_changes()
-        return {"sweeps": min(self.settings.sweeps, 12), "networks": "none", "trends": False, "local": False}
+        return {"sweeps": min(self.settings.sweeps, 9), "networks": "none", "trends": False, "local": False}

@@ -10,6 +10,7 @@ import numpy as np
 
 from pipeline.data.log import Array
 from pipeline.models.histories import offsets
+from pipeline.models.simd import LANES, add, aligned_zeros, load, padded, spread, store
 from pipeline.models.threads import kernel, run_jobs
 
 _JOBS = 8
@@ -50,17 +51,22 @@ class Rows:
 
     def sums(self, table: Array, threads: int) -> Array:
         """For each row, the sum of `table`'s rows at its entries' other ends."""
-        sums = np.zeros((len(self), table.shape[1]), dtype=np.float32)
-        self.run(threads, _add_up, self.start, self.other, np.ascontiguousarray(table, np.float32), sums)
-        return sums
+        width = table.shape[1]
+        wide, sums = (aligned_zeros(count, padded(width)) for count in (len(table), len(self)))
+        wide[:, :width] = table
+        self.run(threads, _add_up, self.start, self.other, wide, sums)
+        return sums[:, :width]
 
 
 @kernel
 def _add_up(first: int, last: int, start: Array, other: Array, table: Array, sums: Array) -> None:
+    width = table.shape[1]
     for row in range(first, last):
-        for at in range(start[row], start[row + 1]):
-            for column in range(table.shape[1]):
-                sums[row, column] += table[other[at], column]
+        for column in range(0, width, LANES):
+            total = spread(np.float32(0))
+            for at in range(np.uint64(start[row]), np.uint64(start[row + 1])):
+                total = add(total, load(table, np.int64(other[at]) * width + column))
+            store(sums, row * width + column, total)
 
 
 @kernel
