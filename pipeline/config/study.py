@@ -51,7 +51,7 @@ class StudySettings(Section):
     since: date | None = Field(None, description="The first day to use, in UTC, such as 2006-01-01.")
     until: date | None = Field(None, description="The last day to use, in UTC.")
     systems: tuple[System, ...] = Field((), description="The systems to run. Empty: all.")
-    trials: int = Field(5, ge=1, le=60, description="Recipes tried for each system, its own among them.")
+    trials: int = Field(4, ge=1, le=60, description="Recipes tried for each system, its own among them.")
     tuning_cuts: int = Field(1, ge=1, le=4, description="Earlier windows that each trial is scored on.")
     window_days: float = Field(
         120.0, ge=0.01, le=1e6, description="The fixed window that sorts users into short, middle and long."
@@ -69,7 +69,7 @@ class StudySettings(Section):
         (5, 10, 20), "The numbers of factors to try."
     )
     network_weights: tuple[Annotated[float, Field(ge=0, le=1000)], ...] = _grid(
-        (0.0, 0.1, 0.3, 1.0, 3.0, 10.0), "The networks' weights to try, as multiples of the tuned ones."
+        (0.0, 0.25, 1.0, 4.0), "The networks' weights to try, as multiples of the tuned ones."
     )
 
     @field_validator("systems", "deltas", "topics", "neighbours", "factors", "network_weights", mode="before")

@@ -25,10 +25,12 @@ _LEAST_SESSIONS = (1, 2, 3, 4, 6, 8)
 
 def design(bench: Bench, tuned: Tuned) -> Design:
     study, paper = bench.settings.study, untuned(bench, "dlda-paper", "ranking")
+    ours = untuned(bench, "dlda", "ranking")
+    # The learned ranker is left off the curves: it would hide what the topics do, and cost the most.
     rankers = {
         _PAPER: paper,
         f"{_PAPER}, likelihood": paper.changed({"ranking": "likelihood"}),
-        "D-LDA": untuned(bench, "dlda", "ranking"),
+        "D-LDA, likelihood": ours.changed({"ranking": "likelihood"}),
     }
     raters = {_PAPER: replace(paper, task="rating"), "D-LDA": untuned(bench, "dlda", "rating")}
     experiments, claims = [], []
@@ -51,7 +53,7 @@ def design(bench: Bench, tuned: Tuned) -> Design:
         curve = [point for point in experiments[-1].points if point.series == _PAPER]
         claims.append(Claim(claim, "mae", curve[-1], curve[0]))
 
-    lists = [Point(label, cell) for label, cell in rankers.items()]
+    lists = [Point(label, cell) for label, cell in (rankers | {"D-LDA": ours}).items()]
     metrics = tuple(f"{name}_at_{n}" for name in ("precision", "recall") for n in LENGTHS)
     experiments.append(Experiment("Precision against recall", "", lists, metrics, plot="precision_recall"))
     for name in ("precision", "recall"):
