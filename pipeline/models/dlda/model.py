@@ -140,6 +140,8 @@ class DLDA(RankedRecommender[DLDASettings]):
     def _explain(self, history: Histories, items: Array) -> list[str]:
         if self.settings.ranking == "trend":
             return super()._explain(history, items)
+        if self.settings.ranking == "walk":
+            return self._walk.explain(history, self._profiles(history), items)
         return self._explain_taste(history, items)
 
     def _rehearsal_changes(self) -> dict[str, Any]:
@@ -158,11 +160,6 @@ class DLDA(RankedRecommender[DLDASettings]):
         if self.settings.ranking == "cosine":
             profiles = unit_rows(profiles)
         return np.asarray(profiles @ self._item_side.T)
-
-    def _explain(self, history: Histories, items: Array) -> list[str]:
-        if self.settings.ranking == "walk":
-            return self._walk.explain(history, self._profiles(history), items)
-        return super()._explain(history, items)
 
     @cached_property
     def _walk(self) -> Walk:
