@@ -9,6 +9,7 @@ from pipeline.models.windows import last_windows, present
 
 HALF_LIVES_DAYS = 2.0 ** np.arange(-4, 12)
 _USUAL_HALF_LIFE_DAYS = 32.0
+_NEARLY = 0.975
 _USER_SHRINKAGE, _ITEM_SHRINKAGE = 4.0, 4.0
 _BIAS_ROUNDS = 12
 
@@ -26,7 +27,7 @@ def choose_half_life(log: EventLog, exclude_seen: bool, newcomers: bool = False)
     It is chosen for users with a history, or for `newcomers`. The other group only breaks near-ties.
     """
     gains = np.zeros(len(HALF_LIVES_DAYS))
-    for age, window in enumerate(last_windows(log, 3, 0.08, exclude_seen, most_users=3000)):
+    for age, window in enumerate(last_windows(log, 3, 0.1, exclude_seen, most_users=3000)):
         histories = window.histories
         weight = np.where((histories.lengths == 0) == newcomers, 1, 0.05) * 0.7**age
         start = histories.start if exclude_seen else np.zeros_like(histories.start)
@@ -39,7 +40,10 @@ def choose_half_life(log: EventLog, exclude_seen: bool, newcomers: bool = False)
         return _USUAL_HALF_LIFE_DAYS
     # Neighbouring half-lives give much the same lists, so averaging them takes out noise.
     smooth = np.convolve(np.pad(gains, 1, mode="edge"), [1, 2, 1], mode="valid")
-    return float(HALF_LIVES_DAYS[np.argmax(smooth)])
+    # Of close rivals the longer wins: it rests on more events, and goes stale later.
+    best = int(np.argmax(smooth))
+    rivals = slice(best, best + 3)
+    return float(HALF_LIVES_DAYS[rivals][smooth[rivals] >= _NEARLY * smooth[best]][-1])
 
 
 @kernel

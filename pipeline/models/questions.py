@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.data.ids import as_ids
+from pipeline.data.ids import as_ids, as_times
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.errors import InputError
 from pipeline.models.histories import FreshEvents
@@ -56,7 +56,5 @@ def pair_columns(pairs: pd.DataFrame, now: int) -> tuple[list[str], list[str], A
         raise InputError("Pairs must be a table with the columns user and item, and perhaps timestamp.")
     time = np.full(len(pairs), now, dtype=np.int64)
     if "timestamp" in pairs and (given := pairs["timestamp"].notna().to_numpy()).any():
-        from pipeline.data.ids import as_times
-
         time[given] = as_times(pairs["timestamp"][given])
     return as_ids(pairs["user"].tolist()), as_ids(pairs["item"].tolist()), time

@@ -12,7 +12,8 @@ from pipeline.models.top_n import top_n
 
 # What the weights are with nothing to learn from, and what they are drawn toward with little.
 _PRIOR = {
-    "trend": 0.6,
+    "trend": 0.4,
+    "returning_64th": 0.25,
     "returning_4th": 0.2,
     "taste": 0.3,
     "like_last": 0.2,
@@ -29,7 +30,7 @@ _MOST_STEPS = 500
 _RATE = 0.015
 _PENALTY = 12.0
 # A few best-sellers make up much of any window. Blurring item signals keeps them from being learned by heart.
-_BLUR = 0.25
+_BLUR = 0.15
 # The future is less like the windows than they are like each other, so only this share of a lesson is kept.
 _TRUST = 0.8
 

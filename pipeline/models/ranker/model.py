@@ -18,8 +18,8 @@ from pipeline.models.ranker.signals import KINSHIP, PAIR_SIGNALS, SIGNALS, Evide
 from pipeline.models.threads import blocks, run_jobs
 from pipeline.models.windows import Window, window
 
-# Windows overlap: one starts every twentieth of the log, and lasts a tenth.
-_WINDOW_STEP, _WINDOW_SHARE = 0.05, 0.1
+# Windows run to the end of the log. Their starts crowd toward it, and reach this share of the log back.
+_FARTHEST_BACK = 0.35
 _WINDOW_FADE = 0.85
 _MOST_USERS = 9000
 
@@ -88,9 +88,8 @@ class RankedRecommender(Recommender[Settings]):
     def _lessons(self, half_life: float, prior: Weights, seed: int, threads: int) -> Iterator[Lessons]:
         count = self._ranker_settings.windows
         for back in range(count):
-            first = 1 - (back + 1) * _WINDOW_STEP
-            last = min(1, first + _WINDOW_SHARE)
-            found = window(self.log, first, last, self.exclude_seen, _MOST_USERS // count, newcomers=False)
+            first = 1 - _FARTHEST_BACK * ((back + 1) / count) ** 1.3
+            found = window(self.log, first, 1, self.exclude_seen, _MOST_USERS // count, newcomers=False)
             if found:
                 rehearsal = self._rehearsal(found.past, half_life, seed, threads)
                 yield from rehearsal._lessons_of(found, prior, seed, back)

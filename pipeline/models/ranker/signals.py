@@ -48,7 +48,7 @@ SIGNALS = ITEM_SIGNALS | USER_SIGNALS | PAIR_SIGNALS | REPEAT_SIGNALS
 
 KINSHIP = ("like_last", "like_liked")
 _USUAL = [list(ITEM_SIGNALS).index(name) for name in ("count", "age")]
-_LAST_EVENTS = 128
+_LAST_EVENTS = 256
 _LINK_SCALE = np.float32(100)
 # For each network: the most events from one end of a link to the other, and how fast closeness falls.
 _NETWORKS = {"together": (100, 0.5), "following": (30, 1.0)}
@@ -144,10 +144,15 @@ class Signals:
         later = (end[row] - (low[at] + high[at] + 1) / 2).astype(np.float32)
         rating = histories.rating[at]
         below_best = (np.fmax.reduceat(rating, start)[row] - rating) / self.arrays["rating_spread"]
-        liking = np.exp(-np.fmin(below_best, 3), dtype=np.float32)
+        liking = np.exp(-np.fmin(below_best, 5), dtype=np.float32)
         liking[np.isnan(rating)] = 0.5
         recency = 1 / (2 + later)
-        weights = {"like_last": recency, "like_liked": liking, "together": recency, "following": recency**1.5}
+        weights = {
+            "like_last": recency,
+            "like_liked": liking,
+            "together": liking**0.5 / (10 + later),
+            "following": recency**1.5,
+        }
         shares = {name: weight / np.add.reduceat(weight, start)[row] for name, weight in weights.items()}
         return Trail(row, histories.item[at], shares)
 
