@@ -53,7 +53,7 @@ def compare(log: EventLog, repeats: int) -> list[dict]:
     missed = "" if reached <= target else "NOT REACHED: "
     return [
         _row(
-            f"TemporalMF, networks included, to the RMSE of myFM at rank {_MYFM_RANK} and {_MYFM_SWEEPS} sweeps",
+            f"TemporalMF, networks included, to myFM's RMSE at rank {_MYFM_RANK} and {_MYFM_SWEEPS} sweeps",
             "myFM",
             median["myfm"],
             median["ours"],

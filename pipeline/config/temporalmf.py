@@ -62,13 +62,26 @@ class TemporalMFSettings(FactorizationSettings):
     own_scale: bool = Field(
         True, description="Gibbs only: learn how strongly each user follows the general opinion of an item."
     )
+    ceiling: bool = Field(
+        True, description="Gibbs only: where over a third of ratings are the top one, read it as 'at least'."
+    )
     local: bool = Field(
         True, description="Gibbs only: correct a prediction by the errors on the user's most similar items."
     )
 
 
 # What TemporalMF adds to the paper's model. Each is a setting that can be switched off alone.
-ADDITIONS = ("biases", "implicit", "activity", "drift", "trends", "own_noise", "own_scale", "local")
+ADDITIONS = (
+    "biases",
+    "implicit",
+    "activity",
+    "drift",
+    "trends",
+    "own_noise",
+    "own_scale",
+    "ceiling",
+    "local",
+)
 
 PAPER: dict[str, Any] = dict.fromkeys(ADDITIONS, False) | {
     "solver": "map",

@@ -107,7 +107,7 @@ class TagMF(PMF):
 
 def _most_alike(counts: csr_array, neighbours: int) -> csr_array:
     rows = len(counts.indptr) - 1
-    tagged, holders = np.count_nonzero(np.diff(counts.indptr)), np.bincount(counts.indices)
+    tagged, holders = int(np.count_nonzero(np.diff(counts.indptr))), np.bincount(counts.indices)
     weights = with_values(counts, counts.data * np.log((1 + tagged) / holders[counts.indices]))
     unit = csr_array(diags_array(1 / row_lengths(weights).clip(1e-30)) @ weights)
     by_tag, parts = csr_array(unit.T), []

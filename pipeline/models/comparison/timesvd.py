@@ -29,8 +29,8 @@ _FOLD_IN_DOUBT = 15.0
 class TimeSVDSettings(Section):
     factors: int = Field(20, ge=1, le=512, description="The length of each user's and item's vector.")
     sweeps: int = Field(30, ge=1, le=100_000, description="Passes over the ratings.")
-    step: float = Field(0.015, gt=0, le=1, description="The first learning rate.")
-    regularisation: float = Field(0.05, ge=0, le=100, description="Weight decay for vectors, at each rating.")
+    step: float = Field(0.02, gt=0, le=1, description="The first learning rate.")
+    regularisation: float = Field(0.07, ge=0, le=100, description="Weight decay for vectors, at each rating.")
     bins: int = Field(30, ge=1, le=1000, description="Time bins for the items' biases.")
     drift: float = Field(
         0.3,
@@ -48,8 +48,8 @@ class TimeSVDSettings(Section):
 
 SEARCH_SPACE: dict[str, Any] = {
     "factors": [10, 20, 40],
-    "step": (0.004, 0.03),
-    "regularisation": (0.02, 0.2),
+    "step": (0.01, 0.04),
+    "regularisation": (0.03, 0.15),
     "drift": (0.05, 1.0),
     "popularity": [0.0, 0.3, 1.0, 3.0],
 }
@@ -102,13 +102,15 @@ class TimeSVDpp(Recommender[TimeSVDSettings]):
             self.curves["train_rmse"].append((errors / len(user)) ** 0.5 * ratings.spread)
         users += rows.sums(implicit, threads) / np.sqrt(rows.lengths)[:, None]
         return {
-            **{"users": users, "slopes": slopes, "items": items, "implicit": implicit, "dates": dates},
-            **{
-                "bin_bias": bin_bias.reshape(-1, settings.bins),
-                "edges": edges,
-                "days": days,
-                "day_bias": day_bias,
-            },
+            "users": users,
+            "slopes": slopes,
+            "items": items,
+            "implicit": implicit,
+            "dates": dates,
+            "bin_bias": bin_bias.reshape(-1, settings.bins),
+            "edges": edges,
+            "days": days,
+            "day_bias": day_bias,
             "constants": np.array([ratings.mean, ratings.spread, unit]),
         }
 

@@ -39,6 +39,7 @@ class Drift:
         self.free = np.array([lasting] + [wandering] * (STATES - 1))
         self.variance = np.where(self.free, [0.15] + [_FIRST_VARIANCE[side]] * (STATES - 1), _NO_VARIANCE)
         self.value, self.dual, self.dual_sum = np.zeros((3, len(self.time)), dtype=np.float32)
+        self.excitement = np.zeros((2, LANES))  # of each process: by the ratings, and by simulated ones
         self.variance_sum = np.zeros(STATES)
         self.samples = 0
 
@@ -54,7 +55,7 @@ class Drift:
         level: Array,
         seed: int,
     ) -> Array:
-        """Draw these rows' processes, and return what `learn` needs.
+        """Draw these rows' processes, and return their part of `excitement`.
 
         level[0] holds the lasting levels, less their prior means, and is redrawn. level[1] gets their
         conditional means. A rating feels the sum of the processes times its other end's `loading`.
@@ -65,9 +66,9 @@ class Drift:
         ratings = other, residual, trust[first:last], other_trust, loading
         return _draw(*knots, *ratings, variance, level, normals(), seed)
 
-    def learn(self, found: Array) -> None:
+    def learn(self) -> None:
         """Move each variance until the ratings excite its process as much as simulated ones do."""
-        observed, simulated = found[:, :STATES].clip(0) * self.variance
+        observed, simulated = self.excitement[:, :STATES].clip(0) * self.variance
         learned = (self.variance * observed + _USUAL_VARIANCE) / (simulated + 1)
         self.variance = np.where(self.free, learned, _NO_VARIANCE)
 

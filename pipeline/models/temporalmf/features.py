@@ -36,6 +36,13 @@ class Embedding:
             of_items = per_item * items.sums(per_user * of_users, threads)
         return cls(of_users, of_items, projection @ turn)
 
+    @classmethod
+    def empty(cls, ratings: Ratings) -> "Embedding":
+        users, items = (
+            np.zeros((len(rows), 0), dtype=np.float32) for rows in (ratings.by_user, ratings.by_item)
+        )
+        return cls(users, items, items)
+
 
 def damping(count: Array) -> Array:
     return np.asarray(count**-_DAMPING, dtype=np.float32)

@@ -25,8 +25,8 @@ def corrections(
             cosine = np.float32(0)
             for k in range(len(wanted)):
                 cosine += wanted[k] * likeness[rated[at], k]
-            weight = max(cosine, np.float32(0)) ** 6
-            errors += weight * residual[at]
+            weight = max(float(cosine), 0.0) ** 6
+            errors += weight * float(residual[at])
             weights += weight
         count = end - start[row[pair]]
         found[pair] = _SHARE * count / (count + _LONG_HISTORY) * errors / weights

@@ -26,7 +26,8 @@ class TemporalMF(Factorization[TemporalMFSettings]):
         if settings.shuffle_times:
             order = np.random.default_rng(seed).permutation(len(log))
             user, item = user[order], item[order]
-        window, arrays = round(settings.window_days * DAY), {}
+        window = round(settings.window_days * DAY)
+        arrays: Arrays = {}
         for side, node, via, count in (
             ("user", user, item, len(log.users)),
             ("item", item, user, len(log.items)),

@@ -9,15 +9,16 @@ from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
 from pipeline.models.histories import offsets
+from pipeline.models.sparse import with_values
 from pipeline.models.temporalmf.randomness import uniform
 from pipeline.models.temporalmf.rows import Rows
 from pipeline.models.threads import kernel
 
-# Counting every pair would be quadratic. So an event looks at a random few of its predecessors, and
+# Counting every pair would be quadratic. So an event looks at a random sample of its predecessors, and
 # only the most promising influencers found in that way are counted exactly.
-_PREDECESSORS = 24
-_LEAST_PREDECESSORS_PER_ROW = 512
-_CANDIDATES_PER_NEIGHBOUR = 2
+_PREDECESSORS = 128
+_LEAST_PREDECESSORS_PER_ROW = 1024
+_CANDIDATES_PER_NEIGHBOUR = 3
 
 
 def influence(
@@ -44,7 +45,7 @@ def influence(
 
 def summing_to_one(edges: csr_array) -> csr_array:
     totals = np.repeat(edges.sum(axis=1), np.diff(edges.indptr))
-    return csr_array(((edges.data / totals).astype(np.float32), edges.indices, edges.indptr), edges.shape)
+    return with_values(edges, edges.data / totals)
 
 
 def no_network(count: int) -> csr_array:
@@ -119,7 +120,8 @@ def _strongest(
         promise[:], strength[:] = 0, 0
         for other in met[:found]:
             size = end - begin + start[other + 1] - start[other]
-            _offer(promise, candidates, estimate[other] / size * _tie_break(seed, node, other), other)
+            if estimate[other] >= 0.999 * promise[-1] * size:
+                _offer(promise, candidates, estimate[other] / size * _tie_break(seed, node, other), other)
             estimate[other] = 0
         for at in range(min(found, len(candidates))):
             other = candidates[at]
@@ -143,7 +145,7 @@ def _tie_break(seed: int, node: int, other: int) -> float:
 def _offer(values: Array, owners: Array, value: float, owner: int) -> None:
     """Keep the largest values, in falling order."""
     at = len(values) - 1
-    if at < 0 or value <= values[at]:
+    if value <= values[at]:
         return
     while at > 0 and values[at - 1] < value:
         values[at], owners[at] = values[at - 1], owners[at - 1]

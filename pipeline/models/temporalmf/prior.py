@@ -21,12 +21,11 @@ class Prior:
     def __init__(
         self, plain: Array, embedding: Array, network: csr_array, weight: float, factors: int
     ) -> None:
-        self.features = np.column_stack([np.ones(len(plain)), plain, embedding])
-        self.whitening = whitening(self.features)
+        features = np.column_stack([np.ones(len(plain)), plain, embedding])
+        self.whitening = whitening(features)
         # On orthonormal features the weights are independent, and need no solver.
-        self.basis = (self.features @ self.whitening).astype(np.float32)
-        self.bounds = np.array([self.features.min(axis=0), self.features.max(axis=0)])
-        del self.features
+        self.basis = (features @ self.whitening).astype(np.float32)
+        self.bounds = np.array([features.min(axis=0), features.max(axis=0)])
         self.plain = 1 + plain.shape[1]
         self.network, self.network_weight = network, weight
         self.mean = np.zeros((len(plain), 1 + factors), dtype=np.float32)

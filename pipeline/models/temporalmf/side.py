@@ -59,7 +59,7 @@ class Side:
             squared_errors(first, last, start, ends, residual, other.trust, self.errors)
             return found
 
-        self.found = np.sum(self.rows.run(threads, draw_rows), axis=0, dtype=np.float64)
+        self.drift.excitement = np.array(self.rows.run(threads, draw_rows), dtype=np.float64).sum(axis=0)
 
     def draw_trust(self, precision: float, steadiness: float) -> None:
         """The prior counts as `steadiness` ratings with the common precision."""

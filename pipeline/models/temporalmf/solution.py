@@ -11,6 +11,7 @@ import numpy as np
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.models.base import Arrays
 from pipeline.models.histories import Histories
+from pipeline.models.temporalmf.ceiling import expected_rating
 from pipeline.models.temporalmf.drift import TIME_SCALES, drift_at
 from pipeline.models.temporalmf.features import activity, embedded
 from pipeline.models.temporalmf.local import corrections
@@ -32,8 +33,8 @@ def solution_arrays(ratings: Ratings, users: Array, items: Array, covariance: Ar
         "item.vectors": _with_newcomer(items, ratings, ratings.by_item),
         "user.covariance": covariance,
         "user.pull": pull,
-        "user.trust": np.ones(len(users), dtype=np.float32),
-        "item.trust": np.ones(len(items), dtype=np.float32),
+        "user.trust": np.ones(len(users) + 1, dtype=np.float32),
+        "item.trust": np.ones(len(items) + 1, dtype=np.float32),
     }
 
 
@@ -90,7 +91,12 @@ class Solution:
         value = np.einsum("pk,pk->p", vectors, self._design(item, time)) + self._shift(
             user, first, item, time
         )
-        return np.asarray(self.mean + self.spread * (value + extra))
+        value += extra
+        if "ceiling" in arrays:
+            noise = 1 / (arrays["user.trust"][user] * arrays["item.trust"][item])
+            doubt = arrays["user.doubt"][user] + arrays["item.doubt"][item]
+            value = expected_rating(arrays["ceiling"], value, noise + doubt)
+        return np.asarray(self.mean + self.spread * value)
 
     def sources(self, history: Histories, targets: Array) -> tuple[Histories, Array, Array]:
         """Split one user's taste for `targets` by where it came from.
@@ -104,7 +110,7 @@ class Solution:
         keeps = np.linalg.inv(np.eye(len(covariance)) + covariance @ (design.T * trust) @ design)
         reach = keeps[2:].T @ targets.T
         vector = self.user_vectors(history)[0]
-        surprise = (rated.rating - self.mean) / self.spread - design[:, :2] @ vector[:2]
+        surprise = self._opinions(rated) - design[:, :2] @ vector[:2]
         return rated, (design * (trust * surprise)[:, None]) @ covariance @ reach, reach[2:]
 
     def _design(self, item: Array, time: Array) -> Array:
@@ -121,8 +127,15 @@ class Solution:
             return otherwise.copy()
         return np.where(user == UNKNOWN, otherwise, self.arrays["trends.user_first"][user])
 
+    def _opinions(self, rated: Histories) -> Array:
+        value = (rated.rating - self.mean) / self.spread
+        if "ceiling" in self.arrays:
+            threshold, _, typical = self.arrays["ceiling"]
+            value[value > threshold] = typical
+        return np.asarray(value)
+
     def _trust(self, rated: Histories) -> Array:
-        own = 1.0 if rated.user[0] == UNKNOWN else self.arrays["user.trust"][rated.user[0]]
+        own = self.arrays["user.trust"][rated.user[0]]
         return np.asarray(own * self.arrays["item.trust"][rated.item], dtype=np.float64)
 
     def _mood_covariance(self, time: Array, mood_times: Array) -> Array:
@@ -157,7 +170,7 @@ class Solution:
         mood_variance = self._mood_covariance(mood_times, mood_times).sum() / max(len(mood_times), 1)
 
         design = np.column_stack([self._design(rated.item, rated.time), rated.fresh])
-        residual = (rated.rating - self.mean) / self.spread - design[:, :-1] @ before
+        residual = self._opinions(rated) - design[:, :-1] @ before
         residual -= self._shift(np.full(count, user), np.full(count, first), rated.item, rated.time)
         covariance = np.pad(arrays["user.covariance"], (0, 1))
         covariance[-1, -1] = mood_variance

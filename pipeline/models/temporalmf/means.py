@@ -1,0 +1,98 @@
+"""The means of the sampler's draws, which are all that a fitted model keeps of them."""
+
+import numpy as np
+
+from pipeline.data.log import Array
+from pipeline.models.base import Arrays, unit_rows
+from pipeline.models.temporalmf.ceiling import Ceiling, doubts
+from pipeline.models.temporalmf.drift import take_lasting_share
+from pipeline.models.temporalmf.ratings import Ratings
+from pipeline.models.temporalmf.scales import Scales
+from pipeline.models.temporalmf.side import Side
+from pipeline.models.temporalmf.solution import solution_arrays
+
+_EMBEDDING_IN_LIKENESS = 0.5
+
+
+class Means:
+    def __init__(self, users: Side, items: Side, scales: Scales | None, ceiling: Ceiling | None) -> None:
+        self.users, self.items, self.scales, self.ceiling = users, items, scales, ceiling
+        self.sides = {"user": users, "item": items}
+        self.sums: Arrays = {}
+        self.samples = 0
+
+    def add(self) -> None:
+        """Count the current draws."""
+        users, turn = self.users, self._turn()
+        sample = {
+            "user.scale": self.scales.mean() if self.scales else users.scale,
+            "user.covariance": turn.T @ users.prior.covariance @ turn,
+            "user.pull": turn.T @ (users.prior.pull[1:, None] * turn),
+            "residual": self.items.residual,
+        }
+        for name, side in self.sides.items():
+            vectors = side.draws[:, 1:] @ turn
+            sample |= {
+                f"{name}.bias": side.bias_mean,
+                f"{name}.trust": side.trust,
+                f"{name}.vectors": vectors,
+            }
+            if self.ceiling:
+                sample[f"{name}.squares"] = np.column_stack([side.draws[:, 0], vectors]) ** 2
+            side.drift.keep()
+        for name, value in sample.items():
+            if self.samples:
+                self.sums[name] += value
+            else:
+                self.sums[name] = value.astype(np.float32)
+        self.samples += 1
+
+    def arrays(self, ratings: Ratings, precision: float, drift: bool, local: bool) -> Arrays:
+        users, items = self.users, self.items
+        mean = {name: total / self.samples for name, total in self.sums.items()}
+        of_users, of_items = (np.column_stack([mean[f"{n}.bias"], mean[f"{n}.vectors"]]) for n in self.sides)
+        arrays = self._ceiling_arrays(self.ceiling, (of_users, of_items), mean) if self.ceiling else {}
+        if drift:
+            arrays |= users.drift.arrays("user") | items.drift.arrays("item")
+            if users.drift.free[0]:
+                of_users[:, 0] += take_lasting_share(arrays, "user", users.drift.first_entry)
+        if local:
+            arrays["local.start"], arrays["local.item"] = users.rows.start, users.rows.other
+            arrays["local.residual"] = mean["residual"][users.partner]
+
+        covariance = np.pad(mean["user.covariance"], (2, 0)).astype(np.float64)
+        covariance[0, 0], covariance[1, 1] = (
+            users.drift.variance[0],
+            self.scales.variance if self.scales else 0,
+        )
+        with_scale = np.insert(of_users, 1, mean["user.scale"], axis=1)
+        arrays |= solution_arrays(ratings, with_scale, of_items, covariance, mean["user.pull"])
+        embedding = _EMBEDDING_IN_LIKENESS * unit_rows(items.prior.basis[:, items.prior.plain :])
+        return arrays | {
+            "user.trust": np.r_[mean["user.trust"], 1].astype(np.float32),
+            "item.trust": (np.r_[mean["item.trust"], 1] * precision).astype(np.float32),
+            "user.regression": users.prior.regression(of_users),
+            "user.feature_bounds": users.prior.bounds,
+            "item.likeness": unit_rows(np.column_stack([unit_rows(mean["item.vectors"]), embedding])),
+        }
+
+    def _turn(self) -> Array:
+        """The rotation that matches the current vectors to the mean so far, as the chain slowly turns.
+
+        Rows count by their ratings. Light ones are mostly noise, and matching that would blur the mean.
+        """
+        if not self.samples:
+            return np.eye(len(self.users.prior.covariance), dtype=np.float32)
+        overlap = sum(
+            (side.draws[:, 1:].T * side.rows.lengths.astype(np.float32)) @ self.sums[f"{name}.vectors"]
+            for name, side in self.sides.items()
+        )
+        left, _, right = np.linalg.svd(overlap)
+        return np.asarray(left @ right)
+
+    def _ceiling_arrays(self, ceiling: Ceiling, means: tuple[Array, Array], mean: Arrays) -> Arrays:
+        of_user, of_item = doubts(means, (mean["user.squares"], mean["item.squares"]))
+        of_user += sum(side.drift.variance[1:].sum() for side in self.sides.values())
+        # The last rows are for newcomers, of whom the least is known.
+        of_user, of_item = (np.r_[doubt, np.quantile(doubt, 0.9)] for doubt in (of_user, of_item))
+        return {"ceiling": ceiling.constants(), "user.doubt": of_user, "item.doubt": of_item}
