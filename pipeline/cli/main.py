@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has what it wanted. Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, RunError, OSError) as error:
-        print(f"temporec: {error}", file=sys.stderr)
+        print(f"temporec: {scrub(str(error), tracking_uri())}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except Exception as error:
         # By name, as importing MLflow here would slow every command down.

@@ -15,6 +15,7 @@ import httpx
 import pandas as pd
 import psycopg
 import pytest
+import s3fs
 
 from pipeline.orchestration.servers import Servers
 from pipeline.steps.store import Store
@@ -131,7 +132,9 @@ def test_work_spreads_over_the_workers_and_the_models_equal_a_local_runs(
 
     questions = [["recommend", "--all", "--model", model] for model in ("dlda", "temporalmf")]
     from_cluster = [temporec(*question).ok().out for question in questions]
-    exported = pd.read_parquet(Store().location("exports/default/dlda/version-1"), filesystem=s3_files())
+    exported = pd.read_parquet(
+        "temporec/store/exports/default/dlda/version-1", filesystem=s3fs.S3FileSystem()
+    )
     assert exported["item"].tolist() == temporec(*questions[0]).table()["item"].tolist()
     lay_out(tmp_path)
     with monkeypatch.context() as patch:
@@ -140,19 +143,21 @@ def test_work_spreads_over_the_workers_and_the_models_equal_a_local_runs(
         assert [temporec(*question).ok().out for question in questions] == from_cluster
 
 
-def s3_files():
-    import s3fs
-
-    return s3fs.S3FileSystem(skip_instance_cache=True)
-
-
 def test_trials_and_study_cells_spread_over_the_workers(cluster):
     api = cluster.api
     run = api.trigger({"data": "log.csv", "name": "tuned", "tune.trials": 3, "export.top": 0}, "tune")
     api.succeeds(run)
     assert len(workers_of(api, run, "trials")) == 2
     assert_registry_is_whole("tuned")
-    run = api.trigger({"data": "log.csv", "name": "studied", "study.kind": "ablation"}, "study")
+    run = api.trigger(
+        {
+            "data": "log.csv",
+            "name": "studied",
+            "study.systems": "ease,titemknn,tuserknn,pmf",
+            "study.trials": 1,
+        },
+        "study",
+    )
     api.succeeds(run)
     assert len(workers_of(api, run, "test_cells")) == 2
 
