@@ -34,6 +34,8 @@ x-airflow-environment: &airflow-environment
   AIRFLOW__CORE__EXECUTOR: CeleryExecutor
   AIRFLOW__CORE__FERNET_KEY: ${AIRFLOW_FERNET_KEY:?run make secrets}
   AIRFLOW__CORE__LOAD_EXAMPLES: "false"
+  # The audit log keeps even a trigger that the form refused for its password.
+  AIRFLOW__CORE__SENSITIVE_VAR_CONN_NAMES: conf
   AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE: /var/lib/temporec/passwords.json
   AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS: admin:admin
   AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST: >-

@@ -66,6 +66,8 @@ def _settings(port: int) -> dict[str, object]:
         "api_auth.jwt_secret": keys["jwt"],
         "core.fernet_key": keys["fernet"],
         "core.parallelism": 2,
+        # The audit log keeps even a trigger that the form refused for its password.
+        "core.sensitive_var_conn_names": "conf",
         "core.simple_auth_manager_users": "admin:admin",
         "core.simple_auth_manager_passwords_file": passwords_path(),
         "dag_processor.parsing_processes": 1,
