@@ -9,7 +9,7 @@ from pipeline.config.section import Section
 
 
 class DLDASettings(Section):
-    topics: int = Field(64, ge=2, le=2000, description="The number of topics, K.")
+    topics: int = Field(48, ge=2, le=2000, description="The number of topics, K.")
     sweeps: int = Field(
         60, ge=1, le=100_000, description="Gibbs sweeps per chain. Ten make one pass of gensim."
     )
@@ -29,7 +29,7 @@ class DLDASettings(Section):
         "once", description="An event counts as one word, or as 1 to 10 words by its rating."
     )
     alpha_sum: float = Field(
-        10.0, ge=0.01, le=10_000, description="K × α: the prior on a session's topic mix, in words."
+        3.0, ge=0.01, le=10_000, description="K × α: the prior on a session's topic mix, in words."
     )
     beta: float = Field(0.05, ge=1e-4, le=100, description="β: the prior on a topic's items.")
     engine: Literal["gibbs", "gensim"] = Field("gibbs", description="What fits the topics.")
@@ -67,7 +67,7 @@ PAPER: dict[str, Any] = {
 
 SEARCH_SPACE: dict[str, tuple[float, float] | list[Any]] = {
     "topics": (16, 192),
-    "delta_days": (0.25, 60.0),
-    "alpha_sum": (1.0, 50.0),
-    "beta": (0.01, 0.5),
+    "delta_days": (1.0, 120.0),
+    "alpha_sum": (0.5, 30.0),
+    "beta": (0.01, 0.2),
 }

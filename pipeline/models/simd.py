@@ -3,17 +3,20 @@
 These are LLVM's generic vectors, which it maps to whatever the processor has. Nothing checks bounds.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from pipeline.data.log import Array
 
 LANES = 16
+# An intrinsic is called without its first argument, which its declared type does not show.
+intrinsic: Callable[[Any], Callable[..., Any]] = extending.intrinsic
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
@@ -40,7 +43,7 @@ _lanes = _Lanes()
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes_type: Any) -> None:
-        super().__init__(manager, lanes_type, _FLOATS)
+        super().__init__(manager, lanes_type, _FLOATS)  # type: ignore[no-untyped-call]
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any) -> Any:

@@ -21,7 +21,7 @@ def segment(histories: Histories, delta_days: float, method: Method = "dynamic")
     """
     delta = max(1.0, delta_days * DAY)
     if method == "dynamic":
-        within = np.empty(len(histories.time), dtype=np.int64)
+        within: Array = np.empty(len(histories.time), dtype=np.int64)
         _cluster_rows(histories.start, histories.time, histories.fresh, delta, within)
     else:
         within = histories.time // delta if method == "fixed" else histories.row

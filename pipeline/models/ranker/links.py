@@ -54,7 +54,7 @@ def find_links(
     low, high = tied_runs(everyone)
     by_item = np.argsort(everyone.item, kind="stable")
     item_start = offsets(np.bincount(everyone.item, minlength=items))
-    totals = np.bincount(everyone.item, event_weight, items)
+    totals: Array = np.bincount(everyone.item, event_weight, items)
     totals += np.median(totals) + 1e-9
     source_scale, target_scale = totals ** (_DAMPING - 1), (totals**-_DAMPING).astype(np.float32)
     events = everyone.start, everyone.row, everyone.item, low, high, event_weight.astype(np.float32)

@@ -145,13 +145,18 @@ class RankedRecommender(Recommender[Settings]):
     def _evidence(self, histories: Histories) -> Evidence:
         settings, signals, rows = self._ranker_settings, self._signals, len(histories)
         trail = signals.trail(histories)
-        nothing = np.zeros((len(KINSHIP), rows, len(self.log.items)), dtype=np.float32)
-        taste = np.require(self._taste(histories), np.float32, ["C", "W"]) if settings.taste else nothing[0]
-        kinship = signals.of_kinship(trail, rows, *self._kinship) if settings.kinship else nothing
+        shape = rows, len(self.log.items)
+        taste = self._taste(histories) if settings.taste else np.zeros(shape)
+        kinship = (
+            signals.of_kinship(trail, rows, *self._kinship)
+            if settings.kinship
+            else np.zeros((len(KINSHIP), *shape))
+        )
+        pairs = taste, *kinship, *signals.of_links(trail, rows)
         return Evidence(
             items=signals.arrays["items"],
             users=signals.of_users(histories),
-            pairs=(taste, *kinship, *signals.of_links(trail, rows)),
+            pairs=tuple(np.ascontiguousarray(signal, np.float32) for signal in pairs),
             repeats=None if self.exclude_seen else signals.of_repeats(histories),
         )
 

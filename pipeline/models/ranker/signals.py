@@ -182,7 +182,8 @@ class Signals:
         blends = np.zeros((len(KINSHIP), rows, sources.shape[1]), dtype=np.float32)
         for at, name in enumerate(KINSHIP):
             _add_rows(sources, trail.row, trail.item, trail.weights[name], blends[at])
-        kinship = blends.reshape(-1, sources.shape[1]) @ targets.T
+        # For one user, two matrix-vector products are much quicker than one product of matrices.
+        kinship = (blends if rows == 1 else blends.reshape(-1, sources.shape[1])) @ targets.T
         return np.asarray(np.log(kinship, out=kinship).reshape(len(KINSHIP), rows, -1))
 
     def of_repeats(self, histories: Histories) -> tuple[Array, Array, Array]:
