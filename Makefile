@@ -3,6 +3,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
+# By file, because tests in one file share trained models and servers.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 # Every Airflow task is a new process, and without bytecode each would compile its imports again.
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 
@@ -22,7 +24,7 @@ run: install
 	$(BIN)/temporec run --data demo
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST)
 
 # The servers that the slow tests start. With no micromamba, put them on PATH and `mkdir .services`.
 .services:
@@ -31,7 +33,7 @@ test: install
 
 test-cluster: install | .services
 	$(INSTALL) --editable '.[cluster]'
-	$(BIN)/pytest -m services --durations 10
+	$(PYTEST) -m services --durations 10
 
 bench: install
 	$(INSTALL) --group peers
