@@ -129,8 +129,9 @@ def _fitted(
             with serial_blas():
                 model.arrays |= model._fit_ranking(train, seed, threads)
         times = {"train_seconds": fitted - started + time.process_time() - resumed}
-        if "sweeps" in recipe:
-            times["sweep_milliseconds"] = 1000 * (fitted - ready) / recipe["sweeps"]
+        # The curve has a point for each sweep that was made. Gradient descent may stop early.
+        if sweeps := len(shared.curves.get("train_rmse", ())):
+            times["sweep_milliseconds"] = 1000 * (fitted - ready) / sweeps
         models.append((model, times))
     return models
 

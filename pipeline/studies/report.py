@@ -31,6 +31,7 @@ _READING = (
     "one is better whatever the metric. A star marks a gain whose interval leaves out 0. No interval is "
     "widened for the number of tests, so about one in twenty will do so by chance."
 )
+_MOST_COLUMNS = 7
 _MARKERS = "osD^vP*X"
 
 
@@ -74,7 +75,7 @@ def report(bench: Bench, design: Design, result: Callable[[Cell], Result]) -> Re
     for experiment, rows in zip(design.experiments, figures, strict=True):
         if len(rows):
             body += [heading(experiment.title), paragraph(experiment.note), _plot(experiment, rows)]
-            body.append(table(_wide(experiment, rows)))
+            body += map(table, _split(_wide(experiment, rows)))
     body.append(
         folded("Recipes, where they differ from a system's defaults", table(_recipes(design, result)))
     )
@@ -134,22 +135,35 @@ def _wide(experiment: Experiment, rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(list(lines.values()))
 
 
+def _split(wide: pd.DataFrame) -> list[pd.DataFrame]:
+    """The gains get a table of their own where the page would be too narrow."""
+    gains = [column for column in wide.columns if column.startswith("Gain in ")]
+    if not gains or len(wide.columns) <= _MOST_COLUMNS:
+        return [wide]
+    return [wide.drop(columns=gains), wide[["", *gains]]]
+
+
 def _plot(experiment: Experiment, rows: pd.DataFrame) -> Markup:
     if experiment.plot == "precision_recall":
         figure, (panel,) = panels(1, 4)
         _draw_precision_recall(panel, rows)
     elif experiment.plot == "curves":
-        figure, axes = panels(len(experiment.metrics), 3.6)
-        for panel, metric in zip(axes, experiment.metrics, strict=True):
-            _draw_curves(panel, experiment, rows[rows["metric"] == metric])
-            panel.set_title(metric_label(metric))
+        curves = {metric_label(metric): rows[rows["metric"] == metric] for metric in experiment.metrics}
+        for label in map(metric_label, experiment.paired[:1]):
+            some = curves[label]
+            gains = some.assign(value=some["gain"].fillna(0), low=some["gain_low"], high=some["gain_high"])
+            curves[f"Paired gain in {label}"] = gains
+        figure, axes = panels(len(curves), 3.8)
+        for panel, (title, some) in zip(axes, curves.items(), strict=True):
+            _draw_curves(panel, experiment, some)
+            panel.set_title(title)
     else:
         first = experiment.paired[:1]
         shown = [(metric, ["value", "low", "high"], "") for metric in first or experiment.metrics]
         shown += [(metric, ["gain", "gain_low", "gain_high"], "Paired gain in ") for metric in first]
         figure, axes = panels(len(shown), 0.9 + 0.26 * rows["series"].nunique())
         for panel, (metric, columns, prefix) in zip(axes, shown, strict=True):
-            some = rows[rows["metric"] == metric]
+            some = rows[rows["metric"] == metric].fillna({"gain": 0})
             estimates = dict(zip(some["series"], some[columns].to_numpy().tolist(), strict=True))
             draw_intervals(panel, prefix + metric_label(metric), estimates)
             panel.tick_params(labelleft=panel is axes[0])
@@ -157,7 +171,7 @@ def _plot(experiment: Experiment, rows: pd.DataFrame) -> Markup:
                 panel.axvline(0, color="grey", linewidth=1)
     if experiment.plot != "intervals":
         figure.legend(
-            *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
+            *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
         )
     return image(figure, experiment.title)
 
