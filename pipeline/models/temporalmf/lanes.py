@@ -5,9 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from pipeline.models.simd import LANES
+from pipeline.models.simd import LANES, intrinsic
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _POSITIONS = ir.VectorType(ir.IntType(32), LANES)

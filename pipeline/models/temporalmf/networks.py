@@ -16,7 +16,8 @@ from pipeline.models.threads import kernel
 
 # Counting every pair would be quadratic. So an event looks at a random sample of its predecessors, and
 # only the most promising influencers found in that way are counted exactly.
-_PREDECESSORS = 128
+_MOST_PREDECESSORS, _LEAST_PREDECESSORS = 128, 32
+_LOOKS_IN_ALL = 256_000_000  # in a larger log each look costs more, as it misses the cache
 _LEAST_PREDECESSORS_PER_ROW = 1024
 _CANDIDATES_PER_NEIGHBOUR = 3
 
@@ -37,7 +38,8 @@ def influence(
     earlier = by_via.other, earliest[by_node.event], latest[by_node.event]
     source = np.zeros((count, min(neighbours, count)), dtype=np.int32)
     weight = np.zeros(source.shape, dtype=np.float32)
-    by_node.run(threads, _strongest, *entries, *earlier, len(by_via), window, seed, source, weight)
+    looks = min(max(_LOOKS_IN_ALL // len(node), _LEAST_PREDECESSORS), _MOST_PREDECESSORS)
+    by_node.run(threads, _strongest, *entries, *earlier, looks, len(by_via), window, seed, source, weight)
     kept = weight > 0
     edges = csr_array((weight[kept], source[kept], offsets(kept.sum(axis=1))), shape=(count, count))
     return summing_to_one(edges)
@@ -49,7 +51,8 @@ def summing_to_one(edges: csr_array) -> csr_array:
 
 
 def no_network(count: int) -> csr_array:
-    return csr_array((count, count), dtype=np.float32)
+    nobody = np.zeros(0, dtype=np.int32)
+    return csr_array((np.zeros(0, dtype=np.float32), (nobody, nobody)), shape=(count, count))
 
 
 def network_arrays(name: str, network: csr_array) -> dict[str, Array]:
@@ -90,6 +93,7 @@ def _strongest(
     predecessor: Array,
     earliest: Array,
     latest: Array,
+    usual_looks: int,
     vias: int,
     window: int,
     seed: int,
@@ -103,7 +107,7 @@ def _strongest(
     promise, strength = np.empty(len(candidates)), np.empty(neighbours)
     for node in range(first, last):
         begin, end = start[node], start[node + 1]
-        looks = max(_PREDECESSORS, _LEAST_PREDECESSORS_PER_ROW // max(end - begin, 1))
+        looks = max(usual_looks, _LEAST_PREDECESSORS_PER_ROW // max(end - begin, 1))
         found = 0
         for at in range(begin, end):
             own_time[via[at]], has[via[at]] = time[at], 1
