@@ -73,6 +73,8 @@ class Recommender(Generic[Settings]):
         self._require_fit_for(log, seed)
         self._begin(log, exclude_seen, threads)
         with serial_blas():
+            if self.rates and log.rating is not None:
+                self.arrays |= fallback.fit_biases(log)
             stage = self.prepare(log, seed, threads) if prepared is None else dict(prepared)
             self.arrays |= self._fit(log, stage, seed, thread_count(threads))
             if self.ranks:
@@ -226,8 +228,7 @@ class Recommender(Generic[Settings]):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(self, name)
         self.log, self.exclude_seen, self.threads = log, exclude_seen, threads
-        self.curves, self.facts = {}, {}
-        self.arrays = fallback.fit_biases(log) if self.rates and log.rating is not None else {}
+        self.arrays, self.curves, self.facts = {}, {}, {}
 
     def _require_fit_for(self, log: EventLog, seed: int) -> None:
         if not isinstance(log, EventLog):

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.models.histories import Histories, offsets
+
+_ROW = np.int64(1 << 32)  # row × _ROW + item names a pair
 
 
 def present(log: EventLog) -> int:
@@ -26,14 +30,21 @@ class Window:
 
     def ndcg(self, lists: Array) -> Array:
         """Each row's NDCG, given rows × n items."""
-        row = np.repeat(np.arange(len(self.totals)), np.diff(self.start))
-        size = len(self.past.items) + 1
-        hit = np.isin(np.arange(len(lists))[:, None] * size + lists, row * size + self.wanted)
+        hit = _among(np.arange(len(lists))[:, None] * _ROW + lists, self._wanted_pairs)
         return np.asarray(hit @ _discounts(lists.shape[1]) / self.ideal(lists.shape[1]))
+
+    @cached_property
+    def _wanted_pairs(self) -> Array:
+        return np.sort(np.repeat(np.arange(len(self.totals)), np.diff(self.start)) * _ROW + self.wanted)
 
     def ideal(self, n: int) -> Array:
         """Each row's DCG for a perfect list of `n`."""
         return np.asarray(np.cumsum(_discounts(n))[np.minimum(self.totals, n) - 1])
+
+
+def _among(values: Array, ordered: Array) -> Array:
+    """Like np.isin, which would sort `ordered` again at every call."""
+    return np.asarray(np.searchsorted(ordered, values) < np.searchsorted(ordered, values, side="right"))
 
 
 def _discounts(n: int) -> Array:
@@ -54,23 +65,23 @@ def window(
     if not len(past):
         return None
     user = past.users.lookup(future.users.ids)
-    row, own_item = np.divmod(
-        np.unique(future.user.astype(np.int64) * len(future.items) + future.item), len(future.items)
-    )
+    pairs = np.sort(future.user * _ROW + future.item)
+    row, own_item = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], _ROW)
     item = past.items.lookup(future.items.ids)[own_item]
     everyone = Histories.of(past)
     if exclude_seen:
-        theirs, size = everyone.take(user), len(past.items) + 1
-        unseen = ~np.isin(row * size + item, theirs.row.astype(np.int64) * size + theirs.item)
+        theirs = everyone.take(user)
+        unseen = ~_among(row * _ROW + item, np.sort(theirs.row * _ROW + theirs.item))
         row, item = row[unseen], item[unseen]
     totals = np.bincount(row, minlength=len(user))
     reachable = (item != UNKNOWN) & (newcomers | (user[row] != UNKNOWN))
     row, item = row[reachable], item[reachable]
-    rows = np.unique(row)
+    rows = np.flatnonzero(np.bincount(row))
     if not len(rows):
         return None
     if len(rows) > most_users:
-        rows = rows[np.linspace(0, len(rows) - 1, most_users).astype(np.int64)]
+        # By a hash of the id, so that a small change to the log keeps the same users.
+        rows = np.sort(rows[np.argsort(pd.util.hash_array(future.users.ids[rows]))[:most_users]])
     start = offsets(np.bincount(row)[rows])
     return Window(past, everyone.take(user[rows]), start, item[np.isin(row, rows)], totals[rows])
 

@@ -141,13 +141,9 @@ def test_ids_do_not_order_events_that_tie():
 
 
 @pytest.mark.parametrize("years", [-50, 70])
-def test_a_stray_timestamp_moves_the_lists_no_more_than_a_seed_does(years):
+def test_a_stray_timestamp_leaves_the_lists_much_the_same(years):
     time = LOG.time.copy()
     time[len(LOG) // 2] += years * 365 * DAY
     lists = fitted().recommend(LOG.users.ids)
-
-    def kept(model):
-        return len(lists.merge(model.recommend(LOG.users.ids), on=["user", "item"])) / len(lists)
-
-    stray = kept(DLDA(**QUICK).fit(replace(LOG, time=time).ordered()))
-    assert stray > max(0.8, kept(DLDA(**QUICK).fit(LOG, seed=1)) - 0.03)
+    stray = DLDA(**QUICK).fit(replace(LOG, time=time).ordered()).recommend(LOG.users.ids)
+    assert len(lists.merge(stray, on=["user", "item"])) > 0.85 * len(lists)

@@ -25,9 +25,9 @@ _PRIOR = {
 }
 _CANDIDATES = 144
 _STRAYS = 16  # of the candidates, drawn at random so that far-fetched items cannot score high unnoticed
-_BATCH = 32
-_MOST_STEPS = 500
-_RATE = 0.015
+_BATCH = 64
+_MOST_STEPS = 350
+_RATE = 0.012
 _PENALTY = 12.0
 # A few best-sellers make up much of any window. Blurring item signals keeps them from being learned by heart.
 _BLUR = 0.15

@@ -93,6 +93,7 @@ class RankedRecommender(Recommender[Settings]):
             if found:
                 rehearsal = self._rehearsal(found.past, half_life, seed, threads)
                 yield from rehearsal._lessons_of(found, prior, seed, back)
+                del found, rehearsal  # before the next ones are built
 
     def _rehearsal(self, past: EventLog, half_life: float, seed: int, threads: int) -> Self:
         model = type(self)(self.settings.changed(self._rehearsal_changes()))
