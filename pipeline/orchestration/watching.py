@@ -4,7 +4,7 @@ import atexit
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TextIO
 
@@ -39,7 +39,8 @@ class Watcher:
 
     def abort(self, *_: object) -> None:
         """End the process now. Airflow would take an exception for a task's failure, and retry."""
-        self._show("temporec: interrupted. Nothing is left half done; run it again to finish.")
+        with suppress(OSError):  # Not by print, which the signal may have interrupted.
+            os.write(self.terminal.fileno(), b"temporec: interrupted. Run it again to finish.\n")
         atexit._run_exitfuncs()
         os._exit(130)
 

@@ -32,7 +32,9 @@ class AirflowApi:
         return f"/dags/{run['dag_id']}/dagRuns/{quote(run['dag_run_id'])}"
 
     def runs(self, dag="retrain"):
-        return self.get(f"/dags/{dag}/dagRuns", order_by="id")["dag_runs"]
+        """Those that have started, in that order."""
+        runs = self.get(f"/dags/{dag}/dagRuns")["dag_runs"]
+        return sorted((run for run in runs if run["start_date"]), key=lambda run: run["start_date"])
 
     def tasks(self, run):
         return self.get(f"{run}/taskInstances", limit=100)["task_instances"]

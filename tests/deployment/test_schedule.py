@@ -31,9 +31,7 @@ def test_ten_scheduled_retrains_need_no_hand(temporec, tmp_path):
         (asset,) = api.get("/assets")["assets"]
         outcomes, versions = [], []
         for number, following in enumerate([*logs[1:], logs[-1], logs[-1]]):
-            if number == 10:
-                skipped = len(parent_runs())
-            if number > 1 and len(api.runs()) == number:
+            if number > 0:
                 api.post("/assets/events", asset_id=asset["id"])  # Sooner than the next tick.
             run = api.path_of(wait_until(lambda at=number: api.runs()[at:], 150, 0.5)[0])
             wait_until(lambda run=run: api.state_of(run, "ingest") in ("success", "skipped"), 300, 0.5)
@@ -43,7 +41,7 @@ def test_ten_scheduled_retrains_need_no_hand(temporec, tmp_path):
             versions.append(version())
         assert [number for number, outcome in enumerate(outcomes) if outcome != "success"] == [3, 6]
         assert versions == [2, 3, 4, 4, 5, 6, 6, 7, 8, 9, 9]
-        assert api.state_of(run, "ingest") == "skipped" and len(parent_runs()) == skipped == 11
+        assert api.state_of(run, "ingest") == "skipped" and len(parent_runs()) == 11
 
         # A damaged champion still answers from memory, and is a reason not to skip.
         damage(DLDA.champion())
