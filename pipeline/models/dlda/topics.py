@@ -113,7 +113,7 @@ def _blend(
                 tokens += count[entry]
             for k in range(topics):
                 mix[k] = 1
-            for _ in range(_FOLD_IN_ROUNDS if tokens > 1 else 1):
+            for _ in range(_FOLD_IN_ROUNDS if tokens > 1 else 1):  # One round is exact for a lone word.
                 for k in range(topics):
                     shares[k] = 0
                 for entry in range(start[session], start[session + 1]):
