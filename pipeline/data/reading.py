@@ -18,11 +18,12 @@ from pipeline.data.columns import EVENTS, LOG
 from pipeline.data.facts import ReadingFacts, share_to_allow, show_row
 from pipeline.data.log import Array, EventLog, iso_time
 from pipeline.data.sources import Source
-from pipeline.data.times import UNREADABLE, latest_plausible, parse_times, placeholders
+from pipeline.data.times import UNREADABLE, far_ahead, latest_plausible, parse_times, placeholders
 from pipeline.errors import InputError
 
 NO_USER = "no user"
 MALFORMED = "the row does not fit the table's columns"
+FAR_AHEAD = "the timestamp is over a year after the rest of the log"
 FUTURE = "the timestamp is in the future"
 PLACEHOLDER = "the timestamp is a placeholder"
 _CURES = {
@@ -138,6 +139,7 @@ def _clean(cells: Cells, settings: DataSettings) -> Reading:
     for why, rows in ((FUTURE, times > latest_plausible()), (PLACEHOLDER, placeholders(times))):
         if np.count_nonzero(rows & timed) <= settings.max_rejected_share * np.count_nonzero(~no_user):
             faults[why] = rows
+    faults[FAR_AHEAD] = far_ahead(times, timed & (times <= latest_plausible()))
     reason = np.full(len(cells), -1, np.int8)
     for number, rows in reversed(list(enumerate(faults.values()))):
         reason[rows] = number

@@ -38,6 +38,17 @@ def latest_plausible() -> int:
     return int(time.time()) * SECOND + DAY
 
 
+def far_ahead(times: Array, among: Array) -> Array:
+    """A lone row in a thousand or more, or one in ten thousand, that lies over a year past all others."""
+    candidates = times[among]
+    few = max(1, len(candidates) // 10_000)
+    if len(candidates) >= 1000:
+        last = np.sort(np.partition(candidates, -few - 1)[-few - 1 :])
+        if len(gaps := np.flatnonzero(np.diff(last) > 365 * DAY)):
+            return np.asarray(among & (times > last[gaps[0]]))
+    return np.zeros(len(times), bool)
+
+
 def placeholders(times: Array) -> Array:
     """In a log of recent times, those in 1970 or before 1901: what programs write when they have none."""
     if 2 * np.count_nonzero(times > 20 * 365 * DAY) <= len(times):

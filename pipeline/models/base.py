@@ -51,6 +51,7 @@ class Recommender(Generic[Settings]):
         self.settings: Settings = (settings or self.settings_type()).changed(changes)
         self.exclude_seen = True
         self.threads: int | None = None  # for answering; `fit` sets it
+        self.titles: Mapping[str, str] = {}  # for explanations; set it before asking for one
         self.curves: dict[str, list[float]] = {}
         self.facts: dict[str, float] = {}
 
@@ -192,6 +193,14 @@ class Recommender(Generic[Settings]):
     def now(self) -> int:
         """The end of the training log, stray timestamps aside."""
         return present(self.log)
+
+    @cached_property
+    def _item_names(self) -> Array:
+        """What explanations call each item."""
+        titles = self.titles
+        return np.array(
+            [f'{i} "{titles[i]}"' if i in titles else i for i in self.log.items.ids], dtype=object
+        )
 
     @cached_property
     def _tables(self) -> Tables:

@@ -28,7 +28,9 @@ class Packaged:
 
     @classmethod
     def load(cls, folder: Path) -> "Packaged":
-        return cls(load_model(folder), json.loads((folder / TITLES_FILE).read_text(encoding="utf-8")))
+        model = load_model(folder)
+        model.titles = titles = json.loads((folder / TITLES_FILE).read_text(encoding="utf-8"))
+        return cls(model, titles)
 
     def titled(self, lists: pd.DataFrame, column: str = "item") -> pd.DataFrame:
         if self.titles:

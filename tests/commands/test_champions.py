@@ -124,6 +124,7 @@ def test_answers_from_the_command_line(trained, project):
     ).table()
     assert list(lists) == ["user", "item", "rank", "score", "source", "title", "explanation"]
     assert lists["source"].tolist() == ["model"] * 3 + ["fallback"] * 3 + ["model"] * 3
+    assert lists["explanation"].str.contains('"<b>Film</b> i').any()
     assert items[0] not in set(lists["item"]) and not set(items[5:10]) & set(lists["item"][6:])
 
     (project / "pairs.csv").write_text(f"user,item\n{user},{items[0]}\n007,{items[0]}\n")

@@ -9,7 +9,8 @@ import pytest
 
 from pipeline.config.reading import DataSettings
 from pipeline.data.facts import ReadingFacts
-from pipeline.data.reading import read_log
+from pipeline.data.generator import generate
+from pipeline.data.reading import read_log, read_source
 from pipeline.errors import InputError
 
 HEADER = "user,item,rating,timestamp\n"
@@ -260,3 +261,13 @@ def test_the_rating_scale_is_parsed_as_typed(text):
 def test_bad_settings_are_refused(key, value):
     with pytest.raises(InputError, match=key):
         DataSettings.parse({key: value})
+
+
+@pytest.mark.parametrize(("late_rows", "set_aside"), [(1, 1), (5, 0)])
+def test_a_lone_time_years_ahead_is_set_aside_but_a_log_that_resumes_is_not(late_rows, set_aside):
+    log = generate(100, 100, 2000).log
+    frame = log.to_frame()
+    late = frame.tail(late_rows).assign(timestamp=lambda rows: rows["timestamp"] + pd.Timedelta(days=900))
+    reading = read_source(pd.concat([frame, late]), DataSettings())
+    assert reading.counts["rejected"] == set_aside
+    assert (reading.log.digest() == log.digest()) == bool(set_aside)

@@ -134,7 +134,7 @@ class DLDA(RankedRecommender[DLDASettings]):
             chain, topic = divmod(column, self.settings.topics)
             nearest = own[np.argsort(-self._item_topics[own, column], kind="stable")[:2]]
             name = f"topic {topic}" + (f" of chain {chain + 1}" if chain else "")
-            phrases.append(f"in {name}, like {' and '.join(self.log.items.ids[nearest])}")
+            phrases.append(f"in {name}, like {' and '.join(self._item_names[nearest])}")
         return phrases
 
     def _explain(self, history: Histories, items: Array) -> list[str]:

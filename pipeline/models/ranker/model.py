@@ -168,7 +168,7 @@ class RankedRecommender(Recommender[Settings]):
         table = self._evidence(history).table(np.zeros(len(items), dtype=np.int64), items)
         effects = reasons.effects(table, self._scorer.weights, self._ranker_arrays["usual"])
         kinship = self._kinship if self._ranker_settings.kinship else None
-        phrases = reasons.phrases(self._signals, history, items, kinship)
+        phrases = reasons.phrases(self._signals, history, items, kinship, self._item_names)
         if self._ranker_settings.taste:
             phrases["taste"] = self._explain_taste(history, items)
         return reasons.sentences(effects, phrases)

@@ -26,10 +26,10 @@ def effects(table: Array, weights: Weights, usual: Array) -> dict[str, Array]:
 
 
 def phrases(
-    signals: Signals, history: Histories, items: Array, kinship: tuple[Array, Array] | None
+    signals: Signals, history: Histories, items: Array, kinship: tuple[Array, Array] | None, names: Array
 ) -> dict[str, list[str]]:
     """For each cause but taste, words per item, which name the user's item that adds most to it."""
-    trail, ids = signals.trail(history), signals.log.items.ids
+    trail = signals.trail(history)
     plain = {"popularity": "popular lately", "quality": "its ratings", "repeats": "had before"}
     found = {cause: [words] * len(items) for cause, words in plain.items()}
     for cause, words in (("together", "often had with"), ("following", "often follows")):
@@ -37,12 +37,12 @@ def phrases(
         lengths = links.start[trail.item + 1] - links.start[trail.item]
         link, event = spans(links.start[trail.item], lengths), np.repeat(np.arange(len(lengths)), lengths)
         rising = np.argsort(links.weight[link] * trail.weights[cause][event], kind="stable")
-        source = dict(zip(links.target[link[rising]].tolist(), ids[trail.item[event[rising]]], strict=True))
+        source = dict(zip(links.target[link[rising]].tolist(), names[trail.item[event[rising]]], strict=True))
         found[cause] = [f"{words} {source.get(item)}" for item in items.tolist()]
     if kinship:
         sources, targets = kinship
         added = (targets[items] @ sources[trail.item].T - 1) * sum(trail.weights[name] for name in KINSHIP)
-        found["kinship"] = [f"similar to {source}" for source in ids[trail.item[added.argmax(axis=1)]]]
+        found["kinship"] = [f"similar to {source}" for source in names[trail.item[added.argmax(axis=1)]]]
     return found
 
 

@@ -65,7 +65,7 @@ class Factorization(RankedRecommender[Settings]):
     def _explain_taste(self, history: Histories, items: Array) -> list[str]:
         """The ratings and influencers with the largest shares in each item's taste."""
         rated, shares, reach = self._solution.sources(history, self._traits[items])
-        ids = self.log.items.ids[rated.item]
+        ids = self._item_names[rated.item]
         causes = [f"rated {item} ({rating:g})" for item, rating in zip(ids, rated.rating, strict=True)]
         if history.user[0] != UNKNOWN:
             edges = slice(*self.arrays["user.network.start"][history.user[0] :][:2])
