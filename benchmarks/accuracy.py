@@ -1,4 +1,4 @@
-"""Accuracy beside the peers. Ours use their defaults; each peer gets the best of a grid, picked on the test."""
+"""Accuracy beside the peers. Ours use their defaults; a ranking peer's grid is picked on the test."""
 
 import numpy as np
 import pandas as pd

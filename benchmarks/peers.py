@@ -1,4 +1,4 @@
-"""temporec beside its peers in one run: python -m benchmarks.peers SOURCE [accuracy|lda|temporalmf|top_n]..."""
+"""temporec beside its peers: python -m benchmarks.peers SOURCE [accuracy|lda|temporalmf|top_n]..."""
 
 import importlib
 import sys

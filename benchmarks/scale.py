@@ -1,4 +1,7 @@
-"""The whole DAG at two sizes, or on awkward logs: python -m benchmarks.scale sizes|shapes [--set KEY=VALUE]..."""
+"""The whole DAG at two sizes, or on an awkward log.
+
+python -m benchmarks.scale sizes|shapes [--set KEY=VALUE]...
+"""
 
 import sys
 

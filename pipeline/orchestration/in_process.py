@@ -69,7 +69,7 @@ def _load(dag_id: str) -> Any:
     bag = DagBag(shipped("dags"))
     if dag_id not in bag.dags:
         raise RunError(f"The {dag_id} DAG did not load: {bag.import_errors}")
-    dag = bag.dags[dag_id]
+    dag: Any = bag.dags[dag_id]
     for task in dag.tasks:
         task.on_failure_callback = [*task.on_failure_callback, _fail_the_rest]
     return dag

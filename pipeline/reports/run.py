@@ -66,7 +66,8 @@ def _scope(story: RunStory) -> str:
     left_out = {"of_users_not_sampled": "of users outside the sample", "already_had": "of items already had"}
     apart = "".join(f", {counts[key]:,} {words}" for key, words in left_out.items() if counts[key])
     return (
-        f"Tested on {len(story.cuts)} cut{'s' * (len(story.cuts) > 1)} in time: {counts['events']:,} events{apart}; "
+        f"Tested on {len(story.cuts)} cut{'s' * (len(story.cuts) > 1)} in time: "
+        f"{counts['events']:,} events{apart}; "
         f"{users['all']:,} users, {users.get('new', 0):,} of them new. 95% intervals in brackets."
     )
 
