@@ -166,6 +166,7 @@ def _plot(experiment: Experiment, rows: pd.DataFrame) -> Markup:
             some = rows[rows["metric"] == metric].fillna({"gain": 0})
             estimates = dict(zip(some["series"], some[columns].to_numpy().tolist(), strict=True))
             draw_intervals(panel, prefix + metric_label(metric), estimates)
+            panel.locator_params(axis="x", nbins=5)
             panel.tick_params(labelleft=panel is axes[0])
             if prefix:
                 panel.axvline(0, color="grey", linewidth=1)
