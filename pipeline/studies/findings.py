@@ -68,10 +68,8 @@ class Findings:
             f" against {second}{worse.value:.4g} for {_name(claim.worse)}"
         )
         if claim.metric in _TIMES:
-            gain = Estimate(
-                0, worse.value - better.value * _TIME_MARGIN, worse.value * _TIME_MARGIN - better.value
-            )
-            return claim.text, words, verdict(gain)
+            least, most = worse.value - better.value * _TIME_MARGIN, worse.value * _TIME_MARGIN - better.value
+            return claim.text, words, verdict(Estimate(worse.value - better.value, least, most))
         gain = None
         if claim.better.among == claim.worse.among:
             gain = self._paired_gain(claim.better, claim.worse, claim.metric, other_metric)
