@@ -8,7 +8,7 @@ from pipeline.config.recipes import MODELS
 from pipeline.config.settings import Settings
 from pipeline.data.facts import ReadingFacts
 from pipeline.data.lists import read_titles
-from pipeline.data.log import iso_time
+from pipeline.data.log import EventLog, iso_time
 from pipeline.data.reading import Reading, read_source
 from pipeline.data.secrets import redact
 from pipeline.data.writing import write_table
@@ -68,25 +68,30 @@ def ingest(trigger: Trigger) -> str:
     return work.folder
 
 
-def validate(work: Work) -> None:
-    from pipeline.data.validation import validate as check
+def check(work: Work, previous: EventLog | None) -> None:
+    """Run the suites and write their report. A failed check raises."""
+    from pipeline.data.validation import validate as run_suites
     from pipeline.reports.validation import validation_page
 
-    facts = work.store.read(work.key("reading.json"), ReadingFacts)
+    facts, run_id = work.store.read(work.key("reading.json"), ReadingFacts), work.plan.run_id
+    validation = run_suites(facts, work.log, work.settings, previous)
+    runs.log(run_id, metrics=validation.drift)
+    html = validation_page(work.name, facts, validation)
+    report = _publish_validation(run_id, work.report_key("validation.html"), html)
+    if not validation.passed:
+        runs.log(run_id, tags={"error": validation.message})
+        raise InputError(f"{validation.message}\nThe validation report: {report}")
+    say(f"Passed {len(validation.checks)} checks.", *validation.warnings)
+
+
+def validate(work: Work) -> None:
+    """Check the snapshot against the last accepted one, and accept it."""
     last = snapshots.accepted(work.name)
     # A cleared task, or the slower of two runs, must not be held against a log that came after it.
     overtaken = last is not None and last.read_at > work.plan.read_at
     if overtaken and work.store.exists(work.key("validated")):
         return
-    validation = check(facts, work.log, work.settings, snapshots.last_accepted(work.name))
-    runs.log(work.plan.run_id, metrics=validation.drift)
-    report = _publish_validation(
-        work.plan.run_id, work.report_key("validation.html"), validation_page(work.name, facts, validation)
-    )
-    if not validation.passed:
-        runs.log(work.plan.run_id, tags={"error": validation.message})
-        raise InputError(f"{validation.message}\nThe validation report: {report}")
-    say(f"Passed {len(validation.checks)} checks.", *validation.warnings)
+    check(work, snapshots.last_accepted(work.name))
     if not overtaken:
         plan = work.plan
         record = snapshots.Accepted(

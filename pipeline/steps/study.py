@@ -8,10 +8,8 @@ from pydantic import BaseModel
 
 from pipeline.config.project import resolve, with_secrets
 from pipeline.data import named
-from pipeline.data.facts import ReadingFacts
 from pipeline.data.lists import read_tags, read_trust
 from pipeline.data.writing import write_table
-from pipeline.errors import InputError
 from pipeline.evaluation.marks import point_metrics
 from pipeline.evaluation.variety import VARIETY
 from pipeline.home import home
@@ -53,17 +51,7 @@ def ingest(trigger: Trigger) -> str:
 
 def validate(work: Work) -> None:
     """A run's checks, except that the log need not continue the last one."""
-    from pipeline.data.validation import validate as check
-    from pipeline.reports.validation import validation_page
-
-    facts = work.store.read(work.key("reading.json"), ReadingFacts)
-    validation = check(facts, work.log, work.settings, previous=None)
-    if not validation.passed:
-        key = work.report_key("validation.html")
-        work.store.write_text(key, validation_page(work.name, facts, validation))
-        runs.log(work.plan.run_id, tags={"error": validation.message})
-        raise InputError(f"{validation.message}\nThe validation report: {work.store.location(key)}")
-    say(f"All {len(validation.checks)} checks passed.")
+    intake.check(work, previous=None)
 
 
 def plan(work: Work, phase: Phase) -> list[str]:
