@@ -25,7 +25,7 @@ def test_a_worse_recipe_is_refused_overridden_and_rolled_back(trained, project):
     lists = trained("recommend", "--all").ok().out
 
     result = trained("run", "--set", "dlda.ranking=cosine").ok()
-    assert "default-dlda version 2: refused; significantly worse than the floor" in result.out
+    assert "default-dlda version 2: refused; worse on average than the champion's recipe" in result.out
     assert "default-dlda version 2: refused" in (project / "told").read_text()
     assert [row["champion"] for row in versions(trained)] == [True, False]
     assert trained("recommend", "--all").ok().out == lists
