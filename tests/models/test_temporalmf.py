@@ -143,6 +143,17 @@ def test_each_addition_can_be_switched_off_alone(planted, addition):
     assert rmse(model, newcomers[:20], events=newcomers[:20]) < rmse(model, newcomers[:20])
 
 
+@pytest.mark.parametrize("recipe", [QUICK, PAPER])
+def test_newcomers_are_predicted_as_well_as_by_biases_where_first_ratings_are_kinder(recipe):
+    rng = np.random.default_rng(0)
+    user, item, _ = random_pairs(rng, 1200, 100, 48_000)
+    minutes = rng.uniform(0, 20, len(user))
+    rating = rng.normal(size=100)[item] + 2.0 * (minutes < 2) + 0.4 * rng.normal(size=len(user))
+    log = log_of(user, item, user + minutes / 1440, rating)
+    train, test = log.until(1000 * DAY - 1), log.between(1000 * DAY - 1, 2000 * DAY).to_frame()
+    assert rmse(Rater(**recipe).fit(train), test) < 1.02 * rmse(Biases().fit(train), test)
+
+
 def test_a_mood_counts_in_its_sitting_and_not_a_year_later():
     log = log_that_needs("drift")
     model, frame = Rater(**QUICK).fit(log), log.to_frame()

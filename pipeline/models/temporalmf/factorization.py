@@ -13,6 +13,7 @@ from pipeline.models.histories import Histories
 from pipeline.models.ranker.model import RankedRecommender
 from pipeline.models.temporalmf.descent import descend
 from pipeline.models.temporalmf.networks import network_arrays, stored_network
+from pipeline.models.temporalmf.newcomers import newcomer_shifts
 from pipeline.models.temporalmf.ratings import Ratings
 from pipeline.models.temporalmf.solution import Solution
 
@@ -30,8 +31,12 @@ class Factorization(RankedRecommender[Settings]):
     def _fit(self, log: EventLog, prepared: Arrays, seed: int, threads: int) -> Arrays:
         networks = stored_network("user.network", prepared), stored_network("item.network", prepared)
         self.facts |= {"user_edges": networks[0].nnz, "item_edges": networks[1].nnz}
-        arrays, curves = self._solve(Ratings.of(log), networks, seed, threads)
+        ratings = Ratings.of(log)
+        arrays, curves = self._solve(ratings, networks, seed, threads)
         self.curves |= curves
+        stranger, item = self.histories.take(np.array([UNKNOWN])), np.arange(len(log.items))
+        expected = Solution(arrays).predict(stranger, np.zeros_like(item), item, np.full_like(item, self.now))
+        arrays["newcomer.shift"] = newcomer_shifts(ratings, expected)
         return arrays | network_arrays("user.network", networks[0])
 
     def _solve(
@@ -54,7 +59,8 @@ class Factorization(RankedRecommender[Settings]):
         return self._solution.predict(histories, row, item, time)
 
     def _predict_unknown(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
-        return self._solution.predict(histories, row, item, time)
+        shift = np.where(histories.lengths[row] == 0, self.arrays["newcomer.shift"][item], 0)
+        return np.asarray(self._solution.predict(histories, row, item, time) + shift)
 
     def _taste(self, histories: Histories) -> Array:
         return np.asarray(self._solution.user_vectors(histories)[:, 2:] @ self._traits.T)
