@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 """The shared parts: top-N, histories, windows, baselines, storage and threads."""
 
 import json
@@ -11,7 +13,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from pipeline.config.baselines import RecentPopularitySettings
 from pipeline.data.generator import generate
@@ -172,3 +174,12 @@ def test_the_notebook_api_loads_none_of_the_stack():
 def test_a_table_of_ids_is_refused():
     with pytest.raises(InputError, match="one column"):
         Popularity().fit(LOG).recommend(pd.DataFrame({"user": ["a"]}))
+
+
+def test_blas_is_serial_for_a_caller_on_any_thread():
+    def blas_threads():
+        with serial_blas():
+            return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        assert blas_threads() == pool.submit(blas_threads).result() == {1}
