@@ -16,18 +16,21 @@ BURN_IN = 40
 TIMED_SWEEPS = 5
 GENSIM_PASSES = 10
 MOST_SWEEPS = 300
+# After a call, OpenMP's and BLAS's threads spin for a while, which would slow whoever is timed next.
+REST = 0.3
 
 
 def compare(log, repeats):
     histories = Histories.of(log)
     corpus = Corpus.of(histories, histories.row, len(log.items), log.scale)
     first_call = seconds(lambda: sampler_for(part(corpus, np.arange(len(corpus.item)) < 9), 4).sweep(1))
-    rows = [row for topics in (400, 64) for row in sweeps(corpus, topics, repeats)]
+    rows = [row for topics in (400, 64) for row in sweeps(corpus, topics, 2 * repeats)]
     rows[0]["note"] += f"; compiling or loading the kernels took {first_call:.1f} s more, once"
     return [*rows, held_out(corpus, 64, repeats)]
 
 
 def seconds(work):
+    time.sleep(REST)
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
