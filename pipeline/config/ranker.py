@@ -10,6 +10,10 @@ class RankerSettings(Section):
     kinship: bool = Field(
         True, description="Use how near an item is, in topics or factors, to what the user last had or liked."
     )
+    company: bool = Field(True, description="Use whether an item's users also had the user's last items.")
+    agreement: bool = Field(
+        True, description="Use whether an item's admirers also liked what the user liked."
+    )
     momentum: bool = Field(True, description="Use an item's age, and its popularity at several half-lives.")
     audience: bool = Field(True, description="Use who has an item: returning, light or seasoned users.")
     quality: bool = Field(True, description="Use an item's mean rating.")
@@ -30,6 +34,8 @@ class RankerSettings(Section):
 SIGNAL_GROUPS = (
     "taste",
     "kinship",
+    "company",
+    "agreement",
     "momentum",
     "audience",
     "quality",

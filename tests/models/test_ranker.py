@@ -3,13 +3,16 @@ from functools import cache
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 from pipeline import DLDA
-from pipeline.config.ranker import SIGNAL_GROUPS
+from pipeline.config.ranker import SIGNAL_GROUPS, RankerSettings
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
 from pipeline.models.baselines.popularity import RecentPopularity
+from pipeline.models.directions import item_directions
 from pipeline.models.histories import Histories
+from pipeline.models.ranker.crowds import crowd_vectors
 from pipeline.models.ranker.learning import Lessons, gradient
 from pipeline.models.ranker.links import find_links
 from pipeline.models.ranker.scorer import Weights
@@ -64,6 +67,26 @@ def test_what_follows_is_learned_and_named():
     best = model.recommend("new", 1, events=events, explain=True).iloc[0]
     assert best["item"] == "43"
     assert "often follows 42" in best["explanation"]
+
+
+def test_company_and_agreement_each_find_their_own_families_of_items():
+    rng = np.random.default_rng(0)
+    user, item = np.nonzero(
+        rng.random((2000, 16)) < np.where(np.arange(2000)[:, None] % 2 == np.arange(16) % 2, 0.9, 0.1)
+    )
+    rating = rng.normal(size=2000)[user] * np.where(item < 8, 1, -1)
+    log = EventLog.from_columns(user, [f"{each:02}" for each in item], user, rating)
+    vectors = crowd_vectors(Histories.of(log), 16, RankerSettings(), threads=2)
+    company, agreement = (vectors[name] @ vectors[name][0] for name in ("company", "agreement"))
+    assert company[::2].min() > 0.9 > 0.1 > company[1::2].max()
+    assert agreement[2:8:2].min() > 0.9 > -0.9 > agreement[8::2].max()
+
+
+def test_directions_span_the_leading_singular_vectors():
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(90, 3)) @ rng.normal(size=(3, 40)) + 0.1 * rng.normal(size=(90, 40))
+    found, exact = item_directions(csr_array(matrix), 3, rounds=3), np.linalg.svd(matrix)[2][:3]
+    np.testing.assert_allclose(found @ found.T, exact.T @ exact, atol=1e-3)
 
 
 @pytest.mark.parametrize("repeating", [True, False])

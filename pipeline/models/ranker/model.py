@@ -14,7 +14,7 @@ from pipeline.models.histories import Histories
 from pipeline.models.ranker import reasons
 from pipeline.models.ranker.learning import Lessons, draw_lessons, learn, prior_weights
 from pipeline.models.ranker.scorer import Scorer, Weights
-from pipeline.models.ranker.signals import KINSHIP, PAIR_SIGNALS, SIGNALS, Evidence, Signals, measure
+from pipeline.models.ranker.signals import CROWDS, KINSHIP, PAIR_SIGNALS, SIGNALS, Evidence, Signals, measure
 from pipeline.models.threads import blocks, run_jobs
 from pipeline.models.windows import Window, window
 
@@ -153,7 +153,8 @@ class RankedRecommender(Recommender[Settings]):
             if settings.kinship
             else np.zeros((len(KINSHIP), *shape))
         )
-        pairs = taste, *kinship, *signals.of_links(trail, rows)
+        crowds = (signals.of_crowd(name, trail, rows) for name in CROWDS)
+        pairs = taste, *kinship, *signals.of_links(trail, rows), *crowds
         return Evidence(
             items=signals.arrays["items"],
             users=signals.of_users(histories),

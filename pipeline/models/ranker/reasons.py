@@ -5,11 +5,14 @@ import numpy as np
 from pipeline.data.log import Array
 from pipeline.models.histories import Histories, spans
 from pipeline.models.ranker.scorer import Weights
-from pipeline.models.ranker.signals import KINSHIP, SIGNALS, Signals
+from pipeline.models.ranker.signals import CROWDS, KINSHIP, SIGNALS, Signals
 
 _CAUSES = {
     "popularity": ("trend", "momentum", "audience"),
-    **{group: (group,) for group in ("quality", "taste", "kinship", "together", "following", "repeats")},
+    **{
+        group: (group,)
+        for group in ("quality", "taste", "kinship", *CROWDS, "together", "following", "repeats")
+    },
 }
 _ABSENT_AT_ZERO = ("together", "following", "repeats")
 _MOST_REASONS = 3
@@ -39,6 +42,10 @@ def phrases(
         rising = np.argsort(links.weight[link] * trail.weights[cause][event], kind="stable")
         source = dict(zip(links.target[link[rising]].tolist(), names[trail.item[event[rising]]], strict=True))
         found[cause] = [f"{words} {source.get(item)}" for item in items.tolist()]
+    for cause, words in (("company", "had by those who had"), ("agreement", "liked by those who liked")):
+        vectors = signals.arrays[cause]
+        added = vectors[items] @ vectors[trail.item].T * trail.weights[cause]
+        found[cause] = [f"{words} {source}" for source in names[trail.item[added.argmax(axis=1)]]]
     if kinship:
         sources, targets = kinship
         added = (targets[items] @ sources[trail.item].T - 1) * sum(trail.weights[name] for name in KINSHIP)

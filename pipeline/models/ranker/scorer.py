@@ -59,7 +59,7 @@ class Scorer:
 def _score(
     item_part: Array, user_part: Array, weights: Array, output: Array, pairs: tuple[Array, ...], scores: Array
 ) -> None:
-    a, b, c, d, e = pairs
+    a, b, c, d, e, f, g = pairs
     items, zero = scores.shape[1], np.float32(0)
     for first in range(0, items, _ITEMS_PER_PASS):
         low, high = np.uint64(first), np.uint64(min(first + _ITEMS_PER_PASS, items))
@@ -67,10 +67,12 @@ def _score(
             for unit in range(len(item_part)):
                 base, scale = user_part[row, unit], output[unit - 1] if unit else zero
                 wa, wb, wc = weights[0, unit], weights[1, unit], weights[2, unit]
-                wd, we = weights[3, unit], weights[4, unit]
+                wd, we, wf, wg = weights[3, unit], weights[4, unit], weights[5, unit], weights[6, unit]
                 for i in range(low, high):
                     total = item_part[unit, i] + base + wa * a[row, i] + wb * b[row, i]
-                    total += wc * c[row, i] + wd * d[row, i] + we * e[row, i]
+                    total += (
+                        wc * c[row, i] + wd * d[row, i] + we * e[row, i] + wf * f[row, i] + wg * g[row, i]
+                    )
                     if unit == 0:
                         scores[row, i] = total
                     else:

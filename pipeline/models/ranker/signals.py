@@ -15,6 +15,7 @@ from pipeline.config.ranker import RankerSettings
 from pipeline.data.log import DAY, Array, EventLog
 from pipeline.models.fallback import recent_popularity
 from pipeline.models.histories import Histories, offsets, spans
+from pipeline.models.ranker.crowds import crowd_vectors
 from pipeline.models.ranker.links import Links, find_links, follow, tied_runs
 from pipeline.models.threads import kernel
 
@@ -42,11 +43,14 @@ PAIR_SIGNALS = {
     "like_liked": "kinship",
     "together": "together",
     "following": "following",
+    "company": "company",
+    "agreement": "agreement",
 }
 REPEAT_SIGNALS = dict.fromkeys(["had", "times", "times_lately", "last_had", "repeat_rate"], "repeats")
 SIGNALS = ITEM_SIGNALS | USER_SIGNALS | PAIR_SIGNALS | REPEAT_SIGNALS
 
 KINSHIP = ("like_last", "like_liked")
+CROWDS = ("company", "agreement")
 _USUAL = [list(ITEM_SIGNALS).index(name) for name in ("count", "age")]
 _LAST_EVENTS = 256
 _LINK_SCALE = np.float32(100)
@@ -79,7 +83,7 @@ def measure(
             closeness, weight = np.arange(reach + 1).clip(1) ** -fall, np.exp2(-age / _LINK_HALF_LIFE)
             links = find_links(everyone, items, weight, closeness, name == "following", threads)
         arrays |= {f"{name}.{field}": array for field, array in links._asdict().items()}
-    return arrays
+    return arrays | crowd_vectors(everyone, items, settings, threads)
 
 
 def _item_signals(log: EventLog, everyone: Histories, age: Array, half_life_days: float) -> dict[str, Array]:
@@ -154,6 +158,7 @@ class Signals:
             "following": recency**1.5,
         }
         shares = {name: weight / np.add.reduceat(weight, start)[row] for name, weight in weights.items()}
+        shares |= {"company": shares["like_last"], "agreement": shares["like_liked"]}
         return Trail(row, histories.item[at], shares)
 
     def of_users(self, histories: Histories) -> Array:
@@ -185,6 +190,13 @@ class Signals:
         # For one user, two matrix-vector products are much quicker than one product of matrices.
         kinship = (blends if rows == 1 else blends.reshape(-1, sources.shape[1])) @ targets.T
         return np.asarray(np.log(kinship, out=kinship).reshape(len(KINSHIP), rows, -1))
+
+    def of_crowd(self, name: str, trail: Trail, rows: int) -> Array:
+        """Rows × items: the mean cosine with the row's items, for one of CROWDS."""
+        vectors = self.arrays[name]
+        blend = np.zeros((rows, vectors.shape[1]), dtype=np.float32)
+        _add_rows(vectors, trail.row, trail.item, trail.weights[name], blend)
+        return np.asarray(blend @ vectors.T)
 
     def of_repeats(self, histories: Histories) -> tuple[Array, Array, Array]:
         """Each row and item that the row has had, and their REPEAT_SIGNALS. For other items these are 0."""

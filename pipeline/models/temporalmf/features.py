@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.data.log import DAY, Array
+from pipeline.models.directions import ROWS_PER_DIMENSION, damping, whitening
 from pipeline.models.temporalmf.ratings import Ratings
 
 _EMBEDDING_SIZE = 48
-_ROWS_PER_DIMENSION = 8
-_POWER_ROUNDS = 2
-# Dividing by this power of both counts keeps heavy users and popular items from filling the embedding.
-_DAMPING = 0.3
+_POWER_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +23,10 @@ class Embedding:
     @classmethod
     def of(cls, ratings: Ratings, rng: np.random.Generator, threads: int) -> "Embedding":
         users, items = ratings.by_user, ratings.by_item
-        size = min(_EMBEDDING_SIZE, min(len(users), len(items)) // _ROWS_PER_DIMENSION)
+        size = min(_EMBEDDING_SIZE, min(len(users), len(items)) // ROWS_PER_DIMENSION)
         per_user, per_item = (damping(rows.lengths)[:, None] for rows in (users, items))
         of_items = rng.standard_normal((len(items), size), dtype=np.float32)
-        for _ in range(_POWER_ROUNDS + 1):
+        for _ in range(_POWER_ROUNDS):
             projection = per_item * (of_items @ whitening(of_items))
             of_users = per_user * users.sums(projection, threads)
             turn = np.linalg.eigh(of_users.T @ of_users)[1][:, ::-1]
@@ -44,10 +42,6 @@ class Embedding:
         return cls(users, items, items)
 
 
-def damping(count: Array) -> Array:
-    return np.asarray(count**-_DAMPING, dtype=np.float32)
-
-
 def embedded(projection: Array, items: Array) -> Array:
     return np.asarray(damping(np.array(len(items))) * projection[items].sum(axis=0))
 
@@ -55,11 +49,3 @@ def embedded(projection: Array, items: Array) -> Array:
 def activity(count: Array, first: Array, last: Array, now: int) -> Array:
     size, age, span = np.log(count), np.log1p((now - first) / DAY), np.log1p((last - first) / DAY)
     return np.column_stack([size, size**2, age, age**2, span, size * age])
-
-
-def whitening(columns: Array) -> Array:
-    """The triangular matrix that makes the columns orthonormal, in their order. Redundant ones vanish."""
-    wide = columns.astype(np.float64)
-    gram = wide.T @ wide
-    gram[np.diag_indices_from(gram)] += 1e-7 * np.diag(gram) + 1e-9
-    return np.linalg.inv(np.linalg.cholesky(gram)).T.astype(columns.dtype)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
-from pipeline.models.temporalmf.features import whitening
+from pipeline.models.directions import whitening
 
 _FIRST_VARIANCE = 0.1
 _LEAST_VARIANCE = 0.05  # as if `factors` further rows had been seen with this variance

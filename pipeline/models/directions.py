@@ -1,0 +1,32 @@
+"""Items as short vectors: the leading singular directions of a users × items matrix."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pipeline.data.log import Array
+
+ROWS_PER_DIMENSION = 8
+# Dividing by this power of both counts keeps heavy users and popular items from filling the directions.
+_DAMPING = 0.3
+
+
+def damping(count: Array) -> Array:
+    return np.asarray(count**-_DAMPING, dtype=np.float32)
+
+
+def whitening(columns: Array) -> Array:
+    """The triangular matrix that makes the columns orthonormal, in their order. Redundant ones vanish."""
+    wide = columns.astype(np.float64)
+    gram = wide.T @ wide
+    gram[np.diag_indices_from(gram)] += 1e-7 * np.diag(gram) + 1e-9
+    return np.linalg.inv(np.linalg.cholesky(gram)).T.astype(columns.dtype)
+
+
+def item_directions(matrix: csr_array, most: int, rounds: int) -> Array:
+    """Items × up to `most` orthonormal columns, by power iteration."""
+    size = min(most, min(matrix.shape) // ROWS_PER_DIMENSION)
+    columns = np.random.default_rng(0).standard_normal((matrix.shape[1], size), dtype=np.float32)
+    for _ in range(rounds):
+        columns = matrix.T @ (matrix @ columns)
+        columns = columns @ whitening(columns)
+    return columns
