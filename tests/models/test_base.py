@@ -1,11 +1,10 @@
-from concurrent.futures import ThreadPoolExecutor
-
 """The shared parts: top-N, histories, windows, baselines, storage and threads."""
 
 import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
