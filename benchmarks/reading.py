@@ -1,6 +1,6 @@
 """Time and peak memory of reading and validating a log, at one and at ten million rows.
 
-    python benchmarks/reading.py [--form csv|iso|parquet] [--rows 1000000 10000000]
+    python -m benchmarks.reading [--form csv|iso|parquet] [--rows 1000000 10000000]
 
 Each size runs in a new process and is checked against a previous snapshot, as on every run but the first.
 The ratio that is held to its limit leaves out imports, which would flatter it.
