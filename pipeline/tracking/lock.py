@@ -14,6 +14,8 @@ from pipeline.tracking.client import client
 
 _BEAT_SECONDS = 3.0
 _SILENT_BEATS = 10
+# MLflow looks up the model that was in the way, and reports it as missing if its holder has just let go.
+_WAS_HELD = ("RESOURCE_ALREADY_EXISTS", "RESOURCE_DOES_NOT_EXIST")
 
 
 def name_lock(name: str) -> AbstractContextManager[object]:
@@ -23,8 +25,8 @@ def name_lock(name: str) -> AbstractContextManager[object]:
 @contextmanager
 def registry_lock(name: str, beat_seconds: float = _BEAT_SECONDS) -> Iterator[None]:
     """Machines share only MLflow, where just one of them can create a registered model of a given name."""
-    title = f"{name}-lock"
-    taken_over = _acquire(title, beat_seconds)
+    title, holder = f"{name}-lock", uuid.uuid4().hex
+    _acquire(title, holder, beat_seconds)
     done = threading.Event()
 
     def beat() -> None:
@@ -39,27 +41,28 @@ def registry_lock(name: str, beat_seconds: float = _BEAT_SECONDS) -> Iterator[No
     finally:
         done.set()
         heart.join()
-        for leftover in (title, *taken_over):
-            client().delete_registered_model(leftover)
+        # The work is done either way, and a lock that stays behind is taken over.
+        with suppress(MlflowException):
+            if client().get_registered_model(title).tags.get("holder") == holder:
+                client().delete_registered_model(title)
 
 
-def _acquire(title: str, beat_seconds: float) -> list[str]:
-    """Wait for the lock. Returns the names that dead holders' locks were moved to."""
-    taken_over: list[str] = []
+def _acquire(title: str, holder: str, beat_seconds: float) -> None:
     last_beat, since = None, time.monotonic()
     while True:
         try:
-            client().create_registered_model(title, {"beat": uuid.uuid4().hex}, "A lock held by temporec.")
-            return taken_over
+            client().create_registered_model(
+                title, {"holder": holder, "beat": holder}, "A lock held by temporec."
+            )
+            return
         except MlflowException as error:
-            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            if error.error_code not in _WAS_HELD:
                 raise
         with suppress(MlflowException):
             beat = client().get_registered_model(title).tags.get("beat")
             if beat != last_beat:
                 last_beat, since = beat, time.monotonic()
             elif time.monotonic() - since > _SILENT_BEATS * beat_seconds:
-                # Of two waiters that saw this holder die, only one can take this name.
+                # The name stays taken, so a slower waiter that saw this holder die cannot move a live lock.
                 client().rename_registered_model(title, f"{title}-{beat}")
-                taken_over.append(f"{title}-{beat}")
         time.sleep(beat_seconds / 10)
