@@ -12,6 +12,7 @@ from pipeline.models.threads import run_jobs
 
 # Directions, and rounds to find them in. Those of opinions stand out less from noise, and so take longer.
 _EFFORT = {"company": (48, 3), "agreement": (12, 9)}
+CROWDS = tuple(_EFFORT)
 _SHRINKAGE = 4
 
 
@@ -30,7 +31,7 @@ def crowd_vectors(
         values = weight if name == "company" else weight * _opinions(ratings.data, item, counts, lengths)
         return unit_rows(item_directions(with_values(ratings, values), *_EFFORT[name]))
 
-    return dict(zip(_EFFORT, run_jobs(vectors, _EFFORT, threads), strict=True))
+    return dict(zip(CROWDS, run_jobs(vectors, CROWDS, threads), strict=True))
 
 
 def _opinions(rating: Array, item: Array, counts: Array, lengths: Array) -> Array:

@@ -12,9 +12,10 @@ from pipeline.models.base import Arrays, Recommender, Settings
 from pipeline.models.fallback import choose_half_life
 from pipeline.models.histories import Histories
 from pipeline.models.ranker import reasons
+from pipeline.models.ranker.crowds import CROWDS
 from pipeline.models.ranker.learning import Lessons, draw_lessons, learn, prior_weights
 from pipeline.models.ranker.scorer import Scorer, Weights
-from pipeline.models.ranker.signals import CROWDS, KINSHIP, PAIR_SIGNALS, SIGNALS, Evidence, Signals, measure
+from pipeline.models.ranker.signals import KINSHIP, PAIR_SIGNALS, SIGNALS, Evidence, Signals, measure
 from pipeline.models.threads import blocks, run_jobs
 from pipeline.models.windows import Window, window
 

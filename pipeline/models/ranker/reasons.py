@@ -4,8 +4,9 @@ import numpy as np
 
 from pipeline.data.log import Array
 from pipeline.models.histories import Histories, spans
+from pipeline.models.ranker.crowds import CROWDS
 from pipeline.models.ranker.scorer import Weights
-from pipeline.models.ranker.signals import CROWDS, KINSHIP, SIGNALS, Signals
+from pipeline.models.ranker.signals import KINSHIP, SIGNALS, Signals
 
 _CAUSES = {
     "popularity": ("trend", "momentum", "audience"),

@@ -50,7 +50,6 @@ REPEAT_SIGNALS = dict.fromkeys(["had", "times", "times_lately", "last_had", "rep
 SIGNALS = ITEM_SIGNALS | USER_SIGNALS | PAIR_SIGNALS | REPEAT_SIGNALS
 
 KINSHIP = ("like_last", "like_liked")
-CROWDS = ("company", "agreement")
 _USUAL = [list(ITEM_SIGNALS).index(name) for name in ("count", "age")]
 _LAST_EVENTS = 256
 _LINK_SCALE = np.float32(100)
