@@ -149,7 +149,7 @@ services:
       init: {condition: service_completed_successfully}
     healthcheck:
       <<: *checked
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/api/v2/version')"]
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/execution/health')"]
 
   airflow-dag-processor:
     <<: *airflow

@@ -44,10 +44,11 @@ def start_airflow(servers: Servers, port: int) -> None:
         for step in (("db", "migrate"), ("dags", "reserialize")):
             if subprocess.run(module("airflow", *step), env=environment, stdout=log, stderr=log).returncode:
                 raise RunError(f"`airflow {' '.join(step)}` failed. Its log: {log.name}")
-    servers.start("airflow-api-server", module("airflow", "api-server"), environment)
+    plugins = {"AIRFLOW__CORE__PLUGINS_FOLDER": str(Path(__file__).with_name("plugins"))}
+    servers.start("airflow-api-server", module("airflow", "api-server"), environment | plugins)
     servers.start("airflow-dag-processor", module("airflow", "dag-processor"), environment)
-    # A task that starts before the API server answers would fail.
-    servers.wait_for("airflow-api-server", port, "/api/v2/version")
+    # A task would fail before this answers, and the first request to the tasks' API takes seconds.
+    servers.wait_for("airflow-api-server", port, "/execution/health")
     servers.start(
         "airflow-scheduler",
         module("pipeline.orchestration.preloaded", "scheduler", "--skip-serve-logs"),
@@ -71,6 +72,8 @@ def _settings(port: int) -> dict[str, object]:
         "core.simple_auth_manager_users": "admin:admin",
         "core.simple_auth_manager_passwords_file": passwords_path(),
         "dag_processor.parsing_processes": 1,
+        # SQLite waits only five seconds for another writer, which is short while fits use every core.
+        "database.sql_alchemy_conn": f"sqlite:///{home('airflow') / 'airflow.db'}?timeout=30",
         "logging.file_task_handler_new_folder_permissions": "0o700",
         "logging.file_task_handler_new_file_permissions": "0o600",
         "scheduler.task_instance_heartbeat_timeout": HEARTBEAT_TIMEOUT_SECONDS,

@@ -97,7 +97,7 @@ def cluster(compose, postgres_url, redis_url, s3_endpoint, tmp_path_factory):
         for service in ("mlflow", "airflow-api-server", "airflow-dag-processor"):
             servers.start(service, *process_of(service, service))
         servers.wait_for("mlflow", ports["5000"], "/health")
-        servers.wait_for("airflow-api-server", ports["8080"], "/api/v2/version")
+        servers.wait_for("airflow-api-server", ports["8080"], "/execution/health")
         for service in ("airflow-scheduler", "serve"):
             servers.start(service, *process_of(service, service))
         start_worker("worker-1"), start_worker("worker-2")

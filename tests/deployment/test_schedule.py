@@ -2,6 +2,10 @@
 
 import signal
 import socket
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -82,6 +86,18 @@ def test_a_triggered_run_can_be_cleared_and_registers_nothing_twice(temporec, tm
     assert_registry_is_whole()
     assert_no_run_is_open()
     assert [path for path in home.rglob("*") if path.is_file() and b"hunter2xyz" in path.read_bytes()] == []
+
+
+def test_writes_to_airflow_that_meet_all_arrive(tmp_path, mlflow_home):
+    lay_out(tmp_path)
+    with up(tmp_path) as api, ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda number: api.post("/variables", key=f"key{number}", value="a"), range(60)))
+        with closing(sqlite3.connect(mlflow_home / "airflow/airflow.db", timeout=30)) as slow_writer:
+            slow_writer.execute("BEGIN IMMEDIATE")
+            waiting = pool.submit(api.post, "/variables", key="late", value="a")
+            time.sleep(7)  # SQLite's own patience is five seconds.
+        waiting.result()
+        assert api.get("/variables")["total_entries"] == 61
 
 
 def test_a_taken_port_is_explained(temporec):

@@ -1,0 +1,1 @@
+"""Plugins of the API server that `temporec up` starts."""
