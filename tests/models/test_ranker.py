@@ -12,6 +12,7 @@ from pipeline.data.log import DAY, EventLog
 from pipeline.models.baselines.popularity import RecentPopularity
 from pipeline.models.directions import item_directions
 from pipeline.models.histories import Histories
+from pipeline.models.logarithm import log_in_place
 from pipeline.models.ranker.crowds import crowd_vectors
 from pipeline.models.ranker.learning import Lessons, gradient
 from pipeline.models.ranker.links import find_links
@@ -113,6 +114,14 @@ def test_the_kernel_scores_as_the_plain_formula(changes):
     row, item = np.indices((5, len(log.items))).reshape(2, -1)
     expected = model._scorer.weights.apply(model._evidence(histories).table(row, item))
     np.testing.assert_allclose(model._scores(histories).ravel(), expected, atol=1e-4)
+
+
+def test_the_logarithm_is_numpys_wherever_a_value_stands():
+    rng = np.random.default_rng(0)
+    values = np.r_[1, np.exp(rng.uniform(-80, 80, 1000)), rng.uniform(0.5, 2, 1000)].astype(np.float32)
+    found = log_in_place(values.reshape(3, -1).copy()).ravel()
+    np.testing.assert_allclose(found, np.log(values.astype(np.float64)), rtol=5e-7)
+    assert found.tolist() == [log_in_place(np.array([value]))[0] for value in values]
 
 
 def test_the_gradient_is_the_slope_of_the_loss():

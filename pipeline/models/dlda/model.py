@@ -15,6 +15,7 @@ from pipeline.models.dlda.sessions import segment
 from pipeline.models.dlda.topics import ENGINES, blend_mixes, item_given_topic, session_weights
 from pipeline.models.dlda.walk import Walk
 from pipeline.models.histories import Histories
+from pipeline.models.logarithm import log_in_place
 from pipeline.models.questions import list_length
 from pipeline.models.ranker.model import RankedRecommender
 
@@ -121,8 +122,7 @@ class DLDA(RankedRecommender[DLDASettings]):
 
     def _taste(self, histories: Histories) -> Array:
         """log(likelihood / P(item))"""
-        lift = self._profiles(histories) @ self._item_side.T
-        return np.asarray(np.log(lift, out=lift))
+        return log_in_place(self._profiles(histories) @ self._item_side.T)
 
     def _kinship_factors(self) -> tuple[Array, Array]:
         return self._item_topics, self._item_side

@@ -12,10 +12,9 @@ from pipeline.models.base import Arrays, Recommender, Settings
 from pipeline.models.fallback import choose_half_life
 from pipeline.models.histories import Histories
 from pipeline.models.ranker import reasons
-from pipeline.models.ranker.crowds import CROWDS
 from pipeline.models.ranker.learning import Lessons, draw_lessons, learn, prior_weights
 from pipeline.models.ranker.scorer import Scorer, Weights
-from pipeline.models.ranker.signals import KINSHIP, PAIR_SIGNALS, SIGNALS, Evidence, Signals, measure
+from pipeline.models.ranker.signals import PAIR_SIGNALS, SIGNALS, Evidence, Signals, measure
 from pipeline.models.threads import blocks, run_jobs
 from pipeline.models.windows import Window, window
 
@@ -145,21 +144,22 @@ class RankedRecommender(Recommender[Settings]):
         return np.ascontiguousarray(sources, np.float32), np.ascontiguousarray(targets, np.float32)
 
     def _evidence(self, histories: Histories) -> Evidence:
-        settings, signals, rows = self._ranker_settings, self._signals, len(histories)
+        settings, signals = self._ranker_settings, self._signals
         trail = signals.trail(histories)
-        shape = rows, len(self.log.items)
-        taste = self._taste(histories) if settings.taste else np.zeros(shape)
-        kinship = (
-            signals.of_kinship(trail, rows, *self._kinship)
-            if settings.kinship
-            else np.zeros((len(KINSHIP), *shape))
-        )
-        crowds = (signals.of_crowd(name, trail, rows) for name in CROWDS)
-        pairs = taste, *kinship, *signals.of_links(trail, rows), *crowds
+        # The allocator keeps one large array for the next block, where it would hand several back.
+        pairs = np.empty((len(PAIR_SIGNALS), len(histories), len(self.log.items)), dtype=np.float32)
+        taste, kinship, links, crowds = pairs[0], pairs[1:3], pairs[3:5], pairs[5:]
+        taste[:] = self._taste(histories) if settings.taste else 0
+        if settings.kinship:
+            signals.fill_kinship(trail, *self._kinship, kinship)
+        else:
+            kinship.fill(0)
+        signals.fill_links(trail, links)
+        signals.fill_crowds(trail, crowds)
         return Evidence(
             items=signals.arrays["items"],
             users=signals.of_users(histories),
-            pairs=tuple(np.ascontiguousarray(signal, np.float32) for signal in pairs),
+            pairs=tuple(pairs),
             repeats=None if self.exclude_seen else signals.of_repeats(histories),
         )
 

@@ -15,7 +15,8 @@ from pipeline.config.ranker import RankerSettings
 from pipeline.data.log import DAY, Array, EventLog
 from pipeline.models.fallback import recent_popularity
 from pipeline.models.histories import Histories, offsets, spans
-from pipeline.models.ranker.crowds import crowd_vectors
+from pipeline.models.logarithm import log_in_place
+from pipeline.models.ranker.crowds import CROWDS, crowd_vectors
 from pipeline.models.ranker.links import Links, find_links, follow, tied_runs
 from pipeline.models.threads import kernel
 
@@ -174,28 +175,31 @@ class Signals:
         ]
         return np.stack(columns, axis=1, dtype=np.float32)
 
-    def of_links(self, trail: Trail, rows: int) -> Array:
+    def fill_links(self, trail: Trail, out: Array) -> None:
         """Together and following × rows × items."""
-        sums = np.ones((len(self.links), rows, len(self.log.items)), dtype=np.float32)
-        for at, (name, links) in enumerate(self.links.items()):
-            follow(links, trail.row, trail.item, trail.weights[name] * _LINK_SCALE, sums[at])
-        return np.asarray(np.log(sums, out=sums))
+        for sums, (name, links) in zip(out, self.links.items(), strict=True):
+            sums.fill(1)
+            follow(links, trail.row, trail.item, trail.weights[name] * _LINK_SCALE, sums)
+            log_in_place(sums)
 
-    def of_kinship(self, trail: Trail, rows: int, sources: Array, targets: Array) -> Array:
+    def fill_kinship(self, trail: Trail, sources: Array, targets: Array, out: Array) -> None:
         """Like the last and like the liked × rows × items."""
-        blends = np.zeros((len(KINSHIP), rows, sources.shape[1]), dtype=np.float32)
+        rows = out.shape[1]
+        blends: Array = np.zeros((len(KINSHIP), rows, sources.shape[1]), dtype=np.float32)
         for at, name in enumerate(KINSHIP):
             _add_rows(sources, trail.row, trail.item, trail.weights[name], blends[at])
         # For one user, two matrix-vector products are much quicker than one product of matrices.
-        kinship = (blends if rows == 1 else blends.reshape(-1, sources.shape[1])) @ targets.T
-        return np.asarray(np.log(kinship, out=kinship).reshape(len(KINSHIP), rows, -1))
+        if rows > 1:
+            blends, out = blends.reshape(-1, sources.shape[1]), out.reshape(-1, len(targets))
+        log_in_place(np.matmul(blends, targets.T, out=out))
 
-    def of_crowd(self, name: str, trail: Trail, rows: int) -> Array:
-        """Rows × items: the mean cosine with the row's items, for one of CROWDS."""
-        vectors = self.arrays[name]
-        blend = np.zeros((rows, vectors.shape[1]), dtype=np.float32)
-        _add_rows(vectors, trail.row, trail.item, trail.weights[name], blend)
-        return np.asarray(blend @ vectors.T)
+    def fill_crowds(self, trail: Trail, out: Array) -> None:
+        """CROWDS × rows × items: the mean cosine with the row's items."""
+        for cosines, name in zip(out, CROWDS, strict=True):
+            vectors = self.arrays[name]
+            blend = np.zeros((len(cosines), vectors.shape[1]), dtype=np.float32)
+            _add_rows(vectors, trail.row, trail.item, trail.weights[name], blend)
+            np.matmul(blend, vectors.T, out=cosines)
 
     def of_repeats(self, histories: Histories) -> tuple[Array, Array, Array]:
         """Each row and item that the row has had, and their REPEAT_SIGNALS. For other items these are 0."""
