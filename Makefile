@@ -13,6 +13,10 @@ INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python -
 install: .venv/installed
 
 $(UV):
+	@$(PYTHON) -c "import sys; (3, 11) <= sys.version_info[:2] <= (3, 13) or sys.exit( \
+		'temporec needs Python 3.11, 3.12 or 3.13, not %d.%d. Name one: make PYTHON=python3.13' % sys.version_info[:2])"
+	@$(PYTHON) -c "import platform as p, sys; p.system() == 'Linux' or (p.system(), p.machine()) == ('Darwin', 'arm64') \
+		or sys.exit('temporec needs Linux, or macOS with a Python for Apple silicon. Elsewhere, see docs/deployment.md.')"
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
@@ -57,6 +61,8 @@ lint: install
 
 screenshots: install
 	SCREENSHOTS=$(CURDIR)/docs/images $(BIN)/pytest -m services tests/deployment/test_browser.py
+	home=$$(mktemp -d) && TEMPOREC_HOME=$$home $(BIN)/temporec run --data demo && \
+		$(BIN)/python docs/report_picture.py $$home/reports/demo/*-report.html docs/images/report.png && rm -r $$home
 
 docs: install
 	$(BIN)/python docs/settings_page.py

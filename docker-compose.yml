@@ -3,7 +3,7 @@ name: temporec
 
 x-temporec: &temporec
   image: temporec:0.1.0
-  build: .
+  pull_policy: never  # `init` builds it. Were every service to, they would collide on the tag.
   init: true
   restart: unless-stopped
 
@@ -18,15 +18,26 @@ x-s3: &s3
   AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?run make secrets}
   AWS_DEFAULT_REGION: us-east-1
 
+x-events: &events
+  TEMPOREC_EVENT_STORE: postgresql://temporec:${POSTGRES_PASSWORD:?run make secrets}@postgres:5432/events
+
 x-airflow-environment: &airflow-environment
-  <<: [*quiet, *s3]
+  <<: [*quiet, *s3, *events]
   TEMPOREC_HOME: /var/lib/temporec
   TEMPOREC_STORE: s3://temporec/store
   TEMPOREC_MLFLOW_UI: http://127.0.0.1:5000
   MLFLOW_TRACKING_URI: http://mlflow:5000
   AIRFLOW_HOME: /var/lib/temporec/airflow
   AIRFLOW__API__BASE_URL: http://127.0.0.1:8080
+  AIRFLOW__API__DEFAULT_WRAP: "true"
   AIRFLOW__API__SECRET_KEY: ${AIRFLOW_API_SECRET:?run make secrets}
+  # Keeps a refusal in sight, however far the trigger form is scrolled, and hides the badge of the
+  # triggerer, which no task here needs.
+  AIRFLOW__API__THEME: >-
+    {"globalCss": {"[role=dialog]:has([data-testid=trigger-dag-submit]) .chakra-alert__root":
+    {"position": "sticky !important", "top": "0", "zIndex": "10"},
+    "div:has(> .chakra-heading) + .chakra-stack > [data-testid=state-badge]:nth-child(3):nth-last-child(2)":
+    {"display": "none !important"}}}
   AIRFLOW__API_AUTH__JWT_SECRET: ${AIRFLOW_JWT_SECRET:?run make secrets}
   AIRFLOW__CELERY__BROKER_URL: redis://:${REDIS_PASSWORD:?run make secrets}@redis:6379/0
   AIRFLOW__CELERY__WORKER_CONCURRENCY: "1"
@@ -45,6 +56,8 @@ x-airflow-environment: &airflow-environment
   AIRFLOW__LOGGING__BASE_LOG_FOLDER: /var/log/airflow
   # A dead worker's task is retried after this silence. Airflow's own default is five minutes.
   AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT: "40"
+  # A task may wait a day for a free worker. By default it is failed after about half an hour.
+  AIRFLOW__SCHEDULER__TASK_QUEUED_TIMEOUT: "86400"
 
 x-airflow: &airflow
   <<: *temporec
@@ -54,11 +67,15 @@ x-airflow: &airflow
     - airflow-logs:/var/log/airflow
 
 x-checked: &checked
-  interval: 30s
+  interval: 10s
   timeout: 30s
   retries: 5
   start_period: 120s
-  start_interval: 5s
+
+# These checks import Airflow, and no service waits for them.
+x-checked-seldom: &checked-seldom
+  <<: *checked
+  interval: 60s
 
 services:
   postgres:
@@ -106,12 +123,20 @@ services:
 
   init:
     <<: *airflow
+    build: .
+    pull_policy: build
     restart: "no"
     command:
       - sh
       - -ec
       - |
         python -c "import s3fs; s3fs.S3FileSystem().makedirs('temporec', exist_ok=True)"
+        python - <<END
+        import os, psycopg
+        with psycopg.connect(os.environ["TEMPOREC_EVENT_STORE"], dbname="airflow", autocommit=True) as server:
+            if ("events",) not in server.execute("SELECT datname FROM pg_database"):
+                server.execute("CREATE DATABASE events")
+        END
         airflow db migrate
     depends_on:
       postgres: {condition: service_healthy}
@@ -157,7 +182,7 @@ services:
     depends_on:
       init: {condition: service_completed_successfully}
     healthcheck:
-      <<: *checked
+      <<: *checked-seldom
       test: [CMD, airflow, jobs, check, --job-type, DagProcessorJob, --local]
 
   airflow-scheduler:
@@ -167,7 +192,7 @@ services:
       airflow-api-server: {condition: service_healthy}
       redis: {condition: service_healthy}
     healthcheck:
-      <<: *checked
+      <<: *checked-seldom
       test: [CMD, airflow, jobs, check, --job-type, SchedulerJob, --local]
 
   worker:
@@ -178,7 +203,7 @@ services:
       mlflow: {condition: service_healthy}
       redis: {condition: service_healthy}
     healthcheck:
-      <<: *checked
+      <<: *checked-seldom
       test:
         - CMD-SHELL
         - celery --app airflow.providers.celery.executors.celery_executor.app inspect ping -d "celery@$$(hostname)"
@@ -187,7 +212,7 @@ services:
     <<: *temporec
     command: temporec serve --host 0.0.0.0 --port 8000
     environment:
-      <<: *quiet
+      <<: [*quiet, *events]
       MLFLOW_TRACKING_URI: http://mlflow:5000
       TEMPOREC_HOME: /var/lib/temporec
       TEMPOREC_TOKEN: ${TEMPOREC_TOKEN:?run make secrets}

@@ -6,20 +6,17 @@ from scipy import sparse
 
 from pipeline import DLDA, TemporalMF
 from pipeline.data.log import DAY, UNKNOWN
-from pipeline.evaluation.exam import Answers, Exam
-from pipeline.evaluation.marks import mark, point_metrics
+from pipeline.evaluation.holdout import Answers, Holdout
+from pipeline.evaluation.metrics import point_metrics, user_metrics
 
 HELD_OUT = 0.1
 # EASE inverts an items × items matrix.
 MOST_EASE_ITEMS = 12_000
 
 
-def split(log, how):
-    """A tenth held out, by time or at random. Only users with a history are asked about."""
-    if how == "time":
-        past = log.time <= np.quantile(log.time, 1 - HELD_OUT)
-    else:
-        past = np.random.default_rng(0).random(len(log)) >= HELD_OUT
+def split(log):
+    """The last tenth is held out. Only users with a history are asked about."""
+    past = log.time <= np.quantile(log.time, 1 - HELD_OUT)
     train = log.take(past)
     return train, log.take(~past & (train.users.lookup(log.users.ids) != UNKNOWN)[log.user])
 
@@ -49,42 +46,43 @@ def peer_scores(train, had, users):
 
 
 def ranking(train, test):
-    exam, latest = Exam.of(train, test), train.latest()
-    users = train.users.lookup(exam.users.index)
+    holdout, latest = Holdout.of(train, test), train.latest()
+    users = train.users.lookup(holdout.users.index)
     had = sparse.csr_matrix((np.ones(len(latest), np.float32), (latest.user, latest.item)))
     seen, best = had[users].toarray() > 0, {}
     for peer, scores in peer_scores(train, had, users):
         top = np.argsort(np.where(seen, np.inf, -scores), axis=1, kind="stable")[:, :10]
         lists = pd.DataFrame(
             {
-                "user": exam.users.index.repeat(10),
+                "user": holdout.users.index.repeat(10),
                 "item": pd.array(train.items.ids[top.ravel()], "str"),
                 "rank": np.tile(np.arange(1, 11), len(top)),
             }
         )
-        best[peer] = max(best.get(peer, 0), point_metrics(mark(exam, Answers(lists, None)))["ndcg_at_10"])
-    ours = exam.ask(DLDA().fit(train), rating=False)
-    return point_metrics(mark(exam, ours))["ndcg_at_10"], best
+        best[peer] = max(
+            best.get(peer, 0), point_metrics(user_metrics(holdout, Answers(lists, None)))["ndcg_at_10"]
+        )
+    ours = holdout.ask(DLDA().fit(train), rating=False)
+    return point_metrics(user_metrics(holdout, ours))["ndcg_at_10"], best
 
 
 def rating(train, test):
     from benchmarks.temporalmf import peer_rmse
 
-    exam = Exam.of(train, test)
-    ours = exam.ask(TemporalMF().fit(train), ranking=False)
-    return point_metrics(mark(exam, ours))["rmse"], peer_rmse(train, exam.pairs)
+    holdout = Holdout.of(train, test)
+    ours = holdout.ask(TemporalMF().fit(train), ranking=False)
+    return point_metrics(user_metrics(holdout, ours))["rmse"], peer_rmse(train, holdout.pairs)
 
 
 def compare(log):
-    measures = [("D-LDA NDCG@10", "time", ranking)]
+    measures = [("D-LDA NDCG@10", ranking)]
     if log.rating is not None:
-        measures += [("TemporalMF RMSE", how, rating) for how in ("time", "random")]
-    for measure, how, run in measures:
-        ours, peers = run(*split(log, how))
+        measures += [("TemporalMF RMSE", rating)]
+    for measure, run in measures:
+        ours, peers = run(*split(log))
         for peer, theirs in peers.items():
             yield {
                 "measure": measure,
-                "cut": how,
                 "peer": peer,
                 "theirs": theirs,
                 "ours": ours,

@@ -15,7 +15,7 @@ TEMPOREC = str(Path(sys.executable).with_name("temporec"))
 def scratch_home():
     """A working folder with a home in it, which this process and its children use."""
     with tempfile.TemporaryDirectory() as folder:
-        for variable in ("MLFLOW_TRACKING_URI", "TEMPOREC_STORE", "TEMPOREC_CONFIG"):
+        for variable in ("MLFLOW_TRACKING_URI", "TEMPOREC_STORE", "TEMPOREC_EVENT_STORE", "TEMPOREC_CONFIG"):
             os.environ.pop(variable, None)
         os.environ["TEMPOREC_HOME"] = f"{folder}/home"
         yield Path(folder)

@@ -5,11 +5,12 @@ from statistics import median
 
 import numpy as np
 
-from pipeline.models.dlda.corpus import Corpus
+from pipeline.kernels.threads import thread_count
+from pipeline.models.dlda.corpus import Corpus, word_counts
 from pipeline.models.dlda.gibbs import Sampler
-from pipeline.models.dlda.topics import blend_mixes, item_given_topic
+from pipeline.models.dlda.profiles import Blender
+from pipeline.models.dlda.topics import item_given_topic
 from pipeline.models.histories import Histories, offsets
-from pipeline.models.threads import thread_count
 
 BETA = 0.01
 BURN_IN = 40
@@ -22,7 +23,7 @@ REST = 0.3
 
 def compare(log, repeats):
     histories = Histories.of(log)
-    corpus = Corpus.of(histories, histories.row, len(log.items), log.scale)
+    corpus = Corpus.of(histories, histories.row, len(log.items), word_counts(histories, log.scale))
     first_call = seconds(lambda: sampler_for(part(corpus, np.arange(len(corpus.item)) < 9), 4).sweep(1))
     rows = [row for topics in (400, 64) for row in sweeps(corpus, topics, 2 * repeats)]
     rows[0]["note"] += f"; compiling or loading the kernels took {first_call:.1f} s more, once"
@@ -98,12 +99,11 @@ def held_out(corpus, topics, repeats):
     left_out = np.random.default_rng(0).random(len(corpus.item)) < 0.1
     train, test = part(corpus, ~left_out), part(corpus, left_out)
     bags, session = train.bags(), np.repeat(np.arange(len(test)), np.diff(test.start))
+    users = Histories(np.arange(len(train)), train.start, train.item, *[None] * 4)
 
     def likelihood(counts):
         emission = item_given_topic(np.ascontiguousarray(counts), BETA)
-        mixes = blend_mixes(
-            train, np.arange(len(train) + 1), np.ones(len(train)), emission, 50 / topics, cores
-        )
+        mixes = Blender(emission, 50 / topics, False).profiles(users, users.row, train.count, cores)
         return np.average(np.log((mixes[session] * emission[test.item]).sum(axis=1)), weights=test.count)
 
     theirs, ours, notes = [], [], []

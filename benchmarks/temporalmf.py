@@ -1,10 +1,7 @@
-"""TemporalMF beside myFM and Surprise: python -m benchmarks.temporalmf RATINGS. Needs the `peers` group."""
+"""TemporalMF on two threads, and its peers' RMSE: python -m benchmarks.temporalmf RATINGS."""
 
-import os
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 
 import numpy as np
@@ -12,61 +9,27 @@ import pandas as pd
 from scipy.sparse import csr_matrix
 
 from pipeline.data.log import UNKNOWN, EventLog
-from pipeline.models.temporalmf.model import TemporalMF
+from pipeline.models.learned import to_arrays
+from pipeline.models.temporalmf.model import TemporalMFModel
 
 _MYFM_RANK, _MYFM_SWEEPS = 16, 200
-_SWEEPS_TO_TRY = (3, 4, 5, 6, 8, 10, 15, 20, 30, 50, 100, 200)
-_FIRST_FIT = """
-import time
-from benchmarks.temporalmf import RatingsOnly
-from pipeline.data.generator import generate
-log = generate(100, 100, 2000).log
-started = time.perf_counter()
-RatingsOnly(sweeps=4).fit(log).predict(log.to_frame())
-print(time.perf_counter() - started)
-"""
-
-
-class RatingsOnly(TemporalMF):
-    """The peers make no lists, so the ranker is not fitted."""
-
-    ranks = False
 
 
 def compare(log: EventLog, repeats: int) -> list[dict]:
-    """Median seconds, with a random tenth of the ratings held out. Each repeat times every side in turn."""
-    held = np.random.default_rng(0).random(len(log)) < 0.1
-    train, test = log.take(np.flatnonzero(~held)), log.take(np.flatnonzero(held)).to_frame()
-    RatingsOnly(sweeps=4).fit(train.take(slice(2000))).predict(test.head())
-
-    seconds = {"myfm": [], "ours": [], "one": [], "two": []}
-    for repeat in range(repeats):
-        theirs = _timed(seconds["myfm"], _fit_myfm, train)
-        if not repeat:
-            target = _rmse(_predict_myfm(theirs, train, test), train, test)
-            sweeps, reached = _sweeps_to_reach(target, train, test)
-        _timed(seconds["ours"], RatingsOnly(sweeps=sweeps).fit, train)
-        one = _timed(seconds["one"], RatingsOnly().fit, train, 0, 1)
-        two = _timed(seconds["two"], RatingsOnly().fit, train, 0, 2)
-    median = {name: statistics.median(values) for name, values in seconds.items()}
-    same = all(np.array_equal(one.arrays[name], two.arrays[name]) for name in one.arrays)
-    missed = "" if reached <= target else "NOT REACHED: "
+    """Median seconds. Each repeat times both thread counts in turn."""
+    TemporalMFModel(sweeps=4).fitted(log.take(slice(2000)))
+    seconds = [], []
+    for _ in range(repeats):
+        one, two = (_timed(seconds[n - 1], TemporalMFModel().fitted, log, 0, n) for n in (1, 2))
+    one, two = to_arrays(one.learned), to_arrays(two.learned)
+    same = all(np.array_equal(one[name], two[name]) for name in one)
     return [
         _row(
-            f"TemporalMF, networks included, to myFM's RMSE at rank {_MYFM_RANK} and {_MYFM_SWEEPS} sweeps",
-            "myFM",
-            median["myfm"],
-            median["ours"],
-            f"{missed}RMSE {reached:.4f} after {sweeps} sweeps, against {target:.4f}. "
-            f"Compiling, once for an install, takes a further {_compile_seconds():.0f} s.",
-        ),
-        _row(
-            "TemporalMF's default fit without the ranker, on two threads",
+            "TemporalMF's default fit without the reranker, on two threads",
             "one thread",
-            median["one"],
-            median["two"],
+            *map(statistics.median, seconds),
             "The models are identical." if same else "THE MODELS DIFFER.",
-        ),
+        )
     ]
 
 
@@ -93,20 +56,6 @@ def _timed(seconds, function, *arguments):
 def _rmse(predictions, train, test):
     errors = np.clip(np.asarray(predictions), *train.scale) - test["rating"].to_numpy()
     return float(np.sqrt(np.mean(errors**2)))
-
-
-def _sweeps_to_reach(target, train, test):
-    for sweeps in _SWEEPS_TO_TRY:
-        reached = _rmse(RatingsOnly(sweeps=sweeps).fit(train).predict(test)["prediction"], train, test)
-        if reached <= target:
-            break
-    return sweeps, reached
-
-
-def _compile_seconds():
-    with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"NUMBA_CACHE_DIR": folder}
-        return float(subprocess.check_output([sys.executable, "-c", _FIRST_FIT], env=environment))
 
 
 def _one_hot(train, user, item):

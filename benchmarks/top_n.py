@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.lda import result, seconds
 from pipeline import DLDA
-from pipeline.models.threads import thread_count
+from pipeline.kernels.threads import thread_count
 
 
 def compare(log, repeats):

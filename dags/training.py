@@ -4,6 +4,7 @@ from typing import Any
 
 from airflow.sdk import DAG, Asset, AssetOrTimeSchedule, CronTriggerTimetable, TriggerRule
 
+from pipeline.config.models import entry, trained_models
 from pipeline.config.project import read_project, resolve
 from pipeline.config.settings import TUNING_ROUNDS
 from pipeline.config.study import STUDY_ONLY
@@ -36,29 +37,30 @@ def train_and_ship(after: Step) -> None:
     def task(task_id: str, module: str, **options: Any) -> Step:
         return Step(task_id=task_id, step=f"{module}:{task_id}", **options)
 
-    def per_cut(task_id: str) -> Any:
-        return mapped(task_id, f"fitting:{task_id}", split.output)
-
     split = task("split", "intake")
-    evaluate = task("evaluate", "scoring", trigger_rule=PAST_SKIPS)
+    rank = task("rank", "ranking", trigger_rule=PAST_SKIPS)
+    evaluate = task("evaluate", "scoring")
     promote = task("promote", "shipping")
-    report = task("report", "closing", trigger_rule=PAST_SKIPS)
+    report = task("report", "reporting", trigger_rule=PAST_SKIPS)
 
     after >> split
-    per_cut("segment") >> per_cut("fit_dlda") >> evaluate
-    per_cut("build_networks") >> per_cut("fit_temporalmf") >> evaluate
-    split >> task("fit_baselines", "fitting") >> evaluate
+    for model in trained_models():
+        fit = mapped(f"fit_{model}", "fitting:fit", split.output, model=model)
+        if task_id := entry(model).prepare_task:
+            mapped(task_id, "fitting:prepare", split.output, model=model) >> fit
+        fit >> rank
+    split >> task("fit_baselines", "fitting") >> rank >> evaluate
     split >> task("score_champions", "scoring") >> evaluate
     evaluate >> task("register", "shipping") >> promote
-    promote >> Announce(task_id="notify", step="closing:refusals") >> report
-    mapped("export", "shipping:export", promote.output) >> report
+    promote >> Announce(task_id="notify", step="shipping:refusals") >> report
+    mapped("export", "exporting:export", promote.output) >> report
     # As a teardown it runs after a failure too, and leaves the DAG run failed.
     report >> Edge(task_id="close", step="closing:close").as_teardown()
 
 
 with DAG(
     "retrain",
-    description="Train, evaluate, register and promote D-LDA and TemporalMF",
+    description="Train, evaluate, register and promote every model",
     schedule=schedule(),
     **DAG_DEFAULTS,
 ) as retrain:
@@ -68,7 +70,7 @@ attach_form(retrain, without=("tune", *STUDY_ONLY))
 
 with DAG(
     "tune",
-    description="Search both models' settings, then put the best recipes to the gate",
+    description="Search every model's settings, then put the best recipes to the gate",
     schedule=None,
     **DAG_DEFAULTS,
 ) as tune:

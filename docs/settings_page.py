@@ -5,8 +5,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from pipeline.config.recipes import PRESETS
-from pipeline.config.section import flatten
+from pipeline.config.recipes import preset
 from pipeline.config.settings import Settings
 
 INTRODUCTION = """# Settings
@@ -14,7 +13,8 @@ INTRODUCTION = """# Settings
 <!-- Made from the schema by `make docs`. -->
 
 The project file, `--set KEY=VALUE`, Airflow's trigger form and MLflow's parameters all use these keys.
-[Operating](operating.md#settings) says how they combine. The last column is what `preset=paper` sets.
+[Operating](operating.md#settings) says how they combine. "Paper" is what `preset=paper` sets.
+`temporalmf.ranker.*` has the keys and defaults of `dlda.ranker.*`.
 """
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
@@ -22,6 +22,8 @@ BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiv
 def shown(value):
     if value in (None, [], ()):
         return ""
+    if isinstance(value, tuple):
+        value = ",".join(f"{part:g}" for part in value)
     return f"`{str(value).lower() if isinstance(value, bool) else value}`"
 
 
@@ -30,28 +32,29 @@ def values(field):
     schema = schema.get("anyOf", [schema])[0]
     if "enum" in schema:
         return ", ".join(map(shown, schema["enum"]))
+    if schema["type"] in ("string", "boolean"):
+        return ""
+    if "minimum" in schema and "maximum" in schema:
+        return f"{schema['type']} {schema['minimum']:,.10g}–{schema['maximum']:,.10g}"
     bounds = [f"{sign} {schema[key]:,.10g}" for key, sign in BOUNDS.items() if key in schema]
-    return ", ".join([schema["type"], *bounds])
+    return f"{schema['type']} {', '.join(bounds)}".strip()
 
 
 def page():
     def section(entry):
         return entry[0].partition(".")[0] if "." in entry[0] else ""
 
-    paper, lines = flatten(PRESETS["paper"]), [INTRODUCTION]
-    for name, fields in groupby(sorted(Settings.fields(), key=section), key=section):
-        columns = ["Key", "Meaning", "Values", "Default", "Paper"][: 5 if name in PRESETS["paper"] else 4]
-        rows = [columns, ["---"] * len(columns)]
+    paper, lines = preset("paper"), [INTRODUCTION]
+    listed = [entry for entry in Settings.fields() if not entry[0].startswith("temporalmf.ranker.")]
+    for name, fields in groupby(sorted(listed, key=section), key=section):
+        lines += [f"## {name or 'General'}", "", "| Key | Meaning | Values | Default |", "|---|---|---|---|"]
         for key, field in fields:
-            cells = [
-                f"`{key}`",
-                field.description,
-                values(field),
-                shown(field.default),
-                shown(paper.get(key)),
-            ]
-            rows.append(cells[: len(columns)])
-        lines += [f"## {name or 'General'}", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
+            default = shown(field.default)
+            if key in paper and paper[key] != field.default:
+                default = f"{default} (paper {shown(paper[key])})".strip()
+            cells = f"`{key}`", field.description.replace("|", r"\|"), values(field), default
+            lines.append("|" + "".join(f" {cell} |" if cell else " |" for cell in cells))
+        lines.append("")
     return "\n".join(lines)
 
 

@@ -4,16 +4,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pipeline.config.ranker import RankerSettings
+    from pipeline.config.section import ModelSettings
     from pipeline.data.reading import read_log
-    from pipeline.models.dlda.model import DLDA
-    from pipeline.models.temporalmf.model import TemporalMF
+    from pipeline.models.base import Items, Model, Training
+    from pipeline.models.catalogue import load_model, model_class
+    from pipeline.models.histories import Histories
+    from pipeline.ranking.classes import DLDA, TemporalMF
 
-__all__ = ["DLDA", "TemporalMF", "read_log"]
+__all__ = [
+    "DLDA",
+    "Histories",
+    "Items",
+    "Model",
+    "ModelSettings",
+    "RankerSettings",
+    "TemporalMF",
+    "Training",
+    "load_model",
+    "model_class",
+    "read_log",
+]
 
 # Imported on first use, so that commands and DAG files start quickly.
 _MODULES = {
-    "DLDA": "pipeline.models.dlda.model",
-    "TemporalMF": "pipeline.models.temporalmf.model",
+    "ModelSettings": "pipeline.config.section",
+    "RankerSettings": "pipeline.config.ranker",
+    "Model": "pipeline.models.base",
+    "Training": "pipeline.models.base",
+    "Items": "pipeline.models.base",
+    "Histories": "pipeline.models.histories",
+    "load_model": "pipeline.models.catalogue",
+    "model_class": "pipeline.models.catalogue",
+    "DLDA": "pipeline.ranking.classes",
+    "TemporalMF": "pipeline.ranking.classes",
     "read_log": "pipeline.data.reading",
 }
 

@@ -13,5 +13,9 @@ class RunError(RuntimeError):
     """Something other than the input went wrong, and the message says all that there is to say."""
 
 
+class UnreachableError(RunError):
+    """A database, bucket or URL does not answer now. A task tries again; commands exit 1."""
+
+
 class NothingToDo(Exception):
     """A step is skipped, for the reason in the message."""

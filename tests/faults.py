@@ -1,9 +1,11 @@
+import subprocess
+import sys
 import time
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
-from pipeline.config.recipes import MODELS
-from pipeline.tracking import runs
+from pipeline.config.models import trained_models
+from pipeline.tracking import location, runs
 from pipeline.tracking.client import client
 from pipeline.tracking.registry import Registered
 
@@ -36,7 +38,7 @@ def parent_runs(name="default"):
 
 def assert_registry_is_whole(name="default"):
     """The champions answer, every version loads, and no run has two."""
-    for registered in (Registered(name, model) for model in MODELS):
+    for registered in (Registered(name, model) for model in trained_models()):
         versions = registered.versions()
         assert len(versions) == len(client().search_model_versions(f"name = '{registered.title}'"))
         assert len({version.run_id for version in versions}) == len(versions)
@@ -46,3 +48,13 @@ def assert_registry_is_whole(name="default"):
 
 def assert_no_run_is_open(name="default"):
     assert [run.info.run_name for run in all_runs(name) if run.info.status == "RUNNING"] == []
+
+
+def delete_and_collect(run_ids):
+    """Delete runs as MLflow's UI does, and then `mlflow gc`."""
+    for run_id in run_ids:
+        client().delete_run(run_id)
+    uri = location.home_uri()
+    command = [sys.executable, "-m", "mlflow", "gc", "--backend-store-uri", uri, "--tracking-uri", uri]
+    collected = subprocess.run(command, capture_output=True, text=True, cwd=location.database_path().parent)
+    assert all(f"{run_id} has been permanently deleted" in collected.stdout for run_id in run_ids), collected

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from pipeline.config.project import anchored, read_project, resolve, with_secrets
@@ -17,7 +19,7 @@ def test_a_preset_replaces_the_whole_recipe_and_its_own_layer_may_change_it():
     settings = resolve({"dlda.beta": 3, "seed": 4}, {"preset": "paper", "dlda.topics": 9}, CHAMPIONS)
     assert (settings.dlda.topics, settings.dlda.beta, settings.dlda.ranking) == (9, 0.01, "cosine")
     assert (settings.temporalmf.solver, settings.seed) == ("map", 4)
-    assert resolve({}, {"preset": "default"}, CHAMPIONS).dlda == Settings().dlda
+    assert resolve({}, {"preset": "default"}, CHAMPIONS).dlda == Settings.parse({}).dlda
 
 
 @pytest.mark.parametrize(
@@ -82,6 +84,13 @@ def test_recipes_round_trip_and_a_newer_format_is_refused():
     assert load_recipe("dlda", dump_recipe(recipe)) == recipe
     with pytest.raises(InputError, match="newer"):
         load_recipe("dlda", '{"format": 99, "settings": {}}')
+
+
+def test_a_stored_recipe_is_migrated_and_gains_no_default_of_today():
+    stored = {"delta_days": 7.0, "ranker.hidden_units": 0, "ranker.windows": 6}
+    recipe = load_recipe("dlda", json.dumps({"format": 1, "settings": stored}))
+    assert recipe == {"delta_days": 7.0, "ranker.hidden_units": 0, "ranker.windows": 4}
+    assert load_recipe("dlda", dump_recipe({"ranker.windows": 6})) == {"ranker.windows": 6}
 
 
 def test_every_setting_is_described():

@@ -75,9 +75,9 @@ def test_the_examples_run(warm_commands, tmp_path, monkeypatch):
                 champions = Champions("default")
                 champions.refresh()
                 http = TestClient(create_app(champions), "http://127.0.0.1")
-                assert (
-                    http.request(*request.split(), json=json.loads(body)).raise_for_status().json()["results"]
-                )
+                answer = http.request(*request.split(), json=json.loads(body)).raise_for_status().json()
+                assert answer["new" if request.endswith("/events") else "results"]
+                champions.stop()
                 continue
             for program, *arguments in (shlex.split(line, comments=True) for line in text.splitlines()):
                 assert program == "temporec", f"{page.name}: {program}"

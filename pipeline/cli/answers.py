@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.cli.options import chosen_name, settings_from
 from pipeline.config.settings import Settings
 from pipeline.data.lists import read_item_ids, read_pairs, read_users
-from pipeline.data.log import EventLog
+from pipeline.data.log import EventLog, Vocabulary
 from pipeline.data.reading import read_events
 from pipeline.data.writing import table_format, write_table
 from pipeline.tracking.pyfunc import Packaged
@@ -16,24 +16,31 @@ from pipeline.tracking.registry import Registered
 
 def recommend(args: argparse.Namespace) -> None:
     settings = settings_from(args)
-    users = read_users(args.users, settings) if args.users else args.user
-    events, filters = _events(args, settings), _filters(args, settings)
     packaged = _load(args, settings)
+    log = packaged.model.log
+    events, filters = _events(args, settings, log), _filters(args, settings, log)
     if args.all:
-        users = [*packaged.model.log.users.ids, *(events.users.ids if events else ())]
+        users = list(_users(log, events).ids)
+    elif args.users:
+        users = read_users(args.users, settings, _users(log, events))
+    else:
+        users = args.user
     blocks = packaged.lists_in_blocks(users, args.n, events=events, explain=args.explain, **filters)
     write_table(blocks, args.output)
 
 
 def predict(args: argparse.Namespace) -> None:
     settings = settings_from(args)
-    pairs, events = read_pairs(args.pairs, settings), _events(args, settings)
-    write_table([_load(args, settings).model.predict(pairs, events=events)], args.output)
+    model = _load(args, settings).model
+    events = _events(args, settings, model.log)
+    pairs = read_pairs(args.pairs, settings, _users(model.log, events), model.log.items)
+    write_table([model.predict(pairs, events=events)], args.output)
 
 
 def similar(args: argparse.Namespace) -> None:
     settings = settings_from(args)
-    filters, packaged = _filters(args, settings), _load(args, settings)
+    packaged = _load(args, settings)
+    filters = _filters(args, settings, packaged.model.log)
     lists = packaged.model.similar_items(args.item, args.n, **filters)
     write_table([packaged.titled(lists, "similar")], args.output)
 
@@ -45,15 +52,22 @@ def _load(args: argparse.Namespace, settings: Settings) -> Packaged:
     version = registered.find(args.version)
     packaged = registered.load(version)
     packaged.model.threads = settings.threads
-    if "exclude_seen" in settings.model_fields_set:
+    if settings.exclude_seen != "auto":
         packaged.model.exclude_seen = settings.exclude_seen
     print(f"From {registered.title} version {version.number}.", file=sys.stderr)
     return packaged
 
 
-def _events(args: argparse.Namespace, settings: Settings) -> EventLog | None:
-    return read_events(args.events, settings) if args.events else None
+def _users(log: EventLog, events: EventLog | None) -> Vocabulary:
+    """Everyone with a history, in the log or in the fresh events."""
+    logs = [log] if events is None else [log, events]
+    return Vocabulary(dict.fromkeys(user for one in logs for user in one.users.ids[~one.is_guest]))
 
 
-def _filters(args: argparse.Namespace, settings: Settings) -> dict[str, Any]:
-    return {key: read_item_ids(path, settings) for key in ("allow", "deny") if (path := getattr(args, key))}
+def _events(args: argparse.Namespace, settings: Settings, log: EventLog) -> EventLog | None:
+    return read_events(args.events, settings, log) if args.events else None
+
+
+def _filters(args: argparse.Namespace, settings: Settings, log: EventLog) -> dict[str, Any]:
+    paths = {key: path for key in ("allow", "deny") if (path := getattr(args, key))}
+    return {key: read_item_ids(path, settings, log.items) for key, path in paths.items()}

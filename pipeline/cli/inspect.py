@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 
 from pipeline.cli.options import settings_from
-from pipeline.config.project import with_secrets
+from pipeline.config.settings import POSTED
 from pipeline.data.facts import show_row
-from pipeline.data.reading import Reading, read_source
+from pipeline.data.posted.source import read_data
+from pipeline.data.reading import Reading
 from pipeline.data.validation import validate
 from pipeline.data.writing import table_format, write_table
 from pipeline.errors import InputError
@@ -22,7 +23,8 @@ def run(args: argparse.Namespace) -> None:
         if output.resolve() == Path(args.source).resolve():
             raise InputError("--output would overwrite the source with its cleaned rows. Name another file.")
 
-    reading = read_source(with_secrets(args.source), settings)
+    history = settings.history if args.source == POSTED else None
+    reading = read_data(settings.model_copy(update={"data": args.source, "history": history}))
     lines = reading.summary()
     if reading.facts.reasons:
         lines += [reading.facts.bad_rows(), *(f"  {show_row(row)}" for row in reading.facts.examples)]

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.cli.parser import build_parser
-from pipeline.config.project import CONFIG_VARIABLE
+from pipeline.config.models import trained_models, unknown_model
+from pipeline.config.project_file import CONFIG_VARIABLE
 from pipeline.data.secrets import scrub
 from pipeline.errors import InputError, RunError
 from pipeline.tracking.location import shown_uri, tracking_uri
@@ -19,6 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Tasks and servers that this command starts read the same file.
         os.environ[CONFIG_VARIABLE] = str(Path(args.config).absolute())
     try:
+        # Not the parser's to check, as --config may name a plug-in.
+        if "model" in args and args.model not in trained_models():
+            raise unknown_model(args.model, list(trained_models()))
         pkgutil.resolve_name(args.function)(args)
     except BrokenPipeError:
         # The reader, such as `head`, has what it wanted. Python would complain again at exit.

@@ -4,13 +4,14 @@ import argparse
 import os
 from pathlib import Path
 
+from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.project import Layer, anchored, read_project, resolve
 from pipeline.config.settings import DEMO, Settings
 from pipeline.errors import InputError
-from pipeline.home import STORE_VARIABLE, home_path
+from pipeline.home import EVENT_STORE_VARIABLE, STORE_VARIABLE, home_path
 from pipeline.tracking.location import URI_VARIABLE
 
-_FLAGS = ("data", "items", "name", "accept_data_change")
+_FLAGS = ("data", "history", "items", "name", "accept_data_change")
 
 
 def changes_from(args: argparse.Namespace) -> Layer:
@@ -21,8 +22,12 @@ def changes_from(args: argparse.Namespace) -> Layer:
         if not equals:
             raise InputError("--set takes KEY=VALUE, such as --set dlda.topics=32.")
         given[key.strip()] = value
+    if "plugins" in given:
+        raise InputError("Only the project file can set 'plugins'.")
     given |= {flag: value for flag in _FLAGS if (value := getattr(args, flag, None))}
     typed = resolve(read_project(), given).flat()
+    # To a trigger an empty list means "keep", and this text means "none".
+    typed |= {key: "[]" for key in FeedbackSettings.model_fields if typed[key] == []}
     return anchored({key: typed[key] for key in given}, Path.cwd())
 
 
@@ -32,7 +37,7 @@ def settings_from(args: argparse.Namespace) -> Settings:
 
 def keep_demo_local() -> None:
     """The demo writes to the home alone, whatever servers the environment names."""
-    for variable in (URI_VARIABLE, STORE_VARIABLE):
+    for variable in (URI_VARIABLE, STORE_VARIABLE, EVENT_STORE_VARIABLE):
         os.environ.pop(variable, None)
 
 

@@ -4,8 +4,10 @@ import argparse
 from importlib.metadata import version
 from pathlib import Path
 
-from pipeline.config.recipes import MODELS
+from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS
 from pipeline.config.study import SPLITS, STUDIES
+
+_MODEL = f"{DEFAULT_FOR_LISTS}, {DEFAULT_FOR_RATINGS} or a plug-in's kind"
 
 
 def _positive(text: str) -> int:
@@ -39,8 +41,8 @@ def build_parser() -> argparse.ArgumentParser:
         return sub
 
     for sub in (
-        command("run", "training:run", "Train, evaluate, register and promote both models."),
-        command("tune", "training:tune", "Search both models' settings, and put the best to the gate."),
+        command("run", "training:run", "Train, evaluate, register and promote every model."),
+        command("tune", "training:tune", "Search every model's settings, and put the best to the gate."),
     ):
         _add_source(sub)
         sub.add_argument(
@@ -70,30 +72,30 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--explain", action="store_true", help="say what drove each score")
     _add_listing(sub)
     _add_events(sub)
-    _add_answering(sub, "dlda")
+    _add_answering(sub, DEFAULT_FOR_LISTS)
 
     sub = command("predict", "answers:predict", "Predict ratings.")
     sub.add_argument("--pairs", required=True, metavar="FILE", help="a table: user, item, perhaps timestamp")
     _add_events(sub)
-    _add_answering(sub, "temporalmf")
+    _add_answering(sub, DEFAULT_FOR_RATINGS)
 
     sub = command("similar", "answers:similar", "List the items most like an item.")
     sub.add_argument("--item", action="append", required=True, metavar="ID", help="may be repeated")
     _add_listing(sub)
-    _add_answering(sub, "dlda")
+    _add_answering(sub, DEFAULT_FOR_LISTS)
 
     sub = command("models", "versions:models", "List model versions, and why each is or isn't champion.")
     sub.add_argument("--json", action="store_true", help="print JSON")
-    sub.add_argument("--history", action="store_true", help="list who was champion when")
+    sub.add_argument("--history", action="store_true", dest="changes", help="list who was champion when")
 
     sub = command("promote", "versions:promote", "Make a version champion, and lift a hold.")
-    sub.add_argument("model", choices=MODELS)
+    sub.add_argument("model", help=_MODEL)
     sub.add_argument("version", help="a number, `latest` or `champion`")
 
     sub = command("rollback", "versions:rollback", "Bring back the champion before, and hold it.")
-    sub.add_argument("model", choices=MODELS)
+    sub.add_argument("model", help=_MODEL)
 
-    sub = command("prune", "versions:prune", "List old versions and snapshots; with --yes, delete them.")
+    sub = command("prune", "versions:prune", "List old versions, files and events; --yes deletes them.")
     sub.add_argument("--keep", type=_positive, default=3, help="newest versions and rollback steps (3)")
     sub.add_argument("--yes", action="store_true", help="delete what is listed")
 
@@ -104,11 +106,15 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("serve", "serve:run", "Answer over HTTP from the champions.")
     sub.add_argument("--port", type=_port, default=8000, metavar="P")
     sub.add_argument("--host", default="127.0.0.1", help="any other than loopback needs $TEMPOREC_TOKEN")
+    sub.add_argument("--workers", type=_positive, default=1, metavar="N", help="processes (1)")
     return parser
 
 
 def _add_source(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument("--data", metavar="SOURCE", help="a file, folder, glob, URL, database or `demo`")
+    sub.add_argument(
+        "--data", metavar="SOURCE", help="a file, folder, glob, URL, database, `demo` or `events:posted`"
+    )
+    sub.add_argument("--history", metavar="SOURCE", help="with `events:posted`: a log of earlier events")
     sub.add_argument("--items", metavar="FILE", help="a table of item ids and titles")
 
 
@@ -127,6 +133,6 @@ def _add_events(sub: argparse.ArgumentParser) -> None:
 
 
 def _add_answering(sub: argparse.ArgumentParser, model: str) -> None:
-    sub.add_argument("--model", choices=MODELS, default=model, help=f"default: {model}")
+    sub.add_argument("--model", default=model, help=f"{_MODEL} (default: {model})")
     sub.add_argument("--version", default="champion", help="a number, `champion` (default) or `latest`")
     _add_output(sub, "write here, not to standard output")

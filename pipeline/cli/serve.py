@@ -1,21 +1,20 @@
 """The command serve."""
 
 import argparse
-import logging
 import os
 import sys
 
-import uvicorn
-
 from pipeline.cli.options import chosen_name, settings_from
 from pipeline.cli.ports import require_free
+from pipeline.data.posted.databases import database_of
 from pipeline.errors import InputError
+from pipeline.kernels.threads import thread_count
+from pipeline.serving import workers
 from pipeline.serving.guard import is_loopback
 
 
 def run(args: argparse.Namespace) -> None:
-    token = os.environ.get("TEMPOREC_TOKEN", "").strip() or None
-    if not is_loopback(args.host) and token is None:
+    if not is_loopback(args.host) and workers.token() is None:
         raise InputError(
             f"Other machines may reach {args.host}. Set TEMPOREC_TOKEN, which requests must send."
         )
@@ -23,18 +22,9 @@ def run(args: argparse.Namespace) -> None:
     # A server that hangs must not keep the alias from being followed once it is back.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
 
-    from pipeline.serving.app import create_app
-    from pipeline.serving.champions import Champions, log
-
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
-    champions = Champions(chosen_name(args), settings_from(args).threads)
-    champions.refresh()
-    if not champions.loaded:
-        print(
-            f"{champions.name!r} has no champion yet. Requests get 503 until there is one.", file=sys.stderr
-        )
-    champions.start()
+    name, settings = chosen_name(args), settings_from(args)
     host = f"[{args.host}]" if ":" in args.host else args.host
-    print(f"Serving {champions.name} at http://{host}:{args.port}/docs", file=sys.stderr)
-    uvicorn.run(create_app(champions, token), host=args.host, port=args.port, log_level="warning")
+    print(f"Events are stored in {database_of(name).label}", file=sys.stderr)
+    print(f"Serving {name} at http://{host}:{args.port}/docs", file=sys.stderr)
+    threads = settings.threads or max(1, thread_count(None) // args.workers)
+    workers.serve(workers.Service(name, threads, settings.rating_scale), args.host, args.port, args.workers)

@@ -7,17 +7,18 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pipeline.cli.options import chosen_name
-from pipeline.config.recipes import MODELS, SECTIONS, differences
+from pipeline.config.models import trained_models
+from pipeline.config.recipes import differences
 from pipeline.tracking import location, promotion
-from pipeline.tracking.history import history, is_held
+from pipeline.tracking.history import dated_history, is_held
 from pipeline.tracking.lock import name_lock
 from pipeline.tracking.registry import Registered
 
 
 def models(args: argparse.Namespace) -> None:
     name = chosen_name(args)
-    describe, show = (_changes, _show_change) if args.history else (_versions, _show_version)
-    rows = [row for model in MODELS for row in describe(Registered(name, model))]
+    describe, show = (_changes, _show_change) if args.changes else (_versions, _show_version)
+    rows = [row for model in trained_models() for row in describe(Registered(name, model))]
     if args.json:
         print(json.dumps(rows, indent=1))
     elif rows:
@@ -45,7 +46,7 @@ def prune(args: argparse.Namespace) -> None:
     from pipeline.steps.pruning import removals
 
     name = chosen_name(args)
-    if not Registered(name, MODELS[0]).entry():
+    if not any(Registered(name, model).entry() for model in trained_models()):
         print(f"Nothing to prune: {name!r} has no models.")
         return
     with name_lock(name):
@@ -81,13 +82,13 @@ def _versions(registered: Registered) -> list[dict[str, Any]]:
 def _changes(registered: Registered) -> list[dict[str, Any]]:
     return [
         {"model": registered.model, "version": c.version, "action": c.action, "time": f"{c.time:%FT%TZ}"}
-        for c in history(registered)
+        for c in dated_history(registered)
     ]
 
 
 def _show_version(name: str, row: dict[str, Any]) -> str:
     standing = "  CHAMPION" * row["champion"] + " (held)" * row["held"]
-    recipe = differences(row["recipe"], SECTIONS[row["model"]]().flat()) or "default"
+    recipe = differences(row["recipe"], trained_models()[row["model"]]().flat()) or "default"
     return (
         f"{name}-{row['model']} version {row['version']}  {row['created']}{standing}\n"
         f"    recipe: {recipe}\n    {row['decision'] or 'undecided'}: {row['reason']}"

@@ -3,19 +3,19 @@
 import json
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pipeline.config.recipes import MODELS, PRESETS, Recipe
-from pipeline.config.section import flatten
+from pipeline.config.models import trained_models
+from pipeline.config.project_file import project_keys, project_path, unusable
+from pipeline.config.recipes import Recipe, preset
+from pipeline.config.section import PRESETS, flatten
 from pipeline.config.settings import DEMO, SOURCE_KEYS, SOURCES, Settings
 from pipeline.errors import InputError
 
 Layer = dict[str, Any]
 
-CONFIG_VARIABLE = "TEMPOREC_CONFIG"
 # JSON with which `temporec up --set` lays keys over the project file, for the tasks that it starts.
 OVERRIDES_VARIABLE = "TEMPOREC_OVERRIDES"
 SECRET_PREFIX = "TEMPOREC_SECRET_"
@@ -30,16 +30,13 @@ def read_project() -> Layer:
 
 
 def _read_file() -> Layer:
-    named = os.environ.get(CONFIG_VARIABLE)
-    path = Path(named or "temporec.toml").absolute()
-    if not named and not path.exists():
-        return {}
+    layer = project_keys()
+    trained_models()  # A plug-in's fault is not the file's.
     try:
-        layer = flatten(tomllib.loads(path.read_text(encoding="utf-8-sig")))
         Settings.parse(layer)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot use the project file {path}: {error}") from None
-    return anchored(layer, path.parent)
+    except InputError as error:
+        raise unusable(error) from None
+    return anchored(layer, project_path().parent)
 
 
 def anchored(layer: Layer, folder: Path) -> Layer:
@@ -62,8 +59,10 @@ def resolve(project: Layer, changes: Layer, champions: Mapping[str, Recipe] | No
     values = flatten(champions or {})
     for layer in (project, changes):
         if layer.get("preset") in PRESETS:
-            values = {key: value for key, value in values.items() if key.split(".")[0] not in MODELS}
-            values |= flatten(PRESETS[layer["preset"]])
+            values = {
+                key: value for key, value in values.items() if key.split(".")[0] not in trained_models()
+            }
+            values |= preset(layer["preset"])
         values |= layer
     if values.get("data") == DEMO:
         values.setdefault("name", DEMO)

@@ -1,4 +1,4 @@
-"""The shared ranker's part of a recipe. Each group of signals can be switched off alone."""
+"""The reranker's part of a recipe. Each group of features can be switched off alone."""
 
 from pydantic import Field
 
@@ -19,19 +19,19 @@ class RankerSettings(Section):
     quality: bool = Field(True, description="Use an item's mean rating.")
     together: bool = Field(True, description="Use what others had together with the user's items.")
     following: bool = Field(True, description="Use what others had right after the user's last items.")
-    habits: bool = Field(True, description="Let the user's activity and idle time change how signals count.")
+    habits: bool = Field(True, description="Let the user's activity and idle time change how features count.")
     repeats: bool = Field(
         True, description="Use the user's own past with an item, if lists may repeat items."
     )
     hidden_units: int = Field(
-        24, ge=0, le=256, description="Units through which signals interact. At 0 the score is log-linear."
+        32, ge=0, le=256, description="Units through which features interact. At 0 the score is log-linear."
     )
     windows: int = Field(
-        6, ge=0, le=16, description="Earlier windows to learn on, each a quick refit. At 0 weights are fixed."
+        4, ge=0, le=16, description="Earlier windows to learn on, each after a fit. At 0 weights are fixed."
     )
 
 
-SIGNAL_GROUPS = (
+FEATURE_GROUPS = (
     "taste",
     "kinship",
     "company",

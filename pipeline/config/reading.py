@@ -25,6 +25,13 @@ class Columns(Section):
         None, description="The rating column: its name, its position from 1, or `none` to ignore ratings."
     )
     timestamp: str | None = Field(None, description="The time column: its name, or its position from 1.")
+    event: str | None = Field(
+        None, description="The column of event types, such as view or purchase: its name, position or `none`."
+    )
+    quantity: str | None = Field(None, description="The quantity column: its name, position or `none`.")
+    basket: str | None = Field(
+        None, description="The column of order or session ids: its name, position or `none`."
+    )
 
 
 class DataSettings(Section):
@@ -41,6 +48,9 @@ class DataSettings(Section):
     guest_ids: tuple[str, ...] = Field((), description="User ids that stand for no user, such as NULL or 0.")
     table: str | None = Field(None, description="The table or view to read from a database.")
     query: str | None = Field(None, description="The SQL query to read from a database, in place of a table.")
+    where: str | None = Field(
+        None, description="A SQL condition on the source's own columns. Only rows that meet it are read."
+    )
     sheet: str | None = Field(None, description="The sheet to read from a workbook.")
     mirror: str | None = Field(None, description="An address or folder that holds the named sets' files.")
     rating_scale: tuple[float, float] | None = Field(
@@ -80,7 +90,7 @@ class DataSettings(Section):
 
     @field_validator("suites", "guest_ids", mode="before")
     @classmethod
-    def _list_from_text(cls, value: Any) -> Any:
+    def _parts_from_text(cls, value: Any) -> Any:
         if not isinstance(value, str | int | Path):
             return value
         if (text := str(value)).startswith('["'):

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
@@ -34,11 +34,35 @@ class Section(BaseModel):
         except ValidationError as error:
             raise InputError("\n".join(_describe(problem) for problem in error.errors())) from None
 
+    @classmethod
+    def among(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
+        """Build from those of the dotted `values` that are its own, each under `prefix`."""
+        return cls.parse({key: values[prefix + key] for key, _ in cls.fields() if prefix + key in values})
+
     def changed(self, changes: Mapping[str, Any]) -> Self:
         return self.parse(self.flat() | flatten(changes))
 
     def flat(self) -> dict[str, Any]:
         return flatten(self.model_dump(mode="json"))
+
+
+PRESETS = ("default", "paper")
+# A list holds choices. A pair holds the bounds of a range, which is searched on a log scale if above 0.
+SearchSpace = Mapping[str, tuple[float, float] | list[Any]]
+
+
+class ModelSettings(Section):
+    """A model's settings are its fields. The class variables are all else that a run must know of it.
+
+    A field `ranker: RankerSettings` puts the reranker after the model.
+    """
+
+    label: ClassVar[str] = ""  # its name in reports; by default, its kind
+    search_space: ClassVar[SearchSpace] = {}
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # what each `preset` changes
+    metric: ClassVar[str] = "ndcg_at_10"  # of its main job, which tuning improves
+    floor: ClassVar[str | None] = None  # the baseline to match on `metric`; by default, the job's own
+    prepare_task: ClassVar[str | None] = None  # gives `Model.prepare` a task; a plug-in's is prepare_KIND
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

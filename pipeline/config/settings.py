@@ -1,16 +1,20 @@
 """All settings of a run."""
 
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any, Literal, Self, cast
 
-from pydantic import Field, field_validator
+from pydantic import Field, create_model, field_validator
+from pydantic.fields import FieldInfo
 
-from pipeline.config.dlda import DLDASettings
+from pipeline.config.feedback import FeedbackSettings
+from pipeline.config.models import trained_models
 from pipeline.config.reading import DataSettings
-from pipeline.config.section import Section
+from pipeline.config.section import ModelSettings, Section
 from pipeline.config.study import StudySettings
-from pipeline.config.temporalmf import TemporalMFSettings
 
 DEMO = "demo"
+POSTED = "events:posted"  # the source that is the event store
 DEFAULT_NAME = "default"
 TUNING_ROUNDS = 3
 
@@ -29,7 +33,7 @@ class EvaluationSettings(Section):
 
 class ExportSettings(Section):
     top: int = Field(10, ge=0, le=1000, description="Items per user exported after a promotion; 0 for none.")
-    shard_users: int = Field(100_000, ge=1, description="Users per exported file, and so per export task.")
+    shard_users: int = Field(100_000, ge=1, description="Users per exported file.")
 
 
 class TuneSettings(Section):
@@ -37,10 +41,14 @@ class TuneSettings(Section):
     cuts: int = Field(1, ge=1, le=4, description="Windows that each trial is scored on.")
 
 
-class Settings(DataSettings):
+class Settings(FeedbackSettings, DataSettings):
+    """`parse` and `fields` add a section for each model in the table, under its kind."""
+
     data: str | None = Field(
-        None, description="The log: a file, folder, glob, URL, database, public set, or `demo`."
+        None,
+        description=f"The log: a file, folder, glob, URL, database, public set, `demo`, or `{POSTED}`.",
     )
+    history: str | None = Field(None, description=f"With `data` = `{POSTED}`: a log of earlier events.")
     items: str | None = Field(None, description="A table of item ids and titles.")
     trust: str | None = Field(None, description="For SocialMF in a study: a table of who trusts whom.")
     tags: str | None = Field(None, description="For TagMF in a study: a table of user, item and tag.")
@@ -50,14 +58,11 @@ class Settings(DataSettings):
         description="Keeps this log's snapshots and models apart from others'. Letters, digits, _ . and -.",
     )
     preset: Literal["default", "paper"] | None = Field(
-        None, description="Replace both recipes, in place of starting from the champions'."
+        None, description="Replace every recipe, in place of starting from the champions'."
     )
     seed: int = Field(0, ge=0, lt=2**32, description="The same seed and data give the same models.")
     threads: int | None = Field(
         None, ge=1, description="Threads per task. By default the cores, shared among side-by-side tasks."
-    )
-    exclude_seen: bool = Field(
-        True, description="Leave items that a user has had out of their lists and test targets."
     )
     schedule: str | None = Field(None, description="When to retrain: a cron expression, in UTC.")
     asset: str = Field(
@@ -66,12 +71,32 @@ class Settings(DataSettings):
     notify: list[dict[str, Any]] = Field(
         [], description="Airflow notifiers for failures and refusals: `class`, and its arguments."
     )
-    dlda: DLDASettings = DLDASettings()
-    temporalmf: TemporalMFSettings = TemporalMFSettings()
+    plugins: list[str] = Field(
+        [], description="Models of your own to train too, each as `module:Class`. Only in the project file."
+    )
     evaluation: EvaluationSettings = EvaluationSettings()
     export: ExportSettings = ExportSettings()
     tune: TuneSettings = TuneSettings()
     study: StudySettings = StudySettings()
+
+    @classmethod
+    def fields(cls, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+        fields = super(Settings, _with_models(*trained_models().items())).fields(prefix)
+        # The models' come before those of the steps that follow fitting.
+        last = tuple(f"{prefix}{section}." for section in ("evaluation", "export", "tune", "study"))
+        return iter(sorted(fields, key=lambda field: field[0].startswith(last)))
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        return cast(Self, super(Settings, _with_models(*trained_models().items())).parse(values))
+
+    def recipe(self, kind: str) -> dict[str, Any]:
+        section: ModelSettings = getattr(self, kind)
+        return section.flat()
+
+    @property
+    def feedback(self) -> FeedbackSettings:
+        return FeedbackSettings.among(self.flat())
 
     @field_validator("evaluation")
     @classmethod
@@ -98,8 +123,14 @@ class Settings(DataSettings):
         return notifiers
 
 
+@cache
+def _with_models(*models: tuple[str, type[ModelSettings]]) -> type[Settings]:
+    sections: dict[str, Any] = {kind: (section, section()) for kind, section in models}
+    return create_model("Settings", __base__=Settings, **sections)
+
+
 # Read when Airflow parses the DAG, or able to load code, so no trigger may set them.
-PROJECT_ONLY = ("schedule", "asset", "notify")
-SOURCES = ("data", "items", "trust", "tags")
+PROJECT_ONLY = ("schedule", "asset", "notify", "plugins")
+SOURCES = ("data", "history", "items", "trust", "tags")
 # What describes one log, and so means nothing for another.
 SOURCE_KEYS = (*SOURCES, *(key for key, _ in DataSettings.fields()))

@@ -24,6 +24,7 @@ System = Literal[
     "tagmf",
     "ease",
     "recent_popularity",
+    "own_frequent",
     "popularity",
     "biases",
 ]

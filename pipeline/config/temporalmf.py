@@ -1,14 +1,27 @@
 """TemporalMF's recipe."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
 from pipeline.config.ranker import RankerSettings
-from pipeline.config.section import Section
+from pipeline.config.section import ModelSettings, Section
+
+# What TemporalMF adds to the paper's model. Each is a setting that can be switched off alone.
+ADDITIONS = (
+    "biases",
+    "implicit",
+    "activity",
+    "drift",
+    "trends",
+    "own_noise",
+    "own_scale",
+    "ceiling",
+    "local",
+)
 
 
-class FactorizationSettings(Section):
+class FactorizationSettings(ModelSettings):
     """What TemporalMF shares with PMF, SocialMF and TagMF."""
 
     factors: int = Field(24, ge=1, le=512, description="The length of each user's and item's vector.")
@@ -35,7 +48,30 @@ class FactorizationSettings(Section):
     ranker: RankerSettings = RankerSettings()
 
 
+class ALSSettings(Section):
+    """The implicit loss, which is solved by alternating least squares."""
+
+    factors: int = Field(64, ge=1, le=512, description="Implicit loss: the length of each vector.")
+    sweeps: int = Field(6, ge=1, le=1000, description="Implicit loss: passes over the users and the items.")
+    confidence: float = Field(
+        8.0, gt=0, le=1e4, description="Implicit loss: what an event weighs, where a pair without one is 1."
+    )
+    regularisation: float = Field(40.0, ge=0.01, le=1e6, description="Implicit loss: λ.")
+    half_life_events: float = Field(
+        2.0,
+        gt=0,
+        le=1e6,
+        description="Implicit loss: in lists, this many later events halve an event's extra weight.",
+    )
+
+
 class TemporalMFSettings(FactorizationSettings):
+    loss: Literal["auto", "implicit"] = Field(
+        "auto",
+        description="What lists are learned from. `implicit` is who had what. "
+        "`auto` is the same, unless every event has a rating.",
+    )
+    als: ALSSettings = ALSSettings()
     solver: Literal["gibbs", "map"] = Field(
         "gibbs", description="Gibbs sampling, or gradient descent on the paper's objective."
     )
@@ -69,35 +105,28 @@ class TemporalMFSettings(FactorizationSettings):
         True, description="Gibbs only: correct a prediction by the errors on the user's most similar items."
     )
 
-
-# What TemporalMF adds to the paper's model. Each is a setting that can be switched off alone.
-ADDITIONS = (
-    "biases",
-    "implicit",
-    "activity",
-    "drift",
-    "trends",
-    "own_noise",
-    "own_scale",
-    "ceiling",
-    "local",
-)
-
-PAPER: dict[str, Any] = dict.fromkeys(ADDITIONS, False) | {
-    "solver": "map",
-    "factors": 10,
-    "neighbours": 20,
-    "sweeps": 200,
-    "regularisation": 0.5,
-    "network_weight": 30.0,
-    "window_days": 180.0,
-}
-
-SEARCH_SPACE: dict[str, tuple[float, float] | list[Any]] = {
-    "factors": [8, 14, 24, 46],
-    "neighbours": [10, 20, 40],
-    "window_days": (1.0, 1000.0),
-    "network_weight": (0.25, 2.0),
-    "own_scale": [True, False],
-    "trends": [True, False],
-}
+    label = "TemporalMF"
+    metric = "rmse"
+    prepare_task = "build_networks"
+    search_space = {
+        "factors": [8, 14, 24, 46],
+        "neighbours": [10, 20, 40],
+        "window_days": (1.0, 1000.0),
+        "network_weight": (0.25, 2.0),
+        "own_scale": [True, False],
+        "trends": [True, False],
+        "als.factors": [32, 64, 128],
+        "als.confidence": (3.0, 30.0),
+    }
+    presets = {
+        "paper": dict.fromkeys(ADDITIONS, False)
+        | {
+            "solver": "map",
+            "factors": 10,
+            "neighbours": 20,
+            "sweeps": 200,
+            "regularisation": 0.5,
+            "network_weight": 30.0,
+            "window_days": 180.0,
+        }
+    }

@@ -1,7 +1,7 @@
 """The cells that a source holds for each role, as text, gathered from all its tables."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,15 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.reading import DataSettings
-from pipeline.data.columns import Layout, clock_column, plain
+from pipeline.data.columns import Layout, clock_column
+from pipeline.data.keys import keyed
 from pipeline.data.log import Array
+from pipeline.data.names import plain
 from pipeline.data.sources import Source, label, tables
 from pipeline.data.sources.limits import Limits
 from pipeline.data.sources.table import Job, Table
 from pipeline.data.times import matches
+from pipeline.data.where import columns_in, folded, rows_meeting
 from pipeline.errors import InputError
 
 _FULL_SHEET = 2**20 - 1
+_APPLIES_TO = {
+    "table": "a database with no #table",
+    "query": "a database with no #table",
+    "sheet": "a workbook",
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Cells:
     file_ends: Array
     malformed: dict[int, str]  # position → the whole row, where it could not be cut into cells
     notes: list[str]
+    filtered: int = 0  # rows that `where` left out
 
     def __len__(self) -> int:
         return len(self.row)
@@ -47,7 +56,10 @@ class Cells:
 
 def gather(source: Source, layout: Layout, settings: DataSettings) -> Cells:
     job = Job(layout.choosing(settings.columns), settings, Limits(settings))
-    chunks: dict[str, list[pa.Array]] = {}
+    is_the_log = layout.is_log and not layout.is_addition
+    condition = settings.where if is_the_log else None
+    chunks: dict[str, list[pa.Array]] = {role: [] for role in layout.roles + layout.details}
+    tested: dict[str, list[pa.Array]] = {}
     taken: dict[str, dict[str, None]] = {}
     rows: list[Array] = [np.empty(0, np.int64)]
     files: list[str] = []
@@ -57,28 +69,36 @@ def gather(source: Source, layout: Layout, settings: DataSettings) -> Cells:
     count = 0
     with closing(tables(source, job)) as found:
         for table in found:
-            positions = _positions(table, job.layout)
-            if files and (odd := (set(positions) - {"clock"}) ^ set(chunks)):
+            table, keys = keyed(table, job) if layout.known and table.sample is None else (table, {})
+            positions = _positions(table, keys, job)
+            if files and (odd := (positions.keys() ^ taken.keys()) & set(layout.roles)):
                 raise InputError(
                     f"Only one of {files[0]} and {table.name} has a {odd.pop()} column. "
                     "Give the files the same columns, or choose some with a glob such as 'logs/2024-*.csv'."
                 )
             files.append(table.name)
             unused = [name for at, name in enumerate(table.names) if name and at not in positions.values()]
-            for role in (role for role in layout.roles if role in positions):
-                chunks.setdefault(role, [])
-                name = table.names[positions[role]].strip() or f"column {positions[role] + 1}"
-                if role == "timestamp" and "clock" in positions:
-                    name += f" + {table.names[positions['clock']].strip()}"
-                taken.setdefault(role, {})[name] = None
-            for block in table.blocks(list(positions.values())):
+            names = [name.strip() or f"column {at + 1}" for at, name in enumerate(table.names)]
+            for role in (role for role in chunks if role in positions):
+                clock = (
+                    f" + {names[positions['clock']]}" if role == "timestamp" and "clock" in positions else ""
+                )
+                taken.setdefault(role, {})[names[positions[role]] + clock] = None
+            needed = max(at for role, at in positions.items() if role not in layout.details)
+            asked = columns_in(condition, names) if condition else []
+            wanted = list(dict.fromkeys([*positions.values(), *asked]))
+            for block in table.blocks(wanted):
                 job.limits.hold(table.name, block.columns)
-                text = dict(zip(positions, block.columns, strict=True))
+                cells = {at: c.cast(pa.large_string()) for at, c in zip(wanted, block.columns, strict=True)}
+                text = {role: cells[at] for role, at in positions.items()}
                 if "clock" in text:
                     text["timestamp"] = _with_clock(text["timestamp"], text.pop("clock"))
-                for role, column in text.items():
-                    chunks[role].append(column.cast(pa.large_string()))
-                malformed |= {count + at: line for at, line in block.malformed.items()}
+                for role, parts in chunks.items():
+                    parts.append(text[role] if role in text else pa.nulls(len(block.rows)))
+                for at in asked:
+                    tested.setdefault(folded(names[at]), []).append(cells[at])
+                bad = (at for at in block.malformed if block.short.get(at, 0) <= needed)
+                malformed |= {count + at: block.malformed[at] for at in bad}
                 rows.append(block.rows)
                 count += len(block.rows)
             if count - (ends[-1] if ends else 0) == _FULL_SHEET:
@@ -86,13 +106,44 @@ def gather(source: Source, layout: Layout, settings: DataSettings) -> Cells:
                     f"{table.name} has exactly as many rows as fit a spreadsheet. Was it cut off?"
                 )
             ends.append(count)
-    columns = {role: pa.chunked_array(parts, pa.large_string()) for role, parts in chunks.items()}
-    names = {role: " / ".join(seen) for role, seen in taken.items()}
-    row = np.concatenate(rows)
-    return Cells(label(source), columns, names, unused, row, files, np.array(ends), malformed, job.notes)
+    for key, kind in _APPLIES_TO.items():
+        if is_the_log and getattr(settings, key) and key not in job.applied:
+            raise InputError(
+                f"The setting {key} applies only to {kind}, and {label(source)} is none. Remove it. "
+                "To choose rows of any source, use where."
+            )
+    columns = {role: _joined(parts) for role, parts in chunks.items() if role in taken}
+    shown = {role: " / ".join(taken[role]) for role in columns}
+    row, notes = np.concatenate(rows), list(dict.fromkeys(job.notes))
+    gathered = Cells(label(source), columns, shown, unused, row, files, np.array(ends), malformed, notes)
+    if not condition or not count:
+        return gathered
+    meets = rows_meeting(condition, {name: _joined(parts) for name, parts in tested.items()}, count, settings)
+    return _only(gathered, meets)
 
 
-def _positions(table: Table, layout: Layout) -> dict[str, int]:
+def _joined(parts: list[pa.Array]) -> pa.ChunkedArray:
+    """Blank where a file lacks the column."""
+    return pa.chunked_array([part.cast(pa.large_string()).fill_null("") for part in parts], pa.large_string())
+
+
+def _only(cells: Cells, rows: Array) -> Cells:
+    if not rows.any():
+        raise InputError(f"None of the {len(cells):,} rows of {cells.source} meets the condition in where.")
+    rows[list(cells.malformed)] = True  # Their cells cannot be trusted, so they stay to be rejected.
+    before = np.concatenate([[0], np.cumsum(rows)])
+    return replace(
+        cells,
+        text={role: column.filter(rows) for role, column in cells.text.items()},
+        row=cells.row[rows],
+        file_ends=before[cells.file_ends],
+        malformed={int(before[at]): line for at, line in cells.malformed.items()},
+        filtered=len(cells) - int(before[-1]),
+    )
+
+
+def _positions(table: Table, keys: dict[str, int], job: Job) -> dict[str, int]:
+    layout = job.layout
     if table.sample is not None:
         return layout.by_position(table.sample, len(table.names), table.name)
     names = list(table.names)
@@ -101,7 +152,8 @@ def _positions(table: Table, layout: Layout) -> dict[str, int]:
     for at in clocks.values():
         if plain(names[at]) != plain(layout.chosen.get("timestamp", "")):
             names[at] = f"{names[at]} (time of day)"
-    positions = layout.by_name(names, table.name)
+    found = layout.by_name(names, table.head, table.name, keys, job.notes)
+    positions = {role: found[role] for role in layout.roles + layout.details if role in found}
     if (clock := clocks.get(positions.get("timestamp", -1))) is not None and clock not in positions.values():
         positions["clock"] = clock
     return positions
@@ -110,6 +162,7 @@ def _positions(table: Table, layout: Layout) -> dict[str, int]:
 def _with_clock(day: pa.Array, clock: pa.Array) -> pa.Array:
     day, clock = pc.utf8_trim_whitespace(day), pc.utf8_trim_whitespace(clock)
     day = pc.replace_substring_regex(day, r"[ T]00:00:00(\.0+)?$", "")
-    joined = pc.if_else(matches(clock, r"^\d\d?:\d\d"), pc.binary_join_element_wise(day, clock, " "), day)
+    space = pa.scalar(" ", day.type)
+    joined = pc.if_else(matches(clock, r"^\d\d?:\d\d"), pc.binary_join_element_wise(day, clock, space), day)
     # The other column may hold the whole time.
     return pc.if_else(matches(clock, r"^(\d{9,}|\d{4}-\d\d-\d\d[ T])"), clock, joined)

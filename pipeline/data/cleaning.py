@@ -2,16 +2,17 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.data.ids import FAULTS, FLOAT, INVISIBLE, MAX_ID_LENGTH, NO_ID, tidy, without_float
 from pipeline.data.log import Array, Vocabulary
 from pipeline.data.times import matches
 
-MAX_ID_LENGTH = 2000
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?")
 
 
@@ -31,23 +32,35 @@ def _distinct(column: pa.ChunkedArray) -> tuple[pa.Array, Array]:
     return pc.utf8_trim_whitespace(encoded.dictionary), np.asarray(encoded.indices)
 
 
-def clean_ids(column: pa.ChunkedArray) -> Ids:
+def clean_ids(column: pa.ChunkedArray, known: Vocabulary | None = None) -> Ids:
+    """The rule of `ids`, for a whole column. With `known`, the ids are spelled as they are there."""
     text, codes = _distinct(column)
-    text = pc.utf8_trim(text, "\0\ufeff\u200b ")
-    if (accented := ~np.asarray(pc.string_is_ascii(text), dtype=bool)).any():
-        composed = [unicodedata.normalize("NFC", cell) for cell in text.filter(accented).to_pylist()]
-        text = pc.replace_with_mask(text, accented, pa.array(composed, text.type))
-    # Beside 1.1 and 1.2, the id 1.0 is no spreadsheet's doing.
-    if matches(text, r"^\d+\.0+$").sum() > 10 * matches(text, r"^\d+\.\d*[1-9]\d*$").sum():
-        text = pc.replace_substring_regex(text, r"^(0|-?[1-9]\d*)\.0+$", r"\1")
-    faults = {
-        f"is longer than {MAX_ID_LENGTH} characters": np.asarray(pc.utf8_length(text)) > MAX_ID_LENGTH,
-        "lost digits in a spreadsheet or a float column": matches(text, r"^\d[.,]\d+[eE]\+\d\d$"),
-    }
-    blank = matches(text, r"^(\\N)?$")  # \N is NULL in a database's dump.
+    text = pc.utf8_trim_whitespace(pc.utf8_trim(text, INVISIBLE))
+    text = _changed(text, ~np.asarray(pc.string_is_ascii(text), dtype=bool), tidy)
+    if known is not None:
+        text = _changed(text, np.ones(len(text), bool), known.spelling)
+    else:
+        floats, zeros = matches(text, FLOAT), matches(text, r"^-?\d+\.0+$")
+        # Beside 1.1 and 1.2, the id 1.0 is no spreadsheet's doing.
+        if zeros.sum() <= 10 * matches(text, r"^\d+\.\d*[1-9]\d*$").sum():
+            floats &= ~zeros
+        text = _changed(text, floats, without_float)
+    faults = {f"is longer than {MAX_ID_LENGTH} characters": np.asarray(pc.utf8_length(text)) > MAX_ID_LENGTH}
+    faults |= {why: matches(text, pattern) for why, pattern in FAULTS.items()}
+    blank = np.asarray(pc.is_in(text, pa.array(NO_ID, text.type)), dtype=bool)
+    if known is not None:
+        for rows in (blank, *faults.values()):
+            rows[rows] = [cell not in known for cell in text.filter(rows).to_pylist()]
     vocabulary, merged = Vocabulary.encode(text.to_pandas())
     found = {why: faulty[codes] for why, faulty in faults.items() if faulty.any()}
     return Ids(vocabulary, merged[codes], blank[codes], found)
+
+
+def _changed(text: pa.Array, rows: Array, change: Callable[[str], str]) -> pa.Array:
+    if not rows.any():
+        return text
+    changed = [change(cell) for cell in text.filter(rows).to_pylist()]
+    return pc.replace_with_mask(text, rows, pa.array(changed, text.type))
 
 
 def clean_numbers(column: pa.ChunkedArray) -> Array:
@@ -63,6 +76,12 @@ def clean_numbers(column: pa.ChunkedArray) -> Array:
 def _number(cell: str) -> float:
     cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
     return float(cell.replace(",", ".")) if _DECIMAL.fullmatch(cell) else np.nan
+
+
+def is_missing(column: pa.ChunkedArray) -> Array:
+    """Per cell of a column of numbers: whether it says that there is none."""
+    text, codes = _distinct(column)
+    return np.asarray(matches(pc.ascii_lower(text), r"^(|\\n|null|none|nan|#?n/?a|undefined)$")[codes])
 
 
 def is_blank(column: pa.ChunkedArray) -> Array:

@@ -1,67 +1,26 @@
 """Which column of a table plays which role."""
 
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from pipeline.config.reading import NO_COLUMN, Columns
+from pipeline.data.log import Vocabulary
+from pipeline.data.names import (
+    BROAD,
+    NAMES,
+    by_sureness,
+    listed,
+    looks_like_date,
+    looks_like_time,
+    mostly_times,
+    plain,
+)
 from pipeline.errors import InputError
 
-_USERS = (
-    "user customer reviewer visitor member client account buyer shopper listener viewer reader subscriber"
-)
-_ITEMS = "item product movie film book business track song artist article video game anime recipe app content"
-
-
-def _ids(nouns: str) -> str:
-    return f"({nouns.replace(' ', '|')})(id|uuid|key|no|number|code|idx)"
-
-
-# Per role, patterns for whole names from the surest to the least sure. Two columns that match
-# the same pattern are ambiguous.
-NAMES = {
-    "user": (
-        f"users?|userids|uid|custid|{_ids(_USERS)}",
-        f"{_USERS.replace(' ', '|')}|{_ids('profile person player student patron author')}|userpseudoid",
-        "username|login|customeremail|email",
-    ),
-    "item": (
-        f"items?|itemids|iid|asin|stockcode|sku|isbn|artid|traid|{_ids(_ITEMS)}",
-        f"{_ITEMS.replace(' ', '|')}|parentasin|{_ids('imdb venue place course listing album show post')}",
-        f"({_ITEMS.replace(' ', '|')})(name|title)|title",
-    ),
-    "rating": (
-        "ratings?|stars?|overall",
-        "(user|star|book|movie|item|review|overall|my|your)(rating|score)|ratingvalue|reviewoverall",
-        "score|rate|grade|vote",
-    ),
-    "timestamp": (
-        "timestamp(utc|ms|s)?|unix(review)?time(stamp)?|epoch|uts|ts|tstamp",
-        "datetime(utc)?|utctime|timeutc|tdat|(event|rating|rated|invoice|purchased?|transaction|occurred"
-        "|(review|order|play|watch|view|listen|click)(ed)?|interaction|orderpurchase)(at|on|date|time|datetime|timestamp|ts)(utc)?",
-        "date|created(at|on|date|time|utc)?|(create|creation)(date|time)|date(added|created|rated)",
-        "time|day|when|dt|updated(at)?",
-    ),
-    "title": ("title|(item|movie|product|book|track|song|primary)(title|name)", "name", "description|label"),
-    "tag": ("tags?|tagname|tagvalue", "tagid|keyword|label"),
-    "truster": ("truster(id)?|trustor(id)?|follower(id)?|source(id)?|from|user(id)?[1a]", "user(id)?"),
-    "trusted": ("trusted(id)?|trustee(id)?|followee(id)?|friend(id)?|target(id)?|to|user(id)?[2b]",),
-    "weight": ("weight|trust(value)?|value|strength",),
-}
-_TIME = re.compile(
-    r"\d{8,19}([.,]\d+)?|\d{1,3}([,.'\s]\d{3}){2,}|\d\.\d+e\+?\d+|.*\b\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}.*",
-    re.IGNORECASE,
-)
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
-
-
-def plain(name: str) -> str:
-    """A name without case, punctuation or RecBole's type."""
-    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().casefold())
-
-
-def looks_like_time(cell: str) -> bool:
-    return bool(_TIME.fullmatch(cell.strip()[:60]))
+Head = Callable[[int], list[str]]  # the first cells of the column at a position
 
 
 @dataclass(frozen=True)
@@ -70,6 +29,10 @@ class Layout:
 
     roles: tuple[str, ...]
     optional: tuple[str, ...] = ()
+    # Taken by name or setting only, and left out where in doubt.
+    details: tuple[str, ...] = ()
+    # In a side table, the log's ids for each role that holds ids.
+    known: Mapping[str, Vocabulary] = field(default_factory=dict)
     chosen: Mapping[str, str] = field(default_factory=dict)
     # `columns.*` describes the log, so in any other table it is only a hint.
     is_log: bool = False
@@ -81,29 +44,35 @@ class Layout:
         return [role for role in self.roles if role not in self.optional]
 
     def choosing(self, columns: Columns) -> "Layout":
-        chosen = {role: name for role, name in columns if name and role in self.roles}
+        chosen = {role: name for role, name in columns if name and role in self.roles + self.details}
         return replace(self, chosen=chosen)
 
     def recognised(self, names: Sequence[str]) -> int:
         """How many roles these cells name, were they a header."""
-        return sum(bool(self._candidates(role, names)) for role in self.roles)
+        return sum(bool(self.candidates(role, names)) for role in self.roles)
 
-    def by_name(self, names: Sequence[str], where: str) -> dict[str, int]:
-        """Each role's position under a header."""
-        settled = self._settled(names, where)
-        positions = dict(settled)
-        for role in self._open_roles(settled):
-            found = [at for at in self._candidates(role, names) if at not in positions.values()]
-            if len(found) > 1:
-                options = " and ".join(repr(names[at]) for at in found)
-                cure = f"Choose with --set columns.{role}=NAME" if self._can_choose(role) else "Keep one"
-                raise InputError(f"{where} has more than one {role} column: {options}. {cure}.")
-            if found:
+    def by_name(
+        self, names: Sequence[str], head: Head, where: str, keys: Mapping[str, int], notes: list[str]
+    ) -> dict[str, int]:
+        """Each role's position under a header: the surest name whose contents agree, if it has no equal."""
+        positions = self._settled(names, where) | dict(keys)
+        for role in self._open_roles(positions, self.roles + self.details):
+            groups = self.candidates(role, names) or self._nested(role, names, positions)
+            groups = [free for group in groups if (free := [a for a in group if a not in positions.values()])]
+            found = _fitting(role, groups, names, head) if self.is_log and groups else next(iter(groups), [])
+            if len(found) == 1:
                 positions[role] = found[0]
-            elif role not in self.optional:
+            elif found:
+                problem = f"more than one {role} column: {' and '.join(repr(names[at]) for at in found)}"
+                lines = " or ".join(setting_line(role, names[at]) for at in found)
+                cure = f"Choose with {lines}" if self._can_choose(role) else "Keep one"
+                if role not in self.details:
+                    raise InputError(f"{where} has {problem}. {cure}.")
+                notes.append(f"Took no {role}, as there is {problem}. {cure}.")
+            elif role in self.required:
                 cure = f"Name it with --set columns.{role}=NAME"
                 raise InputError(
-                    f"{where} has no {role} column that is recognised. Its columns are {_listed(names)}. "
+                    f"{where} has no {role} column that is recognised. Its columns are {listed(names)}. "
                     f"{cure if self._can_choose(role) else f'Call that column {role!r}'}."
                 )
         return positions
@@ -112,7 +81,7 @@ class Layout:
         """Each role's position in a table with no header."""
         settled = self._settled([""] * width, where)
         free = [at for at in range(width) if at not in settled.values()]
-        roles = self._open_roles(settled)
+        roles = self._open_roles(settled, self.roles)
         if len(free) < len(roles) or (settled and len(free) > len(roles)):
             roles = [role for role in roles if role not in self.optional]
         if "rating" in roles and "timestamp" in roles and not _holds_times(rows, free[len(roles) - 1]):
@@ -120,16 +89,17 @@ class Layout:
         guessed = dict(zip(roles, free, strict=False))
         if "timestamp" in guessed and not self.is_log:  # A log may serve as pairs.
             guessed["timestamp"] = free[-1]
-        dated = "user" in guessed and all(re.match(r"\d{4}-\d\d-\d\d", row[0]) for row in rows)
+        ids = [at for role, at in guessed.items() if role in ("user", "item")]
+        dated = self.is_log and any(_outdoes(rows, at, guessed.get("timestamp")) for at in ids)
         spare = len(free) > len(roles) > 0 and (self.is_log or len(self.roles) == 1)
         timeless = "timestamp" in guessed and not _holds_times(rows, guessed["timestamp"])
         if timeless and not self.is_log:
             del guessed["timestamp"]
-        elif len(free) < len(roles) or spare or timeless or (dated and self.is_log and guessed["user"] == 0):
+        elif len(free) < len(roles) or spare or timeless or dated:
             cure = ", or give positions from 1, as in --set columns.user=1 --set columns.timestamp=4"
             raise InputError(
                 f"{where} has no header that is recognised, and its {width} column(s) do not look like "
-                f"{', '.join(self.roles)}. Its first row is {_listed(rows[0])}. "
+                f"{', '.join(self.roles)}. Its first row is {listed(rows[0])}. "
                 f"Add a header{cure if self.is_log else ''}."
             )
         return settled | guessed
@@ -151,11 +121,11 @@ class Layout:
     def _can_choose(self, role: str) -> bool:
         return role in Columns.model_fields
 
-    def _open_roles(self, settled: Mapping[str, int]) -> list[str]:
-        ignored = ["rating"] if self.chosen.get("rating", "").lower() == NO_COLUMN else []
-        return [role for role in self.roles if role not in settled and role not in ignored]
+    def _open_roles(self, settled: Mapping[str, int], roles: Sequence[str]) -> list[str]:
+        ignored = [r for r in ("rating", *self.details) if self.chosen.get(r, "").lower() == NO_COLUMN]
+        return [role for role in roles if role not in settled and role not in ignored]
 
-    def _named(self, role: str, names: Sequence[str]) -> list[int]:
+    def named(self, role: str, names: Sequence[str]) -> list[int]:
         if not (wanted := self.chosen.get(role)) or (wanted.isdecimal() and not self.is_log):
             return []
         exact = [at for at, name in enumerate(names) if name.strip() == wanted]
@@ -164,32 +134,69 @@ class Layout:
     def _settled(self, names: Sequence[str], where: str) -> dict[str, int]:
         """The roles that `columns.*` fixes."""
         positions: dict[str, int] = {}
-        for role in self._open_roles({}):
+        for role in self._open_roles({}, self.roles + self.details):
             if (wanted := self.chosen.get(role)) is None:
                 continue
             binding = self.is_log and not (self.is_addition and any(names))
             if binding and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
                 positions[role] = int(wanted) - 1
-            elif found := self._named(role, names):
+            elif found := self.named(role, names):
                 positions[role] = found[0]
             elif binding:
-                has = f"columns are {_listed(names)}" if any(names) else f"columns are 1 to {len(names)}"
+                has = f"columns are {listed(names)}" if any(names) else f"columns are 1 to {len(names)}"
                 raise InputError(f"columns.{role} is {wanted!r}, but {where} has no such column. Its {has}.")
         if len(set(positions.values())) < len(positions):
             raise InputError(f"Two of the settings columns.* name one column of {where}. Give each its own.")
         return positions
 
-    def _candidates(self, role: str, names: Sequence[str]) -> list[int]:
-        if not self.chosen.get(role, "").isdecimal() and (named := self._named(role, names)):
-            return named
-        plains = [plain(name[:100]) for name in names]
+    def candidates(self, role: str, names: Sequence[str]) -> list[list[int]]:
+        """The columns whose names fit a role, in groups from the surest."""
+        if not self.chosen.get(role, "").isdecimal() and (named := self.named(role, names)):
+            return [named]
         bare_id = ("id",) if not self.is_log and role == self.roles[0] else ()
-        for pattern in NAMES[role] + bare_id:
-            found = [at for at, name in enumerate(plains) if re.fullmatch(pattern, name)]
-            # Beside `user_id`, `user` is the name to display.
-            if found := [at for at in found if f"{plains[at]}id" not in plains]:
-                return found
+        return by_sureness(NAMES[role][:1] + bare_id + NAMES[role][1:], names)
+
+    def _nested(self, role: str, names: Sequence[str], taken: Mapping[str, int]) -> list[list[int]]:
+        """The same by the ends of nested names. An optional column must lie beside the item."""
+        parent = names[taken["item"]].partition(".")[0] + "." if "item" in taken else "."
+        parts = [n.split(".") if role in self.required or n.startswith(parent) else [] for n in names]
+        for depth in (2, 1):
+            if groups := by_sureness(NAMES[role], [".".join(keys[1:][-depth:]) for keys in parts]):
+                return groups
         return []
+
+
+def setting_line(role: str, name: str) -> str:
+    """The option that chooses a column, ready for a shell."""
+    name = "".join(letter for letter in name.strip()[:100] if letter.isprintable())
+    return "--set " + shlex.quote(f"columns.{role}={name}")
+
+
+def _fitting(role: str, groups: list[list[int]], names: Sequence[str], head: Head) -> list[int]:
+    """Of the columns whose names fit a role in a log, those that fit best once their contents count too."""
+    surest, others = groups[0], [at for group in groups[1:] for at in group]
+    if role == "timestamp" and len(surest + others) > 1:
+        # `watch_time` may be a duration. Only `timestamp` is taken at its word.
+        def agrees(at: int) -> bool:
+            return plain(names[at]) == role or not all(map(_is_small_number, head(at)))
+
+        return next((timed for group in groups if (timed := list(filter(agrees, group)))), surest)
+    if role == "item" and len(surest) == 1 and BROAD.match(plain(names[surest[0]])):
+        return surest + [at for at in others if len(set(head(at))) > len(set(head(surest[0])))]
+    if role == "item" and len(surest) == 1 and plain(names[surest[0]]).endswith(("title", "name")):
+        return surest + [at for at in range(len(names)) if _tells_apart(head(at), head(surest[0]))]
+    return surest
+
+
+def _is_small_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"\d{0,8}([.,]\d+)?", cell.strip())) and not re.match(
+        r"(19|20)\d\d[01]\d{3}", cell
+    )
+
+
+def _tells_apart(ids: list[str], titles: list[str]) -> bool:
+    """Whether a column repeats as ids do, and splits items that share a title."""
+    return 5 <= len(set(titles)) < len(set(ids)) == len(set(zip(ids, titles, strict=True))) <= len(ids) / 2
 
 
 def clock_column(names: Sequence[str], day: int) -> int | None:
@@ -200,14 +207,26 @@ def clock_column(names: Sequence[str], day: int) -> int | None:
 
 
 def _holds_times(rows: Sequence[Sequence[str]], at: int) -> bool:
-    return 2 * sum(len(row) > at and looks_like_time(row[at]) for row in rows) >= len(rows)
+    return mostly_times([row[at] if len(row) > at else "" for row in rows])
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:30]) + (", ..." if len(names) > 30 else "")
+def _outdoes(rows: Sequence[Sequence[str]], at: int, time: int | None) -> bool:
+    """Whether a column that stands where ids do looks more like the time than the time does."""
+
+    def is_timed(column: int | None) -> bool:
+        cells = [row[column] for row in rows if column is not None and len(row) > column]
+        return all(looks_like_date(cell) or re.fullmatch(r"1\d{9}(\d{3})*", cell) for cell in cells)
+
+    dates = all(looks_like_date(row[at]) for row in rows if len(row) > at)
+    return dates or (len(rows) >= 20 and is_timed(at) and not is_timed(time))
 
 
-LOG = Layout(("user", "item", "rating", "timestamp"), optional=("rating",), is_log=True)
+LOG = Layout(
+    ("user", "item", "rating", "timestamp"),
+    optional=("rating",),
+    details=("event", "quantity", "basket"),
+    is_log=True,
+)
 EVENTS = replace(LOG, is_addition=True)
 USERS = Layout(("user",))
 ITEMS = Layout(("item",))

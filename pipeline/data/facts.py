@@ -16,9 +16,8 @@ class ReadingFacts(BaseModel):
     @property
     def rejected_share(self) -> float:
         """Of the rows that have a user, so that guests cannot dilute it."""
-        return self.counts.get("rejected", 0) / max(
-            self.counts.get("read", 0) - self.counts.get("no_user", 0), 1
-        )
+        apart = sum(self.counts.get(key, 0) for key in ("no_user", "no_item", "guest"))
+        return self.counts.get("rejected", 0) / max(self.counts.get("read", 0) - apart, 1)
 
     def bad_rows(self) -> str:
         reasons = "; ".join(f"{why} ({count:,})" for why, count in self.reasons.items())

@@ -1,51 +1,90 @@
-"""Ids and times that arrive as values, not as text in a file."""
+"""The one rule for ids, whether they come from a file, a flag, a request or a notebook.
 
+An id is text, trimmed and with its accents composed. A whole number that a program wrote as a float, such
+as 12.0 or 1e+05, is that number, unless the log holds an id that is written just so.
+"""
+
+import re
 import unicodedata
 from collections.abc import Iterable
+from decimal import Decimal
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from pipeline.errors import InputError
 
 if TYPE_CHECKING:
-    from pipeline.data.log import Array
+    from pipeline.data.log import Vocabulary
 
+MAX_ID_LENGTH = 2000
+INVISIBLE = "\0\ufeff\u200b "
+# As Python, Java and R write whole floats. R uses an exponent only for round numbers.
+FLOAT = r"^(0|-?[1-9]\d*)\.0+$|^-?[1-9]\.\d+E\d\d?$|^-?[1-9](\.\d{1,3})?e\+(0[5-9]|10)$"
+# What programs write in place of an id. \N is NULL in a database's dump.
+NO_ID = ("", r"\N", "undefined", "(not set)", "[object Object]")
+# These may be ids. They stand for no user only where they are far busier than any other.
+GUEST_WORDS = ("0", "-1", "null", "none", "nan", "na", "n/a", "guest", "anonymous", "unknown")
+FAULTS = {
+    "lost digits in a spreadsheet or a float column": r"^-?\d([.,]\d+)?[eE]\+\d\d$|^-?\d\.\d+E(1[5-9]|2\d)$",
+    "is a list, and not one id": r"""^\[(\s*["'{].*|[^\]]*,.*)\]$|^\{.*[,:].*\}$""",
+}
 # Past this, a float no longer tells one whole number from the next.
 _EXACT_FLOATS = 2**53
+_FLOAT = re.compile(FLOAT, re.ASCII)
+_FAULTS = {why: re.compile(pattern) for why, pattern in FAULTS.items()}
 
 
-def as_ids(values: Iterable[Any]) -> list[str]:
-    """Text is trimmed and its accents composed, as in a log, and the integer 7 means "7"."""
-    ids = []
-    for value in values:
-        if isinstance(value, str):
-            ids.append(unicodedata.normalize("NFC", value.strip()))
-        elif _is_whole(value):
-            ids.append(str(int(value)))
-        else:
-            raise InputError(f"An id must be text or a whole number, not {value!r}.")
-    return ids
+def tidy(text: str) -> str:
+    text = text.strip().strip(INVISIBLE).strip()
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def without_float(text: str) -> str:
+    """12 for 12.0, and 100000 for 1e+05. Any other id is returned as it is."""
+    if text.isalnum() or not (match := _FLOAT.match(text)):
+        return text
+    if match[1]:
+        return match[1]
+    number = Decimal(text)
+    return str(int(number)) if abs(number) < _EXACT_FLOATS and number == int(number) else text
+
+
+def binary_id(value: bytes) -> str:
+    """The text that the bytes hold, or else a UUID or hexadecimal digits."""
+    text = value.decode(errors="replace")
+    if "\ufffd" not in text and not re.search(r"[\0-\x08\x0e-\x1f]", text):
+        return text
+    return str(UUID(bytes=value)) if len(value) == 16 else value.hex()
+
+
+def id_fault(text: str) -> str | None:
+    """Why this text cannot be an id."""
+    if len(text) > MAX_ID_LENGTH:
+        return f"is longer than {MAX_ID_LENGTH} characters"
+    return None if text.isalnum() else next((why for why, form in _FAULTS.items() if form.match(text)), None)
+
+
+def as_id(value: Any, known: "Vocabulary | None" = None) -> str:
+    """The id that a value stands for: the integer 7 means "7". With `known`, it is spelled as there."""
+    if isinstance(value, str):
+        text = tidy(value)
+    elif type(value) is int or _is_whole(value):
+        text = str(int(value))
+    elif isinstance(value, bytes | UUID):
+        text = tidy(binary_id(value)) if isinstance(value, bytes) else str(value)
+    else:
+        raise InputError(f"An id must be text or a whole number, not {value!r:.60}.")
+    return text if known is None else known.spelling(text)
+
+
+def as_ids(values: Iterable[Any], known: "Vocabulary | None" = None) -> list[str]:
+    return [as_id(value, known) for value in values]
 
 
 def _is_whole(value: Any) -> bool:
     if isinstance(value, Integral):
         return not isinstance(value, bool)
+    if isinstance(value, Decimal):
+        return value.is_finite() and value == value.to_integral_value()
     return isinstance(value, Real) and float(value).is_integer() and abs(float(value)) < _EXACT_FLOATS
-
-
-def as_times(values: Iterable[Any]) -> "Array":
-    """Microseconds since 1970 for a column of times in any spelling that a log may use."""
-    import pandas as pd
-    import pyarrow as pa
-
-    from pipeline.config.reading import DataSettings
-    from pipeline.data.sources.table import series_text
-    from pipeline.data.times import UNREADABLE, microseconds, parse_times
-
-    series = pd.Series(values if hasattr(values, "dtype") else list(values))
-    if series.dtype.kind == "M" and not series.hasnans:
-        return microseconds(series)
-    times, _ = parse_times(pa.chunked_array([series_text(series)]), DataSettings())
-    if (bad := times == UNREADABLE).any():
-        raise InputError(f"{series.iloc[bad.argmax()]!r} is not a time. Give ISO 8601 or Unix time.")
-    return times

@@ -1,9 +1,11 @@
 """The small tables that go with a log: users, pairs, titles, trust and tags.
 
 They come in the same forms as logs. Callers expect an answer for each row, so a bad row is an error.
+Given the log's ids, a reader finds its key column by them, and refuses a table that holds none.
 """
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,25 +16,26 @@ from pipeline.data import columns
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import clean_ids, clean_numbers, is_blank
 from pipeline.data.facts import show_row
-from pipeline.data.log import Array
+from pipeline.data.log import Array, EventLog, Vocabulary
 from pipeline.data.sources import Source
 from pipeline.data.times import UNREADABLE, parse_times
 from pipeline.errors import InputError
 
 
-def read_users(source: Source, settings: DataSettings) -> list[str]:
-    return list(_ids(_filled(source, columns.USERS, settings), "user"))
+def read_users(source: Source, settings: DataSettings, known: Vocabulary | None = None) -> list[str]:
+    """A column that is called `user` may hold newcomers alone."""
+    return list(_read(source, columns.USERS, settings, user=known)[1]["user"])
 
 
-def read_item_ids(source: Source, settings: DataSettings) -> list[str]:
+def read_item_ids(source: Source, settings: DataSettings, known: Vocabulary | None = None) -> list[str]:
     """An allow or deny list, which may be empty."""
-    cells = _gathered(source, columns.ITEMS, settings)
-    return list(_ids(cells, "item")) if len(cells) else []
+    return list(_read(source, columns.ITEMS, settings, item=known)[1]["item"])
 
 
-def read_pairs(source: Source, settings: DataSettings) -> pd.DataFrame:
-    cells = _filled(source, columns.PAIRS, settings)
-    pairs = _id_frame(cells, "user", "item")
+def read_pairs(
+    source: Source, settings: DataSettings, users: Vocabulary | None = None, items: Vocabulary | None = None
+) -> pd.DataFrame:
+    cells, pairs = _read(source, columns.PAIRS, settings, user=users, item=items)
     if "timestamp" in cells.text and not is_blank(cells.text["timestamp"]).all():
         times, _ = parse_times(cells.text["timestamp"], settings)
         _refuse(cells, times == UNREADABLE, "the timestamp is not a time")
@@ -40,56 +43,63 @@ def read_pairs(source: Source, settings: DataSettings) -> pd.DataFrame:
     return pairs
 
 
-def read_titles(source: Source, settings: DataSettings) -> dict[str, str]:
+def read_titles(source: Source, settings: DataSettings, known: Vocabulary | None = None) -> dict[str, str]:
     """Of several titles for one item, the last."""
-    frame = _with_text(_filled(source, columns.TITLES, settings), "title", "item")
+    frame = _with_text(*_read(source, columns.TITLES, settings, item=known), "title")
     return dict(zip(frame["item"].tolist(), frame["title"].tolist(), strict=True))
 
 
-def read_tags(source: Source, settings: DataSettings) -> pd.DataFrame:
-    return _with_text(_filled(source, columns.TAGS, settings), "tag", "user", "item")
+def read_tags(source: Source, settings: DataSettings, log: EventLog | None = None) -> pd.DataFrame:
+    users, items = (None, None) if log is None else (log.users, log.items)
+    return _with_text(*_read(source, columns.TAGS, settings, user=users, item=items), "tag")
 
 
-def read_trust(source: Source, settings: DataSettings) -> pd.DataFrame:
+def read_trust(source: Source, settings: DataSettings, known: Vocabulary | None = None) -> pd.DataFrame:
     """Weights are 1 where the table has none."""
-    cells = _filled(source, columns.TRUST, settings)
-    trust = _id_frame(cells, "truster", "trusted")
+    cells, trust = _read(source, columns.TRUST, settings, truster=known, trusted=known)
     weight = clean_numbers(cells.text["weight"]) if "weight" in cells.text else np.ones(len(cells))
     _refuse(cells, np.isnan(weight), "the weight is not a number")
     return trust.assign(weight=weight)
 
 
-def _gathered(source: Source, layout: columns.Layout, settings: DataSettings) -> Cells:
-    cells = gather(source, layout, settings)
+def _read(
+    source: Source, layout: columns.Layout, settings: DataSettings, **known: Vocabulary | None
+) -> tuple[Cells, pd.DataFrame]:
+    """The table's cells, and a column of ids for each role in `known`."""
+    given = {role: ids for role, ids in known.items() if ids is not None}
+    cells = gather(source, replace(layout, known=given), settings)
     for note in cells.notes:
         logging.getLogger(__name__).warning("%s.", note)
-    return cells
-
-
-def _filled(source: Source, layout: columns.Layout, settings: DataSettings) -> Cells:
-    cells = _gathered(source, layout, settings)
     if not len(cells):
+        if layout is columns.ITEMS:
+            return cells, pd.DataFrame({"item": []})
         raise InputError(f"{cells.source} is empty. It needs rows of {', '.join(layout.required)}.")
-    return cells
-
-
-def _ids(cells: Cells, role: str) -> Array:
     _refuse(
         cells, np.isin(np.arange(len(cells)), list(cells.malformed)), "it does not fit the table's columns"
     )
-    ids = clean_ids(cells.text[role])
+    frame = pd.DataFrame({role: _ids(cells, role, known[role]) for role in known}, dtype="str")
+    # Each answer to a question says whether it is the fallback, so newcomers cannot pass unseen.
+    is_question = layout in (columns.USERS, columns.PAIRS)
+    for role, ids in given.items():
+        name = cells.columns[role]
+        if not (is_question and name.lower() == role) and not any(text in ids for text in frame[role]):
+            cure = f" If they are all new, call the column {role!r}." if is_question else ""
+            raise InputError(
+                f"No {role} in {cells.source} is in the log. Its column {name!r} has ids such as "
+                f"{frame[role][0]!r:.60}, and the log has ids such as {ids.ids[0]!r:.60}.{cure}"
+            )
+    return cells, frame
+
+
+def _ids(cells: Cells, role: str, known: Vocabulary | None) -> Array:
+    ids = clean_ids(cells.text[role], known)
     _refuse(cells, ids.blank, f"no {role}")
     for why, rows in ids.faults.items():
         _refuse(cells, rows, f"the {role} id {why}")
     return ids.texts()
 
 
-def _id_frame(cells: Cells, *roles: str) -> pd.DataFrame:
-    return pd.DataFrame({role: _ids(cells, role) for role in roles}, dtype="str")
-
-
-def _with_text(cells: Cells, role: str, *id_roles: str) -> pd.DataFrame:
-    frame = _id_frame(cells, *id_roles)
+def _with_text(cells: Cells, frame: pd.DataFrame, role: str) -> pd.DataFrame:
     frame[role] = pc.utf8_trim_whitespace(cells.text[role]).to_pandas().str.normalize("NFC")
     if (blank := frame[role] == "").any():
         logging.getLogger(__name__).warning("%s: %d row(s) have no %s.", cells.source, blank.sum(), role)

@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from pipeline.data.ids import without_float
 
 Array = NDArray[Any]
 
@@ -17,6 +19,8 @@ Array = NDArray[Any]
 SECOND = 1_000_000
 DAY = 86_400 * SECOND
 UNKNOWN = -1
+# A basket with no user is a user of its own: this space, then its id. Real ids are trimmed of it.
+GUEST = "\u3000"
 _STRETCH = 32_768
 
 
@@ -39,15 +43,54 @@ class Vocabulary:
     def _positions(self) -> dict[str, int]:
         return {text: position for position, text in enumerate(self.ids)}
 
+    @cached_property
+    def _floats(self) -> dict[str, str]:
+        """The ids that are written as floats, under the whole numbers that they stand for."""
+        return {whole: text for text in self.ids if (whole := without_float(text)) != text}
+
+    def __contains__(self, text: str) -> bool:
+        return text in self._positions
+
+    def spelling(self, text: str) -> str:
+        """The id as it is held here: 12 for 12.0, unless there is a 12.0."""
+        if text in self._positions or (text := without_float(text)) in self._positions:
+            return text
+        return self._floats.get(text, text)
+
     def lookup(self, ids: Iterable[str]) -> Array:
-        """Each id's position, or UNKNOWN."""
+        """Each id's position under any of its spellings, or UNKNOWN."""
         positions = self._positions
-        return np.array([positions.get(text, UNKNOWN) for text in ids], dtype=np.int32)
+        found = [positions[t] if t in positions else positions.get(self.spelling(t), UNKNOWN) for t in ids]
+        return np.array(found, dtype=np.int32)
 
     def compacted(self, codes: Array) -> tuple["Vocabulary", Array]:
         """Only the ids that `codes` use, and the codes renumbered to match."""
         used = np.bincount(codes, minlength=len(self)) > 0
         return Vocabulary(self.ids[used]), (np.cumsum(used, dtype=np.int32) - 1)[codes]
+
+
+class Coded(NamedTuple):
+    """A column of text. A row that has none holds the empty text."""
+
+    vocabulary: Vocabulary
+    codes: Array
+
+    @classmethod
+    def of(cls, texts: Any) -> "Coded":
+        return cls(*Vocabulary.encode(texts))
+
+    def take(self, rows: Array | slice) -> "Coded":
+        return Coded(*self.vocabulary.compacted(self.codes[rows]))
+
+    def with_guests(self, rows: Array, basket: "Coded") -> "Coded":
+        """These users, with the guest of its basket in each of `rows`."""
+        guests, codes = basket.take(rows), self.codes.copy()
+        codes[rows] = len(self.vocabulary) + guests.codes
+        ids, merged = Vocabulary.encode(np.concatenate([self.vocabulary.ids, GUEST + guests.vocabulary.ids]))
+        return Coded(*ids.compacted(merged[codes]))
+
+    def texts(self) -> Any:
+        return pd.array(self.vocabulary.ids, dtype="str").take(self.codes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,18 +106,35 @@ class EventLog:
     user: Array  # int32 positions in `users`
     item: Array  # int32 positions in `items`
     time: Array  # int64
-    rating: Array | None  # float64; None in a log of purchases or plays
+    rating: Array | None  # float64; NaN where an event has none, and None where none has
     declared_scale: tuple[float, float] | None = None
+    event: Coded | None = None  # the type: view, purchase, refund
+    quantity: Array | None = None  # float64; NaN where an event has none
+    basket: Coded | None = None  # an order or session
+    weight: Array | None = None  # how much interest each event shows. Only a model's log has it.
 
     @classmethod
     def from_columns(
-        cls, user: Any, item: Any, time: Any, rating: Any = None, scale: tuple[float, float] | None = None
+        cls,
+        user: Any,
+        item: Any,
+        time: Any,
+        rating: Any = None,
+        scale: tuple[float, float] | None = None,
+        *,
+        event: Any = None,
+        quantity: Any = None,
+        basket: Any = None,
     ) -> "EventLog":
-        """From clean columns in any row order: text ids, microseconds and finite ratings."""
+        """From clean columns in any row order: text ids, microseconds, and numbers that are finite or NaN."""
         users, user_codes = Vocabulary.encode(user)
         items, item_codes = Vocabulary.encode(item)
-        ratings = None if rating is None else np.asarray(rating, dtype=np.float64)
-        return cls(users, items, user_codes, item_codes, np.asarray(time, np.int64), ratings, scale).ordered()
+        rating, quantity = (None if v is None else np.asarray(v, np.float64) for v in (rating, quantity))
+        event, basket = (None if texts is None else Coded.of(texts) for texts in (event, basket))
+        time = np.asarray(time, np.int64)
+        return cls(
+            users, items, user_codes, item_codes, time, rating, scale, event, quantity, basket
+        ).ordered()
 
     def ordered(self, rows: Array | None = None) -> "EventLog":
         """These rows, or all, sorted and with exact repeats collapsed.
@@ -88,21 +148,55 @@ class EventLog:
         for start, stop in pairwise([*edges, len(rows)]):
             part = rows[start:stop]
             keys = [time[start:stop], self.user[part].astype(np.int64) * len(self.items) + self.item[part]]
-            keys += [] if self.rating is None else [self.rating[part]]
+            keys += [np.nan_to_num(column[part], nan=np.inf, posinf=np.inf) for column in self._details]
             order = np.lexsort(keys[::-1])
-            repeat = np.logical_and.reduce([np.diff(key[order]) == 0 for key in keys])
+            repeat = np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in keys])
             kept.append(part[order[np.append(True, ~repeat)]])
         return self.take(np.concatenate(kept))
 
+    @property
+    def _details(self) -> list[Array]:
+        """The optional columns that the log has, as numbers."""
+        columns = self.rating, self.event, self.quantity, self.basket
+        return [c.codes if isinstance(c, Coded) else c for c in columns if c is not None]
+
     def __len__(self) -> int:
         return len(self.time)
+
+    @cached_property
+    def is_guest(self) -> Array:
+        """Per user: whether it is a basket with no user. Guests teach the item side and get no lists."""
+        return np.array([user.startswith(GUEST) for user in self.users.ids], dtype=bool)
 
     def take(self, rows: Array | slice) -> "EventLog":
         """These rows, with vocabularies that hold only their ids."""
         users, user = self.users.compacted(self.user[rows])
         items, item = self.items.compacted(self.item[rows])
-        rating = None if self.rating is None else self.rating[rows]
-        return EventLog(users, items, user, item, self.time[rows], rating, self.declared_scale)
+        rating, quantity, weight = (
+            None if c is None else c[rows] for c in (self.rating, self.quantity, self.weight)
+        )
+        if rating is not None and len(rating) and np.isnan(rating).all():
+            rating = None
+        event, basket = (None if c is None else c.take(rows) for c in (self.event, self.basket))
+        time = self.time[rows]
+        return EventLog(
+            users, items, user, item, time, rating, self.declared_scale, event, quantity, basket, weight
+        )
+
+    def some_users(self, most: int) -> Array:
+        """The rows of up to `most` users, guests aside. By a hash of the id, so any log has much the same."""
+        users = np.flatnonzero(~self.is_guest)
+        if len(users) > most:
+            users = users[np.argsort(pd.util.hash_array(self.users.ids[users]))[:most]]
+        return np.flatnonzero(np.isin(self.user, users))
+
+    def without_guests(self) -> "EventLog":
+        return self.take(~self.is_guest[self.user]) if self.is_guest.any() else self
+
+    def rated(self) -> "EventLog":
+        """The events that have a rating."""
+        unrated = np.ones(len(self), dtype=bool) if self.rating is None else np.isnan(self.rating)
+        return self.take(~unrated) if unrated.any() else self
 
     def until(self, time: int) -> "EventLog":
         """The events at or before `time`."""
@@ -113,47 +207,52 @@ class EventLog:
         return self.take(slice(start, stop))
 
     def latest(self) -> "EventLog":
-        """One row per user and item: the last. Ratings that tie for last are averaged."""
+        """One row per user and item: the last. Its rating is the last given; those that tie are averaged."""
         pairs, pair = np.unique(self.user.astype(np.int64) * len(self.items) + self.item, return_inverse=True)
         if len(pairs) == len(self):
             return self
-        last_row = np.zeros(len(pairs), dtype=np.int64)
-        np.maximum.at(last_row, pair, np.arange(len(self)))
-        rows = np.sort(last_row)
-        rating = None
-        if self.rating is not None:
-            tied = self.time == self.time[last_row][pair]
-            rating = (np.bincount(pair[tied], self.rating[tied]) / np.bincount(pair[tied]))[pair[rows]]
-        user, item, time = self.user[rows], self.item[rows], self.time[rows]
-        return EventLog(self.users, self.items, user, item, time, rating, self.declared_scale)
+
+        def last_of(rows: Array) -> Array:
+            last = np.zeros(len(pairs), dtype=np.int64)
+            np.maximum.at(last, pair[rows], rows)
+            return last
+
+        rows = np.sort(last_of(np.arange(len(self))))
+        if self.rating is None:
+            return self.take(rows)
+        rated = np.flatnonzero(~np.isnan(self.rating))
+        tied = rated[self.time[rated] == self.time[last_of(rated)][pair[rated]]]
+        total, count = (np.bincount(pair[tied], values, len(pairs)) for values in (self.rating[tied], None))
+        return replace(self.take(rows), rating=(total / np.where(count, count, np.nan))[pair[rows]])
 
     @cached_property
     def scale(self) -> tuple[float, float] | None:
         """The declared rating scale, or else the one that the ratings span."""
         if self.rating is None or not len(self):
             return None
-        return self.declared_scale or (float(self.rating.min()), float(self.rating.max()))
+        return self.declared_scale or (float(np.nanmin(self.rating)), float(np.nanmax(self.rating)))
 
     def digest(self) -> str:
         """A hash of the content, whatever file it came from."""
         digest = hashlib.sha256(repr(self.declared_scale).encode())
-        for vocabulary in (self.users, self.items):
+        for vocabulary in (self.users, self.items, *(c.vocabulary for c in (self.event, self.basket) if c)):
             digest.update(repr(vocabulary.ids.tolist()).encode())
-        for column in (self.user, self.item, self.time, self.rating):
-            if column is not None:
-                digest.update(np.ascontiguousarray(column).data)
+        for column in (self.user, self.item, self.time, *self._details):
+            digest.update(np.ascontiguousarray(column).data)
         return digest.hexdigest()[:20]
 
     def to_frame(self) -> pd.DataFrame:
-        """Columns user, item, rating (if the log has ratings) and timestamp."""
+        """Columns user, item and timestamp, and those of rating, event, quantity and basket that it has."""
         columns: dict[str, Any] = {
-            "user": pd.array(self.users.ids, dtype="str").take(self.user),
-            "item": pd.array(self.items.ids, dtype="str").take(self.item),
+            "user": Coded(Vocabulary(np.where(self.is_guest, "", self.users.ids)), self.user).texts(),
+            "item": Coded(self.items, self.item).texts(),
+            "rating": self.rating,
+            "timestamp": pd.DatetimeIndex(self.time.view("datetime64[us]"), tz="UTC"),
+            "event": self.event and self.event.texts(),
+            "quantity": self.quantity,
+            "basket": self.basket and self.basket.texts(),
         }
-        if self.rating is not None:
-            columns["rating"] = self.rating
-        columns["timestamp"] = pd.DatetimeIndex(self.time.view("datetime64[us]"), tz="UTC")
-        return pd.DataFrame(columns)
+        return pd.DataFrame({name: column for name, column in columns.items() if column is not None})
 
 
 def iso_time(time: int) -> str:

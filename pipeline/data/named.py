@@ -1,5 +1,6 @@
 """Public data sets that are known by name. Each is downloaded once."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from pipeline.config.reading import Columns, DataSettings
+from pipeline.config.reading import DataSettings
 from pipeline.data.lists import read_tags, read_titles
 from pipeline.data.sources.limits import Limits
 from pipeline.data.sources.remote import download
@@ -34,6 +35,12 @@ class NamedSet:
 
 _GROUPLENS = "https://files.grouplens.org/datasets/movielens"
 _TWEETINGS = "https://raw.githubusercontent.com/sidooms/MovieTweetings/master/snapshots/100K"
+# MD5, as that is what GroupLens publishes. ml-latest-small.zip has none, because it changes.
+CHECKSUMS = {
+    "ml-100k.zip": "0e33842e24a9c977be4e0107933c0723",
+    "ml-1m.zip": "c4d9eecfca2ab87c1945afe126590906",
+    "ml-10m.zip": "ce571fd55effeba0271552578f2648bd",
+}
 SETS = {
     "movielens:small": NamedSet(
         _GROUPLENS, ("ml-latest-small.zip",), "ratings.csv", "movies.csv", "tags.csv"
@@ -59,7 +66,7 @@ def is_named(source: str) -> bool:
 
 def fetch(name: str, settings: DataSettings, downloads: Path | None) -> Fetched:
     # The run's other settings describe the user's own files.
-    own = DataSettings(columns=Columns(rating=settings.columns.rating), max_rows=settings.max_rows)
+    own = DataSettings(columns=settings.columns, where=settings.where, max_rows=settings.max_rows)
     if name == DEMO:
         return _demo(own)
     if (known := SETS.get(name.lower())) is None:
@@ -80,17 +87,23 @@ def _download(known: NamedSet, folder: Path, settings: DataSettings) -> None:
         for name in known.downloads:
             file = Path(scratch, name)
             download(f"{(settings.mirror or known.address).rstrip('/')}/{name}", file, Limits(settings), cure)
+            damaged = InputError(f"The download of {name} is damaged or is another file. {cure}")
+            if name in CHECKSUMS and _md5(file) != CHECKSUMS[name]:
+                raise damaged
             if file.suffix == ".zip":
                 try:
                     _extract(file, known.files, Limits(settings))
                 except (zipfile.BadZipFile, KeyError):
-                    raise InputError(
-                        f"The download of {name} is damaged or is another file. {cure}"
-                    ) from None
+                    raise damaged from None
         # An error page served in the files' place must not be kept.
         read_titles(Path(scratch, known.titles), DataSettings(encoding=known.encoding))
         for name in known.files:
             Path(scratch, name).replace(folder / name)
+
+
+def _md5(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 def _extract(file: Path, names: list[str], limits: Limits) -> None:

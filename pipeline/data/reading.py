@@ -11,26 +11,31 @@ import pandas as pd
 import pyarrow as pa
 
 from pipeline.config.reading import DataSettings
-from pipeline.data import named
+from pipeline.data import named, roles
 from pipeline.data.cells import Cells, gather
-from pipeline.data.cleaning import clean_ids, clean_numbers, is_blank
+from pipeline.data.cleaning import clean_ids, is_blank
 from pipeline.data.columns import EVENTS, LOG
+from pipeline.data.details import read_details
 from pipeline.data.facts import ReadingFacts, share_to_allow, show_row
-from pipeline.data.log import Array, EventLog, iso_time
+from pipeline.data.log import EventLog, iso_time
+from pipeline.data.names import plain
+from pipeline.data.posted.place import Place
 from pipeline.data.sources import Source
-from pipeline.data.times import UNREADABLE, far_ahead, latest_plausible, parse_times, placeholders
+from pipeline.data.times import UNREADABLE, far_ahead, latest_plausible, matches, placeholders
 from pipeline.errors import InputError
 
 NO_USER = "no user"
+NO_ITEM = "the event is about no item"
 MALFORMED = "the row does not fit the table's columns"
 FAR_AHEAD = "the timestamp is over a year after the rest of the log"
+OFF_SCALE = "the rating is off the scale"
 FUTURE = "the timestamp is in the future"
 PLACEHOLDER = "the timestamp is a placeholder"
 _CURES = {
     "timestamp": "Check columns.timestamp, or give the format with --set time_format=FORMAT.",
     "rating": "Check columns.rating, or ignore ratings with --set columns.rating=none.",
     "user": "Check columns.user.",
-    "item": "Check columns.item.",
+    "item": "Check columns.item, and give each item a row of its own.",
 }
 
 
@@ -39,11 +44,14 @@ class Reading:
     log: EventLog
     source: str
     columns: dict[str, str]
-    counts: dict[str, int]  # read = kept + repeats + set_aside, and set_aside = rejected + no_user
+    # read = kept + repeats + set_aside, and set_aside = rejected + no_user + no_item. Of those kept, `guest`
+    # have a basket and no user. `filtered` rows are not read. These last three appear only above zero.
+    counts: dict[str, int]
     rejects: pd.DataFrame  # every row set aside: file, row, reason and its cells
     notes: list[str]
     titles: dict[str, str] = field(default_factory=dict)
     tags: pd.DataFrame | None = None
+    posted: Place | None = None  # how far the event store was read, if it is the source
 
     def summary(self) -> list[str]:
         log, counts = self.log, self.counts
@@ -54,8 +62,16 @@ class Reading:
             f" + {counts['set_aside']:,} set aside",
         ]
         if counts["set_aside"]:
-            lines.append(f"Set aside: {counts['rejected']:,} rejected, {counts['no_user']:,} with no user")
-        lines.append(f"Users: {len(log.users):,}; items: {len(log.items):,}")
+            no_item = f", {counts['no_item']:,} about no item" if "no_item" in counts else ""
+            lines.append(
+                f"Set aside: {counts['rejected']:,} rejected, {counts['no_user']:,} with no user{no_item}"
+            )
+        if "filtered" in counts:
+            lines.append(f"Left out by where: {counts['filtered']:,} more rows")
+        guests = np.count_nonzero(log.is_guest)
+        if guests:
+            lines.append(f"Guests: {counts['guest']:,} of the rows kept, in {guests:,} baskets with no user")
+        lines.append(f"Users: {len(log.users) - guests:,}; items: {len(log.items):,}")
         lines.append(f"Time span: {iso_time(log.time[0])} to {iso_time(log.time[-1])}")
         if log.scale:
             declared = " (declared)" if log.declared_scale else ""
@@ -64,7 +80,7 @@ class Reading:
 
     @cached_property
     def facts(self) -> ReadingFacts:
-        reasons, examples = _tally(self.rejects[self.rejects["reason"] != NO_USER])
+        reasons, examples = _tally(self.rejects[~self.rejects["reason"].isin([NO_USER, NO_ITEM])])
         return ReadingFacts(
             source=self.source,
             columns=self.columns,
@@ -78,9 +94,13 @@ class Reading:
 def read_source(source: Source, settings: DataSettings, downloads: Path | None = None) -> Reading:
     """Reads whatever can be read. Whether too many rows were bad is for validation to say."""
     if isinstance(source, str) and named.is_named(source):
+        if odd := [key for key in ("table", "query", "sheet") if getattr(settings, key)]:
+            raise InputError(f"The setting {odd[0]} does not apply to {source}. Remove it, or use where.")
         public = named.fetch(source, settings, downloads)
         cells = replace(gather(public.ratings, LOG, public.settings), source=source)
         return replace(_clean(cells, settings), titles=public.titles, tags=public.tags)
+    if settings.mirror:
+        raise InputError("The setting mirror applies only to a named set, such as movielens:1m. Remove it.")
     return _clean(gather(source, LOG, settings), settings)
 
 
@@ -88,58 +108,83 @@ def read_log(source: Source | EventLog, **settings: Any) -> EventLog:
     """The log in a file, folder, address, database or DataFrame. Keywords are the data settings."""
     parsed = DataSettings.parse(settings)
     if isinstance(source, EventLog):
+        if odd := [key for key in ("where", "table", "query", "sheet") if getattr(parsed, key)]:
+            raise InputError(f"The setting {odd[0]} does not apply to a log that is read already.")
         return replace(source, declared_scale=parsed.rating_scale) if parsed.rating_scale else source
-    return _trusted(read_source(source, parsed), parsed)
+    reading = read_source(source, parsed)
+    if reading.log.is_guest.all():
+        raise InputError(f"No row of {reading.source} has a user. {_CURES['user']}")
+    if (share := reading.facts.rejected_share) > parsed.max_rejected_share:
+        raise _bad_rows(
+            reading, f"Mend them, or leave them out with max_rejected_share={share_to_allow(share)}."
+        )
+    return _trusted(reading)
 
 
-def read_events(source: Source, settings: DataSettings) -> EventLog | None:
-    """Fresh events for a model whose log was read with `settings`. None if the table has no rows."""
+def read_events(source: Source, settings: DataSettings, known: EventLog | None = None) -> EventLog | None:
+    """Fresh events for the log `known`, which was read with `settings`. None if the table has no rows.
+
+    Each event counts for its user's list, so a single bad row is an error.
+    """
     cells = gather(source, EVENTS, settings)
-    return _trusted(_clean(cells, settings), settings) if len(cells) else None
+    if not len(cells):
+        return None
+    reading = _clean(cells, settings, known)
+    if reading.counts["rejected"]:
+        raise _bad_rows(reading, "Mend or remove them.")
+    return _trusted(reading)
 
 
-def _trusted(reading: Reading, settings: DataSettings) -> EventLog:
-    """For a log that no validation step will see."""
+def _bad_rows(reading: Reading, cure: str) -> InputError:
     facts = reading.facts
-    if facts.rejected_share > settings.max_rejected_share:
-        cure = f"Mend them, or leave them out with max_rejected_share={share_to_allow(facts.rejected_share)}."
-        raise InputError("\n  ".join([f"{facts.bad_rows()} {cure}", *map(show_row, facts.examples)]))
+    return InputError("\n  ".join([f"{facts.bad_rows()} {cure}", *map(show_row, facts.examples)]))
+
+
+def _trusted(reading: Reading) -> EventLog:
+    """For a log that no validation step will see."""
     if reading.log.time[-1] > latest_plausible():
         raise InputError(
             f"Times in {reading.source} run into the future, to {iso_time(reading.log.time[-1])}. "
             + _CURES["timestamp"]
         )
-    if facts.counts["set_aside"]:
+    if reading.counts["set_aside"]:
         logging.getLogger(__name__).warning("%s: %s. %s.", reading.source, *reading.summary()[2:4])
     return reading.log
 
 
-def _clean(cells: Cells, settings: DataSettings) -> Reading:
+def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) -> Reading:
     if not len(cells):
         raise InputError(f"{cells.source} is empty: it has no rows of data. Check the export that wrote it.")
-    users, items = clean_ids(cells.text["user"]), clean_ids(cells.text["item"])
-    times, spelling = parse_times(cells.text["timestamp"], settings)
-    ratings = clean_numbers(cells.text["rating"]) if "rating" in cells.text else None
+    notes: list[str] = []
+    users = roles.read_user_ids(cells, settings, None if known is None else known.users, notes)
+    items = clean_ids(cells.text["item"], None if known is None else known.items)
+    details = read_details(cells, users, items, settings.columns)
+    times = roles.read_times(cells, settings, notes)
+    ratings, unread = roles.read_ratings(cells, settings, notes)
 
     malformed = np.zeros(len(cells), bool)
     malformed[list(cells.malformed)] = True
-    no_user = users.blank | np.isin(users.codes, users.vocabulary.lookup(settings.guest_ids))
-    # A row gets the first reason that applies.
-    faults = {MALFORMED: malformed, NO_USER: no_user, "no item": items.blank}
+    # A row gets the first reason that applies. Guests are settled below.
+    faults = {MALFORMED: malformed, NO_USER: users.blank, NO_ITEM: roles.itemless(cells, items, details)}
+    faults["no item"] = items.blank
     for role, ids in (("user", users), ("item", items)):
         faults |= {f"the {role} id {why}": rows for why, rows in ids.faults.items()}
-    faults |= _unreadable(cells, "timestamp", times == UNREADABLE, "the timestamp is not a time")
-    if ratings is not None:
-        faults |= _unreadable(cells, "rating", np.isnan(ratings), "the rating is not a number")
-        if settings.rating_scale and settings.off_scale == "reject":
-            low, high = settings.rating_scale
-            faults["the rating is off the scale"] = (ratings < low) | (ratings > high)
+    if plain(cells.columns["item"]) in ("items", "itemids"):
+        faults["the item is a list"] = matches(cells.text["item"], "[,;|]")
+    if (timeless := times == UNREADABLE).any():
+        faults |= {"no timestamp": is_blank(cells.text["timestamp"]), "the timestamp is not a time": timeless}
+    faults |= {"the rating is not a number": unread, **details.faults}
+    if ratings is not None and settings.rating_scale and settings.off_scale == "reject":
+        low, high = settings.rating_scale
+        faults[OFF_SCALE] = (ratings < low) | (ratings > high)
     # A few impossible times are strays. Many stay in the log, where validation names them.
-    timed = ~no_user & (times != UNREADABLE)
+    timed, allowed = ~users.blank & ~timeless, settings.max_rejected_share * np.count_nonzero(~users.blank)
     for why, rows in ((FUTURE, times > latest_plausible()), (PLACEHOLDER, placeholders(times))):
-        if np.count_nonzero(rows & timed) <= settings.max_rejected_share * np.count_nonzero(~no_user):
-            faults[why] = rows
-    faults[FAR_AHEAD] = far_ahead(times, timed & (times <= latest_plausible()))
+        faults[why] = rows if np.count_nonzero(rows & timed) <= allowed else rows & users.blank
+    faults[FAR_AHEAD] = far_ahead(times, ~timeless & (times <= latest_plausible()))
+    others = [rows for why, rows in faults.items() if why != NO_USER]
+    who, is_guest = roles.with_guests(users, details.basket, others, ratings)
+    faults[NO_USER] = users.blank & ~is_guest
     reason = np.full(len(cells), -1, np.int8)
     for number, rows in reversed(list(enumerate(faults.values()))):
         reason[rows] = number
@@ -150,33 +195,26 @@ def _clean(cells: Cells, settings: DataSettings) -> Reading:
     if not good.any():
         raise _nothing_readable(cells.source, rejects)
     scale = None if ratings is None else settings.rating_scale
-    log = EventLog(users.vocabulary, items.vocabulary, users.codes, items.codes, times, ratings, scale)
+    optional = details.event, details.quantity, details.basket
+    log = EventLog(who.vocabulary, items.vocabulary, who.codes, items.codes, times, ratings, scale, *optional)
     log = log.ordered(np.flatnonzero(good))
-    guests = int(np.count_nonzero(reason == list(faults).index(NO_USER)))
+    no_user, no_item = (int(np.sum(reason == list(faults).index(why))) for why in (NO_USER, NO_ITEM))
     counts = {
         "read": len(cells),
         "kept": len(log),
         "repeats": len(cells) - len(aside) - len(log),
         "set_aside": len(aside),
-        "rejected": len(aside) - guests,
-        "no_user": guests,
+        "rejected": len(aside) - no_user - no_item,
+        "no_user": no_user,
     }
-    return Reading(log, cells.source, cells.columns, counts, rejects, _notes(cells, spelling, settings))
+    more = {"no_item": no_item, "guest": int(log.is_guest[log.user].sum()), "filtered": cells.filtered}
+    counts |= {key: count for key, count in more.items() if count}
+    columns = {role: name for role, name in cells.columns.items() if role not in details.left_out}
+    return Reading(log, cells.source, columns, counts, rejects, notes + details.notes + _file_notes(cells))
 
 
-def _unreadable(cells: Cells, role: str, rows: Array, why: str) -> dict[str, Array]:
-    return {f"no {role}": is_blank(cells.text[role]), why: rows} if rows.any() else {}
-
-
-def _notes(cells: Cells, spelling: str, settings: DataSettings) -> list[str]:
-    zone = "" if spelling.startswith("Unix") else f", in {settings.timezone} unless they name a zone"
-    notes = [f"Times: read as {spelling}{zone}"]
-    if "rating" not in cells.text:
-        others = ", ".join(repr(name[:40]) for name in cells.unused[:12])
-        hint = f" If one of {others} holds them, set columns.rating." if others else ""
-        notes.append(f"Ratings: none, so D-LDA ranks and TemporalMF is skipped.{hint}")
-    if len(cells.files) > 1:
-        notes.append(f"Files: {len(cells.files):,}")
+def _file_notes(cells: Cells) -> list[str]:
+    notes = [f"Files: {len(cells.files):,}"] if len(cells.files) > 1 else []
     return notes + cells.notes[:10] + (["(and more such notes)"] if len(cells.notes) > 10 else [])
 
 

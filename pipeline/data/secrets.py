@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import unquote
 
-from pipeline.errors import InputError
+from pipeline.data.outages import is_outage
+from pipeline.errors import InputError, UnreachableError
 
 HIDDEN = "***"
 _PARAMETER = re.compile(
@@ -64,20 +65,23 @@ def scrub(message: str, source: str) -> str:
 
 @contextmanager
 def guarded(source: str, cure: str) -> Iterator[None]:
-    """Turns whatever a driver raises into an InputError that holds no secret, even in its chain."""
+    """Turns whatever a driver raises into one of our errors, which holds no secret even in its chain."""
     levels = {logger: logger.level for logger in map(logging.getLogger, _CHATTY)}
     for logger in levels:
         # At DEBUG these libraries log whole addresses.
         logger.setLevel(max(logger.getEffectiveLevel(), logging.INFO))
     try:
         yield
-    except InputError:
+    except (InputError, UnreachableError):
         raise
     except Exception as error:
         cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
         if isinstance(error, FileNotFoundError) or not cause:
             cause = "it was not found" if isinstance(error, FileNotFoundError) else type(error).__name__
-        refusal = InputError(f"Cannot read {redact(source)}: {scrub(cause, source).rstrip('.')}. {cure}")
+        what = f"{redact(source)}: {scrub(cause, source).rstrip('.')}"
+        refusal: Exception = InputError(f"Cannot read {what}. {cure}")
+        if is_outage(error):
+            refusal = UnreachableError(f"Cannot reach {what}. It may be down, or the address may be wrong.")
         try:
             raise refusal from None
         finally:

@@ -7,21 +7,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.data.log import Array, EventLog, Vocabulary
+from pipeline.data.log import Array, Coded, EventLog, Vocabulary
 from pipeline.data.writing import replacing
 from pipeline.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Format 1 is the same without event, quantity, basket, guests and unrated events.
 _KEY = b"temporec"
 
 
 def save_snapshot(log: EventLog, path: Path) -> None:
     columns = {
-        "user": pa.DictionaryArray.from_arrays(log.user, pa.array(log.users.ids, pa.string())),
-        "item": pa.DictionaryArray.from_arrays(log.item, pa.array(log.items.ids, pa.string())),
-        **({} if log.rating is None else {"rating": log.rating}),
+        "user": _text(Coded(log.users, log.user), log.is_guest),
+        "item": _text(Coded(log.items, log.item), np.zeros(len(log.items), bool)),
+        "rating": None if log.rating is None else pa.array(log.rating, from_pandas=True),
         "timestamp": pa.array(log.time, pa.timestamp("us", "UTC")),
+        "event": log.event and _text(log.event, log.event.vocabulary.ids == ""),
+        "quantity": None if log.quantity is None else pa.array(log.quantity, from_pandas=True),
+        "basket": log.basket and _text(log.basket, log.basket.vocabulary.ids == ""),
     }
+    columns = {name: column for name, column in columns.items() if column is not None}
     about = json.dumps({"format": FORMAT_VERSION, "declared_scale": log.declared_scale})
     with replacing(path) as file:
         # One row group stores each vocabulary once.
@@ -30,7 +34,7 @@ def save_snapshot(log: EventLog, path: Path) -> None:
             file,
             row_group_size=max(len(log), 1),
             dictionary_pagesize_limit=2**30,
-            use_dictionary=["user", "item", "rating"],
+            use_dictionary=[name for name in columns if name != "timestamp"],
             column_encoding={"timestamp": "DELTA_BINARY_PACKED"},
         )
 
@@ -42,19 +46,41 @@ def load_snapshot(path: Path) -> EventLog:
         about = json.loads((table.schema.metadata or {})[_KEY])
     except (OSError, pa.ArrowException, KeyError):
         raise InputError(f"The snapshot {path} is missing or damaged. Run again to write it anew.") from None
-    if about["format"] != FORMAT_VERSION:
+    if about["format"] not in (1, FORMAT_VERSION):
         raise InputError(
-            f"The snapshot {path} has format {about['format']}, and this temporec reads format "
+            f"The snapshot {path} has format {about['format']}, and this temporec reads formats up to "
             f"{FORMAT_VERSION}. Use the version that wrote it, or another --name."
         )
-    (users, user), (items, item) = _decoded(table["user"]), _decoded(table["item"])
-    rating = np.array(table["rating"]) if "rating" in table.column_names else None
+    names = table.column_names
+    users, items = _decoded(table["user"]), _decoded(table["item"])
+    event, basket = (_decoded(table[name]) if name in names else None for name in ("event", "basket"))
+    rating, quantity = (np.array(table[name]) if name in names else None for name in ("rating", "quantity"))
+    if basket and table["user"].null_count:
+        users = users.with_guests(np.asarray(table["user"].is_null()), basket)
     time = np.array(table["timestamp"].cast(pa.int64()))
     scale = tuple(about["declared_scale"]) if about["declared_scale"] else None
-    return EventLog(users, items, user, item, time, rating, scale)
+    return EventLog(
+        users.vocabulary,
+        items.vocabulary,
+        users.codes,
+        items.codes,
+        time,
+        rating,
+        scale,
+        event,
+        quantity,
+        basket,
+    )
 
 
-def _decoded(column: pa.ChunkedArray) -> tuple[Vocabulary, Array]:
+def _text(column: Coded, is_null: Array) -> pa.Array:
+    codes = pa.array((np.cumsum(~is_null, dtype=np.int32) - 1)[column.codes], mask=is_null[column.codes])
+    return pa.DictionaryArray.from_arrays(codes, pa.array(column.vocabulary.ids[~is_null], pa.string()))
+
+
+def _decoded(column: pa.ChunkedArray) -> Coded:
+    """With the empty text for null."""
     coded = column.combine_chunks()
-    vocabulary, position = Vocabulary.encode(coded.dictionary.to_pandas())
-    return vocabulary, position[np.asarray(coded.indices)]
+    texts = pa.concat_arrays([coded.dictionary, pa.array([""] * bool(coded.null_count), pa.string())])
+    vocabulary, position = Vocabulary.encode(texts.to_pandas())
+    return Coded(vocabulary, position[np.asarray(coded.indices.fill_null(len(texts) - 1))])

@@ -14,7 +14,8 @@ from pipeline.data.log import DAY, SECOND, Array
 from pipeline.errors import InputError
 
 UNREADABLE = np.iinfo(np.int64).min
-_EARLIEST, _LATEST = -62_135_510_400 * SECOND, 253_402_214_400 * SECOND  # the years 1 to 9999
+EARLIEST, LATEST = -62_135_510_400 * SECOND, 253_402_214_400 * SECOND  # the years 1 to 9999
+RECENT = 20 * 365 * DAY
 _PER_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 _EXCEL_1970 = 25_569
 _BATCH = 250_000
@@ -24,7 +25,9 @@ _DATE = (
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/. ]+(?P<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+"
     r"(?P<c>\d{1,4})(?:(?:t|[ ,_]+(?:at )?)(?P<hour>\d{1,2})[:.](?P<minute>\d\d)"
     r"(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?[\s\pZ]*(?P<half>[ap]m)?"
-    r" ?(?P<utc>z|utc|gmt)? ?(?:(?P<sign>[-+])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?(?: utc)?)?)?$"
+    r" ?(?P<utc>z|utc|gmt)?(?:\[(?:utc|gmt)\])? ?"
+    r"(?:(?P<sign>[-+])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?(?: utc)?"
+    r"(?: ?\(.*\)|\[.*\])?)?)?$"  # Beside an offset, the name of its zone adds nothing.
 )
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d(:?\d\d)?)?)?$"
 _CTIME = r"^[a-z]{3} ([a-z]{3} +\d+) ([\d:]+(?: \S+)?) (\d{4})$"  # tue jan 17 12:00:00 -0800 2017
@@ -49,11 +52,16 @@ def far_ahead(times: Array, among: Array) -> Array:
     return np.zeros(len(times), bool)
 
 
+def is_placeholder(time: Any) -> Any:
+    """In 1970 or before 1901: what programs write when they have no time."""
+    return ((time > -2 * DAY) & (time < 365 * DAY)) | (time < -69 * 365 * DAY)
+
+
 def placeholders(times: Array) -> Array:
-    """In a log of recent times, those in 1970 or before 1901: what programs write when they have none."""
-    if 2 * np.count_nonzero(times > 20 * 365 * DAY) <= len(times):
+    """Only a log of recent times has any."""
+    if 2 * np.count_nonzero(times > RECENT) <= len(times):
         return np.zeros(len(times), bool)
-    return np.asarray(((times > -2 * DAY) & (times < 365 * DAY)) | (times < -69 * 365 * DAY))
+    return np.asarray(is_placeholder(times))
 
 
 def parse_times(column: pa.ChunkedArray, settings: DataSettings) -> tuple[Array, str]:
@@ -96,7 +104,7 @@ def parse_times(column: pa.ChunkedArray, settings: DataSettings) -> tuple[Array,
         if numeric.any():
             times[numeric], unit = _from_numbers(whole[numeric], fraction[numeric], settings)
             understood.append(unit)
-    times[(times < _EARLIEST) | (times > _LATEST)] = UNREADABLE
+    times[(times < EARLIEST) | (times > LATEST)] = UNREADABLE
     return times, " and ".join(understood)
 
 
@@ -163,7 +171,7 @@ def _localised(wall: Array, zone: str) -> Array:
     """An hour that a clock change repeats is taken as the first, and one that it skips as the next."""
     if zone == "UTC":
         return wall
-    wall = np.where((wall > _EARLIEST + DAY) & (wall < _LATEST - DAY), wall, UNREADABLE)
+    wall = np.where((wall > EARLIEST + DAY) & (wall < LATEST - DAY), wall, UNREADABLE)
     index = pd.DatetimeIndex(wall.view("datetime64[us]"))
     zoned = index.tz_localize(zone, ambiguous=np.ones(len(wall), bool), nonexistent=pd.Timedelta(hours=1))
     return microseconds(zoned)

@@ -1,30 +1,28 @@
-"""The statistical half of promotion: is a recipe good enough to ship?"""
+"""The statistical half of promotion: is a recipe good enough to ship, at every job that it will do?"""
 
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import pandas as pd
 from pydantic import BaseModel
 
-from pipeline.evaluation.intervals import Comparison, compare
+from pipeline.config.models import entry
+from pipeline.evaluation.intervals import Comparison, compare, compare_with_figure
+from pipeline.evaluation.jobs import LISTS, NEXT_LISTS, Job
+from pipeline.evaluation.metrics import RATING_METRICS, loss, metric_label, point_metrics
 
-
-class Standard(NamedTuple):
-    metric: str
-    floor: str
-
-
-STANDARDS = {"dlda": Standard("ndcg_at_10", "recent_popularity"), "temporalmf": Standard("rmse", "biases")}
-LABELS = {
-    "dlda": "D-LDA",
-    "temporalmf": "TemporalMF",
-    "popularity": "popularity",
-    "recent_popularity": "recent popularity",
-    "biases": "user and item biases",
-}
+CHANCE = "chance"
 FEWEST_USERS = 30
 # With few users a clearly worse recipe often leads on average, so a loss this large must be ruled out.
 LARGEST_LOSS = 0.1
-_RIVAL = "the champion's recipe"
+# With many users any trifle is significant, so at a job that does not lead a loss must exceed this.
+TOLERATED_LOSS = 0.01
+# The same for changed code, as refitting alone moves a figure. It moves an error far less than a list's.
+CODE_LOSS_IN_LISTS, CODE_LOSS_IN_RATINGS = 0.01, 0.0025
+# Lists for later say nothing where the best reach less than this share of the next item's NDCG.
+NEGLIGIBLE = 0.1
+_INCUMBENT = "the champion's recipe"
 
 
 class Verdict(BaseModel):
@@ -32,56 +30,160 @@ class Verdict(BaseModel):
     reason: str
     verified: bool = True
 
+    def along_with(self, other: "Verdict") -> "Verdict":
+        """Both must pass. A refusal gives only the reasons for it."""
+        passed = self.passed and other.passed
+        reason = "; ".join(each.reason for each in (self, other) if each.passed == passed)
+        return Verdict(passed=passed, reason=reason, verified=self.verified)
+
+
+class _Standing(NamedTuple):
+    """How a recipe did at one job."""
+
+    job: Job
+    floor: str
+    to_floor: Comparison
+    to_champion: Comparison | None
+    beats_floor: bool  # significantly, or the champion's recipe does
+    is_noise: bool
+
 
 def judge(
-    model: str, marks: pd.DataFrame, floor: pd.DataFrame, champion: pd.DataFrame | None = None
+    jobs: Sequence[Job],
+    ours: pd.DataFrame,
+    baselines: Mapping[str, pd.DataFrame],
+    champion: pd.DataFrame | None = None,
+    must_gain: bool = True,
 ) -> Verdict:
-    """`champion` holds the marks of the champion's recipe, when the one being judged is another."""
-    metric, floor_kind = STANDARDS[model]
-    # New users get the fallback, which says little about the model.
-    told = marks["rated" if metric == "rmse" else "ranked"] > 0
-    users = marks.loc[told & (marks["group"] != "new"), "user"].nunique()
-    to_floor = compare(marks, floor, metric)
-    if users < FEWEST_USERS or to_floor is None:
-        few = f"unverified: {users} returning users to judge by, and a test needs {FEWEST_USERS}"
-        if champion is not None:
+    """All tables are per-user metrics on the same holdouts. `baselines` has the floors' and CHANCE's.
+
+    `champion` is that of the champion's recipe, when another is being judged. With `must_gain`, the other
+    must be as good on average at the leading job, and without it, not significantly worse.
+    """
+    users = {job: returning_users(ours, job) for job in jobs}
+    standings = [standing_at(job, ours, baselines, champion) for job in jobs if users[job] >= FEWEST_USERS]
+    if not standings:
+        few = (
+            f"unverified: {max(users.values())} returning users to judge by, and a test needs {FEWEST_USERS}"
+        )
+        if champion is not None and must_gain:
             return Verdict(passed=False, reason=f"{few}, so the champion's recipe stays", verified=False)
         return Verdict(passed=True, reason=few, verified=False)
 
-    floor_words = _words(to_floor, LABELS[floor_kind])
+    # The main job leads, unless only another can tell a good model from the floor.
+    leading = max(standings, key=lambda standing: (standing.beats_floor, not standing.is_noise))
+    verdicts = [_at_leading_job(leading, users[leading.job], must_gain)]
+    verdicts += [_at_other_job(standing) for standing in standings if standing is not leading]
+    verdicts += [
+        Verdict(passed=True, reason=f"its {job.name} are unverified, with {count} returning users")
+        for job, count in users.items()
+        if count < FEWEST_USERS
+    ]
+    return reduce(Verdict.along_with, verdicts)
+
+
+def judge_code(
+    jobs: Sequence[Job],
+    ours: pd.DataFrame,
+    figures: Mapping[str, float],
+    measured: pd.DataFrame | None,
+    version: str,
+) -> Verdict:
+    """Has changed code lost anything? `ours` is its per-user metrics on the cuts of an earlier `version`.
+
+    That version `measured` these per user. Where it kept only its `figures`, the test is unpaired.
+    """
+    if measured is not None:
+        common = ours[["cut", "user"]].merge(measured[["cut", "user"]])
+        ours, measured = common.merge(ours), common.merge(measured)
+    for job in jobs:
+        if returning_users(ours, job) < FEWEST_USERS or job.metric not in figures:
+            continue
+        comparison: Comparison | None
+        if measured is None:
+            comparison = compare_with_figure(ours, figures[job.metric], job.metric)
+        else:
+            comparison = compare(ours, measured, job.metric)
+        tolerated = CODE_LOSS_IN_RATINGS if job.metric in RATING_METRICS else CODE_LOSS_IN_LISTS
+        if comparison and comparison.is_worse_by(tolerated):
+            loss_in = f"the code has changed, and its {job.name} are significantly worse on {version}'s cuts"
+            return Verdict(passed=False, reason=f"{loss_in}: {_words(comparison, version)}")
+    return Verdict(passed=True, reason=f"the changed code shows no significant loss on {version}'s cuts")
+
+
+def _words(comparison: Comparison, other: str, with_interval: bool = True) -> str:
+    gain, metric = comparison.gain, metric_label(comparison.metric)
+    interval = f" (gain {gain.value:+z.4f}, 95% interval {gain.low:+z.4f} to {gain.high:+z.4f})"
+    figures = f"{metric} {comparison.ours:.4f} against {comparison.theirs:.4f} for {other}"
+    return figures + interval * with_interval
+
+
+def returning_users(per_user: pd.DataFrame, job: Job) -> int:
+    """New users get the fallback, which says little about the model, until they have had something."""
+    if job.asked not in per_user:
+        return 0
+    is_known = (per_user["group"] != "new") | (job.asked == NEXT_LISTS.asked)
+    return per_user.loc[(per_user[job.asked] > 0) & is_known, "user"].nunique()
+
+
+def standing_at(
+    job: Job, ours: pd.DataFrame, baselines: Mapping[str, pd.DataFrame], champion: pd.DataFrame | None
+) -> _Standing:
+    def beats(first: pd.DataFrame | None, second: pd.DataFrame) -> bool:
+        comparison = None if first is None else compare(first, second, job.metric)
+        return comparison is not None and comparison.gain.low > 0
+
+    kind = min(job.floors, key=lambda kind: loss(job.metric, point_metrics(baselines[kind])))
+    floor = baselines[kind]
+    to_floor = compare(ours, floor, job.metric)
+    assert to_floor, "The floor is asked all that a model is."
+    to_champion = None if champion is None else compare(ours, champion, job.metric)
+    beats_floor = to_floor.gain.low > 0 or beats(champion, floor)
+    is_noise = not any(beats(system, baselines[CHANCE]) for system in (floor, ours, champion))
+    if job.asked == LISTS.asked:
+        # On news, nearly all that is read after a cut did not exist at it, and what is left is luck.
+        found = [point_metrics(system) for system in (floor, ours, champion) if system is not None]
+        later, soon = (max(m.get(each.metric, 0) for m in found) for each in (LISTS, NEXT_LISTS))
+        is_noise |= later < NEGLIGIBLE * soon
+    return _Standing(job, entry(kind).label, to_floor, to_champion, beats_floor and not is_noise, is_noise)
+
+
+def _at_leading_job(standing: _Standing, users: int, must_gain: bool) -> Verdict:
+    to_floor, to_champion = standing.to_floor, standing.to_champion
+    floor_words = _words(to_floor, standing.floor)
     if to_floor.gain.high < 0:
         return Verdict(passed=False, reason=f"significantly worse than the floor: {floor_words}")
-    standing = "significantly better than" if to_floor.gain.low > 0 else "not significantly worse than"
-    above_floor = f"{standing} the floor: {floor_words}"
-    to_champion = None if champion is None else compare(marks, champion, metric)
-    if champion is None or to_champion is None:
+    relation = (
+        "significantly better than" if to_floor.gain.low > 0 else "not shown to be better or worse than"
+    )
+    above_floor = f"{relation} the floor: {floor_words}"
+    if to_champion is None:
         return Verdict(passed=True, reason=above_floor)
 
-    words = _words(to_champion, _RIVAL)
+    words = _words(to_champion, _INCUMBENT)
+    if not must_gain:
+        if to_champion.is_worse_by(TOLERATED_LOSS):
+            return Verdict(passed=False, reason=f"significantly worse than {_INCUMBENT}: {words}")
+        return Verdict(passed=True, reason=f"level with {_INCUMBENT} or better: {words}; and {above_floor}")
     if to_champion.gain.value < 0:
-        return Verdict(passed=False, reason=f"worse on average than the champion's recipe: {words}")
+        return Verdict(passed=False, reason=f"worse on average than {_INCUMBENT}: {words}")
     if to_champion.gain.low < -LARGEST_LOSS * to_champion.theirs:
         doubt = f"{users} users are too few to rule out a loss of {LARGEST_LOSS:.0%}"
         return Verdict(passed=False, reason=f"{doubt}: {words}")
-    reason = f"no worse than the champion's recipe: {words}; and {above_floor}"
-    # The model's other job decides nothing, but a loss there must not go unsaid.
-    other = compare(
-        marks, champion, next(each.metric for each in STANDARDS.values() if each.metric != metric)
-    )
-    if other and other.gain.high < 0:
-        reason += f"; though significantly worse at its other job: {_words(other, _RIVAL)}"
-    return Verdict(passed=True, reason=reason)
+    return Verdict(passed=True, reason=f"no worse than {_INCUMBENT}: {words}; and {above_floor}")
 
 
-def metric_label(metric: str) -> str:
-    name, _, length = metric.partition("_at_")
-    label = name.upper() if name in ("ndcg", "mae", "rmse", "f") else name.capitalize()
-    return f"{label}@{length}" if length else label
-
-
-def _words(comparison: Comparison, other: str) -> str:
-    gain = comparison.gain
-    return (
-        f"{metric_label(comparison.metric)} {comparison.ours:.4f} against {comparison.theirs:.4f} for {other}"
-        f" (gain {gain.value:+z.4f}, 95% interval {gain.low:+z.4f} to {gain.high:+z.4f})"
-    )
+def _at_other_job(standing: _Standing) -> Verdict:
+    its = f"its {standing.job.name}"
+    if standing.is_noise:
+        return Verdict(passed=True, reason=f"{its} are unverified, as no system's are of any use on this log")
+    for what, label, comparison in (
+        ("the floor", standing.floor, standing.to_floor),
+        (_INCUMBENT, _INCUMBENT, standing.to_champion),
+    ):
+        if comparison and comparison.is_worse_by(TOLERATED_LOSS):
+            words = _words(comparison, label)
+            return Verdict(passed=False, reason=f"{its} are significantly worse than {what}: {words}")
+    words = _words(standing.to_floor, standing.floor, with_interval=False)
+    relation = "beat" if standing.to_floor.gain.low > 0 else "pass too, but are not shown to beat"
+    return Verdict(passed=True, reason=f"{its} {relation} the floor: {words}")

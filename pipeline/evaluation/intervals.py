@@ -9,8 +9,14 @@ import pandas as pd
 from scipy import sparse
 
 from pipeline.data.log import Array
-from pipeline.evaluation.exam import LENGTHS, Answers, Exam
-from pipeline.evaluation.marks import RATING_METRICS, mark_all, metrics_of, point_metrics, summed_columns
+from pipeline.evaluation.holdout import LENGTHS, Answers, Holdout
+from pipeline.evaluation.metrics import (
+    RATING_METRICS,
+    metrics_of,
+    point_metrics,
+    summed_columns,
+    user_metrics_by_cut,
+)
 
 GROUPS = ("all", "new", "light", "heavy")
 _DRAWS = 1000
@@ -42,35 +48,47 @@ class Comparison:
     theirs: float
     gain: Estimate
 
+    def is_worse_by(self, share: float) -> bool:
+        """Whether the whole interval shows a loss of more than this share of their figure."""
+        return self.gain.high < -share * self.theirs
 
-def summarise(exams: Sequence[Exam], answers: Sequence[Answers]) -> Summary:
+
+def summarise(holdouts: Sequence[Holdout], answers: Sequence[Answers]) -> Summary:
     """Every metric over all cuts, for all users and for each group that has any."""
-    marks = mark_all(exams, answers)
-    summary = {}
+    per_user = user_metrics_by_cut(holdouts, answers)
+    summary: Summary = {"all": {}}
     for group in GROUPS:
-        rows = marks if group == "all" else marks[marks["group"] == group]
+        rows = per_user if group == "all" else per_user[per_user["group"] == group]
         if len(rows):
             summary[group] = estimates(rows)
-            if answers[0].lists is not None:
-                summary[group][f"coverage_at_{LENGTHS[0]}"] = _coverage(rows, exams, answers)
+            if answers[-1].lists is not None:
+                summary[group][f"coverage_at_{LENGTHS[0]}"] = _coverage(rows, holdouts, answers)
     return summary
 
 
-def estimates(marks: pd.DataFrame) -> dict[str, Estimate]:
-    draws = _resampled_metrics(marks)
-    return {name: _estimate(value, draws[name]) for name, value in point_metrics(marks).items()}
+def estimates(per_user: pd.DataFrame) -> dict[str, Estimate]:
+    (draws,) = _resampled_metrics(per_user)
+    return {name: _estimate(value, draws[name]) for name, value in point_metrics(per_user).items()}
 
 
 def compare(ours: pd.DataFrame, theirs: pd.DataFrame, metric: str) -> Comparison | None:
-    """A paired bootstrap of two systems' marks on the same exams; None if no user tells the metric."""
+    """A paired bootstrap of two systems' per-user metrics; None if no user tells the metric."""
     if not ours["user"].equals(theirs["user"]):
-        raise ValueError("A paired comparison needs marks on the same users.")
+        raise ValueError("A paired comparison needs metrics of the same users.")
     our_value, their_value = point_metrics(ours).get(metric), point_metrics(theirs).get(metric)
     if our_value is None or their_value is None:
         return None
     sign = -1 if metric in RATING_METRICS else 1
-    gains = sign * (_resampled_metrics(ours)[metric] - _resampled_metrics(theirs)[metric])
+    our_draws, their_draws = _resampled_metrics(ours, theirs)
+    gains = sign * (our_draws[metric] - their_draws[metric])
     return Comparison(metric, our_value, their_value, _estimate(sign * (our_value - their_value), gains))
+
+
+def compare_with_figure(ours: pd.DataFrame, figure: float, metric: str) -> Comparison:
+    """Against a system whose per-user metrics are lost. Unpaired, so the interval is wider."""
+    estimate, sign = estimates(ours)[metric], -1 if metric in RATING_METRICS else 1
+    value, *bounds = (sign * (each - figure) for each in estimate)
+    return Comparison(metric, estimate.value, figure, Estimate(value, *sorted(bounds)))
 
 
 def _resamples(users: int, draws: int = _DRAWS) -> Iterator[Array]:
@@ -82,11 +100,15 @@ def _resamples(users: int, draws: int = _DRAWS) -> Iterator[Array]:
         yield np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
 
 
-def _resampled_metrics(marks: pd.DataFrame) -> dict[str, Array]:
-    by_user = marks.groupby("user")[summed_columns(marks)].sum()
-    values = by_user.to_numpy(float)
-    sums = np.concatenate([counts @ values for counts in _resamples(len(by_user))])
-    return metrics_of(dict(zip(by_user.columns, sums.T, strict=True)))
+def _resampled_metrics(*systems: pd.DataFrame) -> list[dict[str, Array]]:
+    """For each system's per-user metrics, which are of the same users."""
+    by_user = [per_user.groupby("user")[summed_columns(per_user)].sum() for per_user in systems]
+    values = [table.to_numpy(float) for table in by_user]
+    blocks = [[counts @ each for each in values] for counts in _resamples(len(by_user[0]))]
+    return [
+        metrics_of(dict(zip(table.columns, np.concatenate(sums).T, strict=True)))
+        for table, sums in zip(by_user, zip(*blocks, strict=True), strict=True)
+    ]
 
 
 def _estimate(value: float, draws: Array) -> Estimate:
@@ -94,17 +116,17 @@ def _estimate(value: float, draws: Array) -> Estimate:
     return Estimate(value, float(low), float(high))
 
 
-def _coverage(marks: pd.DataFrame, exams: Sequence[Exam], answers: Sequence[Answers]) -> Estimate:
+def _coverage(per_user: pd.DataFrame, holdouts: Sequence[Holdout], answers: Sequence[Answers]) -> Estimate:
     """The share of the catalogue in these users' shortest lists, averaged over cuts."""
     lists = pd.concat(
-        given.lists[given.lists["rank"] <= LENGTHS[0]].assign(cut=cut, share=1 / exam.catalogue)
-        for cut, (exam, given) in enumerate(zip(exams, answers, strict=True))
+        given.lists[given.lists["rank"] <= LENGTHS[0]].assign(cut=cut, share=1 / holdout.catalogue)
+        for cut, (holdout, given) in enumerate(zip(holdouts, answers, strict=True))
         if given.lists is not None
-    ).merge(marks[["cut", "user"]])
+    ).merge(per_user[["cut", "user"]])
     if lists.empty:
         return Estimate(0, 0, 0)
     slots = lists.groupby(["cut", "item"])
-    share = slots["share"].first().to_numpy() / marks["cut"].nunique()
+    share = slots["share"].first().to_numpy() / per_user["cut"].nunique()
     user, users = pd.factorize(lists["user"])
     listed = sparse.csr_array((np.ones(len(lists)), (slots.ngroup().to_numpy(), user)))
     draws = np.concatenate([share @ (listed @ counts.T > 0) for counts in _resamples(len(users), 200)])

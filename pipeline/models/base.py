@@ -1,188 +1,131 @@
-"""What every model shares. A subclass only fits and scores: see the hooks at the end of `Recommender`."""
+"""What a model is: it fits and scores. `pipeline.ranking` turns its scores into answers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
-import pandas as pd
 
-from pipeline.config.section import Section
-from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.config.section import ModelSettings
+from pipeline.data.log import Array, EventLog
 from pipeline.errors import FitError, InputError
-from pipeline.models import fallback, questions
+from pipeline.kernels.threads import serial_blas, thread_count
+from pipeline.models.biases import Biases
 from pipeline.models.histories import Histories
-from pipeline.models.storage import write_model
-from pipeline.models.tables import Tables
-from pipeline.models.threads import blocks, run_jobs, serial_blas, thread_count
-from pipeline.models.top_n import Lists, top_n
-from pipeline.models.windows import present
+from pipeline.models.learned import Arrays, from_arrays, to_arrays
+from pipeline.models.popularity import present
 
-Settings = TypeVar("Settings", bound=Section)
-Arrays = dict[str, Array]
-Ids = Iterable[Any]
-Events = EventLog | pd.DataFrame | None
-
-_SCORES_PER_BLOCK = 1 << 19
-_RATED_USERS_PER_BLOCK = 256
+Settings = TypeVar("Settings", bound=ModelSettings)
+Learned = TypeVar("Learned")
+Items = Array | slice  # positions in `log.items`: an index for any array with a row for each item
+MOST_REPEATS = 3
 
 
-class Recommender(Generic[Settings]):
-    """Fitting, filtering, fallback, top-N, clipping and storage.
+class Training(NamedTuple):
+    """What `Model.fit` is given."""
 
-    All that a model learns lives in `arrays`, which `save` stores. Whatever is derived from them belongs
-    in a `cached_property`, which a new `fit` clears. Answering changes nothing else, so threads may
-    answer at once.
+    log: EventLog  # signs of interest only, with each event's `weight`, and few repeats of a user and item
+    prepared: Arrays  # what `Model.prepare` returned
+    seed: int
+    threads: int  # the result must not depend on it
+    exclude_seen: bool
+
+
+class Model(Generic[Settings, Learned]):
+    """Give `kind`, `settings_type`, `learned_type`, `fit`, and `score` or `predict`. The rest is optional.
+
+    Users and items are positions in `log.users` and `log.items`. A row of `Histories` that is `changed`
+    holds fresh events, and may be a user whom the model never saw. Answering must change nothing but a
+    `cached_property`, as threads answer at once.
     """
 
     kind: ClassVar[str]
     settings_type: type[Settings]
+    learned_type: ClassVar[type[Any]]  # a dataclass or NamedTuple: see `pipeline.models.learned`
     ranks: ClassVar[bool] = True
     rates: ClassVar[bool] = False
     needs_ratings: ClassVar[bool] = False
+    # Whether its lists become the state's live recent popularity once events have come.
+    follows_popularity: ClassVar[bool] = False
+    # The most events of one user and item that it is given, so that one account cannot shape what it learns.
+    most_repeats: ClassVar[int | None] = MOST_REPEATS
     # When a new setting affects answering, list here the value that keeps older stored models as they were.
     settings_when_absent: ClassVar[Mapping[str, Any]] = {}
 
     log: EventLog
-    arrays: Arrays
+    learned: Learned
 
     def __init__(self, settings: Settings | None = None, **changes: Any) -> None:
+        """`changes` are settings by name, laid over `settings` or the defaults."""
         self.settings: Settings = (settings or self.settings_type()).changed(changes)
-        self.exclude_seen = True
-        self.threads: int | None = None  # for answering; `fit` sets it
-        self.titles: Mapping[str, str] = {}  # for explanations; set it before asking for one
         self.curves: dict[str, list[float]] = {}
         self.facts: dict[str, float] = {}
 
-    def prepare(self, log: EventLog, seed: int = 0, threads: int | None = None) -> Arrays:
-        """The stage before fitting, such as sessions or networks. `fit` takes its result as `prepared`."""
-        self._require_fit_for(log, seed)
-        with serial_blas():
-            return self._prepare(log, seed, thread_count(threads))
+    def prepare(self, log: EventLog, seed: int, threads: int) -> Arrays:
+        """A stage before fitting, such as sessions, that is its own task. It must not change the model."""
+        return {}
 
-    def fit(
-        self,
-        log: EventLog,
-        seed: int = 0,
-        threads: int | None = None,
-        *,
-        exclude_seen: bool = True,
-        prepared: Mapping[str, Array] | None = None,
-    ) -> Self:
-        """Learn from `log` alone. The same seed gives the same model at any thread count."""
-        self._require_fit_for(log, seed)
-        self._begin(log, exclude_seen, threads)
-        with serial_blas():
-            if self.rates and log.rating is not None:
-                self.arrays |= fallback.fit_biases(log)
-            stage = self.prepare(log, seed, threads) if prepared is None else dict(prepared)
-            self.arrays |= self._fit(log, stage, seed, thread_count(threads))
-            if self.ranks:
-                self.arrays |= self._fit_ranking(log, seed, thread_count(threads))
-        for name, array in self.arrays.items():
-            if not np.isfinite(array).all():
-                del self.arrays
-                raise FitError(f"Fitting {self.kind} left values in {name!r} that are not finite.")
-        return self
+    def fit(self, training: Training) -> Learned:
+        """Learn from `training.log`, which is also `self.log`. May fill in `curves` and `facts`."""
+        raise NotImplementedError
 
-    def recommend(
-        self,
-        users: Ids,
-        n: int = 10,
-        *,
-        events: Events = None,
-        allow: Ids | None = None,
-        deny: Ids | None = None,
-        explain: bool = False,
-    ) -> pd.DataFrame:
-        """Each user's best `n` items: user, item, rank, score, source and, if asked for, explanation.
+    def fold_in(self, histories: Histories) -> Any:
+        """Whatever `score` needs to know of these users, such as their vectors. No row is empty."""
+        return histories
 
-        `events` are folded in for this call only. `allow` and `deny` apply before the best are taken.
+    def score(self, users: Any, items: Items) -> Array:
+        """A new array of `users` × `items` with finite scores, higher being better.
+
+        `users` is what `fold_in` returned. Under a reranker, the scale should be alike from fit to fit.
         """
-        self._require(self.ranks, "does not rank items")
-        ids, n = questions.distinct_ids(users), questions.list_length(n, self.log)
-        fresh, barred = questions.fresh_events(events, self.log), questions.barred(allow, deny, self.log)
-        positions = self.log.users.lookup(ids)
+        raise NotImplementedError
 
-        def answer(block: slice) -> tuple[Lists, Array, list[str]]:
-            histories = self.histories.take(positions[block])
-            if fresh:
-                histories = fresh.added_to(histories, ids[block])
-            return self._answer(histories, n, barred, explain)
+    def retrieve(self, users: Any, items: Items) -> Array:
+        """Like `score`, but its best become the reranker's candidates, so popularity should count in it."""
+        return self.score(users, items)
 
-        answers = run_jobs(answer, blocks(len(ids), self._rows_per_block), self.threads)
-        return self._tables.lists(("user", "item"), ids, answers, explain)
+    def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
+        """For one user, a phrase on each item's score. `names` holds what to call each item of the log.
 
-    def predict(self, pairs: pd.DataFrame, *, events: Events = None) -> pd.DataFrame:
-        """Each pair's rating, in the order given: user, item, prediction, source."""
-        self._require(self.rates, "does not predict ratings")
-        if self.log.scale is None:
-            raise InputError("This model was fitted on a log without ratings. Ask it to recommend instead.")
-        users, items, time = questions.pair_columns(pairs, self.now)
-        fresh, item = questions.fresh_events(events, self.log), self.log.items.lookup(items)
-        asker, distinct = pd.factorize(np.array(users, dtype=object))
-        order = np.argsort(asker, kind="stable")
-        sorted_askers = asker[order]
-        prediction, known = np.empty(len(users)), np.zeros(len(users), dtype=bool)
+        It must name no other user.
+        """
+        return [f"scored highly by {self.kind}"] * len(items)
 
-        def answer(block: slice) -> None:
-            ids = distinct[block].tolist()
-            histories = self.histories.take(self.log.users.lookup(ids))
-            if fresh:
-                histories = fresh.added_to(histories, ids)
-            at = order[slice(*np.searchsorted(sorted_askers, [block.start, block.stop]))]
-            row = asker[at] - block.start
-            known[at] = (histories.lengths[row] > 0) & (item[at] != UNKNOWN)
-            for hook, part in ((self._predict, known[at]), (self._predict_unknown, ~known[at])):
-                if part.any():
-                    rows, renumbered = np.unique(row[part], return_inverse=True)
-                    prediction[at[part]] = hook(
-                        histories.take(rows), renumbered, item[at[part]], time[at[part]]
-                    )
+    def newcomer_scores(self) -> Array | None:
+        """Each item's score for a user of whom nothing is known. By default, recent popularity."""
+        return None
 
-        run_jobs(answer, blocks(len(distinct), _RATED_USERS_PER_BLOCK), self.threads)
-        return self._tables.predictions(users, items, prediction.clip(*self.log.scale), known)
+    def predict(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
+        """The rating of each `row` of `histories` for its `item` at its `time`. No row is empty."""
+        raise NotImplementedError
 
-    def similar_items(
-        self, items: Ids, n: int = 10, *, allow: Ids | None = None, deny: Ids | None = None
-    ) -> pd.DataFrame:
-        """The `n` items most like each one: item, similar, rank, score, source."""
-        self._require(self.ranks, "does not rank items")
-        ids, n = questions.distinct_ids(items), questions.list_length(n, self.log)
-        positions, barred = self.log.items.lookup(ids), questions.barred(allow, deny, self.log)
+    def predict_unknown(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
+        """The same for pairs whose row is empty or whose item is UNKNOWN."""
+        return self.biases.predict(histories, row, item)
 
-        def answer(block: slice) -> tuple[Lists, Array, list[str]]:
-            item = positions[block]
-            known = item != UNKNOWN
-            scores = np.tile(self.arrays["fallback.scores"], (len(item), 1))
-            likeness = self._likeness(item[known])
-            if likeness is not None:
-                scores[known] = likeness
-            scores[known, item[known]] = -np.inf
-            return top_n(scores, n, barred=barred), known & (likeness is not None), []
+    def item_vectors(self) -> Array | None:
+        """Items × anything. Their cosines give similar items, and tell the reranker what is alike."""
+        return None
 
-        answers = run_jobs(answer, blocks(len(ids), self._rows_per_block), self.threads)
-        return self._tables.lists(("item", "similar"), ids, answers, explain=False)
+    def likeness(self, items: Array) -> Array | None:
+        """These items × all items. Replace it where likeness is no cosine of vectors."""
+        vectors = self.unit_item_vectors
+        return None if vectors is None else vectors[items] @ vectors.T
 
-    def save(self, folder: Path | str) -> None:
-        """Write the model where `catalogue.load_model` can read it."""
-        self._require_fitted()
-        description = {
-            "kind": self.kind,
-            "settings": self.settings.flat(),
-            "exclude_seen": self.exclude_seen,
-            "curves": {name: [float(value) for value in curve] for name, curve in self.curves.items()},
-            "facts": {name: float(value) for name, value in self.facts.items()},
-        }
-        write_model(Path(folder), description, self.log, self.arrays)
+    def top_items(self, n: int) -> Array | None:
+        """Topics × `n`: the items that stand for each topic, for a run's report."""
+        return None
 
-    @classmethod
-    def restored(cls, description: Mapping[str, Any], log: EventLog, arrays: Arrays) -> Self:
-        model = cls(cls.settings_type.parse({**cls.settings_when_absent, **description["settings"]}))
-        model.log, model.arrays, model.exclude_seen = log, arrays, description["exclude_seen"]
-        model.curves, model.facts = description["curves"], description["facts"]
-        return model
+    def coherence(self) -> float | None:
+        """How well each topic's top items go together, for a run's report."""
+        return None
+
+    @property
+    def is_reranked(self) -> bool:
+        """Whether lists come from the reranker, or straight from `score`."""
+        return self.ranks and hasattr(self.settings, "ranker")
+
+    # What follows serves every model as it is.
 
     @cached_property
     def histories(self) -> Histories:
@@ -195,120 +138,75 @@ class Recommender(Generic[Settings]):
         return present(self.log)
 
     @cached_property
-    def _item_names(self) -> Array:
-        """What explanations call each item."""
-        titles = self.titles
-        return np.array(
-            [f'{i} "{titles[i]}"' if i in titles else i for i in self.log.items.ids], dtype=object
-        )
+    def biases(self) -> Biases:
+        return Biases.of(self.log)
 
     @cached_property
-    def _tables(self) -> Tables:
-        return Tables(self.log.items)
+    def unit_item_vectors(self) -> Array | None:
+        vectors = self.item_vectors()
+        return None if vectors is None else unit_rows(vectors)
 
-    @property
-    def _rows_per_block(self) -> int:
-        return max(16, _SCORES_PER_BLOCK // len(self.log.items))
+    def can_learn_from(self, log: EventLog) -> bool:
+        """A log may have had no ratings yet at an early cut, or no sign of interest."""
+        return len(log) > 0 and (log.rating is not None or not self.needs_ratings)
 
-    def _answer(
-        self, histories: Histories, n: int, barred: Array | None, explain: bool
-    ) -> tuple[Lists, Array, list[str]]:
-        known = histories.lengths > 0
-        if known.all():
-            lists = self._lists(histories, n, barred)
-        else:
-            common = top_n(self.arrays["fallback.scores"][None].copy(), n, barred=barred)
-            lists = Lists(*(np.repeat(column, len(known), axis=0) for column in common))
-            if known.any():
-                lists.item[known], lists.score[known] = self._lists(
-                    histories.take(known.nonzero()[0]), n, barred
-                )
-        reasons: list[str] = []
-        for row in range(len(known) if explain else 0):
-            items = lists.item[row][lists.item[row] != UNKNOWN]
-            if known[row] and len(items):
-                reasons += self._explain(histories.take(np.array([row])), items)
-            else:
-                reasons += ["popular, and nothing is known of this user"] * len(items)
-        return lists, known, reasons
+    def capped(self, log: EventLog) -> EventLog:
+        """With at most `most_repeats` events of any user and item."""
+        if self.most_repeats is None:
+            return log
+        weight = np.ones(len(log)) if log.weight is None else log.weight
+        rows = without_many_repeats(log, np.arange(len(log)), weight, self.most_repeats)
+        return log if len(rows) == len(log) else log.take(rows)
 
-    def _begin(self, log: EventLog, exclude_seen: bool, threads: int | None) -> None:
-        for name in list(vars(self)):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                delattr(self, name)
-        self.log, self.exclude_seen, self.threads = log, exclude_seen, threads
-        self.arrays, self.curves, self.facts = {}, {}, {}
+    def unfitted(self, **changes: Any) -> Self:
+        """A copy with nothing learned, and with `changes` laid over its settings."""
+        derived = {
+            name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)
+        }
+        copy = object.__new__(type(self))
+        vars(copy).update({k: v for k, v in vars(self).items() if k not in {*derived, "log", "learned"}})
+        copy.settings, copy.curves, copy.facts = self.settings.changed(changes), {}, {}
+        return copy
 
-    def _require_fit_for(self, log: EventLog, seed: int) -> None:
-        if not isinstance(log, EventLog):
-            raise InputError(f"A model is fitted on a log, not a {type(log).__name__}. Use read_log first.")
-        if not len(log):
-            raise InputError("The log holds no events, so there is nothing to fit.")
+    def fitted(
+        self,
+        log: EventLog,
+        seed: int = 0,
+        threads: int | None = None,
+        exclude_seen: bool = True,
+        prepared: Mapping[str, Array] | None = None,
+    ) -> Self:
+        """A copy that has learned from `log`. The other parameters are those of `Training`."""
         if self.needs_ratings and log.rating is None:
             raise InputError(f"{self.kind} needs ratings, and the log has none. Use dlda, which does not.")
-        if seed < 0:
-            raise InputError(f"seed must be 0 or more, not {seed}.")
+        model, threads = self.unfitted(), thread_count(threads)
+        model.log = log = self.capped(log)
+        with serial_blas():
+            stage = model.prepare(log, seed, threads) if prepared is None else dict(prepared)
+            model.learned = model.fit(Training(log, stage, seed, threads, exclude_seen))
+        for name, array in to_arrays(model.learned).items():
+            if not np.isfinite(array).all():
+                raise FitError(f"Fitting {self.kind} left values in {name!r} that are not finite.")
+        return model
 
-    def _require_fitted(self) -> None:
-        if not hasattr(self, "arrays"):
-            raise InputError(f"This {self.kind} model is not fitted. Call fit first.")
+    def restored(self, log: EventLog, arrays: Arrays) -> Self:
+        """A copy that holds what a fit on `log` had learned, given as `to_arrays` gives it."""
+        model = self.unfitted()
+        model.log, model.learned = log, from_arrays(self.learned_type, arrays)
+        return model
 
-    def _require(self, ability: bool, lack: str) -> None:
-        self._require_fitted()
-        if not ability:
-            raise InputError(f"{self.kind} {lack}. Choose another model.")
 
-    # The hooks. Items are positions in `log.items`. A row of `histories` that is `changed` holds fresh
-    # events and may be a user whom the model never saw; any other row is a user of the training log.
-
-    def _prepare(self, log: EventLog, seed: int, threads: int) -> Arrays:
-        """The first stage, if there is one. It must not change the model."""
-        return {}
-
-    def _fit(self, log: EventLog, prepared: Arrays, seed: int, threads: int) -> Arrays:
-        """Learn, fill in `curves` and `facts`, and return the finite numeric arrays to keep."""
-        return {}
-
-    def _fit_ranking(self, log: EventLog, seed: int, threads: int) -> Arrays:
-        """After `_fit`: "fallback.scores", the score of each item for someone unknown."""
-        half_life = fallback.choose_half_life(log, self.exclude_seen, newcomers=True)
-        return {"fallback.scores": fallback.recent_popularity(log, half_life).astype(np.float32)}
-
-    def _scores(self, histories: Histories) -> Array:
-        """A new rows × items array of finite scores, higher being better. No row is empty."""
-        raise NotImplementedError
-
-    def _lists(self, histories: Histories, n: int, barred: Array | None) -> Lists:
-        """The best of `_scores`. Only a model that does not score every item replaces this."""
-        return top_n(self._scores(histories), n, histories if self.exclude_seen else None, barred)
-
-    def _explain(self, history: Histories, items: Array) -> list[str]:
-        """For one user, what drove each item's score."""
-        return [f"scored highly by {self.kind}"] * len(items)
-
-    def _predict(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
-        """Each pair's rating, unclipped. No row is empty and no item unknown. `time` defaults to `now`."""
-        raise NotImplementedError
-
-    def _predict_unknown(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
-        """The same for pairs whose row is empty or whose item is UNKNOWN."""
-        return fallback.predict_by_biases(self.arrays, histories, row, item)
-
-    def _item_vectors(self) -> Array | None:
-        """Items × anything. Similar items are the nearest by cosine; without vectors, the fallback's."""
-        return None
-
-    def _likeness(self, items: Array) -> Array | None:
-        """These items × all items. Replace it where likeness is no cosine of vectors."""
-        vectors = self._unit_item_vectors
-        return None if vectors is None else vectors[items] @ vectors.T
-
-    @cached_property
-    def _unit_item_vectors(self) -> Array | None:
-        vectors = self._item_vectors()
-        return None if vectors is None else unit_rows(vectors)
+def without_many_repeats(log: EventLog, rows: Array, weight: Array, most: int) -> Array:
+    """Of `rows`, up to `most` for each user and item: the latest ratings, and then the weightiest events."""
+    pair = log.user[rows].astype(np.int64) * len(log.items) + log.item[rows]
+    ordered = np.sort(pair)
+    is_kept = ordered[most:] != ordered[:-most]
+    if is_kept.all():
+        return rows
+    worth = weight[rows] if log.rating is None else np.where(np.isnan(log.rating[rows]), weight[rows], np.inf)
+    return np.asarray(rows[np.sort(np.lexsort((worth, pair))[np.append(is_kept, [True] * most)])])
 
 
 def unit_rows(vectors: Array) -> Array:
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return np.asarray(vectors / np.maximum(lengths, 1e-30), dtype=np.float32)
+    return np.asarray(vectors / np.where(lengths > 1e-15, lengths, np.inf), dtype=np.float32)

@@ -4,6 +4,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
+from pipeline.kernels.sparse import with_values
+from pipeline.models.base import unit_rows
+from pipeline.models.histories import Histories
+from pipeline.models.sparse import had
 
 ROWS_PER_DIMENSION = 8
 # Dividing by this power of both counts keeps heavy users and popular items from filling the directions.
@@ -20,6 +24,17 @@ def whitening(columns: Array) -> Array:
     gram = wide.T @ wide
     gram[np.diag_indices_from(gram)] += 1e-7 * np.diag(gram) + 1e-9
     return np.linalg.inv(np.linalg.cholesky(gram)).T.astype(columns.dtype)
+
+
+def damped(matrix: csr_array) -> csr_array:
+    lengths, counts = np.diff(matrix.indptr), np.bincount(matrix.indices)
+    scale = np.repeat(damping(lengths.clip(1)), lengths) * damping(counts.clip(1))[matrix.indices]
+    return with_values(matrix, matrix.data * scale)
+
+
+def audience_directions(everyone: Histories, items: int, most: int) -> Array:
+    """Unit vectors that are near when the same users had the items."""
+    return unit_rows(item_directions(damped(had(everyone, items)), most, rounds=3))
 
 
 def item_directions(matrix: csr_array, most: int, rounds: int) -> Array:

@@ -1,11 +1,12 @@
 """Events grouped by user: what a model is given when it is asked about someone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 
-from pipeline.data.log import UNKNOWN, Array, EventLog, Vocabulary
+from pipeline.data.log import UNKNOWN, Array, EventLog
 
 
 def offsets(lengths: Array) -> Array:
@@ -34,7 +35,10 @@ class Histories:
     item: Array  # per event, int32
     time: Array  # int64
     rating: Array  # float64; NaN where an event has none
+    weight: Array  # float32: how much interest the event shows
     fresh: Array  # bool: the event came with the question, and was not trained on
+
+    columns: ClassVar[tuple[str, ...]] = ("item", "time", "rating", "weight", "fresh")
 
     @classmethod
     def of(cls, log: EventLog) -> "Histories":
@@ -46,6 +50,7 @@ class Histories:
             item=log.item[order],
             time=log.time[order],
             rating=np.full(len(log), np.nan) if log.rating is None else log.rating[order],
+            weight=np.ones(len(log), dtype=np.float32) if log.weight is None else log.weight[order],
             fresh=np.zeros(len(log), dtype=bool),
         )
 
@@ -69,32 +74,46 @@ class Histories:
             changed[self.row[self.fresh]] = True
         return changed
 
+    @cached_property
+    def tied_runs(self) -> tuple[Array, Array]:
+        """For each event, where the run of its row's events with the same timestamp starts and ends."""
+        opens = np.ones(len(self.time) + 1, dtype=bool)
+        opens[1:-1] = self.time[1:] != self.time[:-1]
+        opens[self.start] = True
+        bounds = np.flatnonzero(opens)
+        lengths = np.diff(bounds)
+        return np.repeat(bounds[:-1], lengths), np.repeat(bounds[1:], lengths)
+
+    def only(self, at: Array) -> Self:
+        """These events, as a mask or as rising positions. Every row stays."""
+        start = offsets(np.bincount(self.row[at], minlength=len(self)))
+        return type(self)(self.user, start, *(getattr(self, name)[at] for name in self.columns))
+
     def events(self, row: int) -> slice:
         return slice(self.start[row], self.start[row + 1])
 
-    def take(self, rows: Array) -> "Histories":
+    def take(self, rows: Array) -> Self:
         """These rows. UNKNOWN gives an empty one."""
         known = rows != UNKNOWN
         lengths = np.where(known, self.lengths[rows], 0)
         at = spans(self.start[rows], lengths)
         user = np.where(known, self.user[rows], UNKNOWN).astype(np.int32)
-        return Histories(
-            user, offsets(lengths), self.item[at], self.time[at], self.rating[at], self.fresh[at]
-        )
+        return type(self)(user, offsets(lengths), *(getattr(self, name)[at] for name in self.columns))
 
-    def joined(self, later: "Histories") -> "Histories":
+    def joined(self, later: Self) -> Self:
         """Each row with the events of the same row of `later`, except those that it already holds."""
-        row, item, time, rating, fresh = (
-            np.concatenate([getattr(self, name), getattr(later, name)])
-            for name in ("row", "item", "time", "rating", "fresh")
+        row, *columns = (
+            np.concatenate([getattr(self, name), getattr(later, name)]) for name in ("row", *self.columns)
         )
-        order = np.lexsort((fresh, rating, item, time, row))
+        item, time, rating, weight, fresh = columns[:5]
+        order = np.lexsort((fresh, rating, weight, item, time, row))
         this, before = order[1:], order[:-1]
         repeat = (row[this] == row[before]) & (time[this] == time[before]) & (item[this] == item[before])
         repeat &= (rating[this] == rating[before]) | np.isnan(rating[this])
+        repeat &= weight[this] == weight[before]
         at = np.concatenate([order[:1], this[~repeat]])
         start = offsets(np.bincount(row[at], minlength=len(self)))
-        return Histories(self.user, start, item[at], time[at], rating[at], fresh[at])
+        return type(self)(self.user, start, *(column[at] for column in columns))
 
     def latest(self) -> "Histories":
         """One rated event per row and item: the last. Ratings that tie for last are averaged."""
@@ -107,31 +126,4 @@ class Histories:
         tied = self.time[rated] == self.time[last][pair]
         rating = np.bincount(pair[tied], self.rating[rated][tied]) / np.bincount(pair[tied])
         order = np.argsort(last)
-        at = last[order]
-        start = offsets(np.bincount(self.row[at], minlength=len(self)))
-        return Histories(self.user, start, self.item[at], self.time[at], rating[order], self.fresh[at])
-
-
-@dataclass(frozen=True, eq=False)
-class FreshEvents:
-    """Events that came with a question, with their items renumbered to a model's."""
-
-    users: Vocabulary
-    histories: Histories
-
-    @classmethod
-    def of(cls, events: EventLog, trained_on: EventLog) -> "FreshEvents":
-        """Items that the model has never seen can tell it nothing, and are left out."""
-        own = Histories.of(events)
-        item = trained_on.items.lookup(events.items.ids)[own.item]
-        known = item != UNKNOWN
-        rating = own.rating[known]
-        if trained_on.scale:
-            rating = rating.clip(*trained_on.scale)
-        start = offsets(np.bincount(own.row[known], minlength=len(own)))
-        fresh = np.ones(len(rating), dtype=bool)
-        return cls(events.users, Histories(own.user, start, item[known], own.time[known], rating, fresh))
-
-    def added_to(self, histories: Histories, users: list[str]) -> Histories:
-        later = self.histories.take(self.users.lookup(users))
-        return histories.joined(later) if len(later.item) else histories
+        return replace(self.only(last[order]), rating=rating[order])

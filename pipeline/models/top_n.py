@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.simd import LANES, any_above, load
+from pipeline.kernels.threads import kernel
 from pipeline.models.histories import Histories
-from pipeline.models.simd import LANES, any_above, load
-from pipeline.models.threads import kernel
 
 
 class Lists(NamedTuple):

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TextIO
@@ -23,6 +23,10 @@ from pipeline.shipped import shipped
 from pipeline.steps import progress
 
 
+class _Failed(BaseException):
+    """Leaves `dag.test()`, which would log an `Exception` and go on."""
+
+
 def run_dag(dag_id: str, changes: Layer) -> dict[str, Any]:
     """Each task's result by its id. A failed run raises what made it fail."""
     log = home("logs") / f"{dag_id}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.getpid()}.log"
@@ -34,6 +38,8 @@ def run_dag(dag_id: str, changes: Layer) -> dict[str, Any]:
         try:
             _start_airflow()
             state = _load(dag_id).test(logical_date=None, run_conf=changes).state
+        except _Failed:
+            state = "failed"
         finally:
             watching.current = progress.terminal = None
             signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -71,20 +77,17 @@ def _load(dag_id: str) -> Any:
         raise RunError(f"The {dag_id} DAG did not load: {bag.import_errors}")
     dag: Any = bag.dags[dag_id]
     for task in dag.tasks:
-        task.on_failure_callback = [*task.on_failure_callback, _fail_the_rest]
+        task.on_failure_callback = [*task.on_failure_callback, _stop]
     return dag
 
 
-def _fail_the_rest(context: Any) -> None:
+def _stop(context: Any) -> None:
     """`dag.test()` would take a second for each step that a failure has to pass through."""
-    from airflow.models.taskinstance import TaskInstance
-    from airflow.utils.session import create_session
-    from sqlalchemy import update
-
-    steps = [task.task_id for task in context["task"].get_flat_relatives() if not task.is_teardown]
-    waiting = TaskInstance.task_id.in_(steps) & (TaskInstance.run_id == context["run_id"])
-    with create_session(scoped=False) as session:
-        session.execute(update(TaskInstance).where(waiting).values(state="upstream_failed"))
+    for task in context["dag"].teardowns:
+        if task.task_id != context["task"].task_id:
+            with suppress(Exception):  # The terminal shows it, and the first failure is the cause.
+                task.run_step(context)
+    raise _Failed
 
 
 @contextmanager

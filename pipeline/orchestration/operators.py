@@ -9,13 +9,14 @@ from airflow.sdk import BaseOperator, BaseOperatorLink, Context, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.execution_time.xcom import XCom
 
-from pipeline.errors import FitError, InputError, NothingToDo
+from pipeline.config.advice import as_settings
+from pipeline.errors import FitError, InputError, NothingToDo, RunError
 from pipeline.orchestration import watching
 from pipeline.orchestration.form import changes_in
 from pipeline.orchestration.notifying import notify, notify_of_failure
 
 if TYPE_CHECKING:
-    from pipeline.steps.work import Trigger, Work
+    from pipeline.steps.context import RunContext, Trigger
 
 DAG_DEFAULTS: dict[str, Any] = {
     "default_args": {
@@ -29,6 +30,8 @@ DAG_DEFAULTS: dict[str, Any] = {
     "tags": ["temporec"],
 }
 FIRST_TASK = "ingest"
+# Airflow refuses to map over more than `max_map_length`, and each task costs a second or more to start.
+MAX_MAPPED_TASKS = 64
 _URL_KEY = "mlflow_url"
 
 
@@ -47,15 +50,29 @@ class _Task(BaseOperator):
         self.step = step
 
     def execute(self, context: Context) -> Any:
+        return self.run_step(context)
+
+    def run_step(self, context: Context) -> Any:
         watcher = watching.current
         try:
             with watcher.following(self._label(context)) if watcher else nullcontext():
                 result = self._call(pkgutil.resolve_name(f"pipeline.steps.{self.step}"), context)
         except NothingToDo as reason:
-            raise AirflowSkipException(str(reason)) from None
-        except (InputError, FitError) as error:
-            # Another try would end the same way.
-            raise AirflowFailException(str(error)) from None
+            raise AirflowSkipException(as_settings(str(reason))) from None
+        except Exception as error:
+            is_ours = isinstance(error, InputError | FitError | RunError)
+            cause = str(error) if is_ours else f"{type(error).__name__}: {error}"
+            cause = cause if watcher else as_settings(cause)
+            # Airflow itself shows a cause only as the head of a traceback.
+            for line in cause.splitlines():
+                self.log.error("%s", line)
+            if is_ours:
+                self.log.info("::group::Traceback")  # Folded, or it would push the cause out of sight.
+            if isinstance(error, InputError | FitError):
+                raise AirflowFailException(cause) from None  # Another try would end the same way.
+            if isinstance(error, RunError) and not watcher:
+                raise RunError(cause) from error
+            raise
         if watcher:
             watcher.results[self.task_id] = result
         return result
@@ -76,31 +93,48 @@ class Edge(_Task):
     """A first or last task. Its step takes the trigger; FIRST_TASK's returns the run's work folder."""
 
     def _call(self, step: Any, context: Context) -> Any:
-        folder = step(_trigger(context))
-        if folder:
-            _open_work(folder, context)
-        return folder
+        return step(_trigger(context))
 
 
 class Step(_Task):
-    """Its step takes the run's `Work` and, if there is one, the `part` that the task is for."""
+    """Its step takes the run's `RunContext` and, if there is one, the `part` that the task is for."""
 
     def __init__(self, *, part: Any = None, **options: Any) -> None:
         super().__init__(**options)
         self.part = part
 
+    def _call(self, step: Any, context: Context) -> Any:
+        run = _open_run(context["ti"].xcom_pull(task_ids=FIRST_TASK), context)
+        result = step(run) if self.part is None else step(run, self.part)
+        return _batches(result) if any(self.iter_mapped_dependants()) else result
+
+
+class Batch(_Task):
+    """One of a mapped task's instances. Its step is called as a `Step`'s, for each of `parts` in turn."""
+
+    def __init__(self, *, parts: list[Any], keywords: dict[str, str], **options: Any) -> None:
+        super().__init__(**options)
+        self.parts, self.keywords = parts, keywords
+
     def _label(self, context: Context) -> str:
-        return self.task_id if context["ti"].map_index in (None, -1) else f"{self.task_id} ({self.part_name})"
+        return f"{self.task_id} ({self.part_name})"
 
     @property
     def part_name(self) -> str:
-        if isinstance(self.part, dict):
-            return ", ".join(f"{key} {value}" for key, value in self.part.items())
-        return str(self.part)
+        first, *others = self.parts
+        if isinstance(first, dict):
+            first = ", ".join(f"{key} {value}" for key, value in first.items())
+        return f"{first} and {len(others)} more" if others else str(first)
 
-    def _call(self, step: Any, context: Context) -> Any:
-        work = _open_work(context["ti"].xcom_pull(task_ids=FIRST_TASK), context)
-        return step(work) if self.part is None else step(work, self.part)
+    def _call(self, step: Any, context: Context) -> None:
+        run, skips = _open_run(context["ti"].xcom_pull(task_ids=FIRST_TASK), context), []
+        for part in self.parts:
+            try:
+                step(run, part, **self.keywords)
+            except NothingToDo as skip:
+                skips.append(skip)
+        if len(skips) == len(self.parts):
+            raise skips[0]
 
 
 class Announce(Step):
@@ -111,24 +145,31 @@ class Announce(Step):
             notify(context, "\n".join(messages))
 
 
-def mapped(task_id: str, step: str, parts: Any) -> Any:
-    """A task for each of `parts`."""
-    task = Step.partial(task_id=task_id, step=step, map_index_template="{{ task.part_name }}")
-    return task.expand(part=parts)
+def mapped(task_id: str, step: str, parts: Any, **keywords: str) -> Any:
+    """A task for each of `parts`, the output of a `Step`. Where they are many, a task takes several."""
+    task = Batch.partial(
+        task_id=task_id, step=step, keywords=keywords, map_index_template="{{ task.part_name }}"
+    )
+    return task.expand(parts=parts)
 
 
-def _open_work(folder: str, context: Context) -> "Work":
-    from pipeline.steps.work import Work
+def _batches(parts: list[Any]) -> list[list[Any]]:
+    count = min(len(parts), MAX_MAPPED_TASKS, conf.getint("core", "max_map_length"))
+    return [parts[at * len(parts) // count : (at + 1) * len(parts) // count] for at in range(count)]
+
+
+def _open_run(folder: str, context: Context) -> "RunContext":
+    from pipeline.steps.context import RunContext
 
     celery = "celery" in str(conf.get("core", "executor")).lower()
     side_by_side = conf.getint(*(("celery", "worker_concurrency") if celery else ("core", "parallelism")))
-    work = Work(folder, max(1, side_by_side))
-    context["ti"].xcom_push(_URL_KEY, work.plan.url)
-    return work
+    run = RunContext(folder, max(1, side_by_side))
+    context["ti"].xcom_push(_URL_KEY, run.plan.url)
+    return run
 
 
 def _trigger(context: Context) -> "Trigger":
-    from pipeline.steps.work import Trigger
+    from pipeline.steps.context import Trigger
     from pipeline.tracking.owners import this_process
 
     run = context["dag_run"]
@@ -141,4 +182,5 @@ def _trigger(context: Context) -> "Trigger":
         changes=changes_in(run.conf or {}),
         unattended=run.run_type != "manual",
         owner=this_process() if watching.current else f"airflow {deployment} {run.dag_id}",
+        link_to=lambda url: context["ti"].xcom_push(_URL_KEY, url),
     )

@@ -4,11 +4,12 @@ Tasks are forked from that process, and would otherwise each spend seconds on im
 """
 
 import importlib
+import pkgutil
+
+from pipeline.config.models import BUILT_IN
 
 _MODULES = (
-    "pipeline.steps.closing",
-    "pipeline.models.dlda.model",
-    "pipeline.models.temporalmf.model",
+    "pipeline.steps.reporting",
     "mlflow.store.tracking.sqlalchemy_store",
     "mlflow.store.model_registry.sqlalchemy_store",
     "great_expectations",
@@ -20,6 +21,9 @@ def main() -> None:
 
     for name in _MODULES:
         importlib.import_module(name)
+    for found in BUILT_IN.values():
+        if found.settings:
+            pkgutil.resolve_name(found.path)
     airflow()
 
 

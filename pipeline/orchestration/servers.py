@@ -4,7 +4,7 @@ import http.client
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 from types import TracebackType
@@ -13,6 +13,7 @@ from typing import Self
 from pipeline.errors import RunError
 
 _START_SECONDS = 300
+IsReady = Callable[[bytes], bool]  # of an answer's body
 
 
 class Servers:
@@ -33,11 +34,11 @@ class Servers:
         return self._running[label].pid
 
     def start(self, label: str, command: list[str], env: Mapping[str, str], cwd: Path | None = None) -> None:
-        tethered = [sys.executable, "-P", "-m", "pipeline.orchestration.tether", *command]
+        supervised = [sys.executable, "-P", "-m", "pipeline.orchestration.supervisor", *command]
         with self.log_of(label).open("ab") as log:
             # In a session of its own, so that Ctrl-C reaches only the parent, which stops each in turn.
             self._running[label] = subprocess.Popen(
-                tethered,
+                supervised,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -59,20 +60,21 @@ class Servers:
             if process.poll() is not None:
                 raise RunError(f"{label} stopped. Its log: {self.log_of(label)}")
 
-    def wait_for(self, label: str, port: int, path: str) -> None:
+    def wait_for(self, label: str, port: int, path: str, is_ready: IsReady | None = None) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        while not answers(port, path):
+        while not answers(port, path, is_ready):
             self.check()
             if time.monotonic() > deadline:
                 raise RunError(f"{label} did not answer in {_START_SECONDS} s. Its log: {self.log_of(label)}")
             time.sleep(0.3)
 
 
-def answers(port: int, path: str) -> bool:
+def answers(port: int, path: str, is_ready: IsReady | None = None) -> bool:
     try:
         with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
             connection.request("GET", path)
-            return connection.getresponse().status == 200
+            response = connection.getresponse()
+            return response.status == 200 and (is_ready is None or is_ready(response.read()))
     except (OSError, http.client.HTTPException):
         return False
 

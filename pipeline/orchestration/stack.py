@@ -17,6 +17,20 @@ from pipeline.tracking import location
 LOOPBACK = "127.0.0.1"
 # How long a task may stay silent before another try begins. Airflow's own default is five minutes.
 HEARTBEAT_TIMEOUT_SECONDS = 40
+# How long a task may wait behind others. After its own ten minutes, three times over, Airflow fails it.
+QUEUED_TIMEOUT_SECONDS = 24 * 3600
+# Airflow puts a refusal at the top of the trigger form, a long way above the button.
+_REFUSAL = "[role=dialog]:has([data-testid=trigger-dag-submit]) .chakra-alert__root"
+# No task here defers, so no triggerer runs. Airflow's home page would show its absence in red.
+_TRIGGERER = (
+    "div:has(> .chakra-heading) + .chakra-stack > [data-testid=state-badge]:nth-child(3):nth-last-child(2)"
+)
+THEME = {
+    "globalCss": {
+        _REFUSAL: {"position": "sticky !important", "top": "0", "zIndex": "10"},
+        _TRIGGERER: {"display": "none !important"},
+    }
+}
 
 
 def admin_password() -> str:
@@ -54,6 +68,11 @@ def start_airflow(servers: Servers, port: int) -> None:
         module("pipeline.orchestration.preloaded", "scheduler", "--skip-serve-logs"),
         environment,
     )
+    servers.wait_for("airflow-scheduler", port, "/api/v2/monitor/health", _is_healthy)
+
+
+def _is_healthy(report: bytes) -> bool:
+    return all(json.loads(report)[part]["status"] == "healthy" for part in ("scheduler", "dag_processor"))
 
 
 def _settings(port: int) -> dict[str, object]:
@@ -63,7 +82,9 @@ def _settings(port: int) -> dict[str, object]:
         "api.host": LOOPBACK,
         "api.port": port,
         "api.base_url": f"http://{LOOPBACK}:{port}",
+        "api.default_wrap": True,  # or a failure's cause runs off the log's edge
         "api.secret_key": keys["api"],
+        "api.theme": json.dumps(THEME),
         "api_auth.jwt_secret": keys["jwt"],
         "core.fernet_key": keys["fernet"],
         "core.parallelism": 2,
@@ -77,6 +98,7 @@ def _settings(port: int) -> dict[str, object]:
         "logging.file_task_handler_new_folder_permissions": "0o700",
         "logging.file_task_handler_new_file_permissions": "0o600",
         "scheduler.task_instance_heartbeat_timeout": HEARTBEAT_TIMEOUT_SECONDS,
+        "scheduler.task_queued_timeout": QUEUED_TIMEOUT_SECONDS,
     }
 
 

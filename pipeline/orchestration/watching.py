@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, TextIO
 
-from pipeline.errors import InputError, NothingToDo
+from pipeline.errors import InputError, NothingToDo, RunError
 
 
 @dataclass
@@ -33,7 +33,9 @@ class Watcher:
             raise
         except Exception as error:
             self.failures[step] = error
-            if not isinstance(error, InputError):
+            if isinstance(error, RunError):
+                self._show(f"    Failed: {error}")
+            elif not isinstance(error, InputError):
                 self._show(f"    Failed: {type(error).__name__}: {error}")
             raise
 

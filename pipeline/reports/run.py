@@ -1,29 +1,33 @@
 """One run's results, as a page and as a table for the terminal."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 from markupsafe import Markup
 
-from pipeline.data.log import EventLog, iso_time
-from pipeline.evaluation.cuts import Cut
-from pipeline.evaluation.exam import LENGTHS
-from pipeline.evaluation.gate import metric_label
-from pipeline.evaluation.intervals import GROUPS, Summary
-from pipeline.reports.page import folded, heading, page, paragraph, table
+from pipeline.data.log import iso_time
+from pipeline.evaluation.holdout import LENGTHS
+from pipeline.evaluation.intervals import GROUPS
+from pipeline.evaluation.metrics import HIT_RATE, NEXT, NEXT_METRICS, metric_label
+from pipeline.reports.answer import first_screen
+from pipeline.reports.captions import curve_caption, fact_meaning, in_reading_order
+from pipeline.reports.page import captioned, folded, heading, page, paragraph, table
 from pipeline.reports.plots import draw_intervals, image, panels
+from pipeline.reports.results import RunResults
+from pipeline.words import counted
 
-_HEADLINE = ("ndcg_at_10", "precision_at_10", "recall_at_10", "coverage_at_10", "rmse", "mae")
+_MAIN = ("ndcg_at_10", "next/ndcg_at_10", "rmse")
 _GROUP_WORDS = {
     "all": "All users",
-    "new": "New users: no event before the cut, so they get the fallback",
+    "new": "New users: no event before the cut, so their lists for later are the fallback",
     "light": "Light users: at most the median number of events before the cut",
     "heavy": "Heavy users: more than the median",
 }
 _COUNT_WORDS = {
     "events": "Held-out events",
+    "of_guests": "less those of guests, who get no lists",
+    "not_targets": "less those that are no target, such as refunds",
     "of_users_not_sampled": "less those of users beyond evaluation.max_users",
     "repeats_in_window": "less repeats of one user and item within a window",
     "already_had": "less items that the user already had (their ratings are still predicted)",
@@ -33,133 +37,142 @@ _COUNT_WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class RunStory:
-    name: str
-    log: EventLog
-    cuts: list[Cut]
-    summaries: dict[str, Summary]
-    users: dict[str, int]
-    counts: dict[str, int]
-    decisions: list[tuple[str, bool]]
-    notes: list[str]
-    curves: dict[str, dict[str, list[float]]]
-    facts: dict[str, dict[str, float]]
-    topics: list[list[str]]
-    settings: dict[str, Any]
-
-
-def comparison_text(story: RunStory) -> str:
-    frame = _comparison(story, "all", _HEADLINE, with_interval=("ndcg_at_10", "rmse"))
+def comparison_text(results: RunResults) -> str:
+    frame = _comparison(results, "all", _MAIN)
     rows = [list(frame.columns), *frame.to_numpy().tolist()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([_scope(story), *lines])
+    return "\n".join([_scope(results), *lines])
 
 
-def run_page(story: RunStory) -> str:
-    return page(f"Training run: {story.name}", _blocks(story))
+def run_page(results: RunResults) -> str:
+    return page(f"Training run: {results.name}", _blocks(results))
 
 
-def _scope(story: RunStory) -> str:
-    counts, users = story.counts, story.users
-    left_out = {"of_users_not_sampled": "of users outside the sample", "already_had": "of items already had"}
+def _scope(results: RunResults) -> str:
+    counts, users = results.counts, results.users
+    left_out = {
+        "of_guests": "of guests",
+        "not_targets": "that are no target",
+        "of_users_not_sampled": "of users outside the sample",
+        "already_had": "of items already had",
+    }
     apart = "".join(f", {counts[key]:,} {words}" for key, words in left_out.items() if counts[key])
     return (
-        f"Tested on {len(story.cuts)} cut{'s' * (len(story.cuts) > 1)} in time: "
-        f"{counts['events']:,} events{apart}; "
-        f"{users['all']:,} users, {users.get('new', 0):,} of them new. 95% intervals in brackets."
+        f"Tested on {counted(len(results.cuts), 'cut')} in time: "
+        f"{counted(counts['events'], 'event')}{apart}; "
+        f"{counted(users['all'], 'user')}, {users.get('new', 0):,} of them new. 95% intervals in brackets."
     )
 
 
-def _blocks(story: RunStory) -> Iterator[Markup]:
-    yield from (paragraph(text, "good" if promoted else "bad") for text, promoted in story.decisions)
-    yield from map(paragraph, story.notes)
-
-    yield heading("Comparison")
-    yield paragraph(_scope(story))
-    yield _interval_plot(story)
-    yield table(_comparison(story, "all", _HEADLINE, with_interval=("ndcg_at_10", "rmse")))
-    for group in (group for group in GROUPS if group in story.users):
-        sets = [[f"{name}_at_{n}" for name in ("precision", "recall", "f", "ndcg")] for n in LENGTHS]
-        sets.append(["coverage_at_10", "mae", "rmse"])
-        tables = (table(_comparison(story, group, metrics, with_interval=metrics)) for metrics in sets)
-        yield folded(f"{_GROUP_WORDS[group]} ({story.users[group]:,})", *tables)
-
-    yield heading("Data")
-    log = story.log
+def _blocks(results: RunResults) -> Iterator[Markup]:
+    yield from first_screen(results)
     yield paragraph(
-        f"{len(log):,} events by {len(log.users):,} users on {len(log.items):,} items, "
-        f"from {iso_time(log.time[0])} to {iso_time(log.time[-1])}."
+        f"{_scope(results)} A list holds {LENGTHS[0]} items. Lists for later are made at the cut, and scored "
+        "on all that users had in the window after it. For the next item, the window is replayed, and each "
+        "user is asked once, with everyone's events up to that moment. NDCG counts a hit for more the higher "
+        "it is listed. The floor is the best simple baseline at a job."
     )
-    yield _timeline(story)
-    counted = [(words, f"{story.counts[key]:,}") for key, words in _COUNT_WORDS.items()]
-    yield table(pd.DataFrame(counted, columns=["Where the test events went", "Count"]))
-
-    yield heading("The models that were registered")
-    yield from _curve_plot(story)
-    for model, facts in story.facts.items():
-        yield folded(f"What {model} chose and measured", table(_pairs(facts, "Fact")))
-    topics = {number: " · ".join(titles) for number, titles in enumerate(story.topics, 1)}
-    yield folded("Each topic's top items", table(_pairs(topics, "Topic")))
-    yield folded("Settings", table(_pairs(story.settings, "Setting")))
+    yield from map(paragraph, results.notes)
+    yield from _comparisons(results)
+    yield from _data(results)
+    for model in results.facts:
+        yield from _inside(results, model)
+    yield heading("Settings")
+    yield folded("Every setting of this run", table(_pairs(results.settings, "Setting", "Value")))
 
 
-def _pairs(values: dict[Any, Any], label: str) -> pd.DataFrame:
-    return pd.DataFrame(list(values.items()), columns=[label, "Value"], dtype=object)
+def _comparisons(results: RunResults) -> Iterator[Markup]:
+    yield heading("Comparison")
+    yield from _interval_plots(results)
+    yield table(_comparison(results, "all", _MAIN), "figures")
+    yield paragraph(
+        "Every metric, by group of users. Users are grouped anew at each cut, so one who is new at the first "
+        "may be light or heavy at the next, and the groups can add up to more than all."
+    )
+    sets = [[f"{name}_at_{n}" for name in ("precision", "recall", "f", "ndcg")] for n in LENGTHS]
+    sets += [list(NEXT_METRICS), [HIT_RATE, NEXT + HIT_RATE, "coverage_at_10"], ["mae", "rmse"]]
+    for group in (group for group in GROUPS if group in results.users):
+        frames = (_comparison(results, group, metrics) for metrics in sets)
+        tables = (table(frame, "figures") for frame in frames if len(frame.columns) > 1)
+        yield folded(f"{_GROUP_WORDS[group]} ({counted(results.users[group], 'user')})", *tables)
 
 
-def _comparison(
-    story: RunStory, group: str, metrics: Sequence[str], with_interval: Sequence[str]
-) -> pd.DataFrame:
-    columns: dict[str, list[str]] = {"System": list(story.summaries)}
+def _data(results: RunResults) -> Iterator[Markup]:
+    log = results.log
+    yield heading("Data")
+    yield paragraph(
+        f"{counted(len(log), 'event')} by {counted(len(log.users), 'user')} on "
+        f"{counted(len(log.items), 'item')}, from {iso_time(log.time[0])} to {iso_time(log.time[-1])}."
+    )
+    yield _timeline(results)
+    counts = {words: f"{results.counts[key]:,}" for key, words in _COUNT_WORDS.items()}
+    yield table(_pairs(counts, "Where the test events went", "Count"))
+
+
+def _inside(results: RunResults, model: str) -> Iterator[Markup]:
+    facts = results.facts[model]
+    yield heading(f"Inside {model}, as fitted on the whole log")
+    rows = [(name, facts[name], fact_meaning(name)) for name in in_reading_order(facts)]
+    yield table(pd.DataFrame(rows, columns=["Name in MLflow", "Value", "Meaning"]))
+    if any(name.endswith("candidate_recall") for name in facts):
+        yield paragraph("The reranker only orders the candidates, so a target outside them is always missed.")
+    for name, curve in results.curves[model].items():
+        caption = curve_caption(name)
+        figure, (panel,) = panels(1, height=2.1)
+        figure.set_figwidth(3.2)
+        panel.plot(range(1, len(curve) + 1), curve)
+        panel.set_title(caption.title, fontsize="medium")
+        panel.set_xlabel(caption.step)
+        panel.locator_params(axis="x", integer=True, nbins=5)
+        yield captioned(image(figure, caption.title), caption.meaning)
+    if top := results.topics.get(model):
+        topics = {number: " · ".join(titles) for number, titles in enumerate(top, 1)}
+        yield folded("Each topic's top items", table(_pairs(topics, "Topic", "Items")))
+
+
+def _pairs(values: dict[Any, Any], *columns: str) -> pd.DataFrame:
+    return pd.DataFrame(list(values.items()), columns=list(columns), dtype=object)
+
+
+def _comparison(results: RunResults, group: str, metrics: Sequence[str]) -> pd.DataFrame:
+    columns: dict[str, list[str]] = {"System": list(results.summaries)}
     for metric in metrics:
-        found = [summary[group].get(metric) for summary in story.summaries.values()]
+        found = [summary.get(group, {}).get(metric) for summary in results.summaries.values()]
         if any(found):
-            columns[metric_label(metric)] = [
-                "-" if e is None else str(e) if metric in with_interval else f"{e.value:.4f}" for e in found
-            ]
+            columns[metric_label(metric)] = ["-" if e is None else str(e) for e in found]
     return pd.DataFrame(columns)
 
 
-def _interval_plot(story: RunStory) -> Markup:
-    titles = {"ndcg_at_10": "NDCG@10, higher is better", "rmse": "RMSE, lower is better"}
-    found = {
-        title: {system: s["all"][metric] for system, s in story.summaries.items() if metric in s["all"]}
-        for metric, title in titles.items()
+def _interval_plots(results: RunResults) -> Iterator[Markup]:
+    titles = {
+        "ndcg_at_10": ("Lists for later", "NDCG@10, with its 95% interval. Higher is better."),
+        "next/ndcg_at_10": ("The next item", "NDCG@10, with its 95% interval. Higher is better."),
+        "rmse": ("Ratings", "RMSE, with its 95% interval. Lower is better."),
     }
-    found = {title: estimates for title, estimates in found.items() if estimates}
-    if not found:
-        return paragraph("No held-out event could be tested.")
-    figure, axes = panels(len(found), height=2.6)
-    for panel, (title, estimates) in zip(axes, found.items(), strict=True):
-        draw_intervals(panel, title, estimates)
-    return image(figure, "Each system's NDCG@10 and RMSE, with 95% intervals")
+    for metric, (title, caption) in titles.items():
+        found = {system: s["all"][metric] for system, s in results.summaries.items() if metric in s["all"]}
+        if found:
+            figure, (panel,) = panels(1, height=2.1)
+            figure.set_figwidth(3.4)
+            draw_intervals(panel, title, found)
+            panel.locator_params(axis="x", nbins=3)
+            yield captioned(image(figure, f"{title}: {caption}"), caption)
+    yield paragraph(
+        "Intervals that overlap can still hide a clear difference, as all systems face the same users. "
+        "The answers at the top compare them user by user."
+    )
 
 
-def _timeline(story: RunStory) -> Markup:
+def _timeline(results: RunResults) -> Markup:
     figure, (panel,) = panels(1, height=2.4)
-    figure.set_figwidth(11)
-    stray = len(story.log) // 10_000
-    times = story.log.time[stray : len(story.log) - stray]
+    figure.set_figwidth(8)
+    stray = len(results.log) // 10_000
+    times = results.log.time[stray : len(results.log) - stray]
     counts = pd.Series(times).value_counts(bins=120, sort=False)
     edges = pd.to_datetime([int(interval.left) for interval in counts.index], unit="us")
     panel.fill_between(edges, counts.to_numpy(), step="post")
-    for cut in story.cuts:
+    for cut in results.cuts:
         panel.axvline(pd.to_datetime(cut.time, unit="us"), color="C3", linestyle="--")  # type: ignore[arg-type]
     panel.set(title="Events over time, and the cuts", ylabel="events", ylim=(0, None))
     return image(figure, "Events over time, with a dashed line at each cut")
-
-
-def _curve_plot(story: RunStory) -> Iterator[Markup]:
-    curves = {
-        f"{model}: {name.replace('_', ' ')}": curve
-        for model, named in story.curves.items()
-        for name, curve in named.items()
-    }
-    if curves:
-        figure, axes = panels(len(curves), height=2.6)
-        for panel, (title, curve) in zip(axes, curves.items(), strict=True):
-            panel.plot(range(1, len(curve) + 1), curve)
-            panel.set(title=title, xlabel="step")
-        yield image(figure, "Learning curves")

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from pipeline.config.advice import as_settings
 from pipeline.data.facts import ReadingFacts
 from pipeline.data.validation import Check, Validation
 from pipeline.reports.page import heading, page, paragraph, table
@@ -20,7 +21,7 @@ def validation_page(name: str, facts: ReadingFacts, validation: Validation) -> s
         title = f"{_result(check).capitalize()}: {check.name}" + (
             f" ({check.column})" if check.column else ""
         )
-        blocks += [heading(title, 3), paragraph(check.message)]
+        blocks += [heading(title, 3), paragraph(as_settings(check.message))]
         if check.examples:
             blocks.append(table(pd.DataFrame(check.examples)))
 

@@ -1,7 +1,11 @@
 """The routes."""
 
+import asyncio
+import re
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from typing import Annotated
 
@@ -12,37 +16,53 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import BaseModel
 from pydantic_core import to_json
 from starlette.concurrency import run_in_threadpool
 
+from pipeline.config.advice import as_settings
+from pipeline.config.models import DEFAULT_FOR_LISTS
+from pipeline.data.events import as_events
+from pipeline.data.log import Array, EventLog
+from pipeline.data.posted.store import StoreError
 from pipeline.errors import InputError
 from pipeline.serving import schemas
 from pipeline.serving.champions import Champions
+from pipeline.serving.feed import PATIENCE_SECONDS
 from pipeline.serving.guard import DOCS_FILES, Guard
 from pipeline.serving.metrics import Metered, Metrics
+from pipeline.serving.openapi import ERRORS, show_known_ids
 from pipeline.tracking.pyfunc import Packaged
 
 # Up to here an answer takes less time than handing it to a thread would.
 _SMALL_BATCH = 4
+Table = pd.DataFrame | dict[str, Array]
 
 
-def create_app(champions: Champions, token: str | None = None) -> FastAPI:
+def create_app(
+    champions: Champions, token: str | None = None, rating_scale: tuple[float, float] | None = None
+) -> FastAPI:
     # Its OpenAPI page loads no script from elsewhere. HTTPBearer only gives that page a place for the token.
     app = FastAPIOffline(
         title="temporec",
         version=version("temporec"),
         static_url=DOCS_FILES,
         redoc_url=None,
+        responses=ERRORS,
         dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
     )
-    metrics = Metrics(champions)
+    if not token:
+        show_known_ids(app, champions)
+    feed, metrics = champions.feed, Metrics(champions)
+    # Apart from the threads that answer, so that posts to a store that hangs cannot use those up.
+    writer = ThreadPoolExecutor(1, "events")
     app.add_middleware(Guard, token=token)
     app.add_middleware(Metered, metrics=metrics)
+    app.add_exception_handler(StoreError, _unavailable)
     app.add_exception_handler(InputError, _bad_request)
     app.add_exception_handler(RequestValidationError, _bad_request)
 
-    async def answer(model: str, ask: Callable[[Packaged], pd.DataFrame], is_small: bool = False) -> Response:
+    async def answer(model: str, ask: Callable[[Packaged], Table], is_small: bool = False) -> Response:
+        began = time.time_ns() // 1000
         loaded = champions.loaded.get(model)
         if loaded is None:
             detail = f"{champions.name}-{model} has no champion to answer from. See `temporec models`."
@@ -52,6 +72,8 @@ def create_app(champions: Champions, token: str | None = None) -> FastAPI:
             columns = {name: column.tolist() for name, column in ask(loaded.packaged).items()}
             for source, count in Counter(columns["source"]).items():
                 metrics.rows.labels(model, source).inc(count)
+            if "rank" in columns and "user" in columns:
+                feed.hits.note(model, columns["user"], columns["item"], began)
             rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
             return to_json({"model": loaded.title, "version": loaded.version, "results": rows})
 
@@ -61,16 +83,17 @@ def create_app(champions: Champions, token: str | None = None) -> FastAPI:
     async def recommend(request: schemas.RecommendRequest) -> Response:
         """The best items for each user. An unknown user gets the fallback, marked as such."""
 
-        def ask(packaged: Packaged) -> pd.DataFrame:
-            lists = packaged.model.recommend(
+        def ask(packaged: Packaged) -> Table:
+            lists = packaged.model.recommend_columns(
                 request.users,
                 request.n,
-                events=_frame(request.events),
+                events=_events(request.events, packaged),
                 allow=request.allow,
                 deny=request.deny,
                 explain=request.explain,
+                at=request.at,
             )
-            return packaged.titled(lists)
+            return packaged.titled_columns(lists)
 
         is_plain = not (request.events or request.explain or request.allow or request.deny)
         return await answer(request.model, ask, is_plain and len(request.users) <= _SMALL_BATCH)
@@ -79,19 +102,45 @@ def create_app(champions: Champions, token: str | None = None) -> FastAPI:
     async def recommend_for_one(
         user: Annotated[str, Query(min_length=1, max_length=1000)],
         n: schemas.Length = 10,
-        model: schemas.Model = "dlda",
+        model: schemas.Model = DEFAULT_FOR_LISTS,
         explain: bool = False,
+        at: Annotated[str | None, Query(max_length=100, description=schemas.AT)] = None,
     ) -> Response:
         """The same for one user."""
-        return await recommend(schemas.RecommendRequest(users=[user], n=n, model=model, explain=explain))
+        # In a query, the + of an offset that was not escaped arrives as a space.
+        at = at and re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d(:?\d\d)?$)", r"\1+", at)
+        request = schemas.RecommendRequest(users=[user], n=n, model=model, explain=explain, at=at)
+        return await recommend(request)
+
+    @app.post("/events", response_model=schemas.Receipt)
+    async def events(request: schemas.EventsRequest) -> Response:
+        """Store what users did. It counts from the next request on, and a batch may safely be sent again."""
+
+        def post() -> int:
+            known = next((each.packaged.model.log for each in list(champions.loaded.values())), None)
+            _require_on_scale(request.events, rating_scale or (known.declared_scale if known else None))
+            new = feed.post(as_events(list(map(vars, request.events)), known)) if request.events else 0
+            metrics.events.labels("new").inc(new)
+            metrics.events.labels("repeat").inc(len(request.events) - new)
+            return new
+
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                new = await asyncio.get_running_loop().run_in_executor(writer, post)
+        except TimeoutError:
+            raise StoreError("The event store did not answer in time.") from None
+        return Response(to_json({"accepted": len(request.events), "new": new}), media_type="application/json")
 
     @app.post("/predict", response_model=schemas.Predictions)
     async def predict(request: schemas.PredictRequest) -> Response:
         """Each pair's rating, in the order given."""
-        return await answer(
-            request.model,
-            lambda packaged: packaged.model.predict(_frame(request.pairs), events=_frame(request.events)),
-        )
+
+        def ask(packaged: Packaged) -> pd.DataFrame:
+            # As objects, so that no long integer passes through a float.
+            pairs = pd.DataFrame(list(map(vars, request.pairs)), dtype=object)
+            return packaged.model.predict(pairs, events=_events(request.events, packaged))
+
+        return await answer(request.model, ask)
 
     @app.post("/similar", response_model=schemas.Similars)
     async def similar(request: schemas.SimilarRequest) -> Response:
@@ -105,12 +154,13 @@ def create_app(champions: Champions, token: str | None = None) -> FastAPI:
 
         return await answer(request.model, ask)
 
-    @app.get("/health")
+    @app.get("/health", responses={503: {"model": schemas.Health, "description": "There is no champion yet"}})
     async def health(response: Response) -> schemas.Health:
         """`degraded` still answers, from the versions named. 503 until there is a champion."""
         versions = {model: loaded.version for model, loaded in dict(champions.loaded).items()}
         # This route needs no token, so with one set it keeps the causes for the log.
-        problems = {model: "see the log" if token else why for model, why in dict(champions.problems).items()}
+        causes = champions.problems.copy() | ({"events": why} if (why := feed.problem) else {})
+        problems = {part: "see the log" if token else why for part, why in causes.items()}
         if not versions:
             response.status_code = 503
             return schemas.Health(status="no champion", versions=versions, problems=problems)
@@ -128,13 +178,25 @@ def create_app(champions: Champions, token: str | None = None) -> FastAPI:
     return app
 
 
-def _frame(rows: Sequence[BaseModel]) -> pd.DataFrame:
-    """Cells as text, as in a file, so that no long integer id passes through a float."""
-    return pd.DataFrame([{key: str(cell) for key, cell in row if cell is not None} for row in rows])
+def _events(events: Sequence[schemas.Event], packaged: Packaged) -> EventLog | None:
+    return as_events(list(map(vars, events)), packaged.model.log) if events else None
+
+
+def _require_on_scale(events: Sequence[schemas.Event], scale: tuple[float, float] | None) -> None:
+    """Once it was stored, such a rating would stop every run."""
+    for index, event in enumerate(events if scale else ()):
+        if scale and event.rating is not None and not scale[0] <= event.rating <= scale[1]:
+            raise InputError(
+                f"events.{index}.rating: {event.rating:g} is off the scale, {scale[0]:g} to {scale[1]:g}."
+            )
+
+
+def _unavailable(request: Request, error: Exception) -> Response:
+    return JSONResponse({"detail": f"{error} Send the batch again later."}, 503, {"Retry-After": "1"})
 
 
 def _bad_request(request: Request, error: Exception) -> Response:
-    detail = str(error)
+    detail = as_settings(str(error))
     if isinstance(error, RequestValidationError):
         causes = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()[:5])
         detail = "; ".join(causes).encode(errors="replace").decode()

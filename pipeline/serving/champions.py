@@ -3,17 +3,25 @@
 import logging
 import threading
 import time
-from dataclasses import dataclass
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import pandas as pd
 
-from pipeline.config.recipes import MODELS
+from pipeline.config.models import trained_models
+from pipeline.data.log import Vocabulary
 from pipeline.data.secrets import scrub
+from pipeline.errors import RunError
+from pipeline.serving.feed import Feed
+from pipeline.serving.problems import Problems
 from pipeline.tracking import location
 from pipeline.tracking.pyfunc import Packaged
 from pipeline.tracking.registry import Registered
 
 _POLL_SECONDS = 1.0
+_EVENT_POLL_SECONDS = 0.2
 _RETRY_SECONDS = 15.0
 log = logging.getLogger(__name__)
 
@@ -23,6 +31,7 @@ class Loaded:
     title: str
     version: int
     packaged: Packaged
+    created: int  # Numbers start again when a registered model is deleted, so one alone names no version.
 
 
 class Champions:
@@ -30,56 +39,94 @@ class Champions:
 
     def __init__(self, name: str, threads: int | None = None) -> None:
         self.name, self._threads = name, threads
+        self.models = list(trained_models())
         self.loaded: dict[str, Loaded] = {}
-        self.problems: dict[str, str] = {}
-        self._failed: dict[str, tuple[int, float]] = {}
+        self.feed, self.problems = Feed(name), Problems("Cannot follow the champion of %s: %s")
+        self._failed: dict[str, tuple[tuple[int, int], float]] = {}
+        self._changed = self._looked = 0.0
         self._stop = threading.Event()
 
     def refresh(self) -> None:
-        for model in MODELS:
+        for model in self.models:
             try:
                 self._follow(Registered(self.name, model))
             except Exception as error:
                 # Whatever went wrong, the model in memory still answers.
-                problem = scrub(str(error), location.tracking_uri())[:500]
-                if model not in self.problems:
-                    log.warning("Cannot follow the champion of %s: %s", model, problem)
-                self.problems[model] = problem
+                self.problems.note(model, scrub(str(error), location.tracking_uri()))
 
     def start(self) -> None:
-        def poll() -> None:
-            while not self._stop.wait(_POLL_SECONDS):
-                self.refresh()
+        """Follow the aliases and the event store. Each has its thread, as either may hang."""
+        self.repeat(self._refresh_if_changed, _POLL_SECONDS)
+        self.repeat(self.feed.poll, _EVENT_POLL_SECONDS)
+        self.repeat(self.feed.check, _POLL_SECONDS)
 
-        threading.Thread(target=poll, daemon=True).start()
+    def repeat(self, step: Callable[[], None], seconds: float) -> None:
+        """Until `stop`."""
+
+        def loop() -> None:
+            while not self._stop.wait(seconds):
+                try:
+                    step()
+                except Exception:
+                    log.exception("A background step failed, and will be tried again.")
+
+        threading.Thread(target=loop, daemon=True).start()
 
     def stop(self) -> None:
         self._stop.set()
+        self.feed.store.close()
+
+    def _refresh_if_changed(self) -> None:
+        """Asking MLflow holds up requests for milliseconds, and the home's registry is a single file."""
+        if location.is_in_home() and (path := location.database_path()).exists():
+            changed = path.stat().st_ctime
+            # A file's time is coarse, so it proves nothing until it is older than the last look.
+            if not self.problems and changed == self._changed and self._looked > changed + 2:
+                return
+            self._changed, self._looked = changed, time.time()
+        self.refresh()
 
     def _follow(self, registered: Registered) -> None:
-        model, number = registered.model, registered.champion_number()
+        model, champion = registered.model, registered.champion()
         current = self.loaded.get(model)
-        if number is not None and (current is None or current.version != number):
+        if champion is None and current:
+            raise RunError(
+                f"{registered.title} has no champion any more. Version {current.version} answers from memory."
+            )
+        held = (current.version, current.created) if current else None
+        if champion and (wanted := (champion.number, champion.created)) != held:
             failed, when = self._failed.get(model, (None, 0.0))
-            if failed == number and time.monotonic() - when < _RETRY_SECONDS:
+            if failed == wanted and time.monotonic() - when < _RETRY_SECONDS:
                 return
-            self._failed[model] = (number, time.monotonic())
-            packaged = registered.load(registered.find(str(number)))
+            self._failed[model] = (wanted, time.monotonic())
+            packaged = registered.load(champion)
             packaged.model.threads = self._threads
             _warm(packaged)
-            self.loaded[model] = Loaded(registered.title, number, packaged)
+            loaded = {model: Loaded(registered.title, champion.number, packaged, champion.created)}
+            self.feed.join(model, packaged.model, champion.origin.posted, partial(self.loaded.update, loaded))
             del self._failed[model]
-            log.info("Answering from %s version %d.", registered.title, number)
-        self.problems.pop(model, None)
+            if current and champion.number <= current.version and champion.created > current.created:
+                log.warning("%s was registered anew, and its numbers have started again.", registered.title)
+            log.info("Answering from %s version %d.", registered.title, champion.number)
+        self.problems.clear(model)
 
 
 def _warm(packaged: Packaged) -> None:
     """Load the kernels and build the indexes before the swap, so that no request waits for them."""
     model = packaged.model
-    event = model.log.take(slice(-1, None))
-    user, item = event.users.ids[0], event.items.ids[0]
-    model.recommend([user], explain=True)
-    model.recommend([user], events=event)
-    model.similar_items([item])
-    if model.log.rating is not None:
-        model.predict(pd.DataFrame({"user": [user], "item": [item]}))
+    last = model.log.take(slice(-1, None))
+    user, item, moment = last.users.ids[0], last.items.ids[0], last.to_frame()["timestamp"][0]
+    model.update(last)  # It has this one, so nothing changes.
+    # Ids that it lacks, and a history that differs from the trained one, take paths of their own.
+    users = [user, uuid.uuid4().hex]
+    for known in (model.log.users, model.log.items):
+        known.lookup(users)
+    fresh = replace(last, time=last.time + 1)
+    for events in (None, fresh, replace(fresh, users=Vocabulary(users[1:]))):
+        if model.ranks:
+            model.recommend(users, events=events, explain=True)
+            model.recommend(users[1:], events=events, at=moment)
+        if model.rates and model.log.rating is not None:
+            model.predict(pd.DataFrame({"user": users, "item": item}), events=events)
+    if model.ranks:
+        model.similar_items([item])

@@ -1,40 +1,77 @@
 """Prometheus metrics."""
 
+import os
 import time
+from functools import partial
+from pathlib import Path
 
+import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pipeline.config.recipes import MODELS
 from pipeline.serving.champions import Champions
+from pipeline.serving.workers import METRICS_VARIABLE
 
-_ROUTES = ("/recommend", "/predict", "/similar", "/health", "/metrics")
+_ROUTES = ("/recommend", "/events", "/predict", "/similar", "/health", "/metrics")
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+_MEASURE_SECONDS = 0.5
 
 
 class Metrics:
+    """With several workers, each keeps its figures in a shared folder, and any of them reports all."""
+
     def __init__(self, champions: Champions) -> None:
-        self._champions = champions
+        self._champions, self._folder = champions, os.environ.get(METRICS_VARIABLE)
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self.requests = Counter("temporec_requests", "Requests.", ["route", "status"], registry=registry)
+        counter = partial(Counter, namespace="temporec", registry=registry)
+        gauge = partial(Gauge, namespace="temporec", registry=registry, multiprocess_mode="livemax")
+        self.requests = counter("requests", "Requests.", ["route", "status"])
         self.seconds = Histogram(
             "temporec_request_seconds", "Time to answer.", ["route"], buckets=_BUCKETS, registry=registry
         )
-        self.rows = Counter("temporec_rows", "Rows answered.", ["model", "source"], registry=registry)
-        self._version = Gauge(
-            "temporec_model_version", "The version in memory.", ["model"], registry=registry
+        self.rows = counter("rows", "Rows answered.", ["model", "source"])
+        self.events = counter("events", "Posted events that were taken.", ["outcome"])
+        self._followed = counter("lists_followed", "Lists whose user has had an event since.", ["model"])
+        self._hit = counter("lists_hit", "Those that held the item of that next event.", ["model"])
+        self._version = gauge(
+            "model_version", "The version in memory.", ["model"], multiprocess_mode="livemin"
         )
-        self._stale = Gauge(
-            "temporec_model_stale", "1 while the alias cannot be followed.", ["model"], registry=registry
-        )
+        self._stale = gauge("model_stale", "1 while the alias cannot be followed.", ["model"])
+        self._lag = gauge("event_lag", "Stored events that a model has yet to take.")
+        self._lag_seconds = gauge("event_lag_seconds", "Since the models last had every stored event.")
+        self._failing = gauge("events_failing", "1 while events cannot be stored or followed.")
+        for outcome in ("new", "repeat"):
+            self.events.labels(outcome)
+        champions.feed.hits.report = self._count_list
+        if self._folder:
+            champions.repeat(self._measure, _MEASURE_SECONDS)
 
     def exposition(self) -> bytes:
-        for model in MODELS:
-            loaded = self._champions.loaded.get(model)
+        self._measure()
+        if not self._folder:
+            return generate_latest(self._registry)
+        for path in Path(self._folder).glob("gauge_live*.db"):
+            if not psutil.pid_exists(int(path.stem.rpartition("_")[2])):
+                path.unlink(missing_ok=True)
+        registry = CollectorRegistry()
+        MultiProcessCollector(registry, self._folder)  # type: ignore[no-untyped-call]
+        return generate_latest(registry)
+
+    def _count_list(self, model: str, is_hit: bool) -> None:
+        self._followed.labels(model).inc()
+        self._hit.labels(model).inc(is_hit)
+
+    def _measure(self) -> None:
+        champions, feed = self._champions, self._champions.feed
+        for model in champions.models:
+            loaded = champions.loaded.get(model)
             self._version.labels(model).set(loaded.version if loaded else 0)
-            self._stale.labels(model).set(model in self._champions.problems)
-        return generate_latest(self._registry)
+            self._stale.labels(model).set(model in champions.problems)
+        self._lag.set(feed.lag)
+        self._lag_seconds.set(feed.lag_seconds)
+        self._failing.set(feed.problem is not None)
 
 
 class Metered:

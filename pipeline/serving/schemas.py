@@ -1,8 +1,10 @@
 """Requests and answers, with their limits."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+
+from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS, trained_models
 
 MAX_BODY_BYTES = 2_000_000
 MAX_BATCH = 1_000
@@ -15,7 +17,11 @@ Time = Annotated[
     Annotated[StrictStr, Field(max_length=100)] | StrictInt | Annotated[float, Field(strict=True)],
     Field(description="ISO 8601, or Unix time.", examples=["2024-06-01T10:10:10Z"]),
 ]
-Model = Literal["dlda", "temporalmf"]
+if TYPE_CHECKING:
+    Model = str
+else:
+    Model = Literal[*trained_models()]
+AT = "The moment of the question: ISO 8601, or Unix time. By default, that of the newest event."
 Source = Literal["model", "fallback"]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH, description="Items per list.")]
 
@@ -31,17 +37,20 @@ class Pair(Strict):
 
 
 class Event(Strict):
-    user: Id
+    user: Id | None = Field(None, description="May be left out if the event has a basket.")
     item: Id
-    rating: float | None = None
     timestamp: Time
+    event: StrictStr | None = Field(None, max_length=1000, description="Its type, such as view or purchase.")
+    rating: float | None = None
+    quantity: float | None = None
+    basket: Id | None = Field(None, description="An order or session.")
 
 
 Events = Annotated[list[Event], Field(max_length=MAX_ROWS, description="Folded in for this request only.")]
 
 
 class Listing(Strict):
-    model: Model = "dlda"
+    model: Model = DEFAULT_FOR_LISTS
     n: Length = 10
     allow: list[Id] | None = Field(None, max_length=MAX_FILTER, description="List only these items.")
     deny: list[Id] | None = Field(None, max_length=MAX_FILTER, description="Never list these items.")
@@ -53,6 +62,18 @@ class RecommendRequest(Listing):
     users: list[Id] = Field(min_length=1, max_length=MAX_BATCH)
     events: Events = []
     explain: bool = False
+    at: Time | None = Field(None, description=AT)
+
+
+class EventsRequest(Strict):
+    model_config = ConfigDict(
+        json_schema_extra={
+            # It is stored when tried, so its user is nobody's id.
+            "examples": [{"events": [{"user": "example", "item": "1", "timestamp": "2024-06-01T10:10:10Z"}]}]
+        }
+    )
+
+    events: list[Event] = Field(max_length=MAX_ROWS)
 
 
 class SimilarRequest(Listing):
@@ -64,7 +85,7 @@ class SimilarRequest(Listing):
 class PredictRequest(Strict):
     model_config = ConfigDict(json_schema_extra={"examples": [{"pairs": [{"user": "7", "item": "1"}]}]})
 
-    model: Model = "temporalmf"
+    model: Model = DEFAULT_FOR_RATINGS
     pairs: list[Pair] = Field(min_length=1, max_length=MAX_ROWS)
     events: Events = []
 
@@ -108,6 +129,11 @@ class Similars(Answer):
 
 class Predictions(Answer):
     results: list[Prediction]
+
+
+class Receipt(BaseModel):
+    accepted: int = Field(description="The events of the batch. All of them are on disk.")
+    new: int = Field(description="Those that the store did not hold yet.")
 
 
 class Health(BaseModel):

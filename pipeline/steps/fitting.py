@@ -1,24 +1,20 @@
-"""The steps that are mapped over cuts. A cut's model leaves its answers; only one that ships is kept."""
+"""The steps that are mapped over cuts. Each leaves a model for the step `rank`."""
 
-import tempfile
 import time
-import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from pydantic import BaseModel
 
 from pipeline.data.log import EventLog
 from pipeline.errors import NothingToDo
-from pipeline.evaluation.exam import Answers
-from pipeline.home import home
-from pipeline.models.base import Arrays, Recommender
-from pipeline.models.catalogue import model_class
-from pipeline.steps.work import WHOLE, System, Work
+from pipeline.evaluation.backtest import System
+from pipeline.kernels.threads import serial_blas
+from pipeline.models.base import Model
+from pipeline.models.learned import Arrays, to_arrays
+from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.storage import read_arrays
+from pipeline.steps.context import WHOLE, RunContext
 
 # Large, and of no use once the run has finished.
 SCRATCH = "scratch"
@@ -31,133 +27,91 @@ class Fitted(BaseModel):
     topics: list[list[str]] = []
 
 
-def segment(work: Work, cut: str) -> None:
-    _prepare(work, "dlda", cut)
-
-
-def build_networks(work: Work, cut: str) -> None:
-    if "temporalmf" not in work.models:
-        raise NothingToDo("TemporalMF predicts ratings, and this log has none.")
-    _prepare(work, "temporalmf", cut)
-
-
-def fit_dlda(work: Work, cut: str) -> None:
-    _fit(work, work.contenders("dlda"), cut)
-
-
-def fit_temporalmf(work: Work, cut: str) -> None:
-    _fit(work, work.contenders("temporalmf"), cut)
-
-
-def fit_baselines(work: Work) -> None:
-    for cut in work.cuts:
-        _fit(work, work.baselines, cut)
-
-
-def build(system: System) -> Recommender[Any]:
-    return model_class(system.kind)(**system.recipe)
-
-
-def fit(work: Work, system: System, log: EventLog, prepared: Arrays | None = None) -> Recommender[Any]:
-    settings = work.settings
-    return build(system).fit(
-        log, settings.seed, work.threads, exclude_seen=settings.exclude_seen, prepared=prepared
-    )
-
-
-def load_answers(work: Work, system: System, cut: str) -> Answers:
-    def table(part: str) -> pd.DataFrame | None:
-        key = work.key(system.label, f"{cut}-{part}.parquet")
-        if not work.store.exists(key):
-            return None
-        with work.store.reading(key) as path:
-            return pd.read_parquet(path)
-
-    return Answers(table("lists"), table("predictions"))
-
-
-def load_fitted(work: Work, system: System, cut: str) -> Fitted:
-    return work.store.read(work.key(system.label, f"{cut}.json"), Fitted)
-
-
-@contextmanager
-def saved_model(work: Work, system: System, folder_name: str) -> Iterator[Path]:
-    """A scratch folder that holds the model fitted on the whole log."""
-    with work.store.reading(_model_key(work, system)) as path, _scratch_folder() as scratch:
-        with zipfile.ZipFile(path) as archive:
-            archive.extractall(Path(scratch, folder_name))
-        yield Path(scratch, folder_name)
-
-
-def _prepare(work: Work, model: str, cut: str) -> None:
-    log = work.training_log(cut)
-    for system in _due(work.contenders(model), cut):
+def prepare(run: RunContext, cut: str, model: str) -> None:
+    for system, unfitted, log, _ in _due(run, _contenders(run, model), cut):
         started = time.perf_counter()
-        arrays = build(system).prepare(log, work.settings.seed, work.threads)
-        with work.store.writing(_prepared_key(work, system, cut)) as path:
-            np.savez(path, allow_pickle=False, _seconds=time.perf_counter() - started, **arrays)
+        with serial_blas():
+            arrays = unfitted.prepare(unfitted.capped(log), run.settings.seed, run.threads)
+        _save(run, system, f"{cut}-prepared", arrays | {"_seconds": np.array(time.perf_counter() - started)})
 
 
-def _fit(work: Work, systems: list[System], cut: str) -> None:
-    log = work.training_log(cut)
-    exam = None if cut == WHOLE else work.exam_at(cut)
-    for system in _due(systems, cut):
-        prepared, prepare_seconds = _load_prepared(work, system, cut)
-        started = time.perf_counter()
-        model = fit(work, system, log, prepared)
-        seconds = prepare_seconds + time.perf_counter() - started
-        fitted = Fitted(seconds=seconds, facts=model.facts, curves=model.curves)
-        if exam:
-            _save_answers(work, system, cut, exam.ask(model))
-        else:
+def fit(run: RunContext, cut: str, model: str) -> None:
+    _fit(run, _contenders(run, model), cut)
+
+
+def fit_baselines(run: RunContext) -> None:
+    for cut in run.cuts:
+        _fit(run, run.baselines, cut)
+
+
+def load_fitted(run: RunContext, system: System, cut: str) -> Fitted:
+    """Empty where the system could not learn from the cut's past."""
+    key = fitted_key(run, system, cut)
+    return run.store.read(key, Fitted) if run.store.exists(key) else Fitted(seconds=0, facts={}, curves={})
+
+
+def load_model(run: RunContext, system: System, cut: str, interactions: EventLog) -> Model[Any, Any]:
+    unfitted, fitted = system.model(), load_fitted(run, system, cut)
+    model = unfitted.restored(unfitted.capped(interactions), _load(run, system, cut))
+    model.facts, model.curves = fitted.facts, fitted.curves
+    return model
+
+
+def fitted_key(run: RunContext, system: System, cut: str) -> str:
+    return run.key(system.label, f"{cut}.json")
+
+
+def _contenders(run: RunContext, model: str) -> list[System]:
+    if model not in run.models:
+        raise NothingToDo(f"{model} needs ratings, and this log has none.")
+    return run.contenders(model)
+
+
+def _due(
+    run: RunContext, systems: list[System], cut: str
+) -> list[tuple[System, Model[Any, Any], EventLog, Feedback]]:
+    """The systems that are fitted at this cut, each with what it learns from."""
+    past, due = run.training_log(cut), []
+    for system in systems:
+        if (
+            system.ships
+            if cut == WHOLE
+            else run.all_cuts[cut] in system.cuts(run.log, list(run.cuts.values()))
+        ):
+            feedback = Feedback.given(run.log, system.feedback).as_of(past)
+            due.append((system, system.model(), feedback.interactions(past), feedback))
+    return [each for each in due if each[1].can_learn_from(each[2])]
+
+
+def _fit(run: RunContext, systems: list[System], cut: str) -> None:
+    for system, unfitted, log, feedback in _due(run, systems, cut):
+        is_prepared = run.store.exists(_key(run, system, f"{cut}-prepared"))
+        prepared = _load(run, system, f"{cut}-prepared") if is_prepared else None
+        started = time.perf_counter() - (float(prepared.pop("_seconds")) if prepared else 0)
+        model = unfitted.fitted(log, run.settings.seed, run.threads, feedback.exclude_seen, prepared)
+        fitted = Fitted(seconds=time.perf_counter() - started, facts=model.facts, curves=model.curves)
+        if cut == WHOLE:
             _describe_topics(model, fitted)
-            _save_model(work, system, model)
-        work.store.write(work.key(system.label, f"{cut}.json"), fitted)
+        _save(run, system, cut, to_arrays(model.learned))
+        run.store.write(fitted_key(run, system, cut), fitted)
 
 
-def _due(systems: list[System], cut: str) -> list[System]:
-    return [system for system in systems if cut != WHOLE or system.ships]
+def _describe_topics(model: Model[Any, Any], fitted: Fitted) -> None:
+    if (top := model.top_items(10)) is not None:
+        fitted.topics = model.log.items.ids[top].tolist()
+    if (coherence := model.coherence()) is not None:
+        fitted.facts["topic_coherence"] = coherence
 
 
-def _load_prepared(work: Work, system: System, cut: str) -> tuple[Arrays | None, float]:
-    key = _prepared_key(work, system, cut)
-    if not work.store.exists(key):
-        return None, 0
-    with work.store.reading(key) as path, np.load(path) as stored:
-        arrays = dict(stored)
-    return arrays, float(arrays.pop("_seconds"))
+def _save(run: RunContext, system: System, name: str, arrays: Arrays) -> None:
+    with run.store.writing(_key(run, system, name)) as path:
+        np.savez(path, allow_pickle=False, **arrays)
 
 
-def _describe_topics(model: Recommender[Any], fitted: Fitted) -> None:
-    from pipeline.models.dlda.model import DLDA
-
-    if isinstance(model, DLDA):
-        fitted.topics = model.top_items()
-        fitted.facts["topic_coherence"] = model.coherence()
+def _load(run: RunContext, system: System, name: str) -> Arrays:
+    with run.store.reading(_key(run, system, name)) as path:
+        return read_arrays(path)
 
 
-def _save_answers(work: Work, system: System, cut: str, answers: Answers) -> None:
-    for part, frame in (("lists", answers.lists), ("predictions", answers.predictions)):
-        if frame is not None:
-            with work.store.writing(work.key(system.label, f"{cut}-{part}.parquet")) as path:
-                frame.to_parquet(path)
-
-
-def _save_model(work: Work, system: System, model: Recommender[Any]) -> None:
-    with _scratch_folder() as scratch, work.store.writing(_model_key(work, system)) as path:
-        model.save(scratch)
-        with zipfile.ZipFile(path, "w") as archive:
-            for file in Path(scratch).iterdir():
-                archive.write(file, file.name)
-
-
-def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(dir=home("tmp"))
-
-
-def _prepared_key(work: Work, system: System, cut: str) -> str:
-    return work.key(SCRATCH, f"{system.label}-{cut}.npz")
-
-
-def _model_key(work: Work, system: System) -> str:
-    return work.key(SCRATCH, f"{system.label}.zip")
+def _key(run: RunContext, system: System, name: str) -> str:
+    return run.key(SCRATCH, f"{system.label}-{name}.npz")

@@ -3,24 +3,30 @@
 import time
 from contextlib import redirect_stderr
 
+from pipeline.config.advice import as_settings
+from pipeline.config.models import entry, trained_models
 from pipeline.config.project import resolve, with_secrets
-from pipeline.config.recipes import MODELS
 from pipeline.config.settings import Settings
 from pipeline.data.facts import ReadingFacts
 from pipeline.data.lists import read_titles
 from pipeline.data.log import EventLog, iso_time
-from pipeline.data.reading import Reading, read_source
+from pipeline.data.posted.source import NothingPosted, read_data
+from pipeline.data.reading import Reading
 from pipeline.data.secrets import redact
 from pipeline.data.writing import write_table
 from pipeline.errors import InputError, NothingToDo
+from pipeline.evaluation.backtest import has_ratings
+from pipeline.evaluation.jobs import jobs_of
 from pipeline.home import home
 from pipeline.reports.page import page, paragraph
-from pipeline.steps import planning, snapshots
+from pipeline.steps import feedback, planning, snapshots
+from pipeline.steps.code import model_code
+from pipeline.steps.context import WHOLE, Plan, RunContext, Trigger
 from pipeline.steps.layers import layers
 from pipeline.steps.progress import bar_stream, say
 from pipeline.steps.store import Store
-from pipeline.steps.work import WHOLE, Plan, Trigger, Work
 from pipeline.tracking import location, runs
+from pipeline.tracking.registry import Registered
 
 
 def ingest(trigger: Trigger) -> str:
@@ -32,24 +38,35 @@ def ingest(trigger: Trigger) -> str:
     champions = planning.champions_of(name)
     settings = resolve(project, changes, {model: champion.recipe for model, champion in champions.items()})
     runs.close_abandoned(name, trigger.owner, "KILLED")
+    for model in champions:
+        Registered(name, model).copy_files_out_of_runs()
     try:
         reading = _read(settings)
         titles = _publish_titles(settings, reading)
+        settings, notes = feedback.settle(settings, [*project, *changes], champions, reading.log)
     except InputError as error:
+        if trigger.unattended and isinstance(error, NothingPosted):
+            raise NothingToDo(str(error)) from None
         _record_unreadable(trigger, settings, error)
         raise
-    say(*reading.summary())
+    is_rated = has_ratings(reading.log, settings)
+    able = {model: bool(jobs_of(model, is_rated, bool(settings.exclude_seen))) for model in trained_models()}
+    code = {model: model_code(model) for model in able if able[model]}
+    notes += [
+        f"{entry(model).label} was skipped: the log has no ratings." for model in able if not able[model]
+    ]
+    say(*reading.summary(), *notes)
     snapshot = reading.log.digest()
     if trigger.unattended and planning.is_unchanged(name, planning.fingerprint(settings, snapshot, titles)):
         raise NothingToDo("The data, the recipes and the code are those of the last finished run.")
 
-    # A cleared task finds its earlier work again, unless the source or the project file has changed.
-    key = _key(trigger, snapshot, titles, project, changes)
+    # A cleared task finds its earlier work again, unless the source, the project file or the code changed.
+    key = _key(trigger, snapshot, titles, project, changes, code)
     run_id, url = _open_run(trigger, name, key)
-    work = Work(f"work/{name}/{key}")
+    run = RunContext(f"work/{name}/{key}")
     snapshots.publish_snapshot(name, reading.log)
-    work.store.write(work.key("reading.json"), reading.facts)
-    if not work.store.exists(work.key("plan.json")):
+    run.store.write(run.key("reading.json"), reading.facts)
+    if not run.store.exists(run.key("plan.json")):
         plan = Plan(
             key=key,
             run_id=run_id,
@@ -59,66 +76,71 @@ def ingest(trigger: Trigger) -> str:
             snapshot=snapshot,
             titles=titles,
             read_at=read_at,
-            has_ratings=reading.log.rating is not None,
+            has_ratings=is_rated,
             source=planning.source_to_remember(settings),
             champions=champions,
+            code=code,
+            notes=notes,
+            posted=reading.posted,
         )
-        work.store.write(work.key("plan.json"), plan)
-    _log_reading(work, reading)
-    return work.folder
+        run.store.write(run.key("plan.json"), plan)
+    _log_reading(run, reading)
+    return run.folder
 
 
-def check(work: Work, previous: EventLog | None) -> None:
+def check(run: RunContext, previous: EventLog | None) -> None:
     """Run the suites and write their report. A failed check raises."""
     from pipeline.data.validation import validate as run_suites
     from pipeline.reports.validation import validation_page
 
-    facts, run_id = work.store.read(work.key("reading.json"), ReadingFacts), work.plan.run_id
-    validation = run_suites(facts, work.log, work.settings, previous)
+    facts, run_id = run.store.read(run.key("reading.json"), ReadingFacts), run.plan.run_id
+    validation = run_suites(facts, run.log, run.settings, previous)
     runs.log(run_id, metrics=validation.drift)
-    html = validation_page(work.name, facts, validation)
-    report = _publish_validation(run_id, work.report_key("validation.html"), html)
+    html = validation_page(run.name, facts, validation)
+    report = _publish_validation(run_id, run.report_key("validation.html"), html)
     if not validation.passed:
         runs.log(run_id, tags={"error": validation.message})
         raise InputError(f"{validation.message}\nThe validation report: {report}")
     say(f"Passed {len(validation.checks)} checks.", *validation.warnings)
 
 
-def validate(work: Work) -> None:
+def validate(run: RunContext) -> None:
     """Check the snapshot against the last accepted one, and accept it."""
-    last = snapshots.accepted(work.name)
+    last = snapshots.accepted(run.name)
     # A cleared task, or the slower of two runs, must not be held against a log that came after it.
-    overtaken = last is not None and last.read_at > work.plan.read_at
-    if overtaken and work.store.exists(work.key("validated")):
+    overtaken = last is not None and last.read_at > run.plan.read_at
+    if overtaken and run.store.exists(run.key("validated")):
         return
-    check(work, snapshots.last_accepted(work.name))
+    check(run, snapshots.last_accepted(run.name))
     if not overtaken:
-        plan = work.plan
+        plan = run.plan
         record = snapshots.Accepted(
             snapshot=plan.snapshot, titles=plan.titles, read_at=plan.read_at, source=plan.source
         )
-        work.store.write(snapshots.accepted_key(work.name), record)
-    work.store.write_text(work.key("validated"), "")
+        run.store.write(snapshots.accepted_key(run.name), record)
+    run.store.write_text(run.key("validated"), "")
 
 
-def split(work: Work) -> list[str]:
+def split(run: RunContext) -> list[str]:
     """The cuts that the fitting tasks map over."""
-    if not work.cuts:
+    if not run.cuts:
         raise InputError("All events share one time, so the log cannot be cut into a past and a future.")
-    times = {label: iso_time(cut.time) for label, cut in work.cuts.items()}
-    recipes = {key: value for key, value in work.plan.settings.items() if key.split(".")[0] in work.models}
-    runs.log(work.plan.run_id, params=recipes, tags=times)
+    times = {label: iso_time(cut.time) for label, cut in run.cuts.items()}
+    recipes = {key: value for key, value in run.plan.settings.items() if key.split(".")[0] in run.models}
+    runs.log(run.plan.run_id, params=recipes, tags=times)
     say(f"Testing on what follows {', '.join(times.values())}.")
-    return [*work.cuts, WHOLE]
+    return [*run.all_cuts, WHOLE]
 
 
 def _read(settings: Settings) -> Reading:
     with redirect_stderr(bar_stream()):
-        return read_source(with_secrets(settings.data or ""), settings, home("downloads"))
+        return read_data(settings, home("downloads"))
 
 
 def _publish_titles(settings: Settings, reading: Reading) -> str | None:
-    titles = read_titles(with_secrets(settings.items), settings) if settings.items else reading.titles
+    titles = reading.titles
+    if settings.items:
+        titles = read_titles(with_secrets(settings.items), settings, reading.log.items)
     if titles:
         return snapshots.publish_titles(settings.name, titles)
     last = snapshots.accepted(settings.name)
@@ -132,28 +154,30 @@ def _key(trigger: Trigger, *content: object) -> str:
 def _open_run(trigger: Trigger, name: str, key: str) -> tuple[str, str]:
     tags = {runs.OWNER_TAG: trigger.owner, "airflow.dag_id": trigger.dag_id, "airflow.run_id": trigger.run_id}
     info = runs.open_run(name, key, f"{trigger.dag_id} {trigger.started}", tags).info
-    return info.run_id, location.run_url(info.experiment_id, info.run_id)
+    url = location.run_url(info.experiment_id, info.run_id)
+    trigger.link_to(url)
+    return info.run_id, url
 
 
-def _log_reading(work: Work, reading: Reading) -> None:
-    log, run_id = reading.log, work.plan.run_id
+def _log_reading(run: RunContext, reading: Reading) -> None:
+    log, run_id, models = reading.log, run.plan.run_id, trained_models()
     sizes = {"events": len(log), "users": len(log.users), "items": len(log.items)}
     runs.log(
         run_id,
-        params={key: value for key, value in work.plan.settings.items() if key.split(".")[0] not in MODELS},
+        params={key: value for key, value in run.plan.settings.items() if key.split(".")[0] not in models},
         metrics=sizes | {f"rows_{key}": count for key, count in reading.counts.items()},
     )
-    log_snapshot(work, run_id)
+    log_snapshot(run, run_id)
     if len(reading.rejects):
-        key = work.report_key("rejects.csv")
-        with work.store.writing(key) as path:
+        key = run.report_key("rejects.csv")
+        with run.store.writing(key) as path:
             write_table([reading.rejects], path)
-        say(f"Rows set aside, with their reasons: {work.store.location(key)}")
+        say(f"Rows set aside, with their reasons: {run.store.location(key)}")
 
 
-def log_snapshot(work: Work, run_id: str) -> None:
-    uri = work.store.location(snapshots.snapshot_key(work.name, work.plan.snapshot))
-    runs.log_dataset(run_id, work.name, work.plan.snapshot, uri, len(work.log))
+def log_snapshot(run: RunContext, run_id: str) -> None:
+    uri = run.store.location(snapshots.snapshot_key(run.name, run.plan.snapshot))
+    runs.log_dataset(run_id, run.name, run.plan.snapshot, uri, len(run.log))
 
 
 def _publish_validation(run_id: str, key: str, html: str) -> str:
@@ -167,5 +191,6 @@ def _record_unreadable(trigger: Trigger, settings: Settings, error: InputError) 
     key = _key(trigger)
     run_id, _ = _open_run(trigger, settings.name, key)
     runs.log(run_id, tags={"error": str(error)})
-    html = page(f"Validation of {settings.name}", [paragraph(f"The source cannot be read.\n{error}", "bad")])
+    cause = paragraph(f"The source cannot be read.\n{as_settings(str(error))}", "bad")
+    html = page(f"Validation of {settings.name}", [cause])
     _publish_validation(run_id, f"reports/{settings.name}/{key}-validation.html", html)

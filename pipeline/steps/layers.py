@@ -21,6 +21,6 @@ def layers(changes: Layer) -> tuple[Layer, Layer]:
     last = accepted(name)
     if last is None or not last.source:
         raise InputError(
-            "No log to train on. Give --data (`data` in the form or the project file), or `demo`."
+            "No log to train on. Give --data a source, or `demo`, or set it in the project file."
         )
     return last.source | {"name": name} | project, changes

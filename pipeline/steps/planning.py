@@ -2,31 +2,55 @@
 
 import hashlib
 import json
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
+from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
-import pipeline
-from pipeline.config.recipes import MODELS
-from pipeline.config.settings import PROJECT_ONLY, SOURCE_KEYS, SOURCES, Settings
+from pipeline.config.feedback import FeedbackSettings
+from pipeline.config.models import trained_models
+from pipeline.config.recipes import Conditions
+from pipeline.config.settings import PROJECT_ONLY, SOURCE_KEYS, SOURCES, EvaluationSettings, Settings
 from pipeline.data.secrets import redact
 from pipeline.errors import RunError
-from pipeline.steps.work import Champion
+from pipeline.steps.code import all_code, model_code
+from pipeline.steps.context import Champion
 from pipeline.tracking import runs
-from pipeline.tracking.registry import Registered
+from pipeline.tracking.client import client
+from pipeline.tracking.registry import Registered, Version
 
 FINGERPRINT_TAG = "temporec.fingerprint"
 
 
 def champions_of(name: str) -> dict[str, Champion]:
-    found = {model: Registered(name, model).champion() for model in MODELS}
     return {
-        model: Champion(number=version.number, recipe=version.recipe, snapshot=version.origin.snapshot)
-        for model, version in found.items()
-        if version
+        registered.model: Champion(
+            number=champion.number,
+            recipe=champion.recipe,
+            snapshot=champion.origin.snapshot,
+            read_at=champion.origin.read_at,
+            conditions=champion.origin.conditions or _unrecorded_conditions(registered, champion),
+        )
+        for registered in (Registered(name, model) for model in trained_models())
+        if (champion := registered.champion())
     }
+
+
+def _unrecorded_conditions(registered: Registered, version: Version) -> Conditions:
+    """In format 1 they are among its run's parameters. Without the run, the model still knows one."""
+    try:
+        parent = client().get_run(version.run_id).data.tags[runs.PARENT_TAG]
+        params = client().get_run(parent).data.params
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        try:
+            exclude_seen = registered.load(version).model.exclude_seen
+        except RunError:
+            exclude_seen = True  # The default in format 1.
+        return Conditions(feedback=FeedbackSettings.parse({"exclude_seen": exclude_seen}))
+    evaluation = EvaluationSettings.among(params, "evaluation.")
+    return Conditions(feedback=FeedbackSettings.among(params), seed=params["seed"], evaluation=evaluation)
 
 
 def storable(settings: Settings) -> dict[str, Any]:
@@ -49,23 +73,26 @@ def digest(*parts: Any) -> str:
 
 def fingerprint(settings: Settings, snapshot: str, titles: str | None) -> str:
     """Equal for two runs that would give the same models."""
-    code = hashlib.sha256()
-    for path in sorted(Path(pipeline.__file__).parent.rglob("*.py")):
-        code.update(path.read_bytes())
-    shaping = settings.model_dump(mode="json", include={*MODELS, "seed", "exclude_seen", "evaluation"})
-    return digest(shaping, snapshot, titles, code.hexdigest(), version("numba"), version("gensim"))
+    models = list(trained_models())
+    keys = {*models, *FeedbackSettings.model_fields, "seed", "evaluation"}
+    shaping = settings.model_dump(mode="json", include=keys)
+    return digest(shaping, snapshot, titles, all_code(), *map(model_code, models))
+
+
+def last_finished(name: str) -> Run | None:
+    """The last run that trained models and went to its end."""
+    return runs.newest_run(name, f"attributes.status = 'FINISHED' and tags.`{FINGERPRINT_TAG}` LIKE '%'")
 
 
 def is_unchanged(name: str, current: str) -> bool:
-    condition = f"attributes.status = 'FINISHED' and tags.`{FINGERPRINT_TAG}` LIKE '%'"
-    last = runs.newest_run(name, condition)
+    last = last_finished(name)
     return last is not None and last.data.tags[FINGERPRINT_TAG] == current and _champions_load(name)
 
 
 def _champions_load(name: str) -> bool:
     """A damaged champion is a reason to train again."""
     try:
-        for registered in (Registered(name, model) for model in MODELS):
+        for registered in (Registered(name, model) for model in trained_models()):
             if champion := registered.champion():
                 registered.load(champion)
     except (RunError, MlflowException):

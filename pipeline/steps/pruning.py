@@ -1,16 +1,23 @@
-"""Frees the versions and files that no champion and no rollback needs."""
+"""Frees the versions, files and posted events that no champion and no rollback needs."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
-from pipeline.config.recipes import MODELS
+import numpy as np
+
+from pipeline.config.models import trained_models
+from pipeline.data.log import Array
+from pipeline.data.posted.overlap import held_by
+from pipeline.data.posted.place import Place
+from pipeline.data.posted.store import EventStore
 from pipeline.errors import RunError
 from pipeline.steps import snapshots
 from pipeline.steps.store import Store
 from pipeline.tracking import runs
 from pipeline.tracking.history import history, succession
-from pipeline.tracking.registry import Registered
+from pipeline.tracking.registry import Origin, Registered
 
 
 @dataclass(frozen=True)
@@ -23,11 +30,11 @@ def removals(name: str, keep: int) -> list[Removal]:
     """All but the `keep` newest versions, the champion, and the `keep` champions before it."""
     if runs.is_busy(name):
         raise RunError(f"A run of {name} is under way. Prune when it has ended.")
-    store, found, keys = Store(), [], []
+    store, found, keys, origins = Store(), [], [], []
     needed = {snapshots.accepted_key(name)}
     if last := snapshots.accepted(name):
         needed |= {snapshots.snapshot_key(name, last.snapshot), snapshots.titles_key(name, last.titles or "")}
-    for model in MODELS:
+    for model in trained_models():
         registered = Registered(name, model)
         versions = registered.versions()
         kept = {version.number for version in versions[-keep:]}
@@ -35,14 +42,42 @@ def removals(name: str, keep: int) -> list[Removal]:
         for version in versions:
             if version.number in kept:
                 needed.add(snapshots.snapshot_key(name, version.origin.snapshot))
+                origins.append(version.origin)
             else:
                 what = f"{registered.title} version {version.number}"
                 found.append(Removal(what, partial(registered.delete, version)))
                 keys.append(snapshots.export_folder(name, model, version.number))
     for folder in (snapshots.snapshot_folder(name), f"work/{name}"):
         keys += [f"{folder}/{entry}" for entry in store.list(folder)]
-    return found + [
+    found += [
         Removal(f"{key} ({store.size(key) / 1e6:.1f} MB)", partial(store.remove, key))
         for key in keys
         if key not in needed and store.exists(key)
     ]
+    if len(covered := _covered_events(name, origins)):
+        what = f"{len(covered):,} posted events that every kept version has (runs keep a compressed copy)"
+        found.append(Removal(what, partial(_drop_events, name, covered)))
+    return found
+
+
+def _covered_events(name: str, origins: list[Origin]) -> Array:
+    """The positions of the stored events that none of these versions would replay."""
+    with closing(EventStore(name)) as events:
+        stored = [np.array(page.positions) for page in events.pages()]
+        are_known = all(Store().exists(snapshots.snapshot_key(name, o.snapshot)) for o in origins)
+        if not (stored and origins and are_known):
+            return np.empty(0, np.int64)
+        lacking = [np.empty(0, np.int64)]
+        for snapshot, posted in {(origin.snapshot, origin.posted) for origin in origins}:
+            log = snapshots.open_snapshot(name, snapshot)
+            pages = events.pages(posted or Place())
+            lacking += [np.array(page.positions)[~held_by(log, page.log)] for page in pages]
+    return np.setdiff1d(np.concatenate(stored), np.concatenate(lacking))
+
+
+def _drop_events(name: str, positions: Array) -> None:
+    with closing(EventStore(name)) as events:
+        for page in events.pages():
+            near = positions[slice(*np.searchsorted(positions, [page.positions[0], page.end.position + 1]))]
+            if chosen := np.flatnonzero(np.isin(page.positions, near)).tolist():
+                events.prune(page, chosen)

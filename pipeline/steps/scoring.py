@@ -7,18 +7,26 @@ import pandas as pd
 from mlflow.exceptions import MlflowException
 from pydantic import BaseModel
 
+from pipeline.config.models import entry
 from pipeline.data.log import DAY
 from pipeline.errors import RunError
-from pipeline.evaluation.gate import LABELS, STANDARDS, judge, metric_label
+from pipeline.evaluation.backtest import System
+from pipeline.evaluation.gate import CHANCE, judge
 from pipeline.evaluation.intervals import Summary, summarise
-from pipeline.evaluation.marks import mark, mark_all, point_metrics
-from pipeline.steps.fitting import load_answers, load_fitted
+from pipeline.evaluation.margins import Margin, margins
+from pipeline.evaluation.metrics import metric_label, point_metrics, user_metrics, user_metrics_by_cut
+from pipeline.steps.context import WHOLE, RunContext
+from pipeline.steps.fitting import load_fitted
 from pipeline.steps.intake import log_snapshot
 from pipeline.steps.progress import say
-from pipeline.steps.work import WHOLE, System, Work
+from pipeline.steps.ranking import load_answers
+from pipeline.steps.regression import code_verdicts, keep_measured
 from pipeline.tracking import runs
 from pipeline.tracking.promotion import Case
 from pipeline.tracking.registry import Registered
+from pipeline.words import counted
+
+_MAIN = ("ndcg_at_10", "next/ndcg_at_10", "rmse")
 
 
 class Evaluation(BaseModel):
@@ -26,6 +34,7 @@ class Evaluation(BaseModel):
     summaries: dict[str, Summary]  # by system
     run_ids: dict[str, str]  # by system
     cases: dict[str, Case]  # by system, for those that may ship
+    margins: dict[str, list[Margin]] = {}  # by system, for the same
     users: dict[str, int]  # by group
     counts: dict[str, int]
 
@@ -33,99 +42,129 @@ class Evaluation(BaseModel):
         return {metric: estimate.value for metric, estimate in self.summaries[label]["all"].items()}
 
 
-def evaluate(work: Work) -> None:
-    exams = [work.exam_at(cut) for cut in work.cuts]
-    systems = [system for model in work.models for system in work.contenders(model)] + work.baselines
-    summaries, marks, run_ids = {}, {}, {}
+def evaluate(run: RunContext) -> None:
+    holdouts = [run.holdout_at(cut) for cut in run.cuts]
+    systems = run.systems
+    summaries, per_user, run_ids = {}, {}, {}
     for system in systems:
-        answers = [load_answers(work, system, cut) for cut in work.cuts]
-        marks[system.label] = mark_all(exams, answers)
-        summaries[system.label] = summarise(exams, answers)
-        run_ids[system.label] = _log_child(work, system, summaries[system.label], marks[system.label])
+        answers = [load_answers(run, system, cut) for cut in run.cuts]
+        per_user[system.label] = user_metrics_by_cut(holdouts, answers)
+        if system.ships:
+            keep_measured(run, system, per_user[system.label])
+        summaries[system.label] = summarise(holdouts, answers)
+        run_ids[system.label] = _log_child(run, system, summaries[system.label], per_user[system.label])
 
-    tested = marks[systems[0].label]
+    tested = user_metrics_by_cut(holdouts, [holdout.guess() for holdout in holdouts])
+    baselines = {system.kind: per_user[system.label] for system in run.baselines} | {CHANCE: tested}
     counts: Counter[str] = Counter()
-    for exam in exams:
-        counts.update(exam.counts)
+    for holdout in holdouts:
+        counts.update(holdout.counts)
     evaluation = Evaluation(
         summaries=summaries,
         run_ids=run_ids,
-        cases={label: case for model in work.models for label, case in _cases(work, model, marks).items()},
+        cases={
+            label: case
+            for model in run.models
+            for label, case in _cases(run, model, per_user, baselines).items()
+        },
+        margins={
+            system.label: margins(run.jobs(system.kind), per_user[system.label], baselines)
+            for system in systems
+            if system.ships
+        },
         users={"all": tested["user"].nunique(), **tested.groupby("group")["user"].nunique().to_dict()},
         counts=dict(counts),
     )
     metrics = {f"test_{key}": float(count) for key, count in counts.items()}
     metrics |= {f"test_users_{group}": count for group, count in evaluation.users.items()}
-    for model in work.models:
-        headline = evaluation.headline(model)
-        metrics |= {f"{model}/{name}": headline[name] for name in ("ndcg_at_10", "rmse") if name in headline}
-    runs.log(work.plan.run_id, metrics=metrics)
-    work.store.write(work.key("evaluation.json"), evaluation)
+    main = {
+        f"{model}/{margin.comparison.metric}": margin.comparison.ours
+        for model in run.models
+        for margin in evaluation.margins[model]
+    }
+    runs.log(run.plan.run_id, metrics=metrics | main | runs.sorting_first(main))
+    run.store.write(run.key("evaluation.json"), evaluation)
 
 
-def load_evaluation(work: Work) -> Evaluation:
-    return work.store.read(work.key("evaluation.json"), Evaluation)
+def load_evaluation(run: RunContext) -> Evaluation:
+    return run.store.read(run.key("evaluation.json"), Evaluation)
 
 
-def score_champions(work: Work) -> None:
+def score_champions(run: RunContext) -> None:
     """Score each stored champion on the events that came after its snapshot, to show how it decays."""
-    for model, champion in work.plan.champions.items():
-        if champion.snapshot == work.plan.snapshot:
+    for model, champion in run.plan.champions.items():
+        if champion.snapshot == run.plan.snapshot:
             continue
-        registered = Registered(work.name, model)
+        registered = Registered(run.name, model)
         version = registered.find(str(champion.number))
         try:
             stored = registered.load(version).model
         except (RunError, MlflowException) as error:
             say(str(error))  # Its successor is on the way, so this is no reason to stop.
             continue
-        since, now = int(stored.log.time[-1]), int(work.log.time[-1])
+        since, now = int(stored.log.time[-1]), int(run.log.time[-1])
         if now <= since:
             continue
-        stored.threads = work.threads
-        exam = work.exam(stored.log, work.log.between(since, now))
-        metrics = point_metrics(mark(exam, exam.ask(stored)))
+        stored.threads = run.threads
+        holdout = run.holdout(stored.log, run.log.between(since, now))
+        metrics = point_metrics(user_metrics(holdout, holdout.ask(stored)))
         days = round((now - since) / DAY)
-        runs.log(version.run_id, metrics={f"live/{key}": value for key, value in metrics.items()}, step=days)
+        if runs.is_kept(version.run_id):
+            live = {f"live/{key}": value for key, value in metrics.items()}
+            runs.log(version.run_id, metrics=live, step=days)
         metrics |= {"age_days": (now - since) / DAY, "version": version.number}
         runs.log(
-            work.plan.run_id, metrics={f"champion/{model}/{key}": value for key, value in metrics.items()}
+            run.plan.run_id, metrics={f"champion/{model}/{key}": value for key, value in metrics.items()}
         )
-        if (metric := STANDARDS[model].metric) in metrics:
+        if metric := next((job.metric for job in run.jobs(model) if job.metric in metrics), None):
+            what = f"{entry(model).label} version {version.number}"
             figure = f"{metric_label(metric)} {metrics[metric]:.4f}"
-            say(f"{LABELS[model]} version {version.number}, on the {days} days since its snapshot: {figure}")
+            say(f"{what}, on the {counted(days, 'day')} since its snapshot: {figure}")
 
 
-def _cases(work: Work, model: str, marks: dict[str, pd.DataFrame]) -> dict[str, Case]:
-    floor = marks[STANDARDS[model].floor]
-    cases = {s.label: Case(alone=judge(model, marks[s.label], floor)) for s in work.contenders(model)}
-    if rival := work.rival(model):
-        cases[model].rival = rival.recipe
-        cases[model].against_rival = judge(model, marks[model], floor, marks[rival.label])
+def _cases(
+    run: RunContext, model: str, per_user: dict[str, pd.DataFrame], baselines: dict[str, pd.DataFrame]
+) -> dict[str, Case]:
+    jobs = run.jobs(model)
+    cases = {s.label: Case(alone=judge(jobs, per_user[s.label], baselines)) for s in run.contenders(model)}
+    if incumbent := run.incumbent(model):
+        # What events mean is the user's to say, so a change of that alone need not be a gain.
+        must_gain = incumbent.recipe != run.candidate(model).recipe
+        cases[model].against_incumbent = judge(
+            jobs, per_user[model], baselines, per_user[incumbent.label], must_gain
+        )
+    if champion := run.plan.champions.get(model):
+        for case in cases.values():
+            case.champion = champion.number
+    for label, verdict in code_verdicts(run, model, per_user).items():
+        case = cases[label]
+        case.alone = case.alone.along_with(verdict)
+        case.against_incumbent = case.against_incumbent and case.against_incumbent.along_with(verdict)
     return cases
 
 
-def _log_child(work: Work, system: System, summary: Summary, marks: pd.DataFrame) -> str:
-    run_id = runs.open_child(work.name, work.plan.run_id, system.label, {"model": system.kind})
-    fitted = load_fitted(work, system, WHOLE if system.ships else list(work.cuts)[-1])
+def _log_child(run: RunContext, system: System, summary: Summary, per_user: pd.DataFrame) -> str:
+    run_id = runs.open_child(run.name, run.plan.run_id, system.label, {"model": system.kind})
+    fitted = load_fitted(run, system, WHOLE if system.ships else list(run.cuts)[-1])
     metrics = fitted.facts | {"fit_seconds": fitted.seconds}
     for group, estimates in summary.items():
         metrics |= {name if group == "all" else f"{group}/{name}": e.value for name, e in estimates.items()}
     for name, estimate in summary["all"].items():
         metrics |= {f"interval/{name}_low": estimate.low, f"interval/{name}_high": estimate.high}
-    by_cut = pd.DataFrame([point_metrics(rows) for _, rows in marks.groupby("cut")])
+    by_cut = pd.DataFrame([point_metrics(rows) for _, rows in per_user.groupby("cut")])
     curves = {f"curve/{name}": curve for name, curve in fitted.curves.items()}
-    curves |= {f"by_cut/{name}": by_cut[name].tolist() for name in ("ndcg_at_10", "rmse") if name in by_cut}
+    curves |= {f"by_cut/{name}": by_cut[name].tolist() for name in _MAIN if name in by_cut}
+    metrics |= runs.sorting_first({name: metrics[name] for name in _MAIN if name in metrics})
     params = {f"{system.kind}.{key}": value for key, value in system.recipe.items()}
-    params |= {"model": system.kind, "seed": work.settings.seed, "exclude_seen": work.settings.exclude_seen}
+    params |= {"model": system.kind, "seed": run.settings.seed} | system.feedback.flat()
     runs.log(run_id, params=params, metrics=metrics, curves=curves)
-    log_snapshot(work, run_id)
+    log_snapshot(run, run_id)
     if fitted.topics:
-        runs.log_text(run_id, topic_table(work, fitted.topics).to_json(orient="records"), "topics.json")
+        runs.log_text(run_id, topic_table(run, fitted.topics).to_json(orient="records"), "topics.json")
     runs.close_run(run_id)
     return run_id
 
 
-def topic_table(work: Work, topics: list[list[str]]) -> pd.DataFrame:
-    named = [[work.titles.get(item, item) for item in items] for items in topics]
+def topic_table(run: RunContext, topics: list[list[str]]) -> pd.DataFrame:
+    named = [[run.titles.get(item, item) for item in items] for items in topics]
     return pd.DataFrame({"topic": range(1, len(topics) + 1), "items": topics, "titles": named})

@@ -1,17 +1,18 @@
-"""The steps register, promote and export."""
+"""The steps register, promote and notify."""
 
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel
-
-from pipeline.data.writing import write_table
-from pipeline.evaluation.soundness import fault_of
-from pipeline.steps.fitting import load_answers, saved_model
-from pipeline.steps.progress import say
+from pipeline.errors import InputError, RunError
+from pipeline.evaluation.backtest import System
+from pipeline.evaluation.sanity import fault_of
+from pipeline.steps.context import RunContext
+from pipeline.steps.decisions import Decision, load_decisions, save_decisions
+from pipeline.steps.exporting import shards
+from pipeline.steps.ranking import load_answers, saved_model
+from pipeline.steps.regression import add_measured
 from pipeline.steps.scoring import Evaluation, load_evaluation
 from pipeline.steps.snapshots import export_folder
-from pipeline.steps.work import System, Work
 from pipeline.tracking import runs
 from pipeline.tracking.history import is_held
 from pipeline.tracking.lock import name_lock
@@ -20,101 +21,122 @@ from pipeline.tracking.promotion import consider
 from pipeline.tracking.registry import MODEL_FOLDER, Origin, Registered, Version
 
 
-class Decision(BaseModel):
-    model: str
-    title: str
-    version: int
-    promoted: bool
-    reason: str
-    is_refresh: bool
-
-    def __str__(self) -> str:
-        what = " (the champion's recipe on the new data)" if self.is_refresh else ""
-        outcome = "promoted to champion" if self.promoted else "refused"
-        return f"{self.title} version {self.version}{what}: {outcome}; {self.reason}."
-
-
-class Decisions(BaseModel):
-    format: Literal[1] = 1
-    made: list[Decision]
-
-
-def register(work: Work) -> None:
-    evaluation = load_evaluation(work)
-    for model in work.models:
-        verdict, refresh = evaluation.cases[model].against_rival, _refresh(work, model)
+def register(run: RunContext) -> None:
+    evaluation, unchanged = load_evaluation(run), _unchanged(run)
+    for model in (model for model in run.models if model not in unchanged):
+        verdict, refresh = evaluation.cases[model].against_incumbent, _refresh(run, model)
         if refresh and verdict and not verdict.passed:
             # First, so that `latest` is the recipe that this run was asked for.
-            _register(work, evaluation, refresh)
-        _register(work, evaluation, work.candidate(model))
+            _register(run, evaluation, refresh)
+        _register(run, evaluation, run.candidate(model))
 
 
-def promote(work: Work) -> list[dict[str, Any]]:
+def promote(run: RunContext) -> list[dict[str, Any]]:
     """Returns the shards to export."""
-    evaluation = load_evaluation(work)
+    evaluation, unchanged = load_evaluation(run), _unchanged(run)
     made = []
-    for model in work.models:
-        made.append(_decide(work, evaluation, work.candidate(model)))
-        if not made[-1].promoted and (refresh := _refresh(work, model)):
-            made.append(_decide(work, evaluation, refresh))
-    work.store.write(work.key("decisions.json"), Decisions(made=made))
-    starts = range(0, len(work.log.users), work.settings.export.shard_users)
-    return [
-        {"model": decision.model, "version": decision.version, "shard": shard}
-        for decision in made
-        if decision.promoted and work.settings.export.top
-        for shard in range(len(starts))
-    ]
+    for model in run.models:
+        made.append(unchanged.get(model) or _decide(run, evaluation, run.candidate(model)))
+        if made[-1].is_refused and (refresh := _refresh(run, model)):
+            made.append(_decide(run, evaluation, refresh))
+    for decision in made:
+        decision.answering = Registered(run.name, decision.model).champion_number()
+    save_decisions(run, made)
+    runs.log(run.plan.run_id, tags={f"decision.{decision.system}": str(decision) for decision in made})
+    promoted = [decision for decision in made if decision.promoted]
+    return [shard for decision in promoted for shard in shards(run, decision.model, decision.version)]
 
 
-def load_decisions(work: Work) -> list[Decision]:
-    return work.store.read(work.key("decisions.json"), Decisions).made
+def refusals(run: RunContext) -> list[str]:
+    return [str(decision) for decision in load_decisions(run) if decision.is_refused]
 
 
-def export(work: Work, shard: dict[str, Any]) -> None:
-    registered, settings = Registered(work.name, shard["model"]), work.settings.export
-    packaged = registered.load(registered.find(str(shard["version"])))
-    packaged.model.threads = work.threads
-    start = shard["shard"] * settings.shard_users
-    users = packaged.model.log.users.ids[start : start + settings.shard_users].tolist()
-    folder = export_folder(work.name, shard["model"], shard["version"])
-    with work.store.writing(f"{folder}/part-{shard['shard']:05}.parquet") as path:
-        write_table(packaged.lists_in_blocks(users, settings.top), path)
-    say(f"{len(users):,} users' lists are in {work.store.location(folder)}")
+def _unchanged(run: RunContext) -> dict[str, Decision]:
+    """The models that would only be copies of their champions, in a run that changes another.
+
+    A run that changes nothing at all was asked for by a person, and registers as any other.
+    """
+    same = [model for model in run.models if _repeats_champion(run, model)]
+    return {
+        model: Decision(
+            model=model,
+            title=Registered(run.name, model).title,
+            version=run.plan.champions[model].number,
+            promoted=False,
+            reason="its data, settings and code are the champion's",
+            is_refresh=False,
+            system=model,
+            is_unchanged=True,
+        )
+        for model in same
+        if same != run.models and _is_whole(run, model)
+    }
 
 
-def _refresh(work: Work, model: str) -> System | None:
-    rival = work.rival(model)
-    return rival if rival and rival.ships and not is_held(Registered(work.name, model)) else None
+def _repeats_champion(run: RunContext, model: str) -> bool:
+    champion, system = run.plan.champions.get(model), run.candidate(model)
+    ours = (run.plan.snapshot, system.recipe, run.conditions(system))
+    return champion is not None and (champion.snapshot, champion.recipe, champion.conditions) == ours
 
 
-def _register(work: Work, evaluation: Evaluation, system: System) -> Version:
-    registered, run_id = Registered(work.name, system.kind), evaluation.run_ids[system.label]
+def _is_whole(run: RunContext, model: str) -> bool:
+    """Whether the champion still loads, and has this run's titles."""
+    registered = Registered(run.name, model)
+    try:
+        return registered.load(registered.find(str(run.plan.champions[model].number))).titles == run.titles
+    except (InputError, RunError):
+        return False
+
+
+def _changes(run: RunContext, system: System) -> list[str]:
+    incumbent = run.incumbent(system.kind)
+    if incumbent is None:
+        return []
+
+    def settings(of: System) -> dict[str, Any]:
+        return {f"{of.kind}.{key}": value for key, value in of.recipe.items()} | of.feedback.flat()
+
+    before = settings(incumbent)
+    return [f"{key}={now} (was {before[key]})" for key, now in settings(system).items() if now != before[key]]
+
+
+def _refresh(run: RunContext, model: str) -> System | None:
+    incumbent = run.incumbent(model)
+    return incumbent if incumbent and incumbent.ships and not is_held(Registered(run.name, model)) else None
+
+
+def _register(run: RunContext, evaluation: Evaluation, system: System) -> Version:
+    registered, run_id = Registered(run.name, system.kind), evaluation.run_ids[system.label]
     if version := registered.of_run(run_id):
         return version
-    with saved_model(work, system, MODEL_FOLDER) as folder:
-        source = log_model(run_id, folder, work.titles)
-    origin = Origin(snapshot=work.plan.snapshot, read_at=work.plan.read_at)
+    with saved_model(run, system, MODEL_FOLDER) as folder:
+        add_measured(run, system, folder)
+        source = log_model(run_id, system.kind, folder, run.titles)
+    plan, conditions = run.plan, run.conditions(system)
+    origin = Origin(snapshot=plan.snapshot, read_at=plan.read_at, conditions=conditions, posted=plan.posted)
     # A task that was given up for dead may still be running beside its retry.
-    with name_lock(work.name):
-        return registered.of_run(run_id) or registered.add(
-            run_id, source, system.recipe, origin, evaluation.headline(system.label)
-        )
+    with name_lock(run.name):
+        if version := registered.of_run(run_id):
+            return version
+        version = registered.add(run_id, source, system.recipe, origin, evaluation.headline(system.label))
+        # Numbers start again when a registered model is deleted, and the old lists must not mix in.
+        run.store.remove(export_folder(run.name, system.kind, version.number))
+        return version
 
 
-def _decide(work: Work, evaluation: Evaluation, system: System) -> Decision:
-    registered, last_cut = Registered(work.name, system.kind), list(work.cuts)[-1]
-    check = partial(fault_of, exam=work.exam_at(last_cut), earlier=load_answers(work, system, last_cut))
-    version = consider(registered, _register(work, evaluation, system), evaluation.cases[system.label], check)
-    decision = Decision(
+def _decide(run: RunContext, evaluation: Evaluation, system: System) -> Decision:
+    registered, last_cut = Registered(run.name, system.kind), list(run.cuts)[-1]
+    check = partial(fault_of, holdout=run.holdout_at(last_cut), earlier=load_answers(run, system, last_cut))
+    version = consider(registered, _register(run, evaluation, system), evaluation.cases[system.label], check)
+    tags = {"version": str(version.number), "decision": str(version.outcome), "reason": version.reason}
+    runs.log(version.run_id, tags=tags)
+    return Decision(
         model=system.kind,
         title=registered.title,
         version=version.number,
         promoted=version.outcome == "promoted",
         reason=version.reason,
         is_refresh=system.label != system.kind,
+        system=system.label,
+        changes=_changes(run, system),
     )
-    tags = {"version": str(version.number), "decision": str(version.outcome), "reason": version.reason}
-    runs.log(version.run_id, tags=tags)
-    runs.log(work.plan.run_id, tags={f"decision.{system.label}": str(decision)})
-    return decision

@@ -10,7 +10,7 @@ from typing import TypeVar
 import fsspec
 from pydantic import BaseModel
 
-from pipeline.home import STORE_VARIABLE, home, home_path
+from pipeline.home import STORE_VARIABLE, home, home_path, private_folder
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -63,8 +63,7 @@ class Store:
         """A local path to write, which is published when the block ends well."""
         home()
         target = Path(self._path(key))
-        scratch = target.parent if self._is_local else home("tmp")
-        scratch.mkdir(parents=True, exist_ok=True)
+        scratch = private_folder(Path(self._root), *key.split("/")[:-1]) if self._is_local else home("tmp")
         with tempfile.TemporaryDirectory(dir=scratch, prefix=".") as folder:
             draft = Path(folder, target.name)
             yield draft

@@ -1,27 +1,25 @@
-"""The steps of the `tune` DAG. Optuna proposes in rounds, so that trials share no database."""
+"""The steps of the `tune` DAG. Trials are proposed in rounds, so that they share no database."""
 
 import math
 import time
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel
 
-from pipeline.config import dlda, temporalmf
+from pipeline.config.models import entry, trained_models
 from pipeline.config.recipes import Recipe, differences
+from pipeline.config.section import SearchSpace
 from pipeline.config.settings import TUNING_ROUNDS
+from pipeline.data.cuts import Cut, rolling_cuts
 from pipeline.errors import FitError, InputError
-from pipeline.evaluation.cuts import Cut, rolling_cuts
-from pipeline.evaluation.gate import LABELS, STANDARDS, metric_label
-from pipeline.evaluation.marks import RATING_METRICS, mark_all, point_metrics
-from pipeline.steps.fitting import fit
+from pipeline.evaluation import tuning
+from pipeline.evaluation.backtest import System, backtest
+from pipeline.evaluation.gate import FEWEST_USERS, returning_users
+from pipeline.evaluation.jobs import Job
+from pipeline.evaluation.metrics import loss, metric_label, point_metrics, user_metrics_by_cut
+from pipeline.steps.context import RunContext
 from pipeline.steps.progress import say
-from pipeline.steps.work import System, Work
 from pipeline.tracking import runs
-
-if TYPE_CHECKING:
-    from optuna.distributions import BaseDistribution
-
-_SPACES = {"dlda": dlda.SEARCH_SPACE, "temporalmf": temporalmf.SEARCH_SPACE}
 
 
 class Trial(BaseModel):
@@ -31,118 +29,101 @@ class Trial(BaseModel):
     recipe: Recipe
     loss: float | None = None  # None until it is scored, or if it could not be
 
+    @property
+    def rank(self) -> float:
+        return math.inf if self.loss is None else self.loss
 
-def propose(work: Work, round_number: int) -> list[str]:
+
+def propose(run: RunContext, round_number: int) -> list[str]:
     """The labels of this round's trials. Trial 0 is the recipe that the run would have used."""
-    _windows(work)
-    trials = work.settings.tune.trials
-    numbers = range(round_number * trials // TUNING_ROUNDS, (round_number + 1) * trials // TUNING_ROUNDS)
+    _windows(run)
     labels = []
-    for model in work.models:
-        start = work.candidate(model).recipe
-        proposals = _ask(work, model, _trials(work, model, numbers.start), len(numbers))
-        for number, proposal in zip(numbers, proposals, strict=True):
+    for model in run.models:
+        first, stop = (_count(run, model) * at // TUNING_ROUNDS for at in (round_number, round_number + 1))
+        done = [(trial.recipe, trial.rank) for trial in _trials(run, model, first)]
+        start, space = run.candidate(model).recipe, _space(run, model)
+        for number, recipe in enumerate(
+            tuning.propose(start, space, done, stop - first, run.settings.seed), first
+        ):
             labels.append(_label(model, number))
-            if not work.store.exists(_key(work, labels[-1])):
-                trial = Trial(model=model, number=number, recipe=start | proposal if number else start)
-                work.store.write(_key(work, labels[-1]), trial)
+            if not run.store.exists(_key(run, labels[-1])):
+                run.store.write(_key(run, labels[-1]), Trial(model=model, number=number, recipe=recipe))
     return labels
 
 
-def run_trial(work: Work, label: str) -> None:
-    trial = work.store.read(_key(work, label), Trial)
-    metric = STANDARDS[trial.model].metric
-    run_id = runs.open_child(work.name, work.plan.run_id, label, {"model": trial.model})
+def run_trial(run: RunContext, label: str) -> None:
+    trial = run.store.read(_key(run, label), Trial)
+    settings, job = run.settings, _job(run, trial.model)
+    system, metric = System(label, trial.model, trial.recipe, settings.feedback), job.metric
+    run_id = runs.open_child(run.name, run.plan.run_id, label, {"model": trial.model})
     runs.log(run_id, params={f"{trial.model}.{key}": value for key, value in trial.recipe.items()})
-    exams, answers, started = [], [], time.perf_counter()
+    started, most = time.perf_counter(), settings.evaluation.max_users
     try:
-        for cut in _windows(work):
-            train, test = cut.split(work.log)
-            model = fit(work, System(label, trial.model, trial.recipe), train)
-            exams.append(work.exam(train, test))
-            answers.append(exams[-1].ask(model, metric not in RATING_METRICS, metric in RATING_METRICS))
+        per_user = backtest(
+            system, run.log, _windows(run), seed=settings.seed, threads=run.threads, max_users=most
+        )
     except FitError as error:
         runs.log(run_id, tags={"error": str(error)})  # A search may well try settings that diverge.
         runs.close_run(run_id, "FAILED")
         return
-    metrics = point_metrics(mark_all(exams, answers))
+    metrics = point_metrics(per_user)
     if metric in metrics:
-        trial.loss = metrics[metric] if metric in RATING_METRICS else -metrics[metric]
+        trial.loss = loss(metric, metrics)
         say(f"{metric_label(metric)} {metrics[metric]:.4f}")
     # Named apart from the gate's metrics, which come from other windows.
     metrics = {f"tuning/{name}": value for name, value in metrics.items()}
     runs.log(run_id, metrics=metrics | {"fit_seconds": time.perf_counter() - started})
     runs.close_run(run_id)
-    work.store.write(_key(work, label), trial)
+    run.store.write(_key(run, label), trial)
 
 
-def choose(work: Work) -> None:
+def choose(run: RunContext) -> None:
     """Put each model's best recipe into the plan, for the steps that every run takes."""
-    for model in work.models:
-        trials = _trials(work, model, work.settings.tune.trials)
-        best = min(trials, key=lambda trial: math.inf if trial.loss is None else trial.loss)
-        work.plan.settings |= {f"{model}.{key}": value for key, value in best.recipe.items()}
+    for model in run.models:
+        trials = _trials(run, model, _count(run, model))
+        best = min(trials, key=lambda trial: trial.rank)
+        run.plan.settings |= {f"{model}.{key}": value for key, value in best.recipe.items()}
         found = differences(best.recipe, trials[0].recipe) or "the recipe that it started from"
-        say(f"{LABELS[model]}: the best of {len(trials)} trials is {found}.")
-    work.store.write(work.key("plan.json"), work.plan)
+        say(f"{entry(model).label}: the best of {len(trials)} trials is {found}.")
+    run.store.write(run.key("plan.json"), run.plan)
 
 
-def _windows(work: Work) -> list[Cut]:
+def _windows(run: RunContext) -> list[Cut]:
     """They end where the first of the windows that promotion uses begins."""
-    earlier = work.training_log(next(iter(work.cuts)))
-    count = work.settings.tune.cuts
-    window = min(work.settings.evaluation.window * len(work.log) / len(earlier), 0.5 / count)
+    earlier = run.training_log(next(iter(run.cuts)))
+    count = run.settings.tune.cuts
+    window = tuning.tuning_window(run.log, earlier, run.settings.evaluation.window, count)
     if cuts := rolling_cuts(earlier, count, window):
         return cuts
     raise InputError("The log has too few distinct times to tune on. Lower evaluation.cuts, or use `run`.")
 
 
-def _ask(work: Work, model: str, done: list[Trial], count: int) -> list[dict[str, Any]]:
-    import optuna
-
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    space = _distributions(work, model)
-    sampler = optuna.samplers.TPESampler(
-        seed=(work.settings.seed + len(done)) % 2**32, n_startup_trials=3, constant_liar=True
-    )
-    study = optuna.create_study(sampler=sampler)
-    for trial in done:
-        inside = {key: trial.recipe[key] for key in space if _holds(space[key], trial.recipe[key])}
-        if trial.loss is not None:
-            distributions = {key: space[key] for key in inside}
-            study.add_trial(
-                optuna.trial.create_trial(params=inside, distributions=distributions, value=trial.loss)
-            )
-    return [study.ask(space).params for _ in range(count)]
+def _job(run: RunContext, model: str) -> Job:
+    """The model's main job, unless the windows hold too few users for it, as where few events are rated."""
+    holdouts, jobs = [run.holdout(*cut.split(run.log)) for cut in _windows(run)], run.jobs(model)
+    asked = user_metrics_by_cut(holdouts, [holdout.guess() for holdout in holdouts])
+    return next((job for job in jobs if returning_users(asked, job) >= FEWEST_USERS), jobs[0])
 
 
-def _distributions(work: Work, model: str) -> dict[str, "BaseDistribution"]:
+def _space(run: RunContext, model: str) -> SearchSpace:
     """A setting that the user named stays as named."""
-    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-
-    def distribution(key: str, values: Any) -> "BaseDistribution":
-        if isinstance(values, list):
-            return CategoricalDistribution(values)
-        whole = isinstance(work.candidate(model).recipe[key], int)
-        return (IntDistribution if whole else FloatDistribution)(values[0], values[1], log=True)
-
-    free = {key: values for key, values in _SPACES[model].items() if f"{model}.{key}" not in work.plan.named}
-    return {key: distribution(key, values) for key, values in free.items()}
+    space = trained_models()[model].search_space
+    return {key: values for key, values in space.items() if f"{model}.{key}" not in run.plan.named}
 
 
-def _holds(distribution: Any, value: Any) -> bool:
-    if hasattr(distribution, "choices"):
-        return value in distribution.choices
-    return value is not None and bool(distribution.low <= value <= distribution.high)
+def _count(run: RunContext, model: str) -> int:
+    """A model with nothing to search has one trial. A round with no trial at all would end the run."""
+    is_idle = not _space(run, model) and any(_space(run, other) for other in run.models)
+    return 1 if is_idle else run.settings.tune.trials
 
 
-def _trials(work: Work, model: str, count: int) -> list[Trial]:
-    return [work.store.read(_key(work, _label(model, number)), Trial) for number in range(count)]
+def _trials(run: RunContext, model: str, count: int) -> list[Trial]:
+    return [run.store.read(_key(run, _label(model, number)), Trial) for number in range(count)]
 
 
 def _label(model: str, number: int) -> str:
     return f"{model}-trial-{number}"
 
 
-def _key(work: Work, label: str) -> str:
-    return work.key("trials", f"{label}.json")
+def _key(run: RunContext, label: str) -> str:
+    return run.key("trials", f"{label}.json")

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pipeline.config.ranker import SIGNAL_GROUPS
+from pipeline.config.ranker import FEATURE_GROUPS
 from pipeline.config.recipes import Recipe
 from pipeline.config.temporalmf import ADDITIONS
 from pipeline.studies.activity import narrow_window
-from pipeline.studies.bench import Bench
 from pipeline.studies.cells import Cell, Task
 from pipeline.studies.design import Claim, Design, Experiment, Point
+from pipeline.studies.folds import StudyData
 from pipeline.studies.systems import Tuned, untuned
+from pipeline.words import counted
 
 TUNED: list[tuple[str, Task]] = [("temporalmf-paper", "rating")]
 
@@ -33,7 +34,7 @@ RANKINGS: Changes = {
     f"Ranking: {ranking}": {"ranking": ranking} for ranking in ("trend", "likelihood", "cosine", "walk")
 }
 RANKER: Changes = {
-    **{f"Without {group}": {f"ranker.{group}": False} for group in SIGNAL_GROUPS},
+    **{f"Without {group}": {f"ranker.{group}": False} for group in FEATURE_GROUPS},
     "No hidden units": {"ranker.hidden_units": 0},
     "Fixed weights": {"ranker.windows": 0},
 }
@@ -42,6 +43,7 @@ NEIGHBOURS: Changes = {
     "Item neighbours": {"predict_from": "items"},
     "Deviations from biases": {"baseline": "biases"},
     "Deviations from means": {"baseline": "mean"},
+    "Deviations not calibrated": {"calibrate": False},
 }
 NETWORKS: Changes = {
     "Both networks": {"networks": "both"},
@@ -54,17 +56,22 @@ FACTORIZATION: Changes = {
     **{f"Without {addition}": {addition: False} for addition in ADDITIONS},
     "Gradient descent": {"solver": "map"},
 }
+LISTS: Changes = {
+    "The loss that suits the log": {"loss": "auto"},
+    "The implicit loss": {"loss": "implicit"},
+    "No network": {"networks": "none"},
+}
 _BASE = "The recipe"
 
 
-def design(bench: Bench, tuned: Tuned) -> Design:
-    days = narrow_window(bench)
-    dlda, temporalmf = untuned(bench, "dlda", "ranking"), untuned(bench, "temporalmf", "rating")
-    paper_dlda = untuned(bench, "dlda-paper", "ranking").changed({"delta_days": days})
+def design(data: StudyData, tuned: Tuned) -> Design:
+    days = narrow_window(data)
+    dlda, temporalmf = untuned(data, "dlda", "ranking"), untuned(data, "temporalmf", "rating")
+    paper_dlda = untuned(data, "dlda-paper", "ranking").changed({"delta_days": days})
     paper_temporalmf = tuned("temporalmf-paper", "rating")
     # Where lists leave out what a user had, the ranker has no repeats to use.
     ranker = {label: change for label, change in RANKER.items() if "ranker.repeats" not in change}
-    at_delta = f"At δ = {days:g} days. "
+    at_delta = f"At δ = {counted(days, 'day')}. "
 
     rankings = _rows("D-LDA: each ranking", dlda, RANKINGS)
     rankings = replace(rankings, metrics=("ndcg_at_10", "novelty", "diversity", "coverage"))
@@ -90,10 +97,11 @@ def design(bench: Bench, tuned: Tuned) -> Design:
     experiments = [
         *sessions,
         rankings,
-        _rows("D-LDA: the ranker's signals", dlda, ranker if bench.settings.exclude_seen else RANKER),
+        _rows("D-LDA: the reranker's features", dlda, ranker if data.feedback.exclude_seen else RANKER),
         _rows("D-LDA: ratings from neighbours", replace(dlda, task="rating"), NEIGHBOURS),
         *networks,
         _rows("TemporalMF: what it adds to the paper's model", temporalmf, FACTORIZATION),
+        _rows("TemporalMF: lists", replace(temporalmf, task="ranking"), LISTS),
     ]
 
     claims = []

@@ -9,14 +9,15 @@ from markupsafe import Markup
 from pipeline.data.log import DAY, Array, EventLog
 from pipeline.errors import InputError
 from pipeline.evaluation.intervals import Estimate
-from pipeline.evaluation.variety import mean_over_users
 from pipeline.models.dlda.sessions import Method, segment
 from pipeline.models.histories import Histories
 from pipeline.reports.page import heading, paragraph, table
 from pipeline.reports.plots import image, panels
-from pipeline.studies.bench import Bench
 from pipeline.studies.findings import CLAIM_COLUMNS, FIGURE_COLUMNS, verdict
+from pipeline.studies.folds import StudyData
 from pipeline.studies.report import Report, compose
+from pipeline.studies.variety import mean_over_users
+from pipeline.words import counted
 
 # By the fewest fixed windows in which such a user is active.
 PERIODS = {"short": 1, "middle": 3, "long": 7}
@@ -31,22 +32,22 @@ def session_counts(histories: Histories, delta_days: float, method: Method = "dy
     return np.asarray(session[histories.start[1:] - 1] - session[histories.start[:-1]] + 1)
 
 
-def narrow_window(bench: Bench) -> float:
+def narrow_window(data: StudyData) -> float:
     """The study's window in days, narrowed where the log would hold fewer than the paper's did."""
-    span = float(bench.log.time[-1] - bench.log.time[0]) / DAY
-    return min(bench.settings.study.window_days, float(f"{max(span / _PAPER_WINDOWS, 1e-4):.2g}"))
+    span = float(data.log.time[-1] - data.log.time[0]) / DAY
+    return min(data.settings.study.window_days, float(f"{max(span / _PAPER_WINDOWS, 1e-4):.2g}"))
 
 
-def report(bench: Bench) -> Report:
-    log = bench.filtered(bench.log)
+def report(data: StudyData) -> Report:
+    log = data.filtered(data.log)
     if not len(log):
         raise InputError("The paper's filter leaves no events. Leave out --paper-filter.")
-    activity = _Activity(log, narrow_window(bench))
+    activity = _Activity(log, narrow_window(data))
     body = activity.periods() + activity.life_cycles()
-    body += activity.sessions(sorted({*bench.settings.study.deltas, activity.days})) + activity.timeline()
+    body += activity.sessions(sorted({*data.settings.study.deltas, activity.days})) + activity.timeline()
     figures = pd.DataFrame(activity.figures, columns=FIGURE_COLUMNS)
     tables = {"figures": figures, "claims": pd.DataFrame(activity.claims, columns=CLAIM_COLUMNS)}
-    return compose(bench, log, body, tables | activity.tables, [])
+    return compose(data, log, body, tables | activity.tables, [])
 
 
 class _Activity:
@@ -76,7 +77,7 @@ class _Activity:
         )
         self.claims.append(("Most of a user's fixed windows are empty", f"Share: {empty}", _over_half(empty)))
         note = (
-            f"Users who are active in 1-2, 3-6, or 7 and more fixed windows of {self.days:g} days. "
+            f"Users who are active in 1-2, 3-6, or 7 and more fixed windows of {counted(self.days, 'day')}. "
             f"The share of the log's windows in which a user has no event is {empty}."
         )
         return [
@@ -123,7 +124,7 @@ class _Activity:
             labels = [*map(str, range(1, _MOST_SESSIONS_SHOWN)), f"{_MOST_SESSIONS_SHOWN}+"]
             for label, count in zip(labels, users, strict=True):
                 self._count(title, "dynamic", x, f"users_with_{label}", count)
-            spread.plot(labels, users, marker="o", label=f"δ = {x} days")
+            spread.plot(labels, users, marker="o", label=f"δ = {counted(delta, 'day')}")
             rows.append((x, mean, str(few), int(counts.max())))
         spread.set(xlabel="Sessions", ylabel="Users")
         spread.legend(frameon=False)
@@ -134,7 +135,9 @@ class _Activity:
         extent.yaxis.set_minor_formatter("")
         extent.legend(frameon=False)
         few_sessions = session_counts(self.histories, self.days) <= 3
-        self._most("Most users have 1 to 3 sessions", f"such users at δ = {self.days:g} days", few_sessions)
+        self._most(
+            "Most users have 1 to 3 sessions", f"such users at δ = {counted(self.days, 'day')}", few_sessions
+        )
         (narrow, *_, most), (wide, *_, least) = rows[0], rows[-1]
         words = f"At most {most} at δ = {narrow} days, and {least} at {wide}"
         self.claims.append(("A larger δ gives fewer sessions", words, verdict(Estimate(*[most - least] * 3))))
@@ -167,7 +170,7 @@ class _Activity:
         }
         self.tables["timeline"] = pd.DataFrame({"user": self.log.users.ids[row], **columns})
         note = (
-            f"User {self.log.users.ids[row]} has {counts[row]} sessions at δ = {self.days:g} days. "
+            f"User {self.log.users.ids[row]} has {counts[row]} sessions at δ = {counted(self.days, 'day')}. "
             f"Fixed windows of that width part the same events into {np.ptp(window) + 1}, of which "
             f"{np.ptp(window) + 1 - self.active[row]} are empty. Each colour is one session or window."
         )

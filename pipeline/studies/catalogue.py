@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from pipeline.studies.bench import Bench, Phase
 from pipeline.studies.cells import Cell, Result, obstacle
 from pipeline.studies.design import Design
+from pipeline.studies.folds import Phase, StudyData
 from pipeline.studies.systems import Tuned, trials
 
 if TYPE_CHECKING:
@@ -15,39 +15,39 @@ if TYPE_CHECKING:
 Results = Callable[[Cell], Result]
 
 
-def fits(bench: Bench, phase: Phase, result: Results) -> list[list[Cell]]:
+def fits(data: StudyData, phase: Phase, result: Results) -> list[list[Cell]]:
     """A phase's cells that can run, grouped by the fit that they share. Testing reads tuning's results."""
-    kind = bench.settings.study.kind
+    kind = data.settings.study.kind
     if kind == "activity":
         return []
-    bench.folds("test")  # A log that cannot be tested on is refused before any tuning.
+    data.folds("test")  # A log that cannot be tested on is refused before any tuning.
     cells: Iterable[Cell]
     if phase == "tuning":
         tuned = import_module(f"pipeline.studies.{kind}").TUNED
-        cells = (trial for system, task in tuned for trial in trials(bench, system, task))
+        cells = (trial for system, task in tuned for trial in trials(data, system, task))
     else:
-        cells = (point.cell for point in _design(bench, _unless_barred(bench, result)).points)
+        cells = (point.cell for point in _design(data, _unless_barred(data, result)).points)
     groups: dict[str, list[Cell]] = {}
-    for cell in dict.fromkeys(cell for cell in cells if not obstacle(bench, cell)):
+    for cell in dict.fromkeys(cell for cell in cells if not obstacle(data, cell)):
         groups.setdefault(cell.fit, []).append(cell)
     return list(groups.values())
 
 
-def report(bench: Bench, result: Results) -> "Report":
+def report(data: StudyData, result: Results) -> "Report":
     from pipeline.studies import activity, report
 
-    if bench.settings.study.kind == "activity":
-        return activity.report(bench)
-    result = _unless_barred(bench, result)
-    return report.report(bench, _design(bench, result), result)
+    if data.settings.study.kind == "activity":
+        return activity.report(data)
+    result = _unless_barred(data, result)
+    return report.report(data, _design(data, result), result)
 
 
-def _design(bench: Bench, result: Results) -> Design:
-    design: Design = import_module(f"pipeline.studies.{bench.settings.study.kind}").design(
-        bench, Tuned(bench, result)
+def _design(data: StudyData, result: Results) -> Design:
+    design: Design = import_module(f"pipeline.studies.{data.settings.study.kind}").design(
+        data, Tuned(data, result)
     )
     return design
 
 
-def _unless_barred(bench: Bench, result: Results) -> Results:
-    return lambda cell: Result(reason=reason) if (reason := obstacle(bench, cell)) else result(cell)
+def _unless_barred(data: StudyData, result: Results) -> Results:
+    return lambda cell: Result(reason=reason) if (reason := obstacle(data, cell)) else result(cell)

@@ -3,8 +3,9 @@
 import json
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,18 +13,20 @@ import pandas as pd
 from pipeline.config.recipes import Recipe
 from pipeline.data.log import EventLog
 from pipeline.errors import FitError, InputError
-from pipeline.evaluation.exam import LENGTHS
-from pipeline.evaluation.marks import mark
-from pipeline.evaluation.variety import variety
-from pipeline.models.base import Recommender
-from pipeline.models.catalogue import model_class
-from pipeline.models.threads import serial_blas
-from pipeline.studies.bench import Bench, Fold, Phase
+from pipeline.evaluation.holdout import LENGTHS
+from pipeline.evaluation.metrics import user_metrics
+from pipeline.kernels.threads import serial_blas
+from pipeline.models.catalogue import model_class, model_type
+from pipeline.models.learned import to_arrays
+from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.recommender import Recommender
+from pipeline.studies.folds import Fold, Phase, StudyData
+from pipeline.studies.variety import variety
 
 Task = Literal["ranking", "rating"]
 SIDE_FILES = {"socialmf": "trust", "tagmf": "tags"}
 # Settings that come into play only once the topics are fitted. So do all of the ranker's.
-_AFTER_TOPICS = ("ranking", "predict_from", "neighbours", "baseline")
+_AFTER_TOPICS = ("ranking", "predict_from", "neighbours", "baseline", "calibrate")
 _AFTER_FITTING = {"dlda": _AFTER_TOPICS, "elda": _AFTER_TOPICS}
 _WARM_UP_EVENTS = 1000
 
@@ -57,77 +60,76 @@ class Cell:
 
 
 def _resolved(kind: str, recipe: Recipe) -> str:
-    return json.dumps(model_class(kind).settings_type.parse(recipe).flat(), sort_keys=True)
+    return json.dumps(model_type(kind).settings_type.parse(recipe).flat(), sort_keys=True)
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """`marks` has a row for each tested user and fold. A cell that did not run has none, and a `reason`."""
+    """`per_user` has a row for each tested user and fold. A cell that did not run has only a `reason`."""
 
-    marks: pd.DataFrame | None = None
+    per_user: pd.DataFrame | None = None
     figures: dict[str, float] = field(default_factory=dict)  # those that no user adds up to
     reason: str = ""
 
 
-def obstacle(bench: Bench, cell: Cell) -> str | None:
-    """Why the cell cannot run on this bench."""
-    systems, side = bench.settings.study.systems, SIDE_FILES.get(cell.kind)
+def obstacle(data: StudyData, cell: Cell) -> str | None:
+    """Why the cell cannot run on this data."""
+    systems, side = data.settings.study.systems, SIDE_FILES.get(cell.kind)
     if systems and cell.system not in systems:
         return "study.systems leaves it out"
-    if bench.log.rating is None and (cell.task == "rating" or model_class(cell.kind).needs_ratings):
+    if data.log.rating is None and (cell.task == "rating" or model_type(cell.kind).needs_ratings):
         return "the log has no ratings"
-    if side and side not in bench.side:
+    if side and side not in data.side:
         return f"it needs a {side} file: give --{side}"
-    if not bench.folds(cell.phase):
+    if not data.folds(cell.phase):
         return "the log has no earlier window to tune on"
+    holdouts = [fold.holdout for fold in data.folds(cell.phase)]
+    if cell.task == "rating" and any(each.pairs is None or each.mean_rating is None for each in holdouts):
+        return "a fold has no ratings to learn from or to test on"
     return None
 
 
-def run_cells(bench: Bench, cells: Sequence[Cell], threads: int) -> list[Result]:
+def run_cells(data: StudyData, cells: Sequence[Cell], threads: int) -> list[Result]:
     """The results of cells that share one fit. Times are those of the last fold, in CPU seconds."""
-    folds = bench.folds(cells[0].phase)
+    folds = data.folds(cells[0].phase)
     try:
         if cells[0].phase == "test" and len(folds) == 1:
             # Loading the compiled kernels must not count as training.
-            _fitted(bench, cells, folds[0].train.take(slice(-_WARM_UP_EVENTS, None)), threads)
-        sittings = [
-            [_sit(cell, model, fold, times) for cell, (model, times) in zip(cells, fitted, strict=True)]
+            with suppress(FitError, InputError):  # So few events may be too few, or hold no rating.
+                _fitted(data, cells, folds[0].train.take(slice(-_WARM_UP_EVENTS, None)), threads)
+        evaluated = [
+            [_evaluated(cell, model, fold, times) for cell, (model, times) in zip(cells, fitted, strict=True)]
             for fold in folds
-            for fitted in [_fitted(bench, cells, fold.train, threads)]
+            for fitted in [_fitted(data, cells, fold.train, threads)]
         ]
     except (FitError, InputError) as error:  # A search may well try settings that diverge.
         return [Result(reason=str(error))] * len(cells)
-    return [_joined(by_fold) for by_fold in zip(*sittings, strict=True)]
+    return [_joined(by_fold) for by_fold in zip(*evaluated, strict=True)]
 
 
 def _fitted(
-    bench: Bench, cells: Sequence[Cell], train: EventLog, threads: int
-) -> list[tuple[Recommender[Any], dict[str, float]]]:
+    data: StudyData, cells: Sequence[Cell], train: EventLog, threads: int
+) -> list[tuple[Recommender, dict[str, float]]]:
     """Each cell's model and times. What the cells share is fitted once, and each one's ranking after it."""
-    kind, recipe, settings = model_class(cells[0].kind), cells[0].recipe, bench.settings
-    seed = settings.seed + cells[0].repeat
-    side = {name: bench.side_for(name, train) for owner, name in SIDE_FILES.items() if owner == kind.kind}
-    shared = kind(kind.settings_type.parse(recipe), **side)
-    vars(shared)["ranks"] = False
+    kind, recipe, settings = model_class(cells[0].kind), cells[0].recipe, data.settings
+    seed, feedback = settings.seed + cells[0].repeat, Feedback.of(train, data.feedback)
+    side = {name: data.side_for(name, train) for owner, name in SIDE_FILES.items() if owner == cells[0].kind}
+    shared = kind(**recipe, **side).model
+    log = shared.capped(feedback.interactions(train))
     started = time.process_time()
-    prepared = shared.prepare(train, seed, threads)
+    with serial_blas():
+        prepared = shared.prepare(log, seed, threads)
     ready = time.process_time()
-    shared.fit(train, seed, threads, exclude_seen=settings.exclude_seen, prepared=prepared)
+    shared = shared.fitted(log, seed, threads, feedback.exclude_seen, prepared)
     fitted = time.process_time()
 
     models = []
     for cell in cells:
-        description = {
-            "settings": cell.recipe,
-            "exclude_seen": settings.exclude_seen,
-            "curves": {},
-            "facts": {},
-        }
-        model = kind.restored(description, train, dict(shared.arrays))
-        model.threads, resumed = threads, time.process_time()
-        if cell.task == "ranking":
-            with serial_blas():
-                model.arrays |= model._fit_ranking(train, seed, threads)
+        is_idle = cell.task == "rating" and "ranker.windows" in cell.recipe  # No list is asked for.
+        untrained = {"ranker.windows": 0} if is_idle else {}
+        model, resumed = kind(**cell.recipe | untrained, **side), time.process_time()
+        model.threads = threads
+        model.compose(train, feedback, model.model.restored(log, to_arrays(shared.learned)), seed)
         times = {"train_seconds": fitted - started + time.process_time() - resumed}
         # The curve has a point for each sweep that was made. Gradient descent may stop early.
         if sweeps := len(shared.curves.get("train_rmse", ())):
@@ -136,20 +138,24 @@ def _fitted(
     return models
 
 
-def _sit(
-    cell: Cell, model: Recommender[Any], fold: Fold, times: dict[str, float]
+def _evaluated(
+    cell: Cell, model: Recommender, fold: Fold, times: dict[str, float]
 ) -> tuple[pd.DataFrame, dict[str, float]]:
-    answers = fold.exam.ask(model, ranking=cell.task == "ranking", rating=cell.task == "rating")
-    marks = mark(fold.exam, answers)
+    answers = fold.holdout.ask(model, ranking=cell.task == "ranking", rating=cell.task == "rating")
+    per_user = user_metrics(fold.holdout, answers)
     if answers.lists is None or cell.phase == "tuning":
-        return marks, times
-    coverage = answers.lists.loc[answers.lists["rank"] <= LENGTHS[0], "item"].nunique() / fold.exam.catalogue
-    return marks.join(variety(fold.train, answers.lists), on="user"), times | {"coverage": coverage}
+        return per_user, times
+    coverage = (
+        answers.lists.loc[answers.lists["rank"] <= LENGTHS[0], "item"].nunique() / fold.holdout.catalogue
+    )
+    return per_user.join(variety(fold.train, answers.lists), on="user"), times | {"coverage": coverage}
 
 
 def _joined(by_fold: Sequence[tuple[pd.DataFrame, dict[str, float]]]) -> Result:
-    marks = pd.concat([marks.assign(cut=cut) for cut, (marks, _) in enumerate(by_fold)], ignore_index=True)
+    per_user = pd.concat(
+        [per_user.assign(cut=cut) for cut, (per_user, _) in enumerate(by_fold)], ignore_index=True
+    )
     figures = dict(by_fold[-1][1])
     if "coverage" in figures:
         figures["coverage"] = float(np.mean([each["coverage"] for _, each in by_fold]))
-    return Result(marks, figures)
+    return Result(per_user, figures)

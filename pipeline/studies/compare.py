@@ -1,9 +1,9 @@
 """Every system on every metric: the first paper's table 1 and figure 9, with the second's systems too."""
 
-from pipeline.evaluation.exam import LENGTHS
-from pipeline.studies.bench import Bench
+from pipeline.evaluation.holdout import LENGTHS
 from pipeline.studies.cells import Task
 from pipeline.studies.design import Claim, Design, Experiment, Point
+from pipeline.studies.folds import StudyData
 from pipeline.studies.systems import SYSTEMS, Tuned, can
 
 _TASKS: tuple[Task, ...] = ("ranking", "rating")
@@ -13,14 +13,14 @@ _KNN = ("titemknn", "tuserknn")
 _FIRST_PAPER = (*_KNN, "timesvdpp", "elda")
 
 
-def design(bench: Bench, tuned: Tuned) -> Design:
+def design(data: StudyData, tuned: Tuned) -> Design:
     ranking, rating = (
         {system: Point(SYSTEMS[system].label, tuned(system, task)) for system in SYSTEMS if can(system, task)}
         for task in _TASKS
     )
     rankers, raters = list(ranking.values()), list(rating.values())
     tuning = (
-        f"Each system with settings to search had {bench.settings.study.trials} trials on earlier data, "
+        f"Each system with settings to search had {data.settings.study.trials} trials on earlier data, "
         "and runs with the recipe that did best at this task. Gains are against the best system."
     )
     experiments = [

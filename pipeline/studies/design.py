@@ -10,7 +10,7 @@ from pipeline.studies.cells import Cell
 
 
 class Users(NamedTuple):
-    """Some of the tested users. `chosen` takes a cell's marks, and gives a mask of their rows."""
+    """Some of the tested users. `chosen` takes a cell's per-user metrics, and gives a mask of their rows."""
 
     label: str
     chosen: Callable[[pd.DataFrame], Any]

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.log import Array
-from pipeline.evaluation.exam import LENGTHS
+from pipeline.evaluation.holdout import LENGTHS
 from pipeline.models.histories import Histories
 from pipeline.studies.activity import narrow_window, session_counts
-from pipeline.studies.bench import Bench
 from pipeline.studies.cells import Cell, Task
 from pipeline.studies.design import Claim, Design, Experiment, Point, Users
+from pipeline.studies.folds import StudyData
 from pipeline.studies.systems import Tuned, untuned
+from pipeline.words import counted
 
 TUNED: list[tuple[str, Task]] = []
 
@@ -23,16 +24,16 @@ _PAPER = "D-LDA (paper)"
 _LEAST_SESSIONS = (1, 2, 3, 4, 6, 8)
 
 
-def design(bench: Bench, tuned: Tuned) -> Design:
-    study, paper = bench.settings.study, untuned(bench, "dlda-paper", "ranking")
-    ours = untuned(bench, "dlda", "ranking")
+def design(data: StudyData, tuned: Tuned) -> Design:
+    study, paper = data.settings.study, untuned(data, "dlda-paper", "ranking")
+    ours = untuned(data, "dlda", "ranking")
     # The learned ranker is left off the curves: it would hide what the topics do, and cost the most.
     rankers = {
         _PAPER: paper,
         f"{_PAPER}, likelihood": paper.changed({"ranking": "likelihood"}),
         "D-LDA, likelihood": ours.changed({"ranking": "likelihood"}),
     }
-    raters = {_PAPER: replace(paper, task="rating"), "D-LDA": untuned(bench, "dlda", "rating")}
+    raters = {_PAPER: replace(paper, task="rating"), "D-LDA": untuned(data, "dlda", "rating")}
     experiments, claims = [], []
 
     for name, key, values, claim in (
@@ -62,7 +63,7 @@ def design(bench: Bench, tuned: Tuned) -> Design:
             Claim(f"{name.capitalize()} rises with the list's length", longest, lists[0], lists[0], shortest)
         )
 
-    windows = _against_equal_windows(bench, paper)
+    windows = _against_equal_windows(data, paper)
     return Design(experiments + windows.experiments, claims + windows.claims)
 
 
@@ -80,17 +81,17 @@ def _curves(
     return Experiment(title, note, points, metrics, paired=metrics[:1], x_label=x_label, plot="curves")
 
 
-def _against_equal_windows(bench: Bench, paper: Cell) -> Design:
-    days = narrow_window(bench)
+def _against_equal_windows(data: StudyData, paper: Cell) -> Design:
+    days = narrow_window(data)
 
     @cache
     def sessions(cut: int) -> Array:
-        train, exam = bench.folds("test")[cut]
-        return np.asarray(session_counts(Histories.of(train), days)[train.users.lookup(exam.users.index)])
+        train, holdout = data.folds("test")[cut]
+        return np.asarray(session_counts(Histories.of(train), days)[train.users.lookup(holdout.users.index)])
 
     def with_at_least(least: int) -> Users:
-        def chosen(marks: pd.DataFrame) -> Any:
-            return np.concatenate([sessions(cut) for cut in marks["cut"].unique()]) >= least
+        def chosen(per_user: pd.DataFrame) -> Any:
+            return np.concatenate([sessions(cut) for cut in per_user["cut"].unique()]) >= least
 
         return Users(str(least), chosen)
 
@@ -103,7 +104,7 @@ def _against_equal_windows(bench: Bench, paper: Cell) -> Design:
 
     groups = [with_at_least(least) for least in _LEAST_SESSIONS]
     note = (
-        f"Both have the paper's recipe at δ = {days:g} days, and are tested on the users who have "
+        f"Both have the paper's recipe at δ = {counted(days, 'day')}, and are tested on the users who have "
         "at least so many dynamic sessions to learn from. Gains are D-LDA's over E-LDA."
     )
     experiments, claims = [], []

@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from pipeline.evaluation import gate
+from pipeline.evaluation import gate, metrics
 from pipeline.evaluation.intervals import Estimate, compare, estimates
-from pipeline.evaluation.marks import RATING_METRICS
-from pipeline.evaluation.variety import VARIETY, mean_over_users
+from pipeline.evaluation.metrics import RATING_METRICS
 from pipeline.studies.cells import Cell, Result
 from pipeline.studies.design import Claim, Experiment, Point
+from pipeline.studies.variety import VARIETY, mean_over_users
 
 HOLDS, FAILS, CLOSE, NOT_RUN = "holds", "does not hold", "too close to tell", "not run"
 FIGURE_COLUMNS = ["experiment", "series", "x", "metric", "value", "low", "high", "users"]
@@ -23,7 +23,7 @@ _TIME_MARGIN = 1.25
 
 
 def metric_label(metric: str) -> str:
-    return _TIMES.get(metric) or gate.metric_label(metric)
+    return _TIMES.get(metric) or metrics.metric_label(metric)
 
 
 def verdict(gain: Estimate) -> str:
@@ -81,29 +81,29 @@ class Findings:
         return claim.text, words, verdict(gain)
 
     def estimate(self, point: Point, metric: str) -> Estimate | None:
-        marks, figures = self._marks(point), self._result(point.cell).figures
-        if marks is None:
+        per_user, figures = self._per_user(point), self._result(point.cell).figures
+        if per_user is None:
             return None
         if metric in figures:
             return Estimate(figures[metric], math.nan, math.nan)
         if metric in VARIETY:
-            return mean_over_users(marks["user"], marks[metric])
+            return mean_over_users(per_user["user"], per_user[metric])
         if (key := (point.cell, point.among)) not in self._estimates:
-            self._estimates[key] = estimates(marks)
+            self._estimates[key] = estimates(per_user)
         return self._estimates[key].get(metric)
 
-    def _marks(self, point: Point) -> pd.DataFrame | None:
-        marks = self._result(point.cell).marks
-        if marks is not None and point.among:
-            marks = marks[point.among.chosen(marks)]
-        return None if marks is None or marks.empty else marks
+    def _per_user(self, point: Point) -> pd.DataFrame | None:
+        per_user = self._result(point.cell).per_user
+        if per_user is not None and point.among:
+            per_user = per_user[point.among.chosen(per_user)]
+        return None if per_user is None or per_user.empty else per_user
 
     def _users(self, point: Point) -> int:
-        marks = self._marks(point)
-        return 0 if marks is None else marks["user"].nunique()
+        per_user = self._per_user(point)
+        return 0 if per_user is None else per_user["user"].nunique()
 
     def _paired_gain(self, point: Point, against: Point, metric: str, their_metric: str) -> Estimate | None:
-        ours, theirs = self._marks(point), self._marks(against)
+        ours, theirs = self._per_user(point), self._per_user(against)
         if ours is None or theirs is None:
             return None
         if metric in VARIETY:

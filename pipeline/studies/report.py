@@ -11,16 +11,17 @@ from matplotlib.axes import Axes
 
 from pipeline.config.recipes import differences
 from pipeline.data.log import EventLog, iso_time
-from pipeline.evaluation.exam import LENGTHS
 from pipeline.evaluation.gate import FEWEST_USERS
-from pipeline.models.catalogue import model_class
+from pipeline.evaluation.holdout import LENGTHS
+from pipeline.models.catalogue import model_type
 from pipeline.reports.page import folded, heading, page, paragraph, table
 from pipeline.reports.plots import draw_intervals, image, panels
-from pipeline.studies.bench import LEAST_ITEM_EVENTS, LEAST_USER_EVENTS, Bench
 from pipeline.studies.cells import Cell, Result
 from pipeline.studies.design import Design, Experiment
 from pipeline.studies.findings import CLAIM_COLUMNS, Findings, metric_label
+from pipeline.studies.folds import LEAST_ITEM_EVENTS, LEAST_USER_EVENTS, StudyData
 from pipeline.studies.systems import SYSTEMS
+from pipeline.words import counted
 
 LEAK = (
     "This split lets the future leak in: the models were trained on events later than some that they are "
@@ -43,10 +44,10 @@ class Report:
 
 
 def compose(
-    bench: Bench, log: EventLog, body: list[Markup], tables: dict[str, Any], warnings: list[str]
+    data: StudyData, log: EventLog, body: list[Markup], tables: dict[str, Any], warnings: list[str]
 ) -> Report:
     """The frame that all studies share. `log` is what the study looked at."""
-    settings, claims = bench.settings, tables["claims"]
+    settings, claims = data.settings, tables["claims"]
     about = (
         f"{len(log):,} events of {len(log.users):,} users and {len(log.items):,} items, "
         f"from {iso_time(log.time[0])} to {iso_time(log.time[-1])}."
@@ -59,15 +60,15 @@ def compose(
     return Report(page(f"The {settings.study.kind} study of {settings.name}", blocks), tables, warnings)
 
 
-def report(bench: Bench, design: Design, result: Callable[[Cell], Result]) -> Report:
-    findings, split = Findings(result), bench.settings.study.split
+def report(data: StudyData, design: Design, result: Callable[[Cell], Result]) -> Report:
+    findings, split = Findings(result), data.settings.study.split
     figures = [findings.figures(experiment) for experiment in design.experiments]
-    users = len({user for fold in bench.folds("test") for user in fold.exam.users.index})
+    users = len({user for fold in data.folds("test") for user in fold.holdout.users.index})
     warnings = [] if split == "time" else [LEAK]
     if users < FEWEST_USERS:
         warnings.append(f"Only {users} users could be tested, which is too few to judge by.")
 
-    body = [paragraph(f"{_method(bench)} Tested: {users:,} users, all with a history."), paragraph(_READING)]
+    body = [paragraph(f"{_method(data)} Tested: {users:,} users, all with a history."), paragraph(_READING)]
     reasons = {(SYSTEMS[p.cell.system].label, p.cell.task, result(p.cell).reason) for p in design.points}
     not_run = pd.DataFrame(sorted(row for row in reasons if row[2]), columns=["system", "task", "reason"])
     if len(not_run):
@@ -85,18 +86,17 @@ def report(bench: Bench, design: Design, result: Callable[[Cell], Result]) -> Re
         "claims": pd.DataFrame([findings.judged(claim) for claim in design.claims], columns=CLAIM_COLUMNS),
         "not-run": not_run,
     }
-    composed = compose(bench, bench.log, body, tables, warnings)
+    composed = compose(data, data.log, body, tables, warnings)
     return Report(
         composed.html, {name: rows.assign(split=held_out) for name, rows in tables.items()}, warnings
     )
 
 
-def _method(bench: Bench) -> str:
-    study, folds, share = bench.settings.study, bench.folds("test"), bench.settings.evaluation.window
+def _method(data: StudyData) -> str:
+    study, folds, share = data.settings.study, data.folds("test"), data.settings.evaluation.window
     if study.split == "last-session":
-        return (
-            f"Held out: the last session (δ = {study.last_session_days:g} days) of each user who has several."
-        )
+        width = counted(study.last_session_days, "day")
+        return f"Held out: the last session (δ = {width}) of each user who has several."
     if study.split == "random":
         return f"Held out: a random {share:.0%} of the events."
     ends = ", ".join(iso_time(fold.train.time[-1])[:10] for fold in folds)
@@ -113,7 +113,7 @@ def _recipes(design: Design, result: Callable[[Cell], Result]) -> pd.DataFrame:
 
 
 def _defaults(cell: Cell) -> dict[str, Any]:
-    return dict(model_class(cell.kind).settings_type().flat())
+    return dict(model_type(cell.kind).settings_type().flat())
 
 
 def _wide(experiment: Experiment, rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,18 +1,18 @@
 """The systems of the studies, and the tuning that each of them gets alike."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from pipeline.config import dlda, temporalmf
+from pipeline.config.dlda import DLDASettings
 from pipeline.config.recipes import Recipe
-from pipeline.evaluation.marks import point_metrics
-from pipeline.models.catalogue import model_class
-from pipeline.studies.bench import Bench
+from pipeline.config.temporalmf import TemporalMFSettings
+from pipeline.evaluation.jobs import LISTS, RATINGS
+from pipeline.evaluation.metrics import loss, point_metrics
+from pipeline.evaluation.tuning import propose
+from pipeline.models.catalogue import model_type
 from pipeline.studies.cells import Cell, Result, Task
+from pipeline.studies.folds import StudyData
 
 
 class System(NamedTuple):
@@ -35,79 +35,64 @@ SYSTEMS = {
     "tagmf": System("TagMF", "tagmf"),
     "ease": System("EASE", "ease"),
     "recent_popularity": System("Recent popularity", "recent_popularity"),
+    "own_frequent": System("Own most frequent", "own_frequent"),
     "popularity": System("Popularity", "popularity"),
     "biases": System("Biases", "biases"),
 }
-# The second paper makes no lists. Any that these make come from our ranker, and say little about them.
-_RATERS = ("temporalmf-paper", "pmf", "bptf", "socialmf", "tagmf")
-TUNED_ON: dict[Task, str] = {"ranking": "ndcg_at_10", "rating": "rmse"}
+# The second paper makes no lists. Any that its model makes come from our ranker, and say little about it.
+_RATERS = ("temporalmf-paper",)
+TUNED_ON: dict[Task, str] = {"ranking": LISTS.metric, "rating": RATINGS.metric}
 
 
 def can(system: str, task: Task) -> bool:
     if system in _RATERS:
         return task == "rating"
-    model = model_class(SYSTEMS[system].kind)
+    model = model_type(SYSTEMS[system].kind)
     return model.ranks if task == "ranking" else model.rates
 
 
-def untuned(bench: Bench, system: str, task: Task) -> Cell:
+def untuned(data: StudyData, system: str, task: Task) -> Cell:
     """Ours have the run's recipes. The first paper names no number of sweeps, so it gets as many as ours."""
-    settings = bench.settings
+    settings = data.settings
     recipes: dict[str, Recipe] = {
-        "dlda": settings.dlda.flat(),
-        "dlda-paper": dlda.PAPER | {"sweeps": settings.dlda.sweeps},
-        "temporalmf": settings.temporalmf.flat(),
+        "dlda": settings.recipe("dlda"),
+        "dlda-paper": dict(DLDASettings.presets["paper"]) | {"sweeps": settings.recipe("dlda")["sweeps"]},
+        "temporalmf": settings.recipe("temporalmf"),
         # PMF, SocialMF and TagMF have biases, and the paper's claims are about networks.
-        "temporalmf-paper": temporalmf.PAPER | {"biases": True},
+        "temporalmf-paper": dict(TemporalMFSettings.presets["paper"]) | {"biases": True},
     }
     return Cell.of(system, SYSTEMS[system].kind, recipes.get(system, {}), task)
 
 
-def trials(bench: Bench, system: str, task: Task) -> list[Cell]:
-    """The system's own recipe, then a Latin hypercube over its search space. None if it has no space."""
-    start, count = replace(untuned(bench, system, task), phase="tuning"), bench.settings.study.trials - 1
+def trials(data: StudyData, system: str, task: Task) -> list[Cell]:
+    """The system's own recipe, then others from its search space, in one round. None if it has no space."""
+    start, count = replace(untuned(data, system, task), phase="tuning"), data.settings.study.trials
     space = _search_space(system)
-    if not space or not count:
+    if not space or count == 1:
         return []
-    rng = np.random.default_rng(bench.settings.seed)
-    places = {key: (rng.permutation(count) + 0.5) / count for key in space}
-    return [start] + [
-        start.changed({key: _value(space[key], places[key][number], start.recipe[key]) for key in space})
-        for number in range(count)
-    ]
+    return [start.changed(recipe) for recipe in propose(start.recipe, space, [], count, data.settings.seed)]
 
 
 @dataclass(frozen=True)
 class Tuned:
     """Gives a system's test cell, with the recipe that did best at the task on the earlier windows."""
 
-    bench: Bench
+    data: StudyData
     result: Callable[[Cell], Result]
 
     def __call__(self, system: str, task: Task) -> Cell:
-        start = untuned(self.bench, system, task)
-        return replace(min(trials(self.bench, system, task), key=self._loss, default=start), phase="test")
+        start = untuned(self.data, system, task)
+        return replace(min(trials(self.data, system, task), key=self._loss, default=start), phase="test")
 
     def _loss(self, trial: Cell) -> float:
-        marks = self.result(trial).marks
-        value = None if marks is None else point_metrics(marks).get(TUNED_ON[trial.task])
-        if value is None:
-            return math.inf
-        return -value if trial.task == "ranking" else value
+        per_user = self.result(trial).per_user
+        return loss(TUNED_ON[trial.task], {} if per_user is None else point_metrics(per_user))
 
 
 def _search_space(system: str) -> dict[str, Any]:
+    space = dict(model_type(SYSTEMS[system].kind).settings_type.search_space)
     if system == "dlda-paper":
-        return dlda.SEARCH_SPACE | {"topics": (16, 400), "delta_days": (1.0, 280.0)}
+        return space | {"topics": (16, 400), "delta_days": (1.0, 280.0)}
     if system == "temporalmf-paper":
-        return _search_space("socialmf") | {"window_days": temporalmf.SEARCH_SPACE["window_days"]}
-    spaces = {"dlda": dlda.SEARCH_SPACE, "temporalmf": temporalmf.SEARCH_SPACE}
-    return dict(spaces.get(system) or getattr(model_class(SYSTEMS[system].kind), "search_space", {}))
-
-
-def _value(values: Any, place: float, own: Any) -> Any:
-    """A list holds choices. A pair holds the bounds of a range, which is searched on a log scale."""
-    if isinstance(values, list):
-        return values[int(place * len(values))]
-    value = values[0] * (values[1] / values[0]) ** place
-    return round(value) if isinstance(own, int) else float(f"{value:.3g}")
+        return _search_space("socialmf") | {"window_days": space["window_days"]}
+    return space

@@ -4,14 +4,14 @@ import math
 from dataclasses import replace
 from itertools import pairwise
 
-from pipeline.studies.bench import Bench
 from pipeline.studies.cells import Task
 from pipeline.studies.design import Claim, Design, Experiment, Point, Users
+from pipeline.studies.folds import StudyData
 from pipeline.studies.systems import SYSTEMS, Tuned
 
 _OURS, _PAPER = "temporalmf", "temporalmf-paper"
-_RIVALS = ("pmf", "bptf", "socialmf", "tagmf")
-TUNED: list[tuple[str, Task]] = [(system, "rating") for system in (_OURS, _PAPER, *_RIVALS)]
+_PEERS = ("pmf", "bptf", "socialmf", "tagmf")
+TUNED: list[tuple[str, Task]] = [(system, "rating") for system in (_OURS, _PAPER, *_PEERS)]
 
 _COUNT_BOUNDS = (0, 10, 100, 500, math.inf)
 _MOST_WEIGHT = 1000
@@ -19,11 +19,11 @@ _MOST_WEIGHT = 1000
 
 def _with_ratings(least: float, below: float) -> Users:
     label = f"{least}+" if below == math.inf else f"{max(1, least)}-{below - 1}"
-    return Users(label, lambda marks: marks["history"].between(least, below, inclusive="left"))
+    return Users(label, lambda per_user: per_user["history"].between(least, below, inclusive="left"))
 
 
-def design(bench: Bench, tuned: Tuned) -> Design:
-    study = bench.settings.study
+def design(data: StudyData, tuned: Tuned) -> Design:
+    study = data.settings.study
     best = {system: tuned(system, task) for system, task in TUNED}
     by_size = {
         system: [
@@ -57,7 +57,7 @@ def design(bench: Bench, tuned: Tuned) -> Design:
         Experiment("Time", sweeps, list(middle.values()), ("sweep_milliseconds", "train_seconds")),
     ]
 
-    pairs = [(ours, rival) for ours in (_PAPER, _OURS) for rival in _RIVALS]
+    pairs = [(ours, peer) for ours in (_PAPER, _OURS) for peer in _PEERS]
     pairs += [("bptf", "pmf"), ("socialmf", "pmf"), ("tagmf", "pmf")]
     pairs += [("bptf", "socialmf"), ("tagmf", "bptf"), ("tagmf", "socialmf")]
     claims = [
@@ -74,17 +74,22 @@ def design(bench: Bench, tuned: Tuned) -> Design:
         Claim("RMSE falls as factors are added", "rmse", by_size[_PAPER][-1], by_size[_PAPER][0]),
         Claim(f"{sparse}, TemporalMF still beats PMF", "rmse", paper[0], by_count["pmf"][0]),
         *(
-            Claim(f"{sparse}, {middle[rival].series} beats TemporalMF", "rmse", by_count[rival][0], paper[0])
-            for rival in _RIVALS[1:]
+            Claim(
+                f"{sparse}, {middle[peer].series} beats TemporalMF",
+                "rmse",
+                by_count[peer][0],
+                paper[0],
+            )
+            for peer in _PEERS[1:]
         ),
         *(
             Claim(
-                f"With more ratings, TemporalMF beats {middle[rival].series}",
+                f"With more ratings, TemporalMF beats {middle[peer].series}",
                 "rmse",
                 paper[1],
-                by_count[rival][1],
+                by_count[peer][1],
             )
-            for rival in _RIVALS[1:]
+            for peer in _PEERS[1:]
         ),
         Claim(
             "TemporalMF's sweep is quicker than BPTF's", "sweep_milliseconds", middle[_PAPER], middle["bptf"]

@@ -54,6 +54,8 @@ def _home_client(uri: str) -> MlflowClient:
         if not location.database_path().exists():
             _create_database()
         location.mend_moved_home()
+        location.move_files_out_of_runs()
+        home("artifacts")  # Closed to other users, with the database, before MLflow writes there.
     return _client(uri)
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from pipeline.tracking.client import client
+from pipeline.tracking.lock import name_lock
 from pipeline.tracking.registry import CHAMPION, Registered
 
 Action = Literal["promoted", "promoted by hand", "rolled back", "moved in MLflow"]
@@ -41,12 +42,24 @@ def succession(changes: list[Change]) -> list[int]:
     return line
 
 
-def crown(registered: Registered, version: int, action: Action) -> None:
+def set_champion(registered: Registered, version: int, action: Action) -> None:
     """Move the alias. The caller holds the name's lock."""
     changes = history(registered)
     if succession(changes)[-1:] != [version]:
         changes.append(Change(version=version, action=action))
     client().set_registered_model_alias(registered.title, CHAMPION, str(version))
+    _record(registered, changes)
+
+
+def dated_history(registered: Registered) -> list[Change]:
+    """MLflow keeps no time for a move of an alias, so such a move keeps the time when it was first seen."""
+    if len(history(registered)) > len(_recorded(registered)):
+        with name_lock(registered.name):
+            _record(registered, history(registered))
+    return history(registered)
+
+
+def _record(registered: Registered, changes: list[Change]) -> None:
     for number in range(len(_recorded(registered)), len(changes)):
         client().set_registered_model_tag(
             registered.title, f"{_PREFIX}{number:06}", changes[number].model_dump_json()

@@ -4,6 +4,8 @@ import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from pipeline.data.secrets import redact
 from pipeline.home import home, home_path
@@ -63,6 +65,30 @@ def mend_moved_home() -> None:
                     {"here": here, "before": before},
                 )
     marker.write_text(here)
+
+
+def move_files_out_of_runs() -> None:
+    """Release 0.1.0 kept a version's files in its run, where `mlflow gc` erases them with a deleted run."""
+    in_runs = (
+        "SELECT DISTINCT source, run_id FROM model_versions"
+        " WHERE instr(source, :root || '/') = 1 AND source LIKE '%/' || run_id || '/artifacts/model'"
+    )
+    with closing(sqlite3.connect(database_path(), timeout=60)) as database:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'model_versions'").fetchall():
+            return
+        for source, run_id in database.execute(in_runs, {"root": artifact_root()}).fetchall():
+            moved = source.replace(f"/{run_id}/artifacts/model", f"/models/{run_id}")
+            old, new = (Path(url2pathname(urlsplit(uri).path)) for uri in (source, moved))
+            # The files go first, so that the next call finishes a move that was cut short.
+            if old.exists() and not new.exists():
+                new.parent.mkdir(exist_ok=True)
+                old.rename(new)
+            with database:
+                for column in ("source", "storage_location"):
+                    database.execute(
+                        f"UPDATE model_versions SET {column} = ? WHERE {column} IN (?, ?)",
+                        (moved, source, f"runs:/{run_id}/model"),
+                    )
 
 
 def shown_uri() -> str:

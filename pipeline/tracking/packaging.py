@@ -1,4 +1,4 @@
-"""Puts a saved model into a run's artifacts as an MLflow model, and gets it back."""
+"""Puts a saved model into MLflow's store as an MLflow model."""
 
 import json
 import tempfile
@@ -12,31 +12,41 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 from pipeline.home import home
-from pipeline.tracking import pyfunc
-from pipeline.tracking.client import client
+from pipeline.tracking import files, pyfunc, temporec_loader
+from pipeline.tracking.sources import write_archive
 
-ARTIFACT = "model"
-# temporec itself is left out: under that name an index may hold a stranger's package.
-_REQUIREMENTS = ("mlflow", "numba", "numpy", "pandas", "pyarrow", "pydantic", "scipy", "threadpoolctl")
+# temporec itself is carried instead: under that name an index may hold a stranger's package.
+_REQUIREMENTS = (
+    "filelock",
+    "mlflow",
+    "numba",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "pydantic",
+    "scipy",
+    "threadpoolctl",
+)
 
 
-def log_model(run_id: str, saved: Path, titles: dict[str, str]) -> str:
+def log_model(run_id: str, kind: str, saved: Path, titles: dict[str, str]) -> str:
     """`saved` is a scratch folder that a model was saved to. Returns the artifact's URI."""
     (saved / pyfunc.TITLES_FILE).write_text(json.dumps(titles), encoding="utf-8")
     with tempfile.TemporaryDirectory(dir=home("tmp")) as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example was not provided")  # It would hold a user's id.
-        folder = Path(scratch, ARTIFACT)
+        folder, code = Path(scratch, files.NAME), Path(scratch, temporec_loader.ARCHIVE)
+        write_archive(kind, code)
         mlflow.pyfunc.save_model(
             str(folder),
-            loader_module=pyfunc.__name__,
+            loader_module=Path(temporec_loader.__file__).stem,
+            code_paths=[temporec_loader.__file__, str(code)],
             data_path=str(saved),
-            mlflow_model=Model(artifact_path=ARTIFACT, run_id=run_id),
+            mlflow_model=Model(artifact_path=files.NAME, run_id=run_id),
             signature=_signature(),
             pip_requirements=[f"{package}=={version(package)}" for package in _REQUIREMENTS],
             metadata={"temporec": version("temporec")},
         )
-        client().log_artifacts(run_id, str(folder), ARTIFACT)
-    return f"{client().get_run(run_id).info.artifact_uri}/{ARTIFACT}"
+        return files.store(run_id, folder)
 
 
 def _signature() -> ModelSignature:

@@ -1,48 +1,47 @@
 """Everything that moves the alias `champion`."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from pipeline.config.recipes import Recipe
 from pipeline.errors import InputError, RunError
 from pipeline.evaluation.gate import Verdict
-from pipeline.tracking.history import crown, history, is_held, set_hold, succession
+from pipeline.tracking.history import history, is_held, set_champion, set_hold, succession
 from pipeline.tracking.lock import name_lock
 from pipeline.tracking.registry import Outcome, Registered, Version
 
 if TYPE_CHECKING:
-    from pipeline.models.base import Recommender
+    from pipeline.ranking.recommender import Recommender
 
 
 class Case(BaseModel):
     """A recipe's verdicts, as the champion may change between the evaluation and the decision."""
 
     alone: Verdict
-    rival: Recipe | None = None
-    against_rival: Verdict | None = None
+    champion: int | None = None  # the version that the run started from
+    against_incumbent: Verdict | None = None  # if that version has another recipe
 
 
 def consider(
-    registered: Registered, version: Version, case: Case, fault_of: Callable[["Recommender[Any]"], str | None]
+    registered: Registered, version: Version, case: Case, fault_of: Callable[["Recommender"], str | None]
 ) -> Version:
     """Promote or refuse a run's version, once. Returns it with its decision."""
     with name_lock(registered.name):
         if registered.find(str(version.number)).outcome is None:
             outcome, reason = _decide(registered, version, case, fault_of)
             if outcome == "promoted":
-                crown(registered, version.number, "promoted")
+                set_champion(registered, version.number, "promoted")
             registered.record(version, outcome, reason)
         return registered.find(str(version.number))
 
 
 def _decide(
-    registered: Registered, version: Version, case: Case, fault_of: Callable[["Recommender[Any]"], str | None]
+    registered: Registered, version: Version, case: Case, fault_of: Callable[["Recommender"], str | None]
 ) -> tuple[Outcome, str]:
     champion = registered.champion()
     if champion and champion.number == version.number:
-        return "promoted", (case.against_rival or case.alone).reason  # An earlier try moved the alias.
+        return "promoted", (case.against_incumbent or case.alone).reason  # An earlier try moved the alias.
     if champion and is_held(registered):
         return "refused", (
             f"promotion is held since the rollback to version {champion.number}; "
@@ -50,10 +49,12 @@ def _decide(
         )
     if champion and champion.origin.is_newer_than(version.origin):
         return "refused", f"version {champion.number}, the champion, was trained on newer data"
-    if champion is None or champion.recipe == version.recipe:
+    if champion is None:
         verdict = case.alone
-    elif case.against_rival and champion.recipe == case.rival:
-        verdict = case.against_rival
+    elif any(each.number == case.champion and _is_alike(each, champion) for each in registered.versions()):
+        verdict = case.against_incumbent or case.alone
+    elif _is_alike(champion, version):
+        verdict = case.alone
     else:
         return "refused", (
             f"version {champion.number} became champion during this run, with a recipe that this one "
@@ -70,13 +71,23 @@ def _decide(
     return "promoted", verdict.reason
 
 
+def _is_alike(one: Version, other: Version) -> bool:
+    """Whether the same recipe and code made both."""
+
+    def making(version: Version) -> object:
+        conditions = version.origin.conditions
+        return version.recipe, conditions and (conditions.feedback, conditions.code)
+
+    return making(one) == making(other)
+
+
 def promote(registered: Registered, wanted: str) -> Version:
     """Override the gate, and lift a hold."""
     registered.find(wanted)
     with name_lock(registered.name):
         version = registered.find(wanted)
         registered.load(version)  # What cannot answer never becomes champion.
-        crown(registered, version.number, "promoted by hand")
+        set_champion(registered, version.number, "promoted by hand")
         set_hold(registered, False)
         if version.outcome != "promoted":
             registered.record(
@@ -87,7 +98,8 @@ def promote(registered: Registered, wanted: str) -> Version:
 
 def roll_back(registered: Registered) -> Version:
     """Bring back the champion before this one, and hold it."""
-    registered.find("champion")
+    if registered.champion_number() is None:
+        registered.find("champion")  # Says why there is none.
     with name_lock(registered.name):
         versions = {version.number: version for version in registered.versions()}
         *earlier, champion = succession(history(registered))
@@ -100,5 +112,5 @@ def roll_back(registered: Registered) -> Version:
         version = versions[earlier[-1]]
         registered.load(version)
         set_hold(registered, True)
-        crown(registered, version.number, "rolled back")
+        set_champion(registered, version.number, "rolled back")
         return version

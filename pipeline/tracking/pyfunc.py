@@ -1,4 +1,4 @@
-"""A stored model as MLflow sees it. Every stored version names this module as its loader: don't move it."""
+"""A stored model as MLflow sees it. Every stored version's loader is or calls this module: don't move it."""
 
 import json
 from collections.abc import Iterator
@@ -6,16 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
+from pipeline.data.events import as_events
 from pipeline.data.ids import as_ids
+from pipeline.data.log import Array
 from pipeline.errors import InputError
 from pipeline.models.catalogue import load_model
 
 if TYPE_CHECKING:
-    from pipeline.models.base import Recommender
+    from pipeline.ranking.recommender import Recommender
 
 TITLES_FILE = "titles.json"
+_TITLE_COLUMN = 5
 _ROWS_PER_BLOCK = 100_000
 
 
@@ -23,7 +27,7 @@ _ROWS_PER_BLOCK = 100_000
 class Packaged:
     """A model with its items' titles."""
 
-    model: "Recommender[Any]"
+    model: "Recommender"
     titles: dict[str, str]
 
     @classmethod
@@ -34,9 +38,18 @@ class Packaged:
 
     def titled(self, lists: pd.DataFrame, column: str = "item") -> pd.DataFrame:
         if self.titles:
-            titles: Any = pd.array([self.titles.get(item, "") for item in lists[column].tolist()], "str")
-            lists.insert(5, "title", titles)
+            titles: Any = pd.array(self._titles_of(lists[column]), "str")
+            lists.insert(_TITLE_COLUMN, "title", titles)
         return lists
+
+    def titled_columns(self, lists: dict[str, Array]) -> dict[str, Array]:
+        columns = list(lists.items())
+        if self.titles:
+            columns.insert(_TITLE_COLUMN, ("title", np.array(self._titles_of(lists["item"]), object)))
+        return dict(columns)
+
+    def _titles_of(self, items: Any) -> list[str]:
+        return [self.titles.get(item, "") for item in items.tolist()]
 
     def lists_in_blocks(self, users: list[str], n: int, **options: Any) -> Iterator[pd.DataFrame]:
         """Lists for any number of users, a bounded number of rows at a time."""
@@ -50,7 +63,11 @@ class Packaged:
         params = params or {}
         events = None
         if params.get("events"):
-            events = pd.DataFrame(json.loads(params["events"]))
+            try:
+                records = json.loads(params["events"])
+            except ValueError as error:
+                raise InputError(f"events is not valid JSON: {error}.") from None
+            events = as_events(records, self.model.log)
         if "user" not in model_input:
             raise InputError("The input needs a column `user`.")
         if "item" in model_input:

@@ -1,21 +1,22 @@
 """One registered model and its versions."""
 
 import json
+import re
 import tempfile
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from pydantic import BaseModel
 
-from pipeline.config.recipes import Recipe, dump_recipe, load_recipe
+from pipeline.config.recipes import Conditions, Recipe, dump_recipe, load_recipe
+from pipeline.data.posted.place import Place
 from pipeline.errors import InputError, RunError
-from pipeline.tracking import location
+from pipeline.tracking import files, location
 from pipeline.tracking.client import client, has_store, pages
 
 if TYPE_CHECKING:
@@ -24,15 +25,20 @@ if TYPE_CHECKING:
 CHAMPION = "champion"
 MODEL_FOLDER = "recommender"
 _NAME_TAG = "temporec.name"
+_RECIPE_TAG = "temporec.recipe"
+# Where a version's files were copied to. MLflow cannot change a version's source.
+_FILES_TAG = "temporec.files"
 Outcome = Literal["promoted", "refused"]
 
 
 class Origin(BaseModel):
-    """The data that a version was fitted on."""
+    """The data that a version was fitted on, and how."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     snapshot: str
     read_at: float  # Unix seconds
+    conditions: Conditions | None = None  # since format 2
+    posted: Place | None = None  # how far the event store was read, if it was the source
 
     def is_newer_than(self, other: "Origin") -> bool:
         return self.snapshot != other.snapshot and self.read_at > other.read_at
@@ -42,7 +48,7 @@ class Origin(BaseModel):
 class Version:
     number: int
     run_id: str
-    source: str
+    source: str  # where its files are
     created: int  # Unix milliseconds
     recipe: Recipe
     origin: Origin
@@ -52,18 +58,38 @@ class Version:
 
     @classmethod
     def of(cls, stored: ModelVersion, model: str) -> "Version":
-        tags = stored.tags
+        tags, source = _tags(stored), str(stored.source)
+        if source.startswith("models:"):
+            source = client().get_model_version_download_uri(stored.name, stored.version)
         return cls(
             number=int(stored.version),
             run_id=str(stored.run_id),
-            source=str(stored.source),
+            source=tags.get(_FILES_TAG, source),
             created=stored.creation_timestamp,
-            recipe=load_recipe(model, tags["temporec.recipe"]),
+            recipe=load_recipe(model, tags[_RECIPE_TAG]),
             origin=Origin.model_validate_json(tags["temporec.origin"]),
             metrics=json.loads(tags["temporec.metrics"]),
             outcome=tags.get("decision"),
             reason=tags.get("reason", "its run ended before a decision"),
         )
+
+
+def _tags(stored: ModelVersion) -> dict[str, str]:
+    """A copy of a version need not bring the tags along, so they are read from the original."""
+    original = re.fullmatch(r"models:/([^/]+)/(\d+)", str(stored.source))
+    if _RECIPE_TAG in stored.tags or not original:
+        return dict(stored.tags)
+    try:
+        return _tags(client().get_model_version(*original.groups())) | dict(stored.tags)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return dict(stored.tags)
+
+
+def _description(outcome: str, reason: str) -> str:
+    """MLflow shows it as Markdown, and a reason can quote an id."""
+    return re.sub(r"[\\<\[*]", lambda mark: f"&#{ord(mark[0])};", f"{outcome.capitalize()}: {reason}.")
 
 
 @dataclass(frozen=True)
@@ -90,7 +116,7 @@ class Registered:
         found = pages(
             lambda token: client().search_model_versions(f"name = '{self.title}'", page_token=token)
         )
-        ours = (Version.of(stored, self.model) for stored in found if "temporec.recipe" in stored.tags)
+        ours = (version for stored in found if (version := self._ours(stored)))
         return sorted(ours, key=lambda version: version.number)
 
     def champion_number(self) -> int | None:
@@ -99,11 +125,26 @@ class Registered:
 
     def champion(self) -> Version | None:
         number = self.champion_number()
-        return (
-            None
-            if number is None
-            else Version.of(client().get_model_version(self.title, str(number)), self.model)
+        if number is None:
+            return None
+        if version := self._ours(client().get_model_version(self.title, str(number))):
+            return version
+        raise InputError(
+            f"The alias `champion` of {self.title} is on version {number}, which no temporec run registered "
+            f"as a {self.model} model, so its recipe and data are unknown. Move the alias with "
+            f"`temporec promote {self.model} VERSION`, or remove it in MLflow."
         )
+
+    def _ours(self, stored: ModelVersion) -> Version | None:
+        """None for a version that was registered by hand, or copied from another kind of model."""
+        if _RECIPE_TAG not in _tags(stored):
+            return None
+        try:
+            return Version.of(stored, self.model)
+        except InputError:
+            if str(stored.source).startswith("models:"):
+                return None
+            raise
 
     def find(self, wanted: str) -> Version:
         """By number, `champion` or `latest`."""
@@ -114,7 +155,7 @@ class Registered:
         if not versions:
             raise InputError(
                 f"There is no model {self.title} in {location.shown_uri()}. Train one with `temporec run`, "
-                "or choose another with --name or --model. (TemporalMF needs a log with ratings.)"
+                "or choose another with --name or --model."
             )
         latest = versions[-1]
         if wanted == CHAMPION:
@@ -140,31 +181,55 @@ class Registered:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
         tags = {
-            "temporec.recipe": dump_recipe(recipe),
+            _RECIPE_TAG: dump_recipe(recipe),
             "temporec.origin": origin.model_dump_json(),
             "temporec.metrics": json.dumps(metrics),
         }
-        return Version.of(client().create_model_version(self.title, source, run_id, tags), self.model)
+        stored = client().create_model_version(
+            self.title, source, run_id, tags, model_id=files.model_id(source)
+        )
+        return Version.of(stored, self.model)
 
     def record(self, version: Version, outcome: Outcome, reason: str) -> None:
+        number, before = str(version.number), _description(str(version.outcome), version.reason)
+        # What a person wrote there stays.
+        if client().get_model_version(self.title, number).description in (None, "", before):
+            client().update_model_version(self.title, number, _description(outcome, reason))
         # The decision goes last: a version that has one is done with.
         for key, value in (("reason", reason), ("decision", outcome)):
-            client().set_model_version_tag(self.title, str(version.number), key, value)
+            client().set_model_version_tag(self.title, number, key, value)
 
     def delete(self, version: Version) -> None:
-        """The version and its files. Its run keeps the parameters, metrics and decision."""
+        """The version, and its files unless a copy needs them. Its run keeps the figures and the decision."""
+        sharing = client().search_model_versions(f"run_id = '{version.run_id}'")
+        copies = [each for each in sharing if (each.name, int(each.version)) != (self.title, version.number)]
+        for copy in copies:
+            for key, value in _tags(copy).items() - copy.tags.items():
+                client().set_model_version_tag(copy.name, copy.version, key, value)
         client().delete_model_version(self.title, str(version.number))
-        get_artifact_repository(version.source, tracking_uri=location.tracking_uri()).delete_artifacts()
+        if not copies:
+            files.delete(version.source)
+
+    def copy_files_out_of_runs(self) -> None:
+        """Release 0.1.0 kept a version's files in its run. The home's are moved when it is opened."""
+        for version in self.versions():
+            if files.lie_in_run(version.source, version.run_id):
+                # Files that are gone already, or cannot be fetched today, must not stop a run.
+                with suppress(MlflowException, OSError), tempfile.TemporaryDirectory() as scratch:
+                    folder = Path(files.repository(version.source).download_artifacts("", scratch))
+                    if (folder / "MLmodel").exists():
+                        copy = files.store(version.run_id, folder)
+                        client().set_model_version_tag(self.title, str(version.number), _FILES_TAG, copy)
 
     def load(self, version: Version) -> "Packaged":
         from pipeline.tracking.pyfunc import Packaged
 
-        files = get_artifact_repository(version.source, tracking_uri=location.tracking_uri())
+        stored = files.repository(version.source)
         # Files on this machine are read where they lie, so a champion answers even from a full disk.
-        is_local = isinstance(files, LocalArtifactRepository)
+        is_local = isinstance(stored, LocalArtifactRepository)
         with nullcontext() if is_local else tempfile.TemporaryDirectory() as scratch:
             try:
-                return Packaged.load(Path(files.download_artifacts(f"data/{MODEL_FOLDER}", scratch)))
+                return Packaged.load(Path(stored.download_artifacts(f"data/{MODEL_FOLDER}", scratch)))
             except (ValueError, OSError, MlflowException) as error:
                 if not is_local and not isinstance(error, ValueError):
                     raise  # The server may be back for the next try, so this says nothing of the version.

@@ -15,6 +15,7 @@ from pipeline.tracking.owners import is_dead
 KEY_TAG = "temporec.key"
 OWNER_TAG = "temporec.owner"
 PARENT_TAG = "mlflow.parentRunId"
+_NUMBER_TAG = "temporec.number"
 
 
 def experiment_id(name: str) -> str:
@@ -47,6 +48,11 @@ def open_run(name: str, key: str, title: str, tags: Mapping[str, str]) -> Run:
         if run.info.status != "FINISHED":
             client().update_run(run.info.run_id, status="RUNNING")
         return run
+    if PARENT_TAG not in tags:
+        # MLflow's tables and charts cut a name short, so what tells runs apart goes first.
+        last = newest_run(name, f"tags.`{_NUMBER_TAG}` LIKE '%'")
+        number = int(last.data.tags[_NUMBER_TAG]) + 1 if last else 1
+        title, tags = f"#{number} {title}", {**tags, _NUMBER_TAG: str(number)}
     return client().create_run(experiment_id(name), tags={KEY_TAG: key, **tags}, run_name=title)
 
 
@@ -57,7 +63,13 @@ def open_child(name: str, parent_id: str, label: str, tags: Mapping[str, str] | 
         key: value for key, value in parent.items() if key == OWNER_TAG or key.startswith("airflow.")
     }
     all_tags = {**inherited, PARENT_TAG: parent_id, **(tags or {})}
-    return str(open_run(name, f"{parent[KEY_TAG]}/{label}", label, all_tags).info.run_id)
+    title = f"{label} #{parent[_NUMBER_TAG]}" if _NUMBER_TAG in parent else label
+    return str(open_run(name, f"{parent[KEY_TAG]}/{label}", title, all_tags).info.run_id)
+
+
+def sorting_first(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Copies under names that lead MLflow's lists, which are in alphabetical order."""
+    return {f"0_main/{name}": value for name, value in metrics.items()}
 
 
 def log(
@@ -79,6 +91,16 @@ def log(
         params=[Param(key, str(value)) for key, value in (params or {}).items()],
         tags=[RunTag(key, value[:5000]) for key, value in (tags or {}).items()],
     )
+
+
+def is_kept(run_id: str) -> bool:
+    """False for a run that was deleted in MLflow, to which nothing can be logged."""
+    try:
+        return bool(client().get_run(run_id).info.lifecycle_stage == "active")
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return False
 
 
 def log_dataset(run_id: str, name: str, digest: str, uri: str, rows: int) -> None:

@@ -1,11 +1,21 @@
 import json
+import shutil
+from pathlib import Path
 
 import pandas as pd
 
+from pipeline.tracking import files
 from pipeline.tracking.client import client
+from pipeline.tracking.history import history
 from pipeline.tracking.registry import Registered
 from tests.commanding import QUICK_TOML, ratings
-from tests.faults import all_runs, assert_no_run_is_open, assert_registry_is_whole, parent_runs
+from tests.faults import (
+    all_runs,
+    assert_no_run_is_open,
+    assert_registry_is_whole,
+    delete_and_collect,
+    parent_runs,
+)
 
 
 def versions(temporec, model="dlda"):
@@ -25,8 +35,14 @@ def test_a_worse_recipe_is_refused_overridden_and_rolled_back(trained, project):
     lists = trained("recommend", "--all").ok().out
 
     result = trained("run", "--set", "dlda.ranking=cosine").ok()
-    assert "default-dlda version 2: refused; worse on average than the champion's recipe" in result.out
-    assert "default-dlda version 2: refused" in (project / "told").read_text()
+    refusal = (
+        "default-dlda version 2: refused. Version 1 is the one that answers.\n"
+        "  - Changed: dlda.ranking=cosine (was trend).\n"
+        "  - Worse on average than the champion's recipe"
+    )
+    assert refusal in result.out and (project / "told").read_text().startswith(refusal)
+    assert "default-temporalmf version 1: unchanged" in result.out
+    assert len(versions(trained, "temporalmf")) == 1 and "temporalmf" not in (project / "told").read_text()
     assert [row["champion"] for row in versions(trained)] == [True, False]
     assert trained("recommend", "--all").ok().out == lists
 
@@ -37,11 +53,16 @@ def test_a_worse_recipe_is_refused_overridden_and_rolled_back(trained, project):
 
     result = trained("run", "--data", "newer.csv").ok()
     assert "held since the rollback" in result.out
-    assert (champion(trained)["version"], champion(trained, "temporalmf")["version"]) == (1, 3)
+    assert (champion(trained)["version"], champion(trained, "temporalmf")["version"]) == (1, 2)
     changes = [
         row["action"] for row in trained("models", "--history", "--json").json() if row["model"] == "dlda"
     ]
     assert changes == ["promoted", "promoted by hand", "rolled back"]
+
+    client().set_registered_model_alias("default-dlda", "champion", "3")
+    seen, again = (trained("models", "--history", "--json").json() for _ in range(2))
+    assert seen == again and seen[3]["action"] == "moved in MLflow"
+    assert history(Registered("default", "dlda")) == history(Registered("default", "dlda"))
 
     assert trained("run", "--data", "log.csv").code == 2
     assert "retrain failed at validate" in (project / "told").read_text()
@@ -72,11 +93,68 @@ def test_a_better_recipe_is_promoted_by_itself_and_later_runs_start_from_it(trai
     assert "default-dlda version 2" in listing and len(versions(trained)) == 4
     assert trained("prune", "--keep", "1", "--yes").ok().out.splitlines()[1:] == listing.splitlines()[1:]
     assert [row["version"] for row in versions(trained)] == [3, 4]
-    assert len(list(project.glob("home/artifacts/default/*/artifacts/model/MLmodel"))) == 4
+    assert len(list(project.glob("home/artifacts/default/**/MLmodel"))) == 4
     assert len(list(project.glob("home/snapshots/default/*.parquet"))) == 2
     trained("rollback", "dlda").ok()
     assert_registry_is_whole()
     assert "Nothing to prune" not in listing and trained("rollback", "dlda").code == 2
+
+
+def test_the_champions_and_retraining_outlive_their_runs(trained, home):
+    lists = trained("recommend", "--all").ok().out
+    deleted = Registered("default", "temporalmf").champion().run_id
+    delete_and_collect([run.info.run_id for run in all_runs() if run.info.run_id != deleted])
+    client().delete_run(deleted)
+    assert trained("recommend", "--all").ok().out == lists
+    trained("run", "--data", "newer.csv").ok()
+    assert (champion(trained)["version"], champion(trained, "temporalmf")["version"]) == (2, 2)
+    assert_registry_is_whole()
+
+
+def test_an_export_holds_nothing_of_a_deleted_version_of_the_same_number(trained, home):
+    folder = home / "exports/default/dlda/version-1"
+    shutil.copy(folder / "part-00000.parquet", folder / "part-00001.parquet")
+    client().delete_registered_model("default-dlda")
+    assert "default-dlda version 1: promoted" in trained("run", "--data", "newer.csv").ok().out
+    assert set(pd.read_parquet(folder)["user"].value_counts()) == {10}
+
+
+def test_changed_code_is_refused_where_the_champion_measured_more(trained, home):
+    """D-LDA's champion is from other code that did better, and TemporalMF's from code that did the same."""
+    for model in ("dlda", "temporalmf"):
+        origin = Registered("default", model).find("1").origin
+        origin.conditions.code = "other"
+        client().set_model_version_tag(f"default-{model}", "1", "temporec.origin", origin.model_dump_json())
+    folder = files.repository(Registered("default", "dlda").find("1").source).download_artifacts("data")
+    (path,) = Path(folder).rglob("measured.parquet")
+    measured = pd.read_parquet(path)
+    measured.assign(ndcg_at_10=measured["ndcg_at_10"] * 1.03).to_parquet(path)
+
+    result = trained("run", "--data", "newer.csv", "--set", "seed=5").ok()
+    assert (
+        "is the one that answers.\n  - The code has changed, and its lists are significantly worse"
+        in result.out
+    )
+    assert "stays and ages" in " ".join(result.out.split()) and champion(trained)["version"] == 1
+    assert "changed code shows no significant loss" in champion(trained, "temporalmf")["reason"]
+
+
+def test_a_new_default_faces_the_figures_of_a_champion_in_format_1(trained):
+    version = Registered("default", "dlda").find("1")
+    recipe = {key: value for key, value in version.recipe.items() if key != "decay"}
+    for tag, value in {
+        "recipe": {"format": 1, "settings": recipe},
+        "origin": {"format": 1, "snapshot": version.origin.snapshot, "read_at": version.origin.read_at},
+        "metrics": version.metrics | {"ndcg_at_10": 2 * version.metrics["ndcg_at_10"]},
+    }.items():
+        client().set_model_version_tag("default-dlda", "1", f"temporec.{tag}", json.dumps(value))
+    next(Path(files.repository(version.source).download_artifacts("data")).rglob("measured.parquet")).unlink()
+
+    result = trained("run").ok()
+    assert (
+        "dlda version 2: refused. Version 1 is the one that answers.\n  - The code has changed" in result.out
+    )
+    assert "cuts too" not in result.err  # They are this run's own.
 
 
 def test_tuning_searches_earlier_windows_and_its_winner_faces_the_gate(trained, project, home):

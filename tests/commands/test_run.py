@@ -1,6 +1,9 @@
 import hashlib
 import re
 import shutil
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import mlflow
 import numpy as np
@@ -46,14 +49,26 @@ def test_a_run_shows_its_steps_and_ends_with_the_results(first_run):
 
 def test_mlflow_holds_a_parent_and_comparable_children(trained):
     (parent,) = parent_runs()
-    children = {run.info.run_name: run for run in all_runs() if run.info.run_id != parent.info.run_id}
+    children = {
+        run.info.run_name.removesuffix(" #1"): run
+        for run in all_runs()
+        if run.info.run_id != parent.info.run_id
+    }
     assert set(children) == {"dlda", "temporalmf", "popularity", "recent_popularity", "biases"}
+    assert parent.info.run_name.startswith("#1 retrain ")
+    assert min(parent.data.metrics) == "0_main/dlda/ndcg_at_10"
+    assert parent.data.metrics["0_main/temporalmf/rmse"] == parent.data.metrics["temporalmf/rmse"]
     assert {run.info.status for run in all_runs()} == {"FINISHED"}
     assert (parent.data.params["dlda.topics"], parent.data.metrics["rows_read"]) == ("8", 8100)
     for kind in ("dlda", "temporalmf"):
         data = children[kind].data
         assert {"ndcg_at_10", "f_at_30", "heavy/rmse", "coverage_at_10", "fit_seconds"} <= set(data.metrics)
         assert data.metrics["interval/rmse_low"] < data.metrics["rmse"] < data.metrics["interval/rmse_high"]
+        assert list(dict(sorted(data.metrics.items())).values())[:3] == [
+            data.metrics[name] for name in ("ndcg_at_10", "next/ndcg_at_10", "rmse")
+        ]
+        version = client().get_model_version(f"default-{kind}", "1")
+        assert version.description == f"Promoted: {version.tags['reason']}."
         curve = next(name for name in data.metrics if name.startswith("curve/"))
         assert len(client().get_metric_history(children[kind].info.run_id, curve)) > 1
         assert data.tags["airflow.run_id"] == parent.data.tags["airflow.run_id"]
@@ -66,7 +81,21 @@ def test_mlflow_holds_a_parent_and_comparable_children(trained):
 def test_the_report_is_self_contained_and_escapes_titles(first_run):
     html = next(first_run[0].glob("reports/default/*-report.html")).read_text()
     assert "&lt;b&gt;Film&lt;/b&gt;" in html and "<b>" not in html
-    assert html.count('src="data:image') == html.count("src=") == 3
+    assert html.count('src="data:image') == html.count("src=") > 3
+
+
+def test_the_report_opens_with_what_ships_and_whether_it_beats_something_simple(trained, home):
+    html = next(home.glob("reports/default/*-report.html")).read_text()
+    first_screen, _, rest = html.partition("<h2>Comparison")
+    assert first_screen.count("version 1: promoted to champion") == 2
+    assert len(re.findall('class="card', first_screen)) == 6
+    metrics = {run.info.run_name: run.data.metrics for run in all_runs()}
+    for metric in ("hit_rate_at_10", "next/hit_rate_at_10"):
+        ours, floor = (100 * metrics[f"{kind} #1"][metric] for kind in ("dlda", "recent_popularity"))
+        assert f"Of 100 users, {ours:.0f} had a listed item, against {floor:.0f}." in first_screen
+    assert f"<td>candidate_recall</td><td>{metrics['dlda #1']['candidate_recall']:.4g}</td><td>Share" in rest
+    assert "<td></td></tr>" not in rest.partition("<h2>Settings")[0]  # Every fact and curve has a caption.
+    assert "<figcaption></figcaption>" not in rest
 
 
 def test_the_export_holds_every_users_list(trained, home):
@@ -74,6 +103,16 @@ def test_the_export_holds_every_users_list(trained, home):
     listed = trained("recommend", "--all").table()
     assert exported["user"].nunique() == ratings(0.9)["user"].nunique()
     assert exported[["user", "item", "title"]].equals(listed[["user", "item", "title"]])
+
+
+def test_more_shards_than_airflow_maps_over_are_all_exported(trained, warm_commands, home):
+    with warm_commands.airflow_setting("AIRFLOW__CORE__MAX_MAP_LENGTH", "3"):
+        result = trained("run", "--data", "newer.csv", "--set", "export.shard_users=70").ok()
+    assert len(re.findall(r"\] export \(", result.err)) == 3
+    for model in ("dlda", "temporalmf"):
+        folder = home / f"exports/default/{model}/version-2"
+        assert len(list(folder.glob("*.parquet"))) == 5 and (folder / "_SUCCESS").exists()
+        assert pd.read_parquet(folder)["user"].value_counts().tolist() == [10] * ratings()["user"].nunique()
 
 
 @pytest.mark.parametrize(
@@ -91,19 +130,21 @@ def test_bad_data_stops_at_once_and_leaves_the_registry_as_it_was(trained, proje
     result = trained("run", "--data", "bad.csv")
     assert result.code == 2 and words in result.err and "Traceback" not in result.err
     steps = re.findall(r"^\[\d+:\d\d\] (\w+)", result.err, re.MULTILINE)
-    assert len(steps) == len(set(steps)) and "split" not in steps
+    assert len(steps) == len(set(steps)) and "split" not in steps and steps[-1] == "close"
     assert trained("models", "--json").json() == before
     assert [run.info.status for run in parent_runs()] == ["FINISHED", "FAILED"]
     assert len(list(home.glob("reports/default/*-validation.html"))) == 2
 
 
-def test_an_intended_change_is_let_through_and_a_log_without_ratings_trains_dlda(trained, project):
+def test_an_intended_change_is_let_through_and_a_log_without_ratings_trains_both(trained, project):
     ratings(0.5).drop(columns="rating").to_csv(project / "plays.csv", index=False)
-    result = trained("run", "--data", "plays.csv", "--accept-data-change", "--set", "exclude_seen=false").ok()
-    assert "TemporalMF was skipped: the log has no ratings" in result.out
+    # With fixed weights, lists would be full of repeats, which this log lacks.
+    settings = ["--set", "exclude_seen=false", "--set", "temporalmf.ranker.windows=1"]
+    result = trained("run", "--data", "plays.csv", "--accept-data-change", *settings).ok()
+    assert re.search("temporalmf version 2: .*NDCG@10", result.out, re.DOTALL) and "RMSE" not in result.out
     versions = [(row["model"], row["version"]) for row in trained("models", "--json").json()]
-    assert versions == [("dlda", 1), ("dlda", 2), ("temporalmf", 1)]
-    lists = trained("recommend", "--all", "--version", "2").table()
+    assert versions == [("dlda", 1), ("dlda", 2), ("temporalmf", 1), ("temporalmf", 2)]
+    lists = trained("recommend", "--all", "--version", "2", "-n", "200").table()
     assert len(lists.merge(ratings(0.5), on=["user", "item"])) > 0
 
 
@@ -126,10 +167,6 @@ def test_nothing_after_a_cut_reaches_what_is_fitted_or_chosen_for_it(trained, pr
 
 
 def test_a_password_reaches_no_file_and_no_output(temporec, project, home):
-    from functools import partial
-    from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-    from threading import Thread
-
     with ThreadingHTTPServer(
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=project)
     ) as server:
@@ -172,3 +209,21 @@ def test_wrong_settings_are_refused_before_airflow_starts(temporec):
     ]:
         result = temporec("run", *arguments)
         assert result.code == 2 and words in result.err and "Airflow's log" not in result.err
+
+
+def test_a_source_that_is_briefly_down_is_tried_again(temporec, project):
+    statuses = [503, 503, 404]
+
+    class Handler(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(statuses.pop(0))
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=project)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/log.csv"
+        inspected, result = temporec("inspect", address), temporec("run", "--data", address)
+        server.shutdown()
+    assert inspected.code == 1 and inspected.err.startswith(f"temporec: Cannot reach {address}: 503")
+    # The second try's answer is bad input, so there is no third.
+    assert len(re.findall(r"\] ingest", result.err)) == 2
+    assert result.code == 2 and f"temporec: Cannot read {address}: it was not found" in result.err

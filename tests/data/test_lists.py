@@ -3,6 +3,7 @@ import pytest
 
 from pipeline.config.reading import DataSettings
 from pipeline.data.lists import read_item_ids, read_pairs, read_tags, read_titles, read_trust, read_users
+from pipeline.data.log import Vocabulary
 from pipeline.data.reading import read_events
 from pipeline.errors import InputError
 
@@ -95,3 +96,45 @@ def test_events_may_use_the_logs_column_names_or_plain_ones(header, tmp_path):
     assert read_events(path, settings) is None
     path.write_text(f"{header}\n007,a,2024-01-02\n")
     assert read_events(path, settings).to_frame()[["user", "item"]].to_numpy().tolist() == [["007", "a"]]
+
+
+KNOWN = Vocabulary(map(str, range(1, 21)))
+
+
+@pytest.mark.parametrize(
+    "header", ["id,title,artist_id", "id,title,imdb_id", "Nr,title,seconds", "movie_id,title,id"]
+)
+def test_the_logs_ids_decide_the_key(header, write):
+    path = write(header + "\n" + "".join(f"{n},Tune {n},{n % 4 + 1}\n" for n in range(1, 11)))
+    assert read_titles(path, PLAIN, KNOWN) == {str(n): f"Tune {n}" for n in range(1, 11)}
+    assert read_item_ids(path, PLAIN, KNOWN) == [str(n) for n in range(1, 11)]
+
+
+def test_the_key_may_be_the_less_likely_name(write):
+    path = write("id,email\n10,a@example.org\n11,b@example.org\n")
+    assert read_users(path, PLAIN, KNOWN) == ["10", "11"]
+    assert read_users(path, PLAIN, Vocabulary(["a@example.org"])) == ["a@example.org", "b@example.org"]
+
+
+def test_row_numbers_do_not_displace_the_key(write):
+    assert read_item_ids(write("id,sku\n1,7\n2,8\n3,new\n"), PLAIN, KNOWN) == ["7", "8", "new"]
+
+
+@pytest.mark.parametrize(
+    ("reader", "content", "cause"),
+    [
+        (read_item_ids, "sku,stock\nA1,3\n", "No item .* is in the log"),
+        (read_item_ids, "id,artist_id\n1,3\n2,4\n", "each of 'id', 'artist_id'"),
+        (read_titles, "item,title\nA1,Up\n", "No item .* is in the log"),
+        (read_users, "email\na@example.org\n", "all new, call the column 'user'"),
+        (read_trust, "truster,trusted\na,b\n", "No truster"),
+    ],
+)
+def test_a_table_that_does_not_match_the_log_is_refused(reader, content, cause, write):
+    with pytest.raises(InputError, match=cause):
+        reader(write(content), PLAIN, KNOWN)
+
+
+def test_newcomers_and_an_empty_list_need_no_match(write):
+    assert read_users(write("user,age\nnew,18\n"), PLAIN, KNOWN) == ["new"]
+    assert read_item_ids(write("id,title\n"), PLAIN, KNOWN) == []

@@ -26,7 +26,7 @@ def good_rows(count):
     [
         (
             "InvoiceNo,StockCode,Description,Quantity,InvoiceDate,UnitPrice,CustomerID,Country",
-            "CustomerID,StockCode,InvoiceDate",
+            "CustomerID,StockCode,InvoiceDate,Quantity,InvoiceNo",
         ),
         (
             "reviewerID,asin,reviewerName,vote,overall,unixReviewTime,reviewTime",
@@ -34,7 +34,7 @@ def good_rows(count):
         ),
         ("rating,title,asin,parent_asin,user_id,timestamp,helpful_vote", "user_id,asin,rating,timestamp"),
         ("review_id,user_id,business_id,stars,useful,date", "user_id,business_id,stars,date"),
-        ("timestamp,visitorid,event,itemid,transactionid", "visitorid,itemid,timestamp"),
+        ("timestamp,visitorid,event,itemid,transactionid", "visitorid,itemid,timestamp,event,transactionid"),
         ("userID,artistID,tagID,timestamp", "userID,artistID,timestamp"),
         ("t_dat,customer_id,article_id,price", "customer_id,article_id,t_dat"),
         ("User-ID,user,ISBN,Book-Rating,created_at,updated_at", "User-ID,ISBN,Book-Rating,created_at"),
@@ -77,7 +77,7 @@ def test_positions_that_leave_out_the_rating_do_not_guess_one(read):
         (f"a,b,c,4,{T}\n", {}, "no header.*positions"),
         (HEADER + good_rows(2), {"columns.user": "who"}, "columns.user is 'who'"),
         (HEADER + good_rows(2), {"columns.user": "item", "columns.item": "2"}, "name one column"),
-        (HEADER + f"a,b,,{T}\n", {}, "no rating.*columns.rating=none"),
+        (HEADER + f"a,b,x,{T}\n", {}, "not a number.*columns.rating=none"),
         (HEADER + "a,b,4,soon\n", {}, "not a time.*time_format"),
         (f"{HEADER}Zoë,b,4,{T}\n".encode("cp1252"), {}, "encoding"),
         ((HEADER + good_rows(9000) + f"Zoë,b,4,{T}\n").encode("cp1252"), {}, "encoding"),
@@ -107,7 +107,7 @@ def test_every_row_is_accounted_for_with_its_number_and_reason(read):
         f",i,4,{T}": "no user",
         f"NULL,i,4,{T}": "no user",
         f"u,,4,{T}": "no item",
-        f"u,i,,{T}": "no rating",
+        f"u,i,good,{T}": "the rating is not a number",
         f"u,i,inf,{T}": "the rating is not a number",
         f'u,i,"1,234",{T}': "the rating is not a number",
         "u,i,4,2023-02-30": "the timestamp is not a time",

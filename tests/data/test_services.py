@@ -10,7 +10,7 @@ import pandas as pd
 import psycopg
 import pytest
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, UnreachableError
 
 pytestmark = pytest.mark.services
 
@@ -64,6 +64,13 @@ def test_a_wrong_password_is_not_shown(shop, read):
     with pytest.raises(InputError, match="authentication failed") as refusal:
         read(shop.replace(urlsplit(shop).password, "wrong@horse"), table="shop.plays")
     assert "horse" not in str(refusal.value)
+
+
+def test_a_wrong_database_is_bad_input_and_a_dropped_connection_is_not(shop, read):
+    with pytest.raises(InputError, match="does not exist"):
+        read(shop.removesuffix("postgres") + "nothing", table="shop.plays")
+    with pytest.raises(UnreachableError, match=r"terminating connection|server closed the connection"):
+        read(shop, query="SELECT pg_terminate_backend(pg_backend_pid())")
 
 
 def test_an_airflow_connection(shop, tmp_path):

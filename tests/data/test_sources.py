@@ -1,7 +1,9 @@
 """Addresses, databases and named sets, and that their passwords stay secret."""
 
 import gzip
+import hashlib
 import io
+import json
 import logging
 import socket
 import sqlite3
@@ -16,9 +18,10 @@ import pytest
 
 from pipeline.config.reading import DataSettings
 from pipeline.data.lists import read_titles
+from pipeline.data.named import CHECKSUMS
 from pipeline.data.reading import read_source
 from pipeline.data.secrets import redact
-from pipeline.errors import InputError
+from pipeline.errors import InputError, UnreachableError
 
 CSV = "user,item,rating,timestamp\n007,a,4.5,1700000000\n7,b,2,1700000001\n"
 SECRET = "hunter" + "2000"  # In two parts, so that a traceback's source lines cannot show it.
@@ -71,7 +74,7 @@ def test_redact(source, shown):
 def test_no_error_or_log_line_holds_the_password(template, read, write, web, caplog, capfd):
     write("a,b\n1,2\n", "no-log.csv")
     caplog.set_level(logging.DEBUG)
-    with socket.socket() as closed, pytest.raises(InputError) as refusal:
+    with socket.socket() as closed, pytest.raises((InputError, UnreachableError)) as refusal:
         closed.bind(("127.0.0.1", 0))
         read(template.format(secret=SECRET, web=web.host, closed=f"127.0.0.1:{closed.getsockname()[1]}"))
     shown, error = [caplog.text, *capfd.readouterr()], refusal.value
@@ -133,6 +136,22 @@ SERVED = {
 }
 
 
+@pytest.fixture
+def as_published(monkeypatch):
+    for file, content in (each for files in SERVED.values() for each in files.items()):
+        if file in CHECKSUMS:
+            monkeypatch.setitem(CHECKSUMS, file, hashlib.md5(content).hexdigest())
+
+
+@pytest.mark.parametrize("name", ["movielens:100k", "movielens:1m", "movielens:10m"])
+def test_a_sound_archive_that_is_not_the_publishers_is_refused(name, write, tmp_path):
+    for file, content in SERVED[name].items():
+        write(content, file)
+    with pytest.raises(InputError, match="another file"):
+        read_source(name, DataSettings(mirror=str(tmp_path)), tmp_path / "downloads")
+
+
+@pytest.mark.usefixtures("as_published")
 @pytest.mark.parametrize("name", SERVED)
 def test_a_named_set_downloads_once_with_titles_and_tags(name, write, web, tmp_path, capsys):
     for file, content in SERVED[name].items():
@@ -147,6 +166,7 @@ def test_a_named_set_downloads_once_with_titles_and_tags(name, write, web, tmp_p
         assert reading.tags.to_numpy().tolist() == [["1", "10", "paris"]]
 
 
+@pytest.mark.usefixtures("as_published")
 @pytest.mark.parametrize("name", ["movielens:1m", "movietweetings:100k"])
 def test_a_bad_download_is_not_kept(name, write, tmp_path):
     settings = DataSettings(mirror=str(tmp_path))
@@ -211,13 +231,45 @@ def test_a_missing_database_file_is_not_created(read, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+HOOK = """
+from airflow.providers.common.sql.hooks.sql import DbApiHook
+
+class Hook(DbApiHook):
+    conn_type, hook_name, conn_name_attr = "warehouse", "Warehouse", "warehouse_id"
+
+    def get_uri(self):
+        return self.connection.extra_dejson["account"]
+"""
+PROVIDER = """
+def info():
+    types = [{"connection-type": "warehouse", "hook-class-name": "warehouse_hook.Hook"}]
+    return {"package-name": "warehouse", "name": "Warehouse", "description": "", "connection-types": types}
+"""
+
+
 def test_an_airflow_connection(shop, tmp_path):
+    """The provider keeps its address in the extras, as Snowflake's and BigQuery's do."""
+    (tmp_path / "warehouse.py").write_text(PROVIDER)
+    (tmp_path / "warehouse_hook.py").write_text(HOOK)
+    (metadata := tmp_path / "warehouse-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: warehouse\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[apache_airflow_provider]\nprovider_info = warehouse:info\n")
     script = """
 from pipeline.data.reading import read_log
-print(len(read_log("airflow://shop", table="order lines")))
-read_log("airflow://missing")
+for name in ("shop", "warehouse", "missing", "unprovided"):
+    try:
+        print(name, len(read_log(f"airflow://{name}", table="order lines")))
+    except ValueError as error:
+        print(error)
 """
-    environment = {"AIRFLOW_HOME": str(tmp_path), "AIRFLOW_CONN_SHOP": shop, "HOME": str(tmp_path)}
+    environment = {
+        "AIRFLOW_HOME": str(tmp_path),
+        "AIRFLOW_CONN_SHOP": shop,
+        "AIRFLOW_CONN_WAREHOUSE": json.dumps({"conn_type": "warehouse", "extra": {"account": shop}}),
+        "AIRFLOW_CONN_UNPROVIDED": "nothing://me:hunter2xyz@127.0.0.1/shop",
+        "HOME": str(tmp_path),
+        "PYTHONPATH": str(tmp_path),
+    }
     done = subprocess.run(
         [sys.executable, "-c", script],
         env=environment,
@@ -225,5 +277,6 @@ read_log("airflow://missing")
         capture_output=True,
         text=True,
     )
-    assert "2" in done.stdout.splitlines(), done.stderr
-    assert "InputError: Cannot read airflow://missing" in done.stderr
+    assert {"shop 2", "warehouse 2"} <= set(done.stdout.splitlines()), done.stdout + done.stderr
+    assert "Cannot read airflow://missing" in done.stdout
+    assert "Install Airflow's provider for nothing" in done.stdout and "hunter2xyz" not in done.stdout

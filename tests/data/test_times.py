@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from pipeline.config.reading import DataSettings
-from pipeline.data.ids import as_ids, as_times
+from pipeline.data.events import as_times
+from pipeline.data.ids import as_ids
 from pipeline.data.times import UNREADABLE, parse_times
 from pipeline.errors import InputError
 
@@ -105,13 +106,13 @@ MOMENT = pd.Timestamp("2024-01-02T09:15:00Z")
     ],
 )
 def test_a_callers_times(values):
-    assert as_times(values).tolist() == [1704186900 * 10**6]
+    assert as_times(values, 0).tolist() == [1704186900 * 10**6]
 
 
-@pytest.mark.parametrize("values", [["soon"], [MOMENT, pd.NaT], [1704186900, None]])
+@pytest.mark.parametrize("values", [["soon"], [MOMENT, "2023-02-30"], [1704186900, True]])
 def test_a_callers_bad_time_is_refused(values):
     with pytest.raises(InputError, match="is not a time"):
-        as_times(values)
+        as_times(values, 0)
 
 
 def test_a_callers_ids_match_a_logs():

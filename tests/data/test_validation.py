@@ -83,7 +83,12 @@ BAD = {
     "ratings look like ratings": (swapped("rating", "timestamp"), None),
     "items look like ids": (swapped("rating", "item"), None),
     "users look like ids": (swapped("rating", "user"), None),
-    "no user stands for many": (changed(slice(300), "user", "NULL"), None),
+    "no user stands for many": (changed(slice(300), "user", "till"), None),
+    "no user dominates an item": (changed(slice(40), "user", 1, changed(slice(40), "item", 1)), None),
+    "times belong to events": (
+        LOG.assign(timestamp=T + HOUR * LOG["item"], rating=None, user=LOG.index % 97),
+        None,
+    ),
     "ratings differ": (LOG.assign(rating=1), None),
     "continues the last log": (events(seed=1), LOG),
     "continues the last log: cut off by user": (LOG[LOG["user"] < 70], LOG),
@@ -144,7 +149,7 @@ def test_an_intended_change_goes_through_but_bad_data_does_not():
 
 def test_drift():
     earlier = LOG[:500].assign(rating=np.tile([2, 4], 250))
-    later = LOG[500:].assign(rating=4, user=0, timestamp=T + 499 * HOUR + np.arange(1, 501) * HOUR // 2)
+    later = LOG[500:].assign(rating=4, user=999, timestamp=T + 499 * HOUR + np.arange(1, 501) * HOUR // 2)
     drift = check(pd.concat([earlier, later]), earlier).drift
     expected = {
         "new_events": 500,
@@ -207,3 +212,13 @@ def test_the_report_escapes_text_and_loads_nothing():
     page = validation_page(SCRIPT, reading.facts, validate(reading.facts, reading.log, settings, reading.log))
     assert "Failed: few bad rows" in page and "&lt;script&gt;" in page
     assert not re.search(r"<script|src=|href=|https?:", page)
+
+
+@pytest.mark.parametrize(("size", "hits"), [(1000, 3000), (400, 40), (20_000, 3000)])
+def test_a_user_who_dominates_an_item_is_named_and_nothing_else_is_blamed(size, hits):
+    log = events(size=size)
+    times = log["timestamp"].max() + 1 + np.arange(hits)
+    robot = pd.DataFrame({"user": "robot", "item": "obscure", "rating": 5.0, "timestamp": times})
+    validation = check(pd.concat([log, robot]), log)
+    assert validation.passed, validation.message
+    assert f"'robot' has {hits:,} events on the item 'obscure'" in "\n".join(validation.warnings)

@@ -20,6 +20,7 @@ import s3fs
 from pipeline.orchestration.servers import Servers
 from pipeline.steps.store import Store
 from pipeline.tracking.registry import Registered
+from tests.clean import list_in_clean_python
 from tests.commanding import ratings
 from tests.deployment.airflow_api import AirflowApi
 from tests.deployment.processes import kill_tree, lay_out
@@ -46,9 +47,11 @@ def test_the_compose_file_is_safe_by_default(compose):
     assert re.search(r"^USER temporec$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
     for name, service in compose.items():
         assert re.search(r":\d+\.\d+", service["image"]), name
-        assert "build" in service or service["user"] not in ("root", "0"), name
+        assert service["image"] == compose["init"]["image"] or service["user"] not in ("root", "0"), name
         assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}, name
         assert "healthcheck" in service or name == "init", name
+        assert "start_interval" not in service.get("healthcheck", {}), name  # It needs Docker 25.
+    assert [name for name, service in compose.items() if "build" in service] == ["init"]
     assert not {"ports", "container_name"} & set(compose["worker"])
 
 
@@ -110,6 +113,9 @@ def cluster(compose, postgres_url, redis_url, s3_endpoint, tmp_path_factory):
             ask=lambda: httpx.get(
                 f"http://127.0.0.1:{ports['8000']}/recommend?user=7", headers=token, timeout=30
             ),
+            post=lambda events: httpx.post(
+                f"http://127.0.0.1:{ports['8000']}/events", json={"events": events}, headers=token, timeout=30
+            ),
             servers=servers,
         )
 
@@ -136,6 +142,9 @@ def test_work_spreads_over_the_workers_and_the_models_equal_a_local_runs(
         "temporec/store/exports/default/dlda/version-1", filesystem=s3fs.S3FileSystem()
     )
     assert exported["item"].tolist() == temporec(*questions[0]).table()["item"].tolist()
+    dlda, user = Registered("default", "dlda"), exported["user"][0]
+    assert dlda.champion().source.startswith("mlflow-artifacts:")  # The server passes the files on.
+    assert list_in_clean_python(dlda, user, tmp_path / "clean") == exported["item"][:10].tolist()
     lay_out(tmp_path)
     with monkeypatch.context() as patch:
         patch.delenv("MLFLOW_TRACKING_URI"), patch.delenv("TEMPOREC_STORE")
@@ -167,7 +176,10 @@ def test_a_dead_workers_task_is_taken_up(cluster):
     if dlda.champion() is None:
         api.succeeds(api.trigger({"data": "log.csv"}))
         wait_until(lambda: cluster.ask().is_success, 60)
-    run = api.trigger({"data": "newer.csv", "export.top": 0})
+    # The workers read what `serve` has stored.
+    newer = ratings().iloc[len(ratings(0.9)) :].astype({"timestamp": str})
+    cluster.post(newer.to_dict("records")).raise_for_status()
+    run = api.trigger({"data": "events:posted", "history": "log.csv", "export.top": 0})
 
     def fitting(attempt):
         fits = (task for task in api.tasks(run) if task["task_id"].startswith("fit_"))
@@ -185,7 +197,7 @@ def test_a_dead_workers_task_is_taken_up(cluster):
     print(f"Taken up after {time.monotonic() - killed:.0f} s")
     assert Path(retry["hostname"]).name != victim
     api.succeeds(run)
-    assert len(dlda.versions()) == 2
+    assert len(dlda.versions()) == 2 and dlda.find("2").origin.posted.position == len(newer)
     wait_until(lambda: cluster.ask().json()["version"] == 2, 60)
     assert_registry_is_whole()
     assert_no_run_is_open()

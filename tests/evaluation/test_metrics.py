@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pipeline import model_class
+from pipeline.data.cuts import rolling_cuts
 from pipeline.data.generator import generate
-from pipeline.data.log import EventLog
-from pipeline.evaluation.cuts import rolling_cuts
-from pipeline.evaluation.exam import Answers, Exam
+from pipeline.data.log import GUEST, EventLog
+from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.intervals import compare, estimates, summarise
-from pipeline.evaluation.marks import mark, point_metrics
-from pipeline.models.baselines.popularity import Popularity
+from pipeline.evaluation.metrics import point_metrics, user_metrics
+from pipeline.ranking.feedback import Feedback
 
 
 def log_of(*rows):
@@ -31,9 +32,11 @@ LISTS = pd.DataFrame([("a", "w", 1), ("b", "y", 1), ("b", "z", 2)], columns=["us
 
 
 def test_every_held_out_event_is_accounted_for():
-    exam = Exam.of(TRAIN, TEST)
-    assert exam.counts == {
+    holdout = Holdout.of(TRAIN, TEST)
+    assert holdout.counts == {
         "events": 6,
+        "of_guests": 0,
+        "not_targets": 0,
         "of_users_not_sampled": 0,
         "repeats_in_window": 1,
         "already_had": 1,
@@ -41,16 +44,42 @@ def test_every_held_out_event_is_accounted_for():
         "targets_of_new_users": 1,
         "targets_of_new_items": 1,
     }
-    assert exam.users["group"].to_dict() == {"a": "heavy", "b": "light", "n": "new"}
-    assert Exam.of(TRAIN, TEST, exclude_seen=False).counts["targets"] == 5
-    sampled = Exam.of(TRAIN, TEST, max_users=2)
+    assert holdout.users["group"].to_dict() == {"a": "heavy", "b": "light", "n": "new"}
+    assert Holdout.of(TRAIN, TEST, Feedback(exclude_seen=False)).counts["targets"] == 5
+    sampled = Holdout.of(TRAIN, TEST, max_users=2)
     left_out = set(TEST.users.ids) - set(sampled.users.index)
     assert sampled.counts["of_users_not_sampled"] == TEST.to_frame()["user"].isin(left_out).sum() > 0
 
 
+def test_targets_are_signs_of_interest_by_known_users_and_only_rated_pairs_are_predicted():
+    def typed(*rows):
+        user, item, event, rating = map(list, zip(*rows, strict=True))
+        return EventLog.from_columns(user, item, range(len(rows)), rating, event=event)
+
+    train = typed(("a", "x", "view", np.nan), ("a", "y", "refund", np.nan), ("b", "z", "refund", 1))
+    test = typed(
+        ("a", "x", "purchase", 4),
+        ("a", "y", "purchase", np.nan),
+        ("a", "z", "refund", np.nan),
+        ("b", "x", "view", 2),
+        (f"{GUEST}1", "x", "purchase", 5),
+    )
+    holdout = Holdout.of(train, test, Feedback(targets=("purchase",)))
+    assert holdout.targets.to_numpy().tolist() == [["a", "x"]]
+    assert holdout.pairs[["user", "rating"]].to_numpy().tolist() == [["a", 4], ["b", 2]]
+    assert holdout.users["group"].to_dict() == {"a": "light", "b": "new"}
+    assert [holdout.counts[key] for key in ("of_guests", "not_targets", "already_had")] == [1, 2, 1]
+    assert Holdout.of(train, test, Feedback(exclude_seen=False)).counts["targets"] == 3
+
+    nobody = Holdout.of(train, test.take(slice(-1, None)))
+    assert summarise([nobody], [nobody.guess()]) == {"all": {}}
+
+
 def test_metrics_match_a_calculation_by_hand():
-    exam = Exam.of(TRAIN, TEST)
-    metrics = point_metrics(mark(exam, Answers(LISTS, exam.pairs[["user", "item"]].assign(prediction=3.0))))
+    holdout = Holdout.of(TRAIN, TEST)
+    metrics = point_metrics(
+        user_metrics(holdout, Answers(LISTS, holdout.pairs[["user", "item"]].assign(prediction=3.0)))
+    )
     second = 1 / math.log2(3)
     assert metrics["ndcg_at_10"] == pytest.approx((1 / (1 + second) + second + 0) / 3)
     precision, recall = 2 / 30, (0.5 + 1 + 0) / 3
@@ -58,13 +87,13 @@ def test_metrics_match_a_calculation_by_hand():
     assert metrics["f_at_10"] == pytest.approx(2 * precision * recall / (precision + recall))
     assert metrics["precision_at_30"] == pytest.approx(2 / 90)
     assert (metrics["mae"], metrics["rmse"]) == pytest.approx((6 / 5, math.sqrt(10 / 5)))
-    assert summarise([exam], [Answers(LISTS, None)])["all"]["coverage_at_10"].value == 3 / 4
+    assert summarise([holdout], [Answers(LISTS, None)])["all"]["coverage_at_10"].value == 3 / 4
 
 
 def test_a_missing_prediction_is_an_error_and_not_a_dropped_row():
-    exam = Exam.of(TRAIN, TEST)
+    holdout = Holdout.of(TRAIN, TEST)
     with pytest.raises(ValueError, match="1 test pairs"):
-        mark(exam, Answers(None, exam.pairs[["user", "item"]].assign(prediction=3.0).iloc[1:]))
+        user_metrics(holdout, Answers(None, holdout.pairs[["user", "item"]].assign(prediction=3.0).iloc[1:]))
 
 
 def test_cuts_tile_the_end_of_the_log():
@@ -109,8 +138,8 @@ def test_pairing_sees_a_small_steady_gain_that_the_intervals_hide():
 def test_groups_add_up_to_all_users():
     log = generate(200, 100, 3000).log
     train, test = rolling_cuts(log, 1, 0.6)[0].split(log)
-    exam = Exam.of(train, test)
-    summary = summarise([exam], [exam.ask(Popularity().fit(train))])
-    sizes = exam.users["group"].value_counts()
+    holdout = Holdout.of(train, test)
+    summary = summarise([holdout], [holdout.ask(model_class("popularity")().fit(train))])
+    sizes = holdout.users["group"].value_counts()
     weighted = sum(summary[group]["ndcg_at_10"].value * sizes[group] for group in ("new", "light", "heavy"))
     assert summary["all"]["ndcg_at_10"].value == pytest.approx(weighted / sizes.sum())

@@ -3,6 +3,15 @@
 import numpy as np
 
 from pipeline.data.log import DAY, EventLog
+from pipeline.models.catalogue import model_class
+from pipeline.models.learned import from_arrays
+from pipeline.models.temporalmf.networks import Networks
+
+Biases = model_class("biases")
+
+
+def user_network(system, log):
+    return from_arrays(Networks, system.model.prepare(log, 0, 1)).user
 
 
 def random_pairs(rng, users, items, events):

@@ -1,4 +1,4 @@
-"""The shared parts: top-N, histories, windows, baselines, storage and threads."""
+"""The shared parts: top-N, histories, questions, baselines, storage and threads."""
 
 import json
 import os
@@ -15,17 +15,18 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from pipeline.config.baselines import RecentPopularitySettings
+from pipeline.data.cuts import Cut
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, UNKNOWN, EventLog
 from pipeline.errors import InputError
-from pipeline.models.baselines.biases import Biases
-from pipeline.models.baselines.popularity import Popularity, RecentPopularity
-from pipeline.models.catalogue import load_model
+from pipeline.kernels.threads import run_jobs, serial_blas, thread_count
+from pipeline.models.catalogue import load_model, model_class
 from pipeline.models.histories import Histories
-from pipeline.models.threads import run_jobs, serial_blas, thread_count
 from pipeline.models.top_n import top_n
-from pipeline.models.windows import window
+from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.questions import next_moments, window_targets
 
+Biases, Popularity, RecentPopularity = map(model_class, ("biases", "popularity", "recent_popularity"))
 LOG = generate(users=200, items=80, events=3000).log
 
 
@@ -53,16 +54,20 @@ def test_histories_agree_with_the_log_on_the_latest_rating():
     )
 
 
-def test_a_window_keeps_ties_together_and_wants_only_what_can_be_listed():
-    log = log_of("aabbaaacb", "xyxzzxnxy", [1, 2, 3, 3, 5, 6, 7, 8, 9])
-    found = window(log, 3 / 9, 1, exclude_seen=True, most_users=9)
-    assert len(found.past) == 4
-    assert found.histories.lengths.tolist() == [2, 2, 0]
-    assert found.past.items.ids[found.wanted].tolist() == ["z", "y", "x"]
-    assert found.totals.tolist() == [2, 1, 1]
-    np.testing.assert_allclose(
-        found.ndcg(np.array([[2, -1], [0, 1], [-1, -1]])), [1 / (1 + 1 / np.log2(3)), 1 / np.log2(3), 0]
-    )
+def test_a_window_wants_only_what_can_be_listed():
+    log = log_of("aabbaaacbc", "xyxzzxnxyz", [1, 2, 3, 3, 5, 6, 7, 8, 9, 10])
+    past, window = Cut(3 * DAY, 10 * DAY).split(log)
+    targets = window_targets(past, window, Feedback())
+    assert [*window.users.ids[targets["user"]] + window.items.ids[targets["item"]]] == [
+        "az",
+        "an",
+        "cx",
+        "by",
+        "cz",
+    ]
+    # Nothing is known of c before their first event.
+    assert sorted(next_moments(targets, 9, 9, seed=0)["time"] // DAY) == [5, 7, 9, 10]
+    assert len(window_targets(past, window, Feedback(exclude_seen=False))) == 6
 
 
 def fads(days_each):
@@ -106,7 +111,9 @@ def test_fitting_again_forgets_the_first_log():
     assert model.fit(other).recommend(["a"])["item"].tolist() == ["y"]
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "model.json", "ids.json", "log.npz", "arrays.npz"])
+@pytest.mark.parametrize(
+    "name", ["manifest.json", "model.json", "ids.json", "log.npz", "arrays.npz", "ranking.npz"]
+)
 @pytest.mark.parametrize("damage", ["flipped", "cut", "lost"])
 def test_damage_is_noticed(tmp_path, name, damage):
     Popularity().fit(LOG).save(tmp_path)
@@ -131,8 +138,8 @@ def test_a_setting_added_later_takes_its_old_value_in_an_old_model(tmp_path, mon
         novelty: bool = True
 
     RecentPopularity().fit(LOG).save(tmp_path)
-    monkeypatch.setattr(RecentPopularity, "settings_type", Later)
-    monkeypatch.setattr(RecentPopularity, "settings_when_absent", {"novelty": False})
+    monkeypatch.setattr(RecentPopularity.model_type, "settings_type", Later)
+    monkeypatch.setattr(RecentPopularity.model_type, "settings_when_absent", {"novelty": False})
     assert load_model(tmp_path).settings.novelty is False
 
 
@@ -151,7 +158,7 @@ def test_jobs_run_with_one_blas_thread_and_the_limit_is_lifted():
 
 def test_kernels_are_cached_when_neither_the_install_nor_the_home_can_be_written(tmp_path):
     (tmp_path / "twice.py").write_text(
-        "from pipeline.models.threads import kernel\n\n@kernel\ndef twice(x):\n    return 2 * x\n"
+        "from pipeline.kernels.threads import kernel\n\n@kernel\ndef twice(x):\n    return 2 * x\n"
     )
     # A file where a folder should be stops even root.
     (tmp_path / "__pycache__").touch()

@@ -9,10 +9,11 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
+from pipeline.config.models import BUILT_IN
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
 from pipeline.errors import FitError, InputError
-from pipeline.models.catalogue import KINDS, load_model, model_class
+from pipeline.models.catalogue import load_model, model_class, model_type
 
 LOG = generate(users=300, items=120, events=6000, seed=3).log
 USERS, ITEMS = LOG.users.ids.tolist(), LOG.items.ids.tolist()
@@ -24,13 +25,13 @@ SIDE_TABLES = {
     "tagmf": {"tags": FRAME.head(200).assign(tag=list("abcd") * 50)},
 }
 
-every_kind = pytest.mark.parametrize("kind", KINDS)
-rankers = pytest.mark.parametrize("kind", [kind for kind in KINDS if model_class(kind).ranks])
-raters = pytest.mark.parametrize("kind", [kind for kind in KINDS if model_class(kind).rates])
+every_kind = pytest.mark.parametrize("kind", BUILT_IN)
+rankers = pytest.mark.parametrize("kind", [kind for kind in BUILT_IN if model_type(kind).ranks])
+raters = pytest.mark.parametrize("kind", [kind for kind in BUILT_IN if model_type(kind).rates])
 
 
 def unfitted(kind):
-    known = dict(model_class(kind).settings_type.fields())
+    known = dict(model_type(kind).settings_type.fields())
     quick = {key: value for key, value in QUICK.items() if key in known}
     return model_class(kind)(**quick, **SIDE_TABLES.get(kind, {}))
 
@@ -117,9 +118,9 @@ def answers_of(kind):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_process_answers():
-    expected = [answers_of(kind) for kind in KINDS]
+    expected = [answers_of(kind) for kind in BUILT_IN]
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        for found, wanted in zip(pool.map_async(answers_of, KINDS).get(120), expected, strict=True):
+        for found, wanted in zip(pool.map_async(answers_of, BUILT_IN).get(120), expected, strict=True):
             assert_same(found, wanted)
 
 
@@ -157,7 +158,7 @@ def test_misuse_is_named(kind):
 @every_kind
 def test_a_log_without_ratings_is_ranked_or_refused(kind):
     plays = EventLog.from_columns(FRAME["user"][:1500], FRAME["item"][:1500], LOG.time[:1500])
-    if model_class(kind).needs_ratings:
+    if model_type(kind).needs_ratings:
         with pytest.raises(InputError, match="needs ratings"):
             unfitted(kind).fit(plays)
     else:
@@ -168,12 +169,12 @@ def test_a_log_without_ratings_is_ranked_or_refused(kind):
 
 
 def test_values_that_are_not_finite_are_an_error():
-    class Broken(model_class("popularity")):
-        def _fit(self, *_):
-            return {"weights": np.array([1.0, np.nan])}
+    class Broken(model_type("popularity")):
+        def fit(self, training):
+            return super().fit(training)._replace(scores=np.array([1.0, np.nan]))
 
-    with pytest.raises(FitError, match="weights"):
-        Broken().fit(LOG)
+    with pytest.raises(FitError, match="scores"):
+        Broken().fitted(LOG)
 
 
 @rankers

@@ -11,15 +11,20 @@ from hypothesis import strategies as st
 from scipy.special import gammaln
 
 from pipeline import DLDA
-from pipeline.config.dlda import PAPER, SEARCH_SPACE, DLDASettings
+from pipeline.config.dlda import DLDASettings
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
-from pipeline.models.dlda.corpus import Corpus
+from pipeline.models.catalogue import model_class
+from pipeline.models.dlda.corpus import Corpus, word_counts
 from pipeline.models.dlda.gibbs import Sampler
+from pipeline.models.dlda.model import DLDAModel
+from pipeline.models.dlda.profiles import Blender
 from pipeline.models.dlda.sessions import segment
-from pipeline.models.dlda.topics import blend_mixes, session_weights
+from pipeline.models.dlda.widths import chain_widths
 from pipeline.models.histories import Histories
+from pipeline.models.learned import to_arrays
 
+PAPER = DLDASettings.presets["paper"]
 PLANTED = generate(users=400, items=160, events=12_000, seed=1, topics=4)
 LOG = PLANTED.log
 PLAIN = {"topics": 4, "chains": 1, "delta_days": 2, "alpha_sum": 1, "ranking": "likelihood"}
@@ -81,7 +86,59 @@ def test_a_fresh_event_joins_the_nearest_session_or_opens_one():
 
 def test_ratings_become_one_to_ten_words():
     history = replace(one_user([1, 2, 3, 4]), rating=np.array([1, 2, 3, 5.0]))
-    assert Corpus.of(history, np.zeros(4, int), 4, (1, 5)).count.tolist() == [1, 3, 6, 10]
+    assert word_counts(history, (1, 5)).tolist() == [1, 3, 6, 10]
+
+
+def test_an_event_is_as_many_words_as_it_outweighs_the_usual_one():
+    log = replace(LOG, weight=np.resize(np.float32([0.2, 0.2, 0.2, 0.1, 0.6, 50]), len(LOG)))
+    counts = DLDAModel(**PLAIN, sweeps=3).fitted(log).learned.counts
+    words = np.resize([1, 1, 1, 1, 3, 10], len(LOG))
+    np.testing.assert_allclose(counts.sum(axis=1), np.bincount(log.item, words))
+
+
+def visits(unit_days, bot=False):
+    """Five visits a user, each of six events about one unit apart, with about 1,000 units between visits."""
+    rng = np.random.default_rng(0)
+    gaps = rng.lognormal(0, 0.4, (60, 30)) * np.resize([1000, 1, 1, 1, 1, 1], 30)
+    user, time = np.repeat(np.arange(60), 30), gaps.cumsum(axis=1).ravel()
+    if bot:
+        user, time = np.r_[user, [60] * 9000], np.r_[time, 1000 + np.arange(9000) / 1000]
+    return EventLog.from_columns(user, rng.integers(0, 40, len(user)), time * unit_days * DAY)
+
+
+@pytest.mark.parametrize("unit_days", [1 / 1440, 1])
+def test_delta_is_found_between_the_gaps_within_visits_and_those_between(unit_days):
+    log = visits(unit_days)
+    model = DLDAModel(topics=4, sweeps=2).fitted(log)
+    assert model.facts["sessions_per_user"] == 5
+    assert 10 < model.facts["delta_days"] / unit_days < 100
+    assert model.learned.widths[-1] == pytest.approx(np.ptp(log.time) / DAY, rel=0.25)
+    with_bot = chain_widths(DLDASettings(), Histories.of(visits(unit_days, bot=True)))
+    assert with_bot[0] == pytest.approx(model.facts["delta_days"], rel=0.2)
+
+
+def test_a_given_delta_or_growth_is_kept_also_by_a_model_stored_without_widths():
+    everyone = Histories.of(LOG)
+    assert chain_widths(DLDASettings(delta_days=7), everyone).tolist() == [7, 56, 448]
+    assert len(set(chain_widths(DLDASettings(delta_growth=1), everyone))) == 1
+    model = DLDAModel(topics=4, sweeps=2, delta_days=7, delta_growth=8).fitted(LOG)
+    arrays = {name: to_arrays(model.learned)[name] for name in ("counts", "profiles")}
+    fresh = replace(everyone, fresh=everyone.time > np.median(LOG.time))
+    np.testing.assert_array_equal(*(m.fold_in(fresh).profiles for m in (model, model.restored(LOG, arrays))))
+
+
+@given(st.integers(0, 40), st.integers(1, 40), st.floats(0.5, 12), st.integers(0, 999))
+def test_fresh_events_anywhere_in_time_follow_the_online_rule(trained, fresh, delta, seed):
+    history = one_user(np.random.default_rng(seed).uniform(0, 100, trained + fresh), fresh)
+    day, session = history.time / DAY, np.full(trained + fresh, -1)
+    session[~history.fresh] = plain_sessions(day[~history.fresh], delta) if trained else []
+
+    def centres():
+        return np.array([day[session == number].mean() for number in range(session.max() + 1)])
+
+    for event in np.flatnonzero(history.fresh):
+        session[event] = np.append(abs(centres() - day[event]), delta).argmin()
+    assert segment(history, delta).tolist() == centres().argsort().argsort()[session].tolist()
 
 
 def log_joint(session, item, topic, topics, items, alpha, beta):
@@ -124,7 +181,7 @@ def test_the_sampler_draws_from_the_exact_posterior(topics, counts):
 def test_jobs_keep_the_counts_and_give_one_result_on_any_threads():
     log = generate(users=3000, items=500, events=70_000).log
     histories = Histories.of(log)
-    corpus = Corpus.of(histories, segment(histories, 2), len(log.items), log.scale)
+    corpus = Corpus.of(histories, segment(histories, 2), len(log.items), word_counts(histories, log.scale))
     found = []
     for threads in (1, 3):
         sampler = Sampler(corpus, 70, 0.1, 0.01, np.random.default_rng(0))
@@ -170,10 +227,14 @@ def test_a_profile_is_the_decayed_sum_of_its_sessions_mixes():
             shares = mix * emission[corpus.item[first:last]]
             mix = corpus.count[first:last] @ (shares / shares.sum(axis=1, keepdims=True)) + 0.2
         mixes.append(mix / mix.sum())
-    first_session, decay = np.array([0, 3, 4]), np.exp([-2 / 3, -1 / 3, 0])
-    found = blend_mixes(corpus, first_session, session_weights(first_session, True), emission, 0.2)
-    np.testing.assert_allclose(found, [decay @ mixes[:3] / decay.sum(), mixes[3]], rtol=1e-4)
-    np.testing.assert_allclose(session_weights(first_session, False), [1 / 3, 1 / 3, 1 / 3, 1])
+    order = np.r_[rng.permutation(8), 8, 9]  # Fresh events can leave sessions interleaved.
+    session, count = np.repeat(np.arange(4), np.diff(corpus.start))[order], corpus.count[order]
+    users = replace(
+        one_user(range(10)), user=np.arange(2), start=np.array([0, 8, 10]), item=corpus.item[order]
+    )
+    for decay, weights in ((True, np.exp([-2 / 3, -1 / 3, 0])), (False, np.ones(3))):
+        found = Blender(emission, 0.2, decay).profiles(users, session, count)
+        np.testing.assert_allclose(found, [weights @ mixes[:3] / weights.sum(), mixes[3]], rtol=1e-4)
 
 
 def test_a_known_history_folded_in_under_a_new_name_gets_the_same_list():
@@ -190,7 +251,7 @@ def unit(rows):
 @pytest.mark.parametrize("ranking", ["likelihood", "cosine"])
 def test_the_plain_rankings_are_their_formulas(ranking):
     model = fitted(ranking=ranking)
-    counts, profile = model.arrays["counts"] + model.settings.beta, model.arrays["profiles"][:1]
+    counts, profile = model.model.learned.counts + model.settings.beta, model.model.learned.profiles[:1]
     scores = (
         profile @ (counts / counts.sum(axis=0)).T
         if ranking == "likelihood"
@@ -206,9 +267,9 @@ def test_ratings_are_equation_8(side):
     ratings = np.full((len(LOG.users), len(LOG.items)), np.nan)
     ratings[LOG.user, LOG.item] = LOG.rating
     user, item = np.random.default_rng(0).integers(0, ratings.shape, (60, 2)).T
-    vectors, pairs = unit(model.arrays["profiles"]), zip(user, item, strict=True)
+    vectors, pairs = unit(model.model.learned.profiles), zip(user, item, strict=True)
     if side == "items":
-        vectors, pairs = unit(model.arrays["counts"] + model.settings.beta), zip(item, user, strict=True)
+        vectors, pairs = unit(model.model.learned.counts + model.settings.beta), zip(item, user, strict=True)
         ratings = ratings.T
     means, expected = np.nanmean(ratings, axis=1), []
     for one, other in pairs:
@@ -221,10 +282,24 @@ def test_ratings_are_equation_8(side):
     np.testing.assert_allclose(found["prediction"], np.clip(expected, 1, 5), atol=1e-4)
 
 
+def test_neighbours_that_tell_nothing_leave_the_biases_as_they_are():
+    noise = replace(LOG, rating=np.random.default_rng(0).integers(1, 6, len(LOG)).astype(float))
+    pairs = pd.DataFrame({"user": LOG.users.ids[LOG.user[:500]], "item": LOG.items.ids[LOG.item[-500:]]})
+    biases = model_class("biases")().fit(noise).predict(pairs)["prediction"]
+    gaps = [
+        (
+            DLDA(topics=4, sweeps=5, ranking="cosine", calibrate=on).fit(noise).predict(pairs)["prediction"]
+            - biases
+        ).std()
+        for on in (True, False)
+    ]
+    assert gaps[0] < 0.02 < 0.05 < gaps[1]
+
+
 def test_the_papers_recipe_runs_and_the_search_space_is_valid():
     model = DLDA(**PAPER | {"sweeps": 3}).fit(LOG)
     assert (model.settings.session_prior, len(model.top_items())) == (50 / 400, 400)
     assert model.recommend(LOG.users.ids[:3], explain=True)["explanation"].str.contains("topic").all()
-    for key, values in SEARCH_SPACE.items():
+    for key, values in DLDASettings.search_space.items():
         for value in values:
             DLDASettings().changed({key: value})

@@ -7,15 +7,13 @@ from scipy.sparse import csr_array
 
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
-from pipeline.models.comparison.ease import EASE
-from pipeline.models.comparison.elda import ELDA
-from pipeline.models.comparison.nearest import Cosines, NeighbourSettings
-from pipeline.models.comparison.titemknn import TItemKNN
-from pipeline.models.comparison.tuserknn import TUserKNN
+from pipeline.models.catalogue import model_class
 from pipeline.models.dlda import walk
-from pipeline.models.dlda.model import DLDA
 from pipeline.models.sparse import had
+from pipeline.ranking.classes import DLDA
+from pipeline.studies.comparison.nearest import Cosines, NeighbourSettings
 
+EASE, ELDA, TItemKNN, TUserKNN = map(model_class, ["ease", "elda", "titemknn", "tuserknn"])
 TIMELESS = {"list_half_life": 1e6, "rating_half_life": 1e6}
 TOPICS = {"topics": 8, "sweeps": 30, "chains": 1}
 
@@ -79,18 +77,18 @@ def test_tuserknn_heeds_the_neighbours_who_had_the_item_lately():
 
 def test_ease_solves_each_items_ridge_regression(planted):
     model = EASE(regularisation=5).fit(planted.log)
-    matrix = had(model.histories, len(planted.log.items)).toarray().astype(float)
+    matrix = had(model.model.histories, len(planted.log.items)).toarray().astype(float)
     for item in (0, 17):
         others = np.delete(matrix, item, axis=1)
         ridge = np.linalg.solve(others.T @ others + 5 * np.eye(others.shape[1]), others.T @ matrix[:, item])
-        np.testing.assert_allclose(model.arrays["weights"][:, item], np.insert(ridge, item, 0), atol=1e-5)
+        np.testing.assert_allclose(model.model.learned.weights[:, item], np.insert(ridge, item, 0), atol=1e-5)
 
 
 def test_ease_models_the_most_popular_items_and_lists_the_rest_last(planted):
     log = planted.log
     model = EASE(items=20).fit(log, exclude_seen=False)
     counts = np.bincount(log.item)[log.items.lookup(model.recommend(log.users.ids[:1], n=60)["item"])]
-    assert model.arrays["weights"].shape == (20, 20)
+    assert model.model.learned.weights.shape == (20, 20)
     assert counts[:20].min() >= counts[20] and (np.diff(counts[20:]) <= 0).all()
 
 
@@ -104,7 +102,7 @@ def test_elda_fills_empty_windows_with_what_the_users_group_likes():
     ]
     log = log_of([*rows, ("early", "a-0", 5, 5)])
     model = ELDA(**TOPICS, delta_days=10, fill=2, groups=2).fit(log)
-    filled = model.filled(model.histories)
+    filled = model.model.filled(model.model.histories, model.model.learned.mixture)
     group = np.array([user[0] for user in log.users.ids])[filled.row]
     made_up = np.isin(filled.time // (10 * DAY), [2, 3]) & (group != "e")
 
@@ -119,9 +117,9 @@ def test_elda_fills_empty_windows_with_what_the_users_group_likes():
 
 def test_elda_without_filling_is_dlda_on_fixed_windows(planted):
     shared = TOPICS | {"delta_days": 30, "ranking": "likelihood", "sessions": "fixed"}
-    fixed = DLDA(**shared).fit(planted.log).arrays["profiles"]
-    np.testing.assert_array_equal(ELDA(**shared, fill=0).fit(planted.log).arrays["profiles"], fixed)
-    assert not np.allclose(ELDA(**shared).fit(planted.log).arrays["profiles"], fixed)
+    fixed = DLDA(**shared).fit(planted.log).model.learned.profiles
+    np.testing.assert_array_equal(ELDA(**shared, fill=0).fit(planted.log).model.learned.profiles, fixed)
+    assert not np.allclose(ELDA(**shared).fit(planted.log).model.learned.profiles, fixed)
 
 
 @pytest.fixture(scope="module")
@@ -130,7 +128,7 @@ def walker(planted):
 
 
 def test_the_walk_is_a_plain_walk_with_restarts(walker):
-    graph, items = walker._walk, len(walker.log.items)
+    graph, items = walker.model._walk, len(walker.log.items)
     moves = graph._moves.toarray()
     np.testing.assert_allclose(moves.sum(axis=1), 1, atol=1e-5)
     assert (np.count_nonzero(moves, axis=1) <= 2 * walk.EDGES).all() and not moves.diagonal().any()

@@ -6,13 +6,11 @@ import pytest
 
 from pipeline.data.generator import generate
 from pipeline.errors import InputError
-from pipeline.models.baselines.biases import Biases
-from pipeline.models.comparison.bptf import BPTF, _draw_rows
-from pipeline.models.comparison.factorization import PMF, SocialMF, TagMF
-from pipeline.models.comparison.timesvd import TimeSVDpp
-from pipeline.models.temporalmf.networks import stored_network
-from tests.models.rated import log_of, random_pairs, rmse, split
+from pipeline.models.catalogue import model_class
+from pipeline.studies.comparison.bptf import _draw_rows
+from tests.models.rated import Biases, log_of, random_pairs, rmse, split, user_network
 
+PMF, SocialMF, TagMF, BPTF, TimeSVDpp = map(model_class, ["pmf", "socialmf", "tagmf", "bptf", "timesvdpp"])
 LIGHT = {"factors": 6, "regularisation": 1, "network_weight": 10}
 
 
@@ -56,7 +54,7 @@ def test_socialmf_learns_from_friends_and_not_from_strangers(rng):
 def test_trust_is_mutual_and_leaves_out_distrust_strangers_and_oneself():
     log = log_of(list("abcd"), list("xxxx"), range(4), range(4))
     trust = pd.DataFrame({"truster": list("aaaaz"), "trusted": list("bcdaa"), "weight": [3, 1, -1, 1, 1]})
-    network = stored_network("user.network", SocialMF(trust=trust).prepare(log))
+    network = user_network(SocialMF(trust=trust), log)
     assert network.toarray().tolist() == [[0, 0.75, 0.25, 0], [1, 0, 0, 0], [1, 0, 0, 0], [0, 0, 0, 0]]
 
 
@@ -84,7 +82,7 @@ def test_tag_networks_are_cosines_of_tf_idf_whatever_the_case():
     vectors = np.array([[2, 1], [1, 1], [0, 1]]) * np.log(4 / np.array([2, 3]))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     cosines = vectors @ vectors.T - np.eye(3)
-    network = stored_network("user.network", TagMF(tags=tags).prepare(log)).toarray()
+    network = user_network(TagMF(tags=tags), log).toarray()
     np.testing.assert_allclose(
         network, np.pad(cosines / cosines.sum(axis=1, keepdims=True), (0, 1)), atol=1e-6
     )
@@ -171,12 +169,12 @@ def test_timesvd_lists_by_predicted_rating_unless_popularity_is_given_weight():
     user = log.users.ids[:1]
     plain, popular = (TimeSVDpp(popularity=weight).fit(log) for weight in (0, 3))
     assert (np.diff(plain.predict(plain.recommend(user))["prediction"]) <= 1e-5).all()
-    trend = pd.Series(popular.arrays["popularity"], log.items.ids)
+    trend = pd.Series(popular.model.learned.popularity, log.items.ids)
     assert trend[popular.recommend(user)["item"]].mean() > trend[plain.recommend(user)["item"]].mean() + 0.3
 
 
 @pytest.mark.parametrize("system", [PMF, SocialMF, TagMF, BPTF, TimeSVDpp])
 def test_every_value_that_tuning_may_try_is_allowed(system):
-    for key, values in system.search_space.items():
+    for key, values in system.model_type.settings_type.search_space.items():
         for value in values:
-            assert getattr(system.settings_type.parse({key: value}), key) == value
+            assert getattr(system.model_type.settings_type.parse({key: value}), key) == value

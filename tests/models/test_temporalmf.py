@@ -4,19 +4,24 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipeline.config.temporalmf import ADDITIONS, PAPER, SEARCH_SPACE, TemporalMFSettings
+from pipeline.config.temporalmf import ADDITIONS, TemporalMFSettings
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, UNKNOWN, EventLog
-from pipeline.models.baselines.biases import Biases
-from pipeline.models.temporalmf.model import TemporalMF
-from pipeline.models.temporalmf.networks import stored_network
-from tests.models.rated import log_of, random_pairs, rmse, split
+from pipeline.models.learned import to_arrays
+from pipeline.models.temporalmf.model import TemporalMFModel
+from pipeline.ranking.classes import TemporalMF
+from tests.models.rated import Biases, log_of, random_pairs, rmse, split, user_network
 
+PAPER = TemporalMFSettings.presets["paper"]
 QUICK = {"factors": 6, "sweeps": 30}
 
 
-class Rater(TemporalMF):
+class RatingsOnly(TemporalMFModel):
     ranks = False
+
+
+class Rater(TemporalMF):
+    model_type = RatingsOnly
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +36,7 @@ def model(planted):
 
 def test_the_strongest_influencer_is_the_planted_leader_unless_times_are_shuffled(planted):
     def found(**changes):
-        network = stored_network("user.network", Rater(window_days=7, **changes).prepare(planted.log))
+        network = user_network(Rater(window_days=7, **changes), planted.log)
         return np.mean((network.argmax(axis=1) == planted.leader)[planted.leader != UNKNOWN])
 
     assert found() > 0.6 > 0.15 > found(shuffle_times=True)
@@ -89,7 +94,12 @@ def test_the_rating_scale_changes_nothing_else(planted, recipe):
 def test_threads_change_nothing_on_a_log_large_enough_to_be_shared_out(solver):
     log = generate(2000, 1500, 150_000).log
     log = EventLog(log.users, log.items, log.user, log.item, log.time, log.rating.clip(1, 4))  # a crowded top
-    one, three = (Rater(solver=solver, sweeps=5).fit(log, threads=threads).arrays for threads in (1, 3))
+    one, three = (
+        to_arrays(
+            TemporalMFModel(solver=solver, sweeps=5, loss="implicit").fitted(log, threads=threads).learned
+        )
+        for threads in (1, 3)
+    )
     assert all(np.array_equal(one[name], three[name]) for name in one)
 
 
@@ -100,7 +110,7 @@ def log_that_needs(addition):
     if addition == "biases":
         signal = rng.normal(size=400)[user] + rng.normal(size=150)[item]
         user, item, day, signal, noise = (column[:2000] for column in (user, item, day, signal, noise))
-    elif addition == "implicit":  # Users lean to one shelf, and the shelf tells how generous they are.
+    elif addition == "implicit":  # Users lean to one stored, and the stored tells how generous they are.
         user = rng.integers(0, 2000, len(user))
         item = np.where(rng.random(len(user)) < 0.7, item // 2 * 2 + user % 2, item)
         signal, noise = 1.0 * (user % 2), 3 * noise
@@ -191,24 +201,22 @@ def test_fresh_ratings_move_a_known_user_their_way_and_nobody_else(planted, mode
 
 def test_the_shares_in_an_explanation_add_up_to_the_taste(planted):
     model = Rater(**PAPER | {"sweeps": 3000, "network_weight": 0, "regularisation": 4}).fit(planted.log)
+    model = model.model
     history, items = model.histories.take(np.array([5])), np.arange(20)
-    _, shares, _ = model._solution.sources(history, model._traits[items])
-    np.testing.assert_allclose(shares.sum(axis=0), model._taste(history)[0, items], atol=0.01)
+    _, shares = model._predictor.shares(history, items)
+    np.testing.assert_allclose(shares.sum(axis=0), model.score(model.fold_in(history), items)[0], atol=0.01)
 
 
-def test_explanations_name_the_users_own_ratings_and_influencers(planted):
-    log = planted.log
-    model = Rater(**PAPER | {"neighbours": 1}).fit(log)
-    network, named = stored_network("user.network", model.arrays), 0
+@pytest.mark.parametrize("loss", ["auto", "implicit"])
+def test_explanations_name_the_users_own_events_and_their_influencers_only_as_a_group(planted, loss):
+    log, group = planted.log, "liked by those who tend to have this user's items first"
+    model, named = TemporalMFModel(**PAPER | {"neighbours": 1, "loss": loss}).fitted(log), 0
     for user in range(20):
-        true = {f"follows user {log.users.ids[source]}" for source in network[[user]].indices}
-        true |= {
-            f"rated {log.items.ids[log.item[at]]} ({log.rating[at]:g})"
-            for at in np.flatnonzero(log.user == user)
-        }
-        for reason in model._explain_taste(model.histories.take(np.array([user])), np.arange(10)):
-            assert set(reason.split(", ")) <= true or reason.startswith("none of")
-            named += "follows" in reason
+        own = [(log.items.ids[log.item[at]], log.rating[at]) for at in np.flatnonzero(log.user == user)]
+        true = {f"rated {item} ({rating:g})" if loss == "auto" else f"had {item}" for item, rating in own}
+        for reason in model.explain(model.histories.take(np.array([user])), np.arange(10), log.items.ids):
+            assert set(reason.split(", ")) <= {*true, group} or reason.startswith("none of")
+            named += group in reason
     assert named > 20
 
 
@@ -244,6 +252,6 @@ def test_a_stray_timestamp_barely_moves_predictions(planted):
 
 
 def test_every_value_that_tuning_may_try_is_allowed():
-    for key, values in SEARCH_SPACE.items():
+    for key, values in TemporalMFSettings.search_space.items():
         for value in values:
-            assert getattr(TemporalMFSettings.parse({key: value}), key) == value
+            assert TemporalMFSettings.parse({key: value}).flat()[key] == value

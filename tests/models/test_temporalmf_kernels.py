@@ -7,26 +7,29 @@ from scipy.sparse import csr_array
 from pipeline.config.temporalmf import TemporalMFSettings
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, SECOND
-from pipeline.models.simd import aligned_zeros, padded
+from pipeline.kernels.products import inner_products
+from pipeline.kernels.randomness import normals
+from pipeline.kernels.simd import aligned_zeros, padded
 from pipeline.models.temporalmf import drift
 from pipeline.models.temporalmf.ceiling import expected_rating
 from pipeline.models.temporalmf.descent import Objective
 from pipeline.models.temporalmf.features import Embedding, embedded
+from pipeline.models.temporalmf.fold_in import mood_covariances, update_vectors
 from pipeline.models.temporalmf.local import corrections
-from pipeline.models.temporalmf.networks import influence
-from pipeline.models.temporalmf.randomness import normals
+from pipeline.models.temporalmf.networks import QUICK, THOROUGH, influence
 from pipeline.models.temporalmf.ratings import Ratings
 from pipeline.models.temporalmf.rows import Rows
+from pipeline.models.temporalmf.trends import Curves
 from pipeline.models.temporalmf.vectors import draw_scales, draw_vectors
 
 
-def network_of(when, window, neighbours, seed=0):
+def network_of(when, window, neighbours, seed=0, effort=THOROUGH):
     """`when` is nodes × vias: the time of each event, or NaN."""
     node, via = np.nonzero(~np.isnan(when))
     order = np.argsort(when[node, via], kind="stable")
     node, via = node[order].astype(np.int32), via[order].astype(np.int32)
     return influence(
-        node, via, when[node, via].astype(np.int64), len(when), window, neighbours, seed, 2
+        node, via, when[node, via].astype(np.int64), len(when), window, neighbours, seed, 2, effort
     ).toarray()
 
 
@@ -63,12 +66,13 @@ def test_of_many_tied_predecessors_none_is_favoured_for_its_id():
     np.testing.assert_allclose(chosen.sum(axis=0).reshape(4, -1).sum(axis=1), 2500, rtol=0.08)
 
 
-def test_a_leader_is_found_among_more_predecessors_than_are_looked_at():
-    rng = np.random.default_rng(0)
-    when = np.where(rng.random((1500, 120)) < 0.2, rng.integers(0, 100, (1500, 120)), np.nan)
+@pytest.mark.parametrize("effort", [THOROUGH, QUICK])
+def test_a_leader_is_found_among_more_predecessors_than_are_looked_at(effort):
+    rng, count = np.random.default_rng(0), 12 * effort.looks_per_event
+    when = np.where(rng.random((count, 120)) < 0.2, rng.integers(0, 100, (count, 120)), np.nan)
     when[:2] = np.nan
     when[0, :100], when[1, :100] = 90, 100
-    assert network_of(when, 100, 20)[1].argmax() == 0
+    assert network_of(when, 100, 20, effort=effort)[1].argmax() == 0
 
 
 @pytest.mark.parametrize("biases", [True, False])
@@ -151,7 +155,7 @@ def test_drift_is_a_gaussian_process_with_the_stated_covariance():
     np.testing.assert_allclose(excited[1], np.einsum("ij,ijs->s", inverse, parts(time)), rtol=0.1)
 
     asked = np.array([-100 * SECOND, 0, 200 * SECOND, 20 * DAY, 40 * DAY, 9000 * DAY])
-    between = drift.drift_at(state.arrays("user"), "user", np.full(len(asked), 7), asked)
+    between = drift.drift_at(state.paths(), "user", np.full(len(asked), 7), asked)
     np.testing.assert_allclose(between, parts(asked)[..., 1:].sum(axis=2) @ dual, atol=1e-4)
 
 
@@ -201,11 +205,55 @@ def test_the_rating_expected_under_a_ceiling_matches_a_simulation():
 
 def test_the_embedding_finds_the_leading_directions_and_extends_to_any_user():
     ratings = Ratings.of(generate(300, 200, 8000).log)
-    embedding = Embedding.of(ratings, np.random.default_rng(0), 1)
+    embedding = Embedding.of(ratings)
     had = np.zeros((len(ratings.by_user), len(ratings.by_item)))
     had[ratings.user, ratings.item] = 1
     values = np.linalg.svd(had / np.outer(had.sum(axis=1), had.sum(axis=0)) ** 0.3, compute_uv=False)
     np.testing.assert_allclose(np.linalg.norm(embedding.users, axis=0)[:5], values[:5], rtol=0.03)
     np.testing.assert_allclose(
-        embedded(embedding.projection, np.flatnonzero(had[3])), embedding.users[3], atol=1e-4
+        embedded(embedding.projection, ratings.by_user.start, ratings.by_user.other),
+        embedding.users,
+        atol=1e-4,
     )
+
+
+def test_fresh_ratings_make_one_gaussian_update_of_a_vector_and_a_mood():
+    rng, size = np.random.default_rng(0), 5
+    start, item, time = np.array([0, 0, 9]), rng.integers(0, 20, 9), np.sort(rng.integers(0, 50, 9))
+    fresh, (value, item_drift), trust = np.arange(9) > 5, rng.normal(size=(2, 9)), rng.uniform(0.5, 2, 9)
+    items, before, root = rng.normal(size=(20, size)), rng.normal(size=(2, size)), rng.normal(size=(size, 4))
+    moods, vectors = (np.array([3.0, 40]), np.array([0.2, 0.1])), before.copy()
+    events = start, item, time, fresh, value, trust
+    mood, residual = update_vectors(*events, items, item_drift, root @ root.T, *moods, vectors)
+
+    shared = (np.exp(-abs(time[:, None] - time[fresh])[..., None] / moods[0]) @ moods[1]).mean(axis=1)
+    prior, design = np.pad(root @ root.T, (0, 1)), np.column_stack([items[item], fresh])
+    prior[-1, -1] = shared[fresh].mean()
+    design[:, 1] += item_drift
+    error, weighted = value - design[:, :-1] @ before[1], prior @ design.T * trust
+    change = np.linalg.solve(np.eye(size + 1) + weighted @ design, weighted @ (error * fresh))
+    np.testing.assert_allclose(vectors, [before[0], before[1] + change[:-1]])
+    np.testing.assert_allclose(mood, [0, change[-1] / prior[-1, -1]])
+    np.testing.assert_allclose(residual, error - design @ change, rtol=1e-5)
+    np.testing.assert_allclose(mood_covariances(start, time, fresh, *moods, np.ones(9, int), time), shared)
+
+
+def test_trends_are_binned_by_doublings_of_age_and_by_date():
+    rng = np.random.default_rng(0)
+    time, item = (SECOND * np.exp(rng.uniform(0, 21, 300))).astype(np.int64), rng.integers(0, 2, 300)
+    curves = Curves(rng.normal(size=(3, 24)), np.sort(time[:23]), None, np.array([0, 500 * SECOND]))
+    ages = time - 9 * SECOND, time - curves.item_first[item]
+    bins = [np.frexp(age.clip(0) / (30 * SECOND))[1].clip(0, 23) for age in ages]
+    bins.append(np.searchsorted(curves.dates, time))
+    plain = sum(curve[at] for curve, at in zip(curves.curves, bins, strict=True))
+    np.testing.assert_allclose(curves.at(np.full(300, 9 * SECOND), item, time), plain)
+
+
+@pytest.mark.parametrize("count", [1, 9])
+def test_inner_products_are_those_of_the_chosen_rows(count):
+    rng = np.random.default_rng(0)
+    vectors, table = (rng.standard_normal((rows, 21), dtype=np.float32) for rows in (count, 50))
+    for rows in (slice(None), np.array([7, 7, 49, -1], dtype=np.int32)):
+        np.testing.assert_allclose(inner_products(vectors, table, rows), vectors @ table[rows].T, atol=1e-5)
+    with pytest.raises(IndexError):
+        inner_products(vectors, table, np.array([50]))

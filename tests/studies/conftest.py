@@ -4,7 +4,7 @@ import pytest
 
 from pipeline.config.settings import Settings
 from pipeline.data.generator import generate
-from pipeline.studies.bench import Bench
+from pipeline.studies.folds import StudyData
 from tests.commanding import QUICK
 
 
@@ -26,8 +26,8 @@ def side(planted):
 
 
 @pytest.fixture(scope="session")
-def bench_of(planted):
+def study_of(planted):
     def make(changes=(), log=planted.log, side=()):
-        return Bench(log, Settings.parse(QUICK | {"study.cuts": 1} | dict(changes)), dict(side))
+        return StudyData(log, Settings.parse(QUICK | {"study.cuts": 1} | dict(changes)), dict(side))
 
     return make

@@ -7,9 +7,10 @@ import pytest
 
 from pipeline.config import study
 from pipeline.config.dlda import DLDASettings
+from pipeline.config.models import BUILT_IN
 from pipeline.config.temporalmf import TemporalMFSettings
-from pipeline.evaluation.marks import mark, point_metrics
-from pipeline.models.catalogue import KINDS, model_class
+from pipeline.evaluation.metrics import point_metrics, user_metrics
+from pipeline.models.catalogue import model_class
 from pipeline.studies import ablation, catalogue, compare
 from pipeline.studies.cells import Cell, Result, run_cells
 from pipeline.studies.design import Claim, Point
@@ -30,12 +31,12 @@ SMALL = {
 }
 
 
-def conduct(bench):
+def conduct(data):
     results = {}
     for phase in ("tuning", "test"):
-        for cells in catalogue.fits(bench, phase, results.__getitem__):
-            results |= zip(cells, run_cells(bench, cells, 1), strict=True)
-    return catalogue.report(bench, results.__getitem__)
+        for cells in catalogue.fits(data, phase, results.__getitem__):
+            results |= zip(cells, run_cells(data, cells, 1), strict=True)
+    return catalogue.report(data, results.__getitem__)
 
 
 def figure(report, experiment, series, metric):
@@ -45,12 +46,12 @@ def figure(report, experiment, series, metric):
 
 def test_every_kind_of_model_is_a_system():
     assert set(SYSTEMS) == set(get_args(study.System))
-    assert {system.kind for system in SYSTEMS.values()} == set(KINDS)
+    assert {system.kind for system in SYSTEMS.values()} == set(BUILT_IN)
 
 
-def test_every_switch_has_its_row_in_the_ablation(bench_of):
-    bench = bench_of({"exclude_seen": False, "study.trials": 1})
-    points = ablation.design(bench, Tuned(bench, None)).points
+def test_every_switch_has_its_row_in_the_ablation(study_of):
+    data = study_of({"exclude_seen": False, "study.trials": 1})
+    points = ablation.design(data, Tuned(data, None)).points
     for system, settings in (("dlda", DLDASettings), ("temporalmf", TemporalMFSettings)):
         recipes = [point.cell.recipe for point in points if point.cell.system == system]
         for key, field in settings.fields():
@@ -60,42 +61,42 @@ def test_every_switch_has_its_row_in_the_ablation(bench_of):
                 assert {c for c in choices if isinstance(c, bool | str)} <= {r[key] for r in recipes}, key
 
 
-def test_every_system_gets_the_same_number_of_trials(bench_of):
-    bench = bench_of({"study.trials": 4})
+def test_every_system_gets_the_same_number_of_trials(study_of):
+    data = study_of({"study.trials": 4})
     for system, task in compare.TUNED:
-        tried = trials(bench, system, task)
-        assert len(set(tried)) == (0 if system in ("popularity", "recent_popularity", "biases") else 4), (
-            system
-        )
-        assert not tried or tried[0].recipe == untuned(bench, system, task).recipe
+        tried = trials(data, system, task)
+        assert len(set(tried)) == (
+            0 if system in ("popularity", "recent_popularity", "own_frequent", "biases") else 4
+        ), system
+        assert not tried or tried[0].recipe == untuned(data, system, task).recipe
 
 
 @pytest.mark.parametrize(("task", "best"), [("ranking", 3), ("rating", 1)])
-def test_tuning_takes_the_best_trial_that_ran(bench_of, task, best):
-    bench = bench_of({"study.trials": 4})
-    tried, ((_, exam),) = trials(bench, "tuserknn", task), bench.folds("tuning")
+def test_tuning_takes_the_best_trial_that_ran(study_of, task, best):
+    data = study_of({"study.trials": 4})
+    tried, ((_, holdout),) = trials(data, "tuserknn", task), data.folds("tuning")
     columns = [f"{name}_at_{n}" for name in ("precision", "recall", "ndcg") for n in (10, 20, 30)]
 
     def result(cell):
         sums = dict.fromkeys([*columns, "absolute_error", "squared_error"], tried.index(cell))
-        marks = exam.users.reset_index().assign(ranked=1, rated=1, **sums)
-        return Result(marks) if tried.index(cell) else Result(reason="diverged")
+        per_user = holdout.users.reset_index().assign(ranked=1, rated=1, **sums)
+        return Result(per_user) if tried.index(cell) else Result(reason="diverged")
 
-    assert Tuned(bench, result)("tuserknn", task) == replace(tried[best], phase="test")
+    assert Tuned(data, result)("tuserknn", task) == replace(tried[best], phase="test")
 
 
-def test_cells_that_share_a_fit_score_as_if_fitted_alone(bench_of):
-    bench = bench_of(SMALL)
-    base, ((train, exam),) = untuned(bench, "dlda", "ranking"), bench.folds("test")
+def test_cells_that_share_a_fit_score_as_if_fitted_alone(study_of):
+    data = study_of(SMALL)
+    base, ((train, holdout),) = untuned(data, "dlda", "ranking"), data.folds("test")
     cells = [base.changed({"ranking": "walk"}), base, base.changed({"ranker.taste": False})]
     cells.append(
         replace(base.changed({"neighbours": 3, "predict_from": "items", "baseline": "mean"}), task="rating")
     )
     assert len({cell.fit for cell in cells}) == 1 and base.changed({"decay": False}).fit != base.fit
-    for cell, result in zip(cells, run_cells(bench, cells, 1), strict=True):
+    for cell, result in zip(cells, run_cells(data, cells, 1), strict=True):
         model = model_class("dlda")(**cell.recipe).fit(train, threads=1)
-        alone = mark(exam, exam.ask(model, cell.task == "ranking", cell.task == "rating"))
-        assert point_metrics(result.marks) == point_metrics(alone)
+        alone = user_metrics(holdout, holdout.ask(model, cell.task == "ranking", cell.task == "rating"))
+        assert point_metrics(result.per_user) == point_metrics(alone)
 
 
 def test_verdicts():
@@ -123,8 +124,8 @@ def test_verdicts():
     assert verdict("rmse", "few", "few and bad") == CLOSE
 
 
-def test_activity_finds_the_planted_sessions(bench_of, planted):
-    report = conduct(bench_of({"study.kind": "activity", "study.deltas": "2"}))
+def test_activity_finds_the_planted_sessions(study_of, planted):
+    report = conduct(study_of({"study.kind": "activity", "study.deltas": "2"}))
     sessions = figure(report, "Sessions per user against δ", "dynamic", "mean_sessions").loc["2"]
     assert sessions["value"] == pytest.approx((planted.session.max() + 1) / len(planted.log.users))
     figures = report.tables["figures"]
@@ -132,8 +133,8 @@ def test_activity_finds_the_planted_sessions(bench_of, planted):
     assert report.html.count("<img") == 3 and report.tables["timeline"]["session"].nunique() == 4
 
 
-def test_compare_measures_every_system_against_the_best(bench_of, side):
-    report = conduct(bench_of(SMALL | {"study.kind": "compare"}, side=side))
+def test_compare_measures_every_system_against_the_best(study_of, side):
+    report = conduct(study_of(SMALL | {"study.kind": "compare"}, side=side))
     figures = report.tables["figures"]
     assert set(figures["series"]) == {system.label for system in SYSTEMS.values()}
     assert report.tables["not-run"].empty and not report.warnings
@@ -145,28 +146,37 @@ def test_compare_measures_every_system_against_the_best(bench_of, side):
         np.testing.assert_allclose(others["gain"], sign * (others["value"] - rows.loc[best, "value"]))
 
 
-def test_the_dlda_study_narrows_to_users_with_more_sessions(bench_of):
-    report = conduct(bench_of(SMALL | {"study.kind": "dlda"}))
+def test_the_dlda_study_narrows_to_users_with_more_sessions(study_of):
+    report = conduct(study_of(SMALL | {"study.kind": "dlda"}))
     curve = figure(report, "D-LDA against E-LDA, ranking by cosine", "D-LDA (paper), cosine", "f_at_10")
     assert curve["users"].is_monotonic_decreasing and curve["users"].nunique() > 2
     assert figure(report, "Ratings against neighbours", "D-LDA (paper)", "mae")["value"].nunique() == 2
     assert NOT_RUN not in set(report.tables["claims"]["verdict"])
 
 
-def test_the_temporalmf_study_parts_users_by_their_ratings(bench_of):
+def test_the_temporalmf_study_parts_users_by_their_ratings(study_of):
     systems = {"study.systems": "temporalmf,temporalmf-paper,pmf,socialmf"}
-    bench = bench_of(SMALL | systems | {"study.kind": "temporalmf"})
-    report, history = conduct(bench), bench.folds("test")[0].exam.users["history"]
+    data = study_of(SMALL | systems | {"study.kind": "temporalmf"})
+    report, history = conduct(data), data.folds("test")[0].holdout.users["history"]
     users = figure(report, "RMSE by users' rating count", "PMF", "rmse")["users"]
     assert users.to_dict() == {"1-9": (history < 10).sum(), "10-99": (history >= 10).sum()}
     assert "--trust" in report.tables["not-run"].set_index("system").loc["SocialMF", "reason"]
     assert figure(report, "Time", "PMF", "sweep_milliseconds")["value"].item() > 0
 
 
-def test_a_log_without_ratings_runs_what_it_can(bench_of, planted):
+def test_a_log_without_ratings_runs_what_it_can(study_of, planted):
     changes = SMALL | {"study.kind": "ablation", "study.split": "random"}
-    report = conduct(bench_of(changes, replace(planted.log, rating=None)))
+    report = conduct(study_of(changes, replace(planted.log, rating=None)))
     not_run, figures = report.tables["not-run"], report.tables["figures"]
     assert set(not_run["reason"]) == {"the log has no ratings"} and "TemporalMF" in set(not_run["system"])
     assert set(figures["metric"]) == {"ndcg_at_10", "f_at_10", "novelty", "diversity", "coverage"}
     assert "lets the future leak in" in report.html and figures["split"].str.contains("leak").all()
+
+
+def test_a_partly_rated_log_is_scored_on_its_rated_pairs(study_of, planted):
+    log, changes = planted.log, SMALL | {"study.systems": "biases"}
+    early, odd = np.arange(len(log)) < 500, np.arange(len(log)) % 2 == 1
+    report = conduct(study_of(changes, replace(log, rating=np.where(odd, log.rating, np.nan))))
+    assert 0 < figure(report, "Ratings", "Biases", "rmse")["value"].item() < 2
+    report = conduct(study_of(changes, replace(log, rating=np.where(early, log.rating, np.nan))))
+    assert "a fold has no ratings" in report.tables["not-run"].set_index("system").loc["Biases", "reason"]

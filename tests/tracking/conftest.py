@@ -1,9 +1,15 @@
+import socket
+import threading
 import uuid
 
+import httpx
 import pytest
+import uvicorn
 
 from pipeline.data.generator import generate
 from pipeline.models.catalogue import model_class
+from pipeline.serving.app import create_app
+from pipeline.serving.champions import Champions
 from pipeline.tracking import runs
 from pipeline.tracking.packaging import log_model
 from pipeline.tracking.registry import MODEL_FOLDER, Origin, Registered
@@ -25,8 +31,33 @@ def add_version(mlflow_home, small_models, tmp_path):
         model, key = small_models[kind][which], uuid.uuid4().hex
         run_id = runs.open_run("shop", key, key, {}).info.run_id
         model.save(tmp_path / key / MODEL_FOLDER)
-        source = log_model(run_id, tmp_path / key / MODEL_FOLDER, titles or {})
+        source = log_model(run_id, kind, tmp_path / key / MODEL_FOLDER, titles or {})
         origin = Origin(snapshot=snapshot, read_at=read_at)
         return Registered("shop", kind).add(run_id, source, model.settings.flat() | recipe, origin, {})
 
     return add
+
+
+@pytest.fixture
+def serve(mlflow_home):
+    """Starts a real server on loopback, and gives a client of it and its champions."""
+    endings = []
+
+    def start(token=None, **options):
+        champions = Champions("shop")
+        champions.refresh()
+        listener = socket.create_server(("127.0.0.1", 0))
+        server = uvicorn.Server(uvicorn.Config(create_app(champions, token, **options), log_level="error"))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        http = httpx.Client(
+            base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60, trust_env=False
+        )
+        endings.extend(
+            [champions.stop, http.close, lambda: setattr(server, "should_exit", True), thread.join]
+        )
+        return http, champions
+
+    yield start
+    for ending in endings:
+        ending()

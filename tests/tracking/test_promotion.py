@@ -4,6 +4,7 @@ import pytest
 
 from pipeline.errors import InputError, RunError
 from pipeline.evaluation.gate import Verdict
+from pipeline.tracking import files
 from pipeline.tracking.client import client
 from pipeline.tracking.history import history, is_held
 from pipeline.tracking.promotion import Case, consider, promote, roll_back
@@ -28,9 +29,9 @@ def test_without_a_champion_the_reason_and_the_way_on_are_given(add_version):
 
 def test_another_recipe_needs_its_verdict_against_the_present_champion(add_version):
     first = decide(add_version())
-    assert decide(add_version(topics=5), rival=first.recipe, against_rival=FAIL).reason == "worse"
-    assert decide(add_version(topics=6), rival=first.recipe, against_rival=PASS).outcome == "promoted"
-    overtaken = decide(add_version(topics=7), rival=first.recipe, against_rival=PASS)
+    assert decide(add_version(topics=5), champion=first.number, against_incumbent=FAIL).reason == "worse"
+    assert decide(add_version(topics=6), champion=first.number, against_incumbent=PASS).outcome == "promoted"
+    overtaken = decide(add_version(topics=7), champion=first.number, against_incumbent=PASS)
     assert "became champion during this run" in overtaken.reason
     assert DLDA.champion_number() == 3
 
@@ -87,3 +88,41 @@ def test_a_try_that_died_after_moving_the_alias_is_finished(add_version):
     client().set_registered_model_alias(DLDA.title, "champion", "1")
     assert decide(version).outcome == "promoted"
     assert [change.version for change in history(DLDA)] == [1]
+
+
+@pytest.mark.parametrize("with_tags", [True, False])
+def test_a_copied_version_can_be_champion_and_keeps_its_files(add_version, with_tags):
+    first = decide(add_version())
+    if with_tags:
+        client().copy_model_version(f"models:/{DLDA.title}/1", DLDA.title)
+    else:
+        client().create_model_version(DLDA.title, f"models:/{DLDA.title}/1", first.run_id)
+    client().set_registered_model_alias(DLDA.title, "champion", "2")
+    assert (DLDA.champion().number, DLDA.champion().recipe) == (2, first.recipe)
+    DLDA.delete(first)
+    assert len(DLDA.load(DLDA.champion()).model.recommend(["anyone"])) == 10
+
+
+@pytest.mark.parametrize("source", ["runs:/{run_id}/model", "models:/shop-temporalmf/1"])
+def test_a_champion_that_no_run_registered_is_named_and_can_be_replaced(add_version, source):
+    first = decide(add_version())
+    add_version("temporalmf")
+    client().create_model_version(DLDA.title, source.format(run_id=first.run_id), first.run_id)
+    client().set_registered_model_alias(DLDA.title, "champion", "2")
+    with pytest.raises(
+        InputError, match=r"version 2, which no temporec run registered.*temporec promote dlda"
+    ):
+        DLDA.find("champion")
+    assert roll_back(DLDA).number == DLDA.champion_number() == 1
+
+
+def test_files_in_a_run_on_a_team_server_are_copied_out_of_it(add_version):
+    """As release 0.1.0 stored them."""
+    first = add_version()
+    client().log_artifacts(first.run_id, files.repository(first.source).download_artifacts(""), "model")
+    in_run = f"{client().get_run(first.run_id).info.artifact_uri}/model"
+    DLDA.delete(first)
+    DLDA.add(first.run_id, in_run, first.recipe, first.origin, {})
+    DLDA.copy_files_out_of_runs()
+    files.repository(in_run).delete_artifacts()
+    assert len(DLDA.load(DLDA.find("latest")).model.recommend(["anyone"])) == 10

@@ -4,14 +4,10 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import mlflow
 import pandas as pd
 import pytest
-import uvicorn
 
-from pipeline.serving.app import create_app
-from pipeline.serving.champions import Champions
 from pipeline.serving.schemas import MAX_BATCH, MAX_BODY_BYTES
 from pipeline.tracking import location
 from pipeline.tracking.client import client
@@ -20,31 +16,6 @@ from pipeline.tracking.registry import Registered
 from tests.faults import damage, wait_until
 
 DLDA = Registered("shop", "dlda")
-
-
-@pytest.fixture
-def serve(mlflow_home):
-    """Starts a real server on loopback, and gives a client of it and its champions."""
-    endings = []
-
-    def start(token=None):
-        champions = Champions("shop")
-        champions.refresh()
-        listener = socket.create_server(("127.0.0.1", 0))
-        server = uvicorn.Server(uvicorn.Config(create_app(champions, token), log_level="error"))
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        http = httpx.Client(
-            base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60, trust_env=False
-        )
-        endings.extend(
-            [champions.stop, http.close, lambda: setattr(server, "should_exit", True), thread.join]
-        )
-        return http, champions
-
-    yield start
-    for ending in endings:
-        ending()
 
 
 @pytest.fixture
@@ -93,6 +64,19 @@ def test_answers_equal_the_models_and_mlflows(both, serve, small_models, monkeyp
     assert len(http.get("/recommend", params={"user": user, "n": 3}).json()["results"]) == 3
     assert 'temporec_requests_total{route="/recommend",status="200"} 2.0' in http.get("/metrics").text
     assert "https://" not in http.get("/docs").text
+
+
+def test_each_event_of_a_request_is_used_or_refused(both, serve):
+    (_, items), (http, _) = both, serve()
+    others = [{"user": n, "item": items[1], "rating": 4, "timestamp": 1_700_000_000} for n in range(200)]
+    others.append({"item": items[1], "timestamp": 1_700_000_000, "basket": 7, "quantity": 2, "event": "buy"})
+
+    def ask(timestamp):
+        events = [*others, {"user": "new", "item": items[0], "timestamp": timestamp}]
+        return http.post("/recommend", json={"users": ["new"], "events": events, "allow": items[:2]}).json()
+
+    assert [row["item"] for row in ask(1_700_000_000_000)["results"]] == [items[1]]
+    assert ask("2199-01-01")["detail"].startswith("events.201.timestamp: ")
 
 
 def test_bad_requests_get_a_4xx_that_names_the_cause(both, serve):
@@ -182,3 +166,17 @@ def test_it_waits_for_a_champion_and_outlives_a_damaged_one_and_mlflow(add_versi
     client().set_registered_model_alias(DLDA.title, "champion", "2")
     assert state() == ("degraded", 1)
     assert 'temporec_model_stale{model="dlda"} 1.0' in http.get("/metrics").text
+
+
+def test_it_follows_a_model_that_was_deleted_and_numbered_again(add_version, small_models, serve, caplog):
+    add_version(), promote(DLDA, "1")
+    http, champions = serve()
+    user = small_models["dlda"][1].log.users.ids[0]
+    client().delete_registered_model(DLDA.title)
+    champions.refresh()
+    assert "has no champion any more" in http.get("/health").json()["problems"]["dlda"]
+    add_version(which=1), promote(DLDA, "1")
+    champions.refresh()
+    assert http.get("/health").json()["status"] == "ok" and "numbers have started again" in caplog.text
+    answered = champions.loaded["dlda"].packaged.model.recommend([user])
+    assert answered.equals(small_models["dlda"][1].recommend([user]))

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.sources.grid import HEAD_ROWS, Rows, find_header, grid_table, usual_width, width_of
-from pipeline.data.sources.table import Job, Table
+from pipeline.data.sources.grid import Rows, find_header, grid_table, usual_width, width_of
+from pipeline.data.sources.table import HEAD_ROWS, Job, Table
 
 # Where two fit equally well the first wins: a comma may be a decimal mark, and a bar part of an id.
 SEPARATORS = ("::", "\t", ";", ",", "|", "\x01")

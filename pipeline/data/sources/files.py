@@ -10,7 +10,7 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -31,6 +31,9 @@ _PACKED: dict[bytes, Callable[[IO[bytes]], Any]] = {
     **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
 }
+# Arrow unpacks these, but cannot seek in them.
+_STREAMED = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
+_VERSIONED = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _MAX_NESTING = 3
 _LITTER = re.compile(r"(^|/)([._]|~\$)[^/]*(/|$)|(^|/)(thumbs\.db|desktop\.ini)$", re.IGNORECASE)
 _PAPERS = re.compile(r"(readme|license|manifest)(\..*)?|.*\.(md|crc|md5|sha256|pdf|html)", re.IGNORECASE)
@@ -38,8 +41,17 @@ _BESIDE_RATINGS = re.compile(r"(movies|tags|links|users|items|genome-\w+)\.(csv|
 _JSON = re.compile(r'\s*((```|//|#).*\n\s*)*(\{\s*["}]|\[\s*([{\]"]|-?\d+\s*[,\]]))')
 
 
+def _refuse_versioned(parts: Iterable[str]) -> None:
+    if kind := next((_VERSIONED[part] for part in parts if part in _VERSIONED), None):
+        raise InputError(
+            f"The source is part or all of a {kind} table, whose files also hold deleted and replaced rows. "
+            "Export its current rows to plain Parquet, or read it through a database."
+        )
+
+
 def data_files(names: list[str], job: Job) -> list[str]:
     """Of the paths inside a folder or an archive, those that hold rows."""
+    _refuse_versioned(part for name in names for part in name.split("/"))
     names = sorted(name for name in names if not _LITTER.search(name))
     leaves = {name: PurePosixPath(name).name for name in names}
     # As MovieLens ships: ratings beside titles and tags.
@@ -74,6 +86,8 @@ def local_tables(source: str, job: Job) -> Iterator[Table]:
                 files |= dict.fromkeys(match / name for name in data_files(inside, job))
             else:
                 files[match] = None
+        above = {folder for file in files for folder in file.absolute().parents}
+        _refuse_versioned(mark for mark in _VERSIONED for folder in above if (folder / mark).is_dir())
         job.limits.check_size(source, sum(file.stat().st_size for file in files if file.suffix != ".parquet"))
     if not files:
         raise InputError(f"The folder {source} is empty: it holds no data files. Check the path.")
@@ -105,7 +119,12 @@ def _stream_tables(name: str, stream: IO[bytes], packed: int, job: Job, depth: i
         with unpack(stream) as unpacked:
             yield from _stream_tables(name, unpacked, packed, job, depth + 1)
         return
-    if depth and magic.startswith((b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0")):
+    if codec := _STREAMED.get(magic[:4]):
+        with tempfile.TemporaryFile() as copy, pa.CompressedInputStream(stream, codec) as unpacked:
+            while chunk := unpacked.read(1 << 20):
+                job.limits.check_size(name, copy.tell() + copy.write(chunk), packed)
+            yield from _stream_tables(name, copy, packed, job, depth + 1)
+    elif depth and magic.startswith((b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0")):
         # These formats jump about in their file, which is slow in a packed stream.
         with tempfile.TemporaryFile() as copy:
             while chunk := stream.read(1 << 20):
@@ -163,7 +182,11 @@ def _opened(name: str, table: Table | None, job: Job) -> Iterator[Table]:
         with _explained(name, job):
             yield from table.blocks(positions)
 
-    yield replace(table, blocks=blocks)
+    def head(at: int) -> list[str]:
+        with _explained(name, job):
+            return table.head(at)
+
+    yield replace(table, blocks=blocks, head=head)
 
 
 @contextmanager

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.columns import Layout, looks_like_time
+from pipeline.data.columns import Layout
 from pipeline.data.log import Array
+from pipeline.data.names import looks_like_time
 from pipeline.data.sources.table import Block, Job, Table
 
-HEAD_ROWS = 100
 Rows = tuple[pa.ListArray, Array]  # each row's cells, and its number
 
 
@@ -63,7 +63,10 @@ def grid_table(name: str, head: list[list[str]], rows: Iterable[Rows], job: Job,
         for part, part_numbers in chain([(cells[skip:], numbers[skip:])], rest):
             yield _block(part, part_numbers, names, positions, escaped)
 
-    return Table(name, names, blocks, sample)
+    def first_cells(at: int) -> list[str]:
+        return [row[at] if at < len(row) else "" for row in head[skip:] if width_of(row)]
+
+    return Table(name, names, blocks, first_cells, sample)
 
 
 def _block(
@@ -89,7 +92,9 @@ def _block(
     columns = [column.filter(keep) for column in columns]
     if escaped:
         columns = [_unescaped(column) for column in columns]
-    return Block(columns, numbers[keep], dict(zip(np.flatnonzero(malformed).tolist(), lines, strict=True)))
+    bad = np.flatnonzero(malformed).tolist()
+    short = {at: int(stop[kept[at]] - start[kept[at]]) for at in bad if not too_long[kept[at]]}
+    return Block(columns, numbers[keep], dict(zip(bad, lines, strict=True)), short)
 
 
 def _unescaped(column: pa.Array) -> pa.Array:

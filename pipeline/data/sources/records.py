@@ -13,8 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.data.sources.delimited import read_line
+from pipeline.data.sources.nested import record_paths, spread, type_paths, value_at
 from pipeline.data.sources.table import (
     BLOCK_ROWS,
+    HEAD_ROWS,
     Block,
     Job,
     Table,
@@ -22,7 +24,6 @@ from pipeline.data.sources.table import (
     cell_text,
     numbered,
     series_text,
-    values_text,
 )
 from pipeline.errors import InputError
 
@@ -41,34 +42,53 @@ def frame_table(frame: pd.DataFrame, job: Job) -> Table:
         parts = (frame.iloc[start : start + BLOCK_ROWS] for start in range(0, len(frame), BLOCK_ROWS))
         return numbered([series_text(part.iloc[:, at]) for at in positions] for part in parts)
 
+    def head(at: int) -> list[str]:
+        return list(map(cell_text, frame.iloc[:HEAD_ROWS, at]))
+
     if len(frame) and frame.columns.equals(pd.RangeIndex(frame.shape[1])):
-        sample = [list(map(cell_text, row)) for row in frame.head(100).itertuples(index=False)]
-        return Table("The DataFrame", [""] * frame.shape[1], blocks, sample)
-    return Table("The DataFrame", list(map(str, frame.columns)), blocks)
+        sample = [list(map(cell_text, row)) for row in frame.head(HEAD_ROWS).itertuples(index=False)]
+        return Table("The DataFrame", [""] * frame.shape[1], blocks, head, sample)
+    return Table("The DataFrame", list(map(str, frame.columns)), blocks, head)
 
 
 def parquet_table(name: str, stream: IO[bytes], job: Job) -> Table:
     file, packed = pq.ParquetFile(stream), stream.seek(0, io.SEEK_END)
     job.limits.check_rows(name, file.metadata.num_rows)
-    names = file.schema_arrow.names
+    schema = file.schema_arrow
+    paths = [path for field in schema for path in type_paths(field.type, (field.name,))]
+    flat = [field.name for field in schema if not pa.types.is_nested(field.type)]
 
-    def text(column: pa.Array) -> pa.Array:
+    def cells(batch: pa.RecordBatch, at: int) -> Any:
+        column = batch[paths[at][0]]
+        if paths[at][0] not in flat:
+            return [value_at(value, paths[at][1:]) for value in column.to_pylist()]
         # A file of a few bytes can repeat one long cell a million times, so weigh it before decoding.
         if pa.types.is_dictionary(column.type):
             size = pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py()
             job.limits.check_size(name, size or 0, packed)
         return arrow_text(column)
 
-    def blocks(positions: list[int]) -> Iterator[Block]:
-        wanted = [names[at] for at in positions]
+    def batches(positions: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+        wanted = list(dict.fromkeys(paths[at][0] for at in positions))
+        inside = tuple(f"{column}." for column in wanted)
         groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
         chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
-        size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema in wanted)
+        size = sum(c.total_uncompressed_size for c in chunks if f"{c.path_in_schema}.".startswith(inside))
         job.limits.check_size(name, size, packed)
-        batches = pq.ParquetFile(stream, read_dictionary=wanted).iter_batches(BLOCK_ROWS, columns=wanted)
-        return numbered([text(batch[column]) for column in wanted] for batch in batches)
+        coded = [column for column in wanted if column in flat]
+        yield from pq.ParquetFile(stream, read_dictionary=coded).iter_batches(rows, columns=wanted)
 
-    return Table(name, names, blocks)
+    def blocks(positions: list[int]) -> Iterator[Block]:
+        first = 1
+        for batch in batches(positions, BLOCK_ROWS):
+            rows = np.arange(first, first := first + len(batch))
+            yield spread([cells(batch, at) for at in positions], rows, {}, job)
+
+    def head(at: int) -> list[str]:
+        batch = next(batches([at], HEAD_ROWS), None)
+        return [] if batch is None else [str(cell) for cell in cells(batch, at)]
+
+    return Table(name, [".".join(path) for path in paths], blocks, head)
 
 
 def json_table(name: str, text: IO[str], size: int, start: str, job: Job) -> Table | None:
@@ -86,15 +106,18 @@ def json_table(name: str, text: IO[str], size: int, start: str, job: Job) -> Tab
     head = list(islice(records, _JSON_ROWS))
     if not head:
         return None
-    paths = list(dict.fromkeys(path for _, record in head for path in _paths(record)))
+    paths = list(dict.fromkeys(path for _, record in head for path in record_paths(record)))
 
     def blocks(positions: list[int]) -> Iterator[Block]:
         for part in chain([head], iter(lambda: list(islice(records, _JSON_ROWS)), [])):
-            columns = [values_text(_cell(record, paths[at]) for _, record in part) for at in positions]
+            columns = [[value_at(record, paths[at]) for _, record in part] for at in positions]
             bad = {at: str(record) for at, (_, record) in enumerate(part) if not isinstance(record, dict)}
-            yield Block(columns, np.array([number for number, _ in part]), bad)
+            yield spread(columns, np.array([number for number, _ in part]), bad, job)
 
-    return Table(name, [".".join(path) for path in paths], blocks)
+    def first_cells(at: int) -> list[str]:
+        return [cell_text(value_at(record, paths[at])) for _, record in head[:HEAD_ROWS]]
+
+    return Table(name, [".".join(path) for path in paths], blocks, first_cells)
 
 
 def _parsed(line: str) -> Any:
@@ -142,15 +165,3 @@ def _by_column(document: dict[str, Any], job: Job) -> list[list[Any]]:
     if all(isinstance(column, dict) and column.keys() == cells[0].keys() for column in cells):
         return [[column[key] for key in cells[0]] for column in cells]
     return cells if all(isinstance(column, list) and len(column) == len(cells[0]) for column in cells) else []
-
-
-def _paths(record: Any) -> Iterator[tuple[str, ...]]:
-    """Its keys, and one level down, so that {"user": {"id": 7}} has a column user.id."""
-    for key, value in record.items() if isinstance(record, dict) else ():
-        yield from ((key, inner) for inner in value) if isinstance(value, dict) else [(key,)]
-
-
-def _cell(record: Any, path: tuple[str, ...]) -> Any:
-    for key in path:
-        record = record.get(key) if isinstance(record, dict) else None
-    return None if isinstance(record, dict | list) else record

@@ -2,11 +2,22 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipeline.data.secrets import guarded, redact, unclear_login
-from pipeline.data.sources.table import BLOCK_ROWS, Block, Job, Table, numbered, values_text
+from pipeline.data.sources.connections import connect
+from pipeline.data.sources.table import (
+    BLOCK_ROWS,
+    HEAD_ROWS,
+    Block,
+    Job,
+    Table,
+    cell_text,
+    numbered,
+    values_text,
+)
 from pipeline.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,24 +36,24 @@ def database_tables(source: str, job: Job) -> Iterator[Table]:
     # An address that ends in #name means that table, which lets --items name another than the log's.
     fragment = re.fullmatch(r"(.*)#([\w. ]+)", source)
     address, table, query = source, job.settings.table, job.settings.query
-    if fragment:
+    if fragment and not _sqlite_file(source):
         address, table, query = fragment[1], fragment[2], None
+    job.applied.update({"table"} if table == job.settings.table else (), {"query"} if query else ())
     if table and query:
         raise InputError("Both table and query are set. Keep one.")
-    name = redact(address)
+    name, engine = redact(address), None
     if address.startswith("airflow://"):
-        address = _connection_address(address.removeprefix("airflow://"))
+        address, engine = connect(address.removeprefix("airflow://"))
 
     with guarded(address, _CURE):
         import sqlalchemy as sa
 
-        engine = _engine(address)
-        with engine.connect() as connection:
+        with (engine or _engine(address)).connect() as connection:
             _read_only(connection)
             if query:
                 # A colon in the user's SQL is not a parameter.
                 result = _streamed(connection, sa.text(query.strip().rstrip(";").replace(":", r"\:")))
-                names = list(result.keys())
+                names, first = list(result.keys()), result.fetchmany(HEAD_ROWS)
             else:
                 schema, _, leaf = (table or _only_table(connection, name)).rpartition(".")
                 source_table = sa.table(leaf, schema=schema or None)
@@ -51,25 +62,41 @@ def database_tables(source: str, job: Job) -> Iterator[Table]:
                 count = connection.scalar(sa.select(sa.func.count()).select_from(source_table))
                 job.limits.check_rows(name, count or 0)
 
+            def select(positions: list[int]) -> Any:
+                wanted: list[Any] = [sa.column(sa.quoted_name(names[at], True)) for at in positions]
+                return sa.select(*wanted).select_from(source_table)
+
             def blocks(positions: list[int]) -> Iterator[Block]:
                 with guarded(address, _CURE):
                     if query:
-                        rows = result
+                        parts = chain([first], result.partitions(BLOCK_ROWS))
                     else:
-                        wanted: list[Any] = [sa.column(sa.quoted_name(names[at], True)) for at in positions]
-                        rows = _streamed(connection, sa.select(*wanted).select_from(source_table))
-                        positions = list(range(len(wanted)))
-                    parts = rows.partitions(BLOCK_ROWS)
+                        parts = _streamed(connection, select(positions)).partitions(BLOCK_ROWS)
+                        positions = list(range(len(positions)))
                     yield from numbered(
                         [values_text(row[at] for row in part) for at in positions] for part in parts
                     )
 
-            yield Table(name, names, blocks)
+            def head(at: int) -> list[str]:
+                if query:
+                    return [cell_text(row[at]) for row in first]
+                with guarded(address, _CURE):
+                    return list(map(cell_text, connection.scalars(select([at]).limit(HEAD_ROWS))))
+
+            yield Table(name, names, blocks, head)
+
+
+def _sqlite_file(address: str) -> str | None:
+    """The file that an address names letter for letter. In a URL, %, ? and # would mean something else."""
+    path = address.removeprefix("sqlite:///")
+    return path if path != address and Path(path).is_file() else None
 
 
 def _engine(address: str) -> "Engine":
     import sqlalchemy as sa
 
+    if path := _sqlite_file(address):
+        return sa.create_engine(sa.URL.create("sqlite", database=path), poolclass=sa.NullPool)
     # SQLAlchemy ends a password at its first @, and would send the rest to DNS as a host name.
     if login := re.fullmatch(r"([^/]+//[^:/]*:)([^?]*)(@[^@]*)", address):
         address = (login[1] + login[2]).replace("@", "%40") + login[3]
@@ -114,22 +141,3 @@ def _only_table(connection: "Connection", name: str) -> str:
             f"Its tables are {sorted(tables)[:30]}."
         )
     return tables[0]
-
-
-def _connection_address(connection_id: str) -> str:
-    import sqlalchemy as sa
-
-    cure = "Add it in Airflow under Admin > Connections, or set AIRFLOW_CONN_<ID>."
-    with guarded(f"airflow://{connection_id}", cure):
-        from airflow.sdk import Connection as AirflowConnection
-
-        found = AirflowConnection.get(connection_id)
-    kind = found.conn_type or ""
-    if kind == "sqlite":
-        return f"sqlite:///{found.host or found.schema}"
-    # Extras also hold options for Airflow's own hooks, which a driver would refuse.
-    extras = {
-        key: str(value) for key, value in found.extra_dejson.items() if key.startswith(("ssl", "options"))
-    }
-    url = sa.URL.create(kind, found.login, found.password, found.host, found.port, found.schema, extras)
-    return url.render_as_string(hide_password=False)

@@ -12,11 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.reading import DataSettings
-from pipeline.data.columns import Layout
+from pipeline.data.columns import Head, Layout
+from pipeline.data.ids import binary_id
 from pipeline.data.log import Array
 from pipeline.data.sources.limits import Limits
 
 BLOCK_ROWS = 100_000
+HEAD_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Job:
     settings: DataSettings
     limits: Limits
     notes: list[str] = field(default_factory=list)  # what was passed over, for the summary
+    applied: set[str] = field(default_factory=set)  # the settings for one kind of source that found it
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,9 @@ class Block:
     columns: list[pa.Array]  # text, with "" for a missing cell
     rows: Array  # each row's number in its file
     malformed: dict[int, str] = field(default_factory=dict)
+    short: dict[int, int] = field(
+        default_factory=dict
+    )  # of those, the ones that only end early: their widths
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Table:
     name: str
     names: list[str]
     blocks: Callable[[list[int]], Iterator[Block]]  # reads the columns at these positions
+    head: Head
     sample: list[list[str]] | None = None  # the first rows, if there is no header to go by
 
 
@@ -69,8 +76,8 @@ def cell_text(value: Any) -> str:
         return str(int(value)) if value == value.to_integral_value() else f"{value:f}"
     if isinstance(value, dt.date | dt.time):
         return value.isoformat()
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
+    if isinstance(value, bytes | memoryview):
+        return binary_id(bytes(value))
     return str(value)
 
 

@@ -7,8 +7,8 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from pipeline.data.sources.grid import HEAD_ROWS, find_header, grid_table, width_of
-from pipeline.data.sources.table import Job, Table, cell_text
+from pipeline.data.sources.grid import find_header, grid_table, width_of
+from pipeline.data.sources.table import HEAD_ROWS, Job, Table, cell_text
 from pipeline.errors import InputError
 
 MAX_CELLS = 100_000_000
@@ -33,6 +33,7 @@ def workbook_table(name: str, stream: IO[bytes], job: Job) -> Table | None:
     from python_calamine import CalamineError, CalamineWorkbook
 
     wanted = job.settings.sheet
+    job.applied.add("sheet")
     merges = b"opendocument" not in stream.read(100)  # calamine knows none in that format
     stream.seek(0)
     try:

@@ -24,8 +24,12 @@ def validate(
     facts: ReadingFacts, log: EventLog, settings: DataSettings, previous: EventLog | None
 ) -> Validation:
     """Runs every check. `previous` is the last accepted snapshot, if there is one."""
+    # Guests get no lists, so they can neither make up for too few users nor stop a run.
+    log, previous = log.without_guests(), None if previous is None else previous.without_guests()
     if not len(log):
-        return Validation(checks=[Check(name="enough events", passed=False, message="The log is empty.")])
+        message = "The log has no event with a user.\nCheck columns.user."
+        return Validation(checks=[Check(name="enough events", passed=False, message=message)])
+    repeats = measures.most_repeated(log)
     runner = Runner(
         parameters={
             "latest_time": pd.Timestamp(latest_plausible(), unit="us", tz="UTC"),
@@ -38,10 +42,14 @@ def validate(
             "first_time": iso_time(log.time[0]),
             "last_time": iso_time(log.time[-1]),
             "busiest_user": repr(log.users.ids[np.bincount(log.user).argmax()][:60]),
+            "repeater": repr(repeats.user[:60]),
+            "repeated_item": repr(repeats.item[:60]),
+            "item_share": repeats.share,
         },
     )
     folder = shipped("expectations")
-    summary = {"rejected_share": facts.rejected_share, **measures.summarise(log, settings)}
+    summary = {"rejected_share": facts.rejected_share, "repeats_by_one_user": repeats.events}
+    summary |= measures.summarise(log, settings)
     checks = runner.on_measures(folder / "summary.json", summary, {"rejected_share": facts.examples})
     checks += runner.on_events(folder / "events.json", _coded_frame(log), skip_missing=True)
     for suite in own_suites(settings.suites):

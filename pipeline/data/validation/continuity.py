@@ -1,10 +1,13 @@
 """How a log compares with the last accepted snapshot."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from pipeline.data.ids import GUEST_WORDS, NO_ID
 from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, iso_time
+from pipeline.data.validation.measures import usual_ratings
 from pipeline.data.validation.suites import example_rows
 
 _STRETCH = 65_536
@@ -30,6 +33,10 @@ def compare(log: EventLog, previous: EventLog) -> Change:
     # One step in from each end, since a stray may also lie close by.
     start, end = times[min(1, len(times) - 1)], times[max(len(times) - 2, 0)]
     held = _held(log, previous)
+    # Rows whose id stands for none are no loss.
+    nobody = [user for user in previous.users.ids if user in NO_ID or user.lower() in GUEST_WORDS]
+    held |= np.isin(previous.user, previous.users.lookup(user for user in nobody if user not in log.users))
+    held |= np.isin(previous.item, previous.items.lookup(NO_ID))
     shared = (previous.time >= start) & (previous.time <= min(end, before[-1]))
     lost_end = ~held & (previous.time > end) & (previous.time <= before[-1])
     measures = {
@@ -45,7 +52,7 @@ def compare(log: EventLog, previous: EventLog) -> Change:
     if log.rating is not None and previous.rating is not None:
         measures["off_scale_share"] = _off_scale_share(log, previous, before[-1])
         for key, ratings in (("scale", log.rating), ("previous_scale", previous.rating)):
-            words[key] = f"{ratings.min():g} to {ratings.max():g}"
+            words[key] = f"{np.nanmin(ratings):g} to {np.nanmax(ratings):g}"
     lost = np.flatnonzero(shared & ~held)[:5]
     return Change(measures, words, example_rows(previous.take(lost).to_frame()))
 
@@ -83,23 +90,34 @@ def _off_scale_share(log: EventLog, previous: EventLog, previous_end: int) -> fl
         return 0.0
 
     def outside(ratings: Array, others: Array, scale: tuple[float, float] | None = None) -> float:
-        low, high = scale or (others.min(), others.max())
+        low, high = scale or (np.nanmin(others), np.nanmax(others))
         return float(np.mean((ratings < low) | (ratings > high)))
 
-    shares = [outside(log.rating, previous.rating, log.declared_scale), outside(previous.rating, log.rating)]
+    ratings, before = usual_ratings(log), usual_ratings(previous)
+    shares = [outside(ratings, previous.rating, log.declared_scale), outside(before, log.rating)]
     # A change that only the newest events show would drown in a long history.
-    fresh = log.rating[log.time > previous_end]
+    fresh = usual_ratings(log, previous_end)
     if len(fresh) >= 30:
         shares.append(outside(fresh, previous.rating, log.declared_scale) / 2)
     if len(fresh) >= 200:
-        shares.append(outside(previous.rating, fresh) / 10)
+        shares.append(outside(before, fresh) / 10)
     return max(shares)
+
+
+def _rating_drift(new: Array, old: Array) -> dict[str, float]:
+    new, old = (np.sort(side[~np.isnan(side)]) for side in (new, old))
+    if not len(new) or not len(old):
+        return {}
+    values = np.union1d(new, old)
+    new_below, old_below = (np.searchsorted(side, values, "right") / len(side) for side in (new, old))
+    distance = np.abs(new_below - old_below).max()
+    return {"rating_mean_change": new.mean() - old.mean(), "rating_ks_distance": distance}
 
 
 def drift(log: EventLog, previous: EventLog) -> dict[str, float]:
     """The events since the previous snapshot, against its own last stretch of the same length."""
     end, latest = steady_times(previous.time)[-1], steady_times(log.time)[-1]
-    figures = {
+    figures: dict[str, Any] = {
         "events_ratio": len(log) / len(previous),
         "new_user_share": np.mean(previous.users.lookup(log.users.ids) == UNKNOWN),
         "new_item_share": np.mean(previous.items.lookup(log.items.ids) == UNKNOWN),
@@ -111,9 +129,5 @@ def drift(log: EventLog, previous: EventLog) -> dict[str, float]:
         recent = slice(*np.searchsorted(previous.time, [since - 1, end], side="right"))
         figures["activity_ratio"] = count / len(previous.time[recent]) * ((end - since) / (latest - end))
         if log.rating is not None and previous.rating is not None:
-            new, old = np.sort(log.rating[fresh]), np.sort(previous.rating[recent])
-            values = np.union1d(new, old)
-            new_below, old_below = (np.searchsorted(side, values, "right") / len(side) for side in (new, old))
-            figures["rating_mean_change"] = new.mean() - old.mean()
-            figures["rating_ks_distance"] = np.abs(new_below - old_below).max()
+            figures |= _rating_drift(log.rating[fresh], previous.rating[recent])
     return {name: float(value) for name, value in figures.items()}

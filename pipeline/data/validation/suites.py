@@ -119,7 +119,7 @@ class Runner:
         if problem := _exception_in(outcome.exception_info):
             cause, cure = (
                 problem,
-                "The columns are user, item, timestamp and, if the log has ratings, rating.",
+                "The columns are user, item, timestamp and perhaps rating, event, quantity and basket.",
             )
         elif "cause" in meta:
             cause, cure = (_filled(str(meta.get(key, "")), words) for key in ("cause", "cure"))

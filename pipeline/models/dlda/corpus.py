@@ -11,6 +11,15 @@ from pipeline.models.histories import Histories, offsets
 MOST_COPIES = 10
 
 
+def word_counts(histories: Histories, scale: tuple[float, float] | None, usual_weight: float = 1.0) -> Array:
+    """Each event's 1 to 10 copies: its weight over the usual one, and with a `scale`, times its rating's."""
+    copies = histories.weight / usual_weight
+    if scale and scale[1] > scale[0]:
+        share = np.nan_to_num((histories.rating - scale[0]) / (scale[1] - scale[0]), nan=0.5)
+        copies = copies * (1 + share.clip(0, 1) * (MOST_COPIES - 1))
+    return np.asarray(np.minimum(np.maximum(copies + 0.5, 1), MOST_COPIES), dtype=np.int32)
+
+
 @dataclass(frozen=True, eq=False)
 class Corpus:
     """Session s holds the entries start[s]:start[s + 1]. An entry is `count` copies of `item`."""
@@ -21,16 +30,10 @@ class Corpus:
     items: int
 
     @classmethod
-    def of(
-        cls, histories: Histories, session: Array, items: int, scale: tuple[float, float] | None
-    ) -> "Corpus":
-        """With a `scale`, ratings are mapped to 1..10 copies. Otherwise each event counts once."""
+    def of(cls, histories: Histories, session: Array, items: int, count: Array) -> "Corpus":
+        """`session` and `count` have an entry for each event."""
         order = np.argsort(session, kind="stable")
-        count = np.ones(len(session), dtype=np.int32)
-        if scale and scale[1] > scale[0]:
-            share = np.nan_to_num((histories.rating[order] - scale[0]) / (scale[1] - scale[0]), nan=0.5)
-            count += np.floor(share.clip(0, 1) * (MOST_COPIES - 1) + 0.5).astype(np.int32)
-        return cls(offsets(np.bincount(session)), histories.item[order], count, items)
+        return cls(offsets(np.bincount(session)), histories.item[order], count[order], items)
 
     def __len__(self) -> int:
         return len(self.start) - 1

@@ -11,9 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.data.log import Array
-from pipeline.models.dlda.corpus import Corpus
-from pipeline.models.histories import offsets
-from pipeline.models.simd import (
+from pipeline.kernels.simd import (
     LANES,
     add,
     aligned_zeros,
@@ -25,7 +23,9 @@ from pipeline.models.simd import (
     spread,
     store,
 )
-from pipeline.models.threads import kernel, run_jobs
+from pipeline.kernels.threads import kernel, run_jobs
+from pipeline.models.dlda.corpus import Corpus
+from pipeline.models.histories import offsets
 
 _MOST_GROUPS = 8
 _LEAST_TOKENS_PER_JOB = 20_000

@@ -1,108 +1,128 @@
 """D-LDA: sessions by dynamic clustering, topics over the sessions, and a profile that decays."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from pipeline.config.dlda import DLDASettings
 from pipeline.data.log import Array, EventLog
-from pipeline.models.base import Arrays, Recommender, unit_rows
+from pipeline.kernels.logarithm import log_in_place
+from pipeline.kernels.products import inner_products
+from pipeline.kernels.threads import run_jobs
+from pipeline.models.base import Items, Model, Training, unit_rows
 from pipeline.models.dlda.coherence import coherence
-from pipeline.models.dlda.corpus import Corpus
+from pipeline.models.dlda.corpus import Corpus, word_counts
 from pipeline.models.dlda.neighbours import Neighbours
+from pipeline.models.dlda.profiles import Blender
 from pipeline.models.dlda.sessions import segment
-from pipeline.models.dlda.topics import ENGINES, blend_mixes, item_given_topic, session_weights
+from pipeline.models.dlda.topics import ENGINES, item_given_topic
 from pipeline.models.dlda.walk import Walk
+from pipeline.models.dlda.widths import chain_widths
 from pipeline.models.histories import Histories
-from pipeline.models.logarithm import log_in_place
-from pipeline.models.questions import list_length
-from pipeline.models.ranker.model import RankedRecommender
+from pipeline.models.learned import Arrays
 
 
-class DLDA(RankedRecommender[DLDASettings]):
+@dataclass(frozen=True, eq=False)
+class Topics:
+    counts: Array  # items × topics: the words that each topic holds
+    profiles: Array  # users × topics
+    widths: Array | None  # each chain's δ in days; None in format 1, whose settings give them
+
+
+class Users(NamedTuple):
+    histories: Histories
+    profiles: Array
+
+
+class DLDAModel(Model[DLDASettings, Topics]):
     """The chains' topics stand side by side, so the arrays have chains × K columns."""
 
     kind = "dlda"
     settings_type = DLDASettings
+    learned_type: ClassVar[type[Topics]] = Topics
     rates = True
-
-    def top_items(self, n: int = 10) -> list[list[str]]:
-        """The likeliest items of each topic of the first chain."""
-        self._require_fitted()
-        top: list[list[str]] = self.log.items.ids[self._top_items(list_length(n, self.log))].tolist()
-        return top
+    settings_when_absent: ClassVar[Mapping[str, Any]] = {"calibrate": False}
 
     def coherence(self) -> float:
         """gensim's UMass coherence of the first chain's topics over its sessions. Nearer 0 is better."""
-        self._require_fitted()
-        corpus = self._corpus(self.histories, self._sessions(self.histories, 0))
-        return coherence(corpus, self._top_items(10))
+        session = segment(self.histories, self._chains[0][0], self.settings.sessions)
+        corpus = Corpus.of(self.histories, session, len(self.log.items), self._words(self.histories))
+        return coherence(corpus, self.top_items(10))
 
-    def _top_items(self, n: int) -> Array:
-        return np.argsort(-self.arrays["counts"][:, : self.settings.topics].T, axis=1, kind="stable")[:, :n]
+    def top_items(self, n: int) -> Array:
+        return np.argsort(-self.learned.counts[:, : self.settings.topics].T, axis=1, kind="stable")[:, :n]
 
-    def _sessions(self, histories: Histories, chain: int) -> Array:
-        settings = self.settings
-        return segment(histories, settings.delta_days * settings.delta_growth**chain, settings.sessions)
+    def prepare(self, log: EventLog, seed: int, threads: int) -> Arrays:
+        """Each chain's δ, and chains × events: their sessions, in the order of `Histories.of(log)`."""
+        histories, method = Histories.of(log), self.settings.sessions
+        widths = chain_widths(self.settings, histories)
+        sessions = run_jobs(lambda width: segment(histories, width, method), widths.tolist(), threads)
+        return {"widths": widths, "sessions": np.stack(sessions)}
 
-    def _corpus(self, histories: Histories, session: Array) -> Corpus:
-        scale = self.log.scale if self.settings.counts == "rating" else None
-        return Corpus.of(histories, session, len(self.log.items), scale)
-
-    def _prepare(self, log: EventLog, seed: int, threads: int) -> Arrays:
-        """Chains × events: each event's session, with events in the order of `Histories.of(log)`."""
-        histories = Histories.of(log)
-        return {"sessions": np.stack([self._sessions(histories, c) for c in range(self.settings.chains)])}
-
-    def _fit(self, log: EventLog, prepared: Arrays, seed: int, threads: int) -> Arrays:
-        settings, counts, profiles, curves = self.settings, [], [], []
+    def fit(self, training: Training) -> Topics:
+        log, prepared, seed, threads = training.log, training.prepared, training.seed, training.threads
+        settings, words, counts, profiles, curves = self.settings, self._words(self.histories), [], [], []
         for chain, session in enumerate(prepared["sessions"]):
-            corpus = self._corpus(self.histories, session)
+            corpus = Corpus.of(self.histories, session, len(log.items), words)
             topics = ENGINES[settings.engine](corpus, settings, np.random.default_rng([seed, chain]), threads)
-            emission = item_given_topic(topics.counts, settings.beta)
-            profiles.append(self._chain_profiles(self.histories, session, emission, threads))
+            profiles.append(self._blender(topics.counts).profiles(self.histories, session, words, threads))
             counts.append(topics.counts)
             curves.append(topics.curve)
         self.curves["log_likelihood"] = np.mean(curves, axis=0).tolist()
-        sessions = float(prepared["sessions"][0, -1] + 1)
+        sessions, widths = float(prepared["sessions"][0, -1] + 1), prepared["widths"]
         self.facts |= {"sessions": sessions, "sessions_per_user": sessions / len(log.users)}
-        return {"counts": np.hstack(counts), "profiles": np.hstack(profiles)}
+        self.facts["delta_days"] = float(widths[0])
+        return Topics(np.hstack(counts), np.hstack(profiles) / settings.chains, widths)
 
-    def _chain_profiles(
-        self, histories: Histories, session: Array, emission: Array, threads: int = 1
-    ) -> Array:
-        first = np.append(np.minimum.reduceat(session, histories.start[:-1]), session.max() + 1)
-        weight = session_weights(first, self.settings.decay) / self.settings.chains
-        corpus = self._corpus(histories, session)
-        return blend_mixes(corpus, first, weight, emission, self.settings.session_prior, threads)
+    def _words(self, histories: Histories) -> Array:
+        scale = self.log.scale if self.settings.counts == "rating" else None
+        return word_counts(histories, scale, self._usual_weight)
+
+    @cached_property
+    def _usual_weight(self) -> float:
+        return float(np.median(self.histories.weight))
+
+    def _blender(self, counts: Array) -> Blender:
+        settings = self.settings
+        return Blender(item_given_topic(counts, settings.beta), settings.session_prior, settings.decay)
+
+    @cached_property
+    def _chains(self) -> list[tuple[float, Blender]]:
+        """Each chain's δ and topics."""
+        widths = self.learned.widths
+        widths = chain_widths(self.settings, self.histories) if widths is None else widths
+        blenders = map(self._blender, np.hsplit(self.learned.counts, len(widths)))
+        return list(zip(widths.tolist(), blenders, strict=True))
 
     def _profiles(self, histories: Histories) -> Array:
         """Rows × topics. Each row sums to 1."""
-        profiles: Array = self.arrays["profiles"][histories.user]
-        if histories.changed.any():
-            changed = histories.take(np.flatnonzero(histories.changed))
-            profiles[histories.changed] = np.hstack(
-                [
-                    self._chain_profiles(changed, self._sessions(changed, chain), emission)
-                    for chain, emission in enumerate(self._chain_emissions)
-                ]
-            )
+        if histories.changed.all():
+            return self._inferred(histories)
+        profiles: Array = self.learned.profiles[histories.user]
+        if len(changed := np.flatnonzero(histories.changed)):
+            profiles[changed] = self._inferred(histories.take(changed))
         return profiles
+
+    def _inferred(self, histories: Histories) -> Array:
+        words, method = self._words(histories), self.settings.sessions
+        parts = [
+            blender.profiles(histories, segment(histories, width, method), words)
+            for width, blender in self._chains
+        ]
+        return np.asarray(np.concatenate(parts, axis=1) / len(parts))
 
     @cached_property
     def _emission(self) -> Array:
         """Items × topics: P(item | topic)."""
-        return item_given_topic(self.arrays["counts"], self.settings.beta)
-
-    @cached_property
-    def _chain_emissions(self) -> list[Array]:
-        return [np.ascontiguousarray(part) for part in np.hsplit(self._emission, self.settings.chains)]
+        return item_given_topic(self.learned.counts, self.settings.beta)
 
     @cached_property
     def _item_topics(self) -> Array:
         """Items × topics: P(topic | item), averaged over the chains."""
-        counts = self.arrays["counts"] + np.float32(self.settings.beta)
+        counts = self.learned.counts + np.float32(self.settings.beta)
         return np.asarray(counts / counts.sum(axis=1, keepdims=True))
 
     @cached_property
@@ -117,62 +137,53 @@ class DLDA(RankedRecommender[DLDASettings]):
 
     @cached_property
     def _topic_shares(self) -> Array:
-        totals = (self.arrays["counts"] + self.settings.beta).sum(axis=0, dtype=np.float64)
+        totals = (self.learned.counts + self.settings.beta).sum(axis=0, dtype=np.float64)
         return np.asarray(totals / totals.sum(), dtype=np.float32)
 
-    def _taste(self, histories: Histories) -> Array:
-        """log(likelihood / P(item))"""
-        return log_in_place(self._profiles(histories) @ self._item_side.T)
+    @property
+    def is_reranked(self) -> bool:
+        return self.settings.ranking == "trend"
 
-    def _kinship_factors(self) -> tuple[Array, Array]:
-        return self._item_topics, self._item_side
+    def fold_in(self, histories: Histories) -> Users:
+        return Users(histories, self._profiles(histories))
 
-    def _explain_taste(self, history: Histories, items: Array) -> list[str]:
+    def score(self, users: Users, items: Items) -> Array:
+        """For the reranker, log(likelihood / P(item))."""
+        if self.settings.ranking == "walk":
+            return self._walk.scores(*users)[:, items]
+        profiles = unit_rows(users.profiles) if self.settings.ranking == "cosine" else users.profiles
+        scores: Array = inner_products(profiles, self._item_side, items)
+        return log_in_place(scores) if self.is_reranked else scores
+
+    def retrieve(self, users: Users, items: Items) -> Array:
+        if self.is_reranked:
+            return inner_products(users.profiles, self._emission, items)
+        return self.score(users, items)
+
+    def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
         """The topic that adds most to each item's score, with the user's items that belong to it most."""
+        if self.settings.ranking == "walk":
+            return self._walk.explain(history, self._profiles(history), items)
         own, phrases = np.unique(history.item), []
         for column in np.argmax(self._profiles(history) * self._item_side[items], axis=1):
             chain, topic = divmod(column, self.settings.topics)
             nearest = own[np.argsort(-self._item_topics[own, column], kind="stable")[:2]]
             name = f"topic {topic}" + (f" of chain {chain + 1}" if chain else "")
-            phrases.append(f"in {name}, like {' and '.join(self._item_names[nearest])}")
+            phrases.append(f"in {name}, like {' and '.join(names[nearest])}")
         return phrases
-
-    def _explain(self, history: Histories, items: Array) -> list[str]:
-        if self.settings.ranking == "trend":
-            return super()._explain(history, items)
-        if self.settings.ranking == "walk":
-            return self._walk.explain(history, self._profiles(history), items)
-        return self._explain_taste(history, items)
-
-    def _rehearsal_changes(self) -> dict[str, Any]:
-        return {"sweeps": -(-self.settings.sweeps // 3)}
-
-    def _fit_ranking(self, log: EventLog, seed: int, threads: int) -> Arrays:
-        owner = RankedRecommender if self.settings.ranking == "trend" else Recommender
-        return owner._fit_ranking(self, log, seed, threads)
-
-    def _scores(self, histories: Histories) -> Array:
-        if self.settings.ranking == "trend":
-            return super()._scores(histories)
-        profiles = self._profiles(histories)
-        if self.settings.ranking == "walk":
-            return self._walk.scores(histories, profiles)
-        if self.settings.ranking == "cosine":
-            profiles = unit_rows(profiles)
-        return np.asarray(profiles @ self._item_side.T)
 
     @cached_property
     def _walk(self) -> Walk:
-        return Walk(self.log, self.histories, self.arrays["profiles"], self._item_topics)
+        return Walk(self.log, self.histories, self.learned.profiles, self._item_topics)
 
-    def _item_vectors(self) -> Array:
+    def item_vectors(self) -> Array:
         return self._item_topics
 
     @cached_property
     def _neighbours(self) -> Neighbours:
         return Neighbours(
-            self.settings, self.arrays, self.histories, self.arrays["profiles"], self._item_topics
+            self.settings, self.biases, self.histories, self.learned.profiles, self._item_topics
         )
 
-    def _predict(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
+    def predict(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
         return self._neighbours.predict(histories, self._profiles(histories), row, item)

@@ -7,15 +7,16 @@ import numpy as np
 
 from pipeline.config.dlda import DLDASettings
 from pipeline.data.log import Array
-from pipeline.models.base import Arrays, unit_rows
-from pipeline.models.fallback import user_biases
+from pipeline.kernels.threads import blocks, kernel
+from pipeline.models.base import unit_rows
+from pipeline.models.biases import Biases
 from pipeline.models.histories import Histories, offsets
-from pipeline.models.threads import blocks, kernel
 
 # Neighbours are sought among this many of the most active, which keeps the cost linear in the log.
 POOL = 20_000
 _QUERIES_PER_BLOCK = 64
 _SHRINKAGE = 2.0
+_CALIBRATING_USERS, _CALIBRATING_RATINGS = 1000, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,35 +36,51 @@ class _Raters:
 
 class Neighbours:
     def __init__(
-        self, settings: DLDASettings, arrays: Arrays, everyone: Histories, profiles: Array, item_topics: Array
+        self, settings: DLDASettings, biases: Biases, everyone: Histories, profiles: Array, item_topics: Array
     ) -> None:
-        self._settings, self._arrays, self._rated = settings, arrays, everyone.latest()
+        self._settings, self._biases, self._rated = settings, biases, everyone.latest()
         self._items = len(item_topics)
         self._by_users = settings.predict_from == "users"
         self._item_topics = item_topics
-        activity = np.bincount(self._rated.row if self._by_users else self._rated.item)
-        pool = np.sort(np.argsort(-activity, kind="stable")[:POOL])
+        activity = self._rated.lengths if self._by_users else np.bincount(self._rated.item, None, self._items)
+        pool = np.sort(np.argsort(-activity, kind="stable")[: min(POOL, np.count_nonzero(activity))])
         self._pool = unit_rows((profiles if self._by_users else item_topics)[pool])
         self._place = np.full(len(activity) + 1, -1)  # The spare end is where UNKNOWN looks.
         self._place[pool] = np.arange(len(pool))
+        self._share = (
+            self._calibrated(profiles) if settings.calibrate and settings.baseline == "biases" else 1.0
+        )
 
     def predict(self, histories: Histories, profiles: Array, row: Array, item: Array) -> Array:
         rated = histories.latest()
+        return np.asarray(
+            self._baseline(rated, row, item) + self._share * self._offset(rated, profiles, row, item)
+        )
+
+    def _calibrated(self, profiles: Array) -> float:
+        """The share of the deviation that best tells some users' last ratings. The rest is noise."""
+        users = np.flatnonzero(self._rated.lengths)
+        users = users[:: -(-len(users) // _CALIBRATING_USERS)]
+        rated = self._rated.take(users)
+        last = rated.only(rated.start[rated.row + 1] - np.arange(len(rated.item)) <= _CALIBRATING_RATINGS)
+        offset = self._offset(rated, profiles[users], last.row, last.item)
+        error = last.rating - self._baseline(rated, last.row, last.item)
+        return float(np.clip(offset @ error / (offset @ offset + 1e-9), 0, 1))
+
+    def _offset(self, rated: Histories, profiles: Array, row: Array, item: Array) -> Array:
         if self._by_users:
-            offset = self._offsets(profiles, self._place[histories.user], row, self._item_raters, item)
+            offset = self._offsets(profiles, self._place[rated.user], row, self._item_raters, item)
         else:
             deviation = rated.rating - self._baseline(rated, rated.row, rated.item)
             theirs = _Raters.of(rated.row, len(rated), self._place[rated.item], deviation)
             asked, query = np.unique(item, return_inverse=True)
             offset = self._offsets(self._item_topics[asked], self._place[asked], query, theirs, row)
-        return np.asarray(self._baseline(rated, row, item) + offset)
+        return offset
 
     def _baseline(self, rated: Histories, row: Array, item: Array) -> Array:
-        mean = self._arrays["fallback.mean"]
+        mean = self._biases.mean
         if self._settings.baseline == "biases":
-            return np.asarray(
-                mean + user_biases(self._arrays, rated)[row] + self._arrays["fallback.item_bias"][item]
-            )
+            return np.asarray(mean + self._biases.of_users(rated)[row] + self._biases.items[item])
         if not self._by_users:
             return np.asarray(self._item_means[item])
         sums = np.bincount(rated.row, rated.rating, len(rated))
@@ -71,7 +88,8 @@ class Neighbours:
 
     @cached_property
     def _item_means(self) -> Array:
-        return np.bincount(self._rated.item, self._rated.rating) / np.bincount(self._rated.item)
+        total, count = (np.bincount(self._rated.item, v, self._items) for v in (self._rated.rating, None))
+        return np.where(count, total / count.clip(1), self._biases.mean)
 
     @cached_property
     def _item_raters(self) -> _Raters:

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 
 from pipeline.data.log import DAY, Array
+from pipeline.kernels.threads import kernel
 from pipeline.models.histories import Histories
-from pipeline.models.threads import kernel
 
 Method = Literal["dynamic", "fixed", "single"]
 
@@ -21,94 +21,93 @@ def segment(histories: Histories, delta_days: float, method: Method = "dynamic")
     """
     delta = max(1.0, delta_days * DAY)
     if method == "dynamic":
-        within: Array = np.empty(len(histories.time), dtype=np.int64)
-        _cluster_rows(histories.start, histories.time, histories.fresh, delta, within)
-    else:
-        within = histories.time // delta if method == "fixed" else histories.row
-    order = np.lexsort((within, histories.row)) if histories.changed.any() else slice(None)
-    row, within = histories.row[order], within[order]
+        return _cluster_rows(histories.start, histories.time, histories.fresh, delta)
+    row, window = histories.row, histories.time // delta if method == "fixed" else histories.row
     opens = np.zeros(len(row), dtype=bool)
-    opens[1:] = (row[1:] != row[:-1]) | (within[1:] != within[:-1])
-    session = np.empty(len(row), dtype=np.int32)
-    session[order] = np.cumsum(opens)
-    return session
-
-
-def _cluster_rows(start: Array, time: Array, fresh: Array, delta: float, session: Array) -> None:
-    since_first = (time - np.repeat(time[start[:-1].clip(max=len(time) - 1)], np.diff(start))).astype(float)
-    trained = ~fresh
-    trained_start = np.concatenate([[0], np.cumsum(trained)])[start]
-    times = since_first[trained]
-    density = _densities(trained_start, times, delta)
-    row = np.repeat(np.arange(len(start) - 1), np.diff(trained_start))
-    by_density = np.argsort((row << 32) - density, kind="stable")
-    session[trained] = _cluster(trained_start, times, by_density, delta)
-    if fresh.any():
-        _join_online(start, since_first, fresh, delta, session)
+    opens[1:] = (row[1:] != row[:-1]) | (window[1:] != window[:-1])
+    return np.cumsum(opens, dtype=np.int32)
 
 
 @kernel
-def _densities(start: Array, time: Array, delta: float) -> Array:
-    density = np.empty(len(time), np.int64)
-    for row in range(len(start) - 1):
-        low = high = start[row]
-        for event in range(start[row], start[row + 1]):
-            while time[event] - time[low] >= delta:
-                low += 1
-            while high < start[row + 1] and time[high] - time[event] < delta:
-                high += 1
-            density[event] = high - low
-    return density
-
-
-@kernel
-def _cluster(start: Array, time: Array, by_density: Array, delta: float) -> Array:
-    """The paper's Algorithm 1, in time linear in the events for each round."""
-    session = np.empty(len(time), np.int64)
+def _cluster_rows(start: Array, time: Array, fresh: Array, delta: float) -> Array:
+    session, earlier = np.empty(len(time), np.int32), 0
+    trained, within = np.empty(len(time)), np.empty(len(time), np.int64)
     centre, size = np.empty(len(time)), np.empty(len(time))
-    free, covered, seed = -1, -2, -3
     for row in range(len(start) - 1):
-        first, last = start[row], start[row + 1]
+        first, last, count = start[row], start[row + 1], 0
         for event in range(first, last):
-            session[event] = free
-        for place in range(first, last):
-            event = by_density[place]
-            if session[event] == free:
-                for step in (-1, 1):
-                    near = event + step
-                    while first <= near < last and abs(time[near] - time[event]) < delta:
-                        session[near] = covered
-                        near += step
-                session[event] = seed
-        count = 0
-        for event in range(first, last):
-            if session[event] == seed:
-                centre[count] = time[event]
+            if not fresh[event]:
+                trained[count] = time[event] - time[first]
                 count += 1
-        for _ in range(_MOST_ROUNDS):
-            moved = False
-            nearest = 0
-            for event in range(first, last):
-                while (
-                    nearest + 1 < count and centre[nearest + 1] - time[event] < time[event] - centre[nearest]
-                ):
-                    nearest += 1
-                moved |= session[event] != nearest
-                session[event] = nearest
-            count = 0
-            for event in range(first, last):
-                if event == first or session[event] != session[event - 1]:
-                    centre[count] = size[count] = 0
-                    count += 1
-                centre[count - 1] += time[event]
-                size[count - 1] += 1
-            for at in range(count):
-                centre[at] /= size[at]
-            merged = _merge_close(centre, size, count, delta)
-            if merged == count and not moved:
-                break
-            count = merged
+        _cluster(trained[:count], delta, within, centre, size)
+        own = session[first:last]
+        sessions = _join_online(time[first:last], fresh[first:last], within, delta, centre, size, own)
+        for event in range(first, last):
+            session[event] += earlier
+        earlier += sessions
     return session
+
+
+@kernel
+def _by_density(time: Array, delta: float) -> Array:
+    """The events by falling density, the earliest first among equals. It is a counting sort."""
+    sparsity, order = np.empty(len(time), np.int64), np.empty(len(time), np.int64)
+    place, low, high = np.zeros(len(time) + 1, np.int64), 0, 0
+    for event in range(len(time)):
+        while time[event] - time[low] >= delta:
+            low += 1
+        while high < len(time) and time[high] - time[event] < delta:
+            high += 1
+        sparsity[event] = len(time) - (high - low)
+        place[sparsity[event] + 1] += 1
+    for at in range(len(time)):
+        place[at + 1] += place[at]
+    for event in range(len(time)):
+        order[place[sparsity[event]]] = event
+        place[sparsity[event]] += 1
+    return order
+
+
+@kernel
+def _cluster(time: Array, delta: float, session: Array, centre: Array, size: Array) -> None:
+    """The paper's Algorithm 1 for one user, in time linear in the events for each round."""
+    free, covered, seed = -1, -2, -3
+    for event in range(len(time)):
+        session[event] = free
+    for event in _by_density(time, delta):
+        if session[event] == free:
+            for step in (-1, 1):
+                near = event + step
+                while 0 <= near < len(time) and abs(time[near] - time[event]) < delta:
+                    session[near] = covered
+                    near += step
+            session[event] = seed
+    count = 0
+    for event in range(len(time)):
+        if session[event] == seed:
+            centre[count] = time[event]
+            count += 1
+    for _ in range(_MOST_ROUNDS):
+        moved = False
+        nearest = 0
+        for event in range(len(time)):
+            while nearest + 1 < count and centre[nearest + 1] - time[event] < time[event] - centre[nearest]:
+                nearest += 1
+            moved |= session[event] != nearest
+            session[event] = nearest
+        count = 0
+        for event in range(len(time)):
+            if event == 0 or session[event] != session[event - 1]:
+                centre[count] = size[count] = 0
+                count += 1
+            centre[count - 1] += time[event]
+            size[count - 1] += 1
+        for at in range(count):
+            centre[at] /= size[at]
+        merged = _merge_close(centre, size, count, delta)
+        if merged == count and not moved:
+            break
+        count = merged
 
 
 @kernel
@@ -141,29 +140,46 @@ def _merge_close(centre: Array, size: Array, count: int, delta: float) -> int:
 
 
 @kernel
-def _join_online(start: Array, time: Array, fresh: Array, delta: float, session: Array) -> None:
-    """A fresh event joins the nearest session if its centre is less than δ away, or else opens one."""
-    total, size = np.zeros(len(time)), np.zeros(len(time))
-    for row in range(len(start) - 1):
-        first, last = start[row], start[row + 1]
-        end = first
-        for event in range(first, last):
-            if not fresh[event]:
-                session[event] += first
-                total[session[event]] += time[event]
-                size[session[event]] += 1
-                end = max(end, session[event] + 1)
-        for event in range(first, last):
-            if fresh[event]:
-                nearest, distance = end, delta
-                for candidate in range(first, end):
-                    away = abs(total[candidate] / size[candidate] - time[event])
-                    if away < distance:
-                        nearest, distance = candidate, away
-                session[event] = nearest
-                total[nearest] += time[event]
-                size[nearest] += 1
-                end = max(end, nearest + 1)
-        # A session opened late may lie early, so name each by its centre.
-        for event in range(first, last):
-            session[event] = round(total[session[event]] / size[session[event]])
+def _join_online(
+    time: Array, fresh: Array, clustered: Array, delta: float, total: Array, size: Array, session: Array
+) -> int:
+    """Fill in one user's `session`, and return how many there are. `clustered` holds the trained events'.
+
+    A fresh event joins the nearest session if its centre is less than δ away, or else opens one.
+    """
+    count = trained = 0
+    for event in range(len(time)):
+        total[event] = size[event] = 0
+    for event in range(len(time)):
+        if not fresh[event]:
+            count += trained == 0 or clustered[trained] != clustered[trained - 1]
+            trained += 1
+            session[event] = count - 1
+            total[count - 1] += time[event] - time[0]
+            size[count - 1] += 1
+    old, near = count, 0
+    for event in range(len(time)):
+        if fresh[event]:
+            # Events come in order of time, so the nearest is a trained session beside it or the last opened.
+            moment = time[event] - time[0]
+            while near + 1 < old and total[near + 1] / size[near + 1] <= moment:
+                near += 1
+            nearest, distance = count, delta
+            for candidate in (near, near + 1, count - 1):
+                if 0 <= candidate < count and abs(total[candidate] / size[candidate] - moment) < distance:
+                    nearest, distance = candidate, abs(total[candidate] / size[candidate] - moment)
+            session[event] = nearest
+            total[nearest] += moment
+            size[nearest] += 1
+            count = max(count, nearest + 1)
+    if count > old:
+        # A session opened late may lie early, so merge the two runs by their centres.
+        number, one, other = np.empty(count, np.int32), 0, old
+        for place in range(count):
+            if other == count or (one < old and total[one] / size[one] <= total[other] / size[other]):
+                number[one], one = place, one + 1
+            else:
+                number[other], other = place, other + 1
+        for event in range(len(time)):
+            session[event] = number[session[event]]
+    return count

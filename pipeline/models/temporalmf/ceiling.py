@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from pipeline.data.log import Array
+from pipeline.kernels.threads import blocks, run_jobs
 from pipeline.models.temporalmf.ratings import Ratings
 from pipeline.models.temporalmf.side import Side
-from pipeline.models.threads import blocks, run_jobs
 
 _CROWDED = 1 / 3
 _BLOCK = 1 << 16

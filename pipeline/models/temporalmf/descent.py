@@ -10,10 +10,9 @@ from scipy.sparse import csr_array, diags_array
 
 from pipeline.config.temporalmf import FactorizationSettings
 from pipeline.data.log import Array
-from pipeline.models.base import Arrays
+from pipeline.kernels.threads import kernel
 from pipeline.models.temporalmf.ratings import Ratings
-from pipeline.models.temporalmf.solution import solution_arrays
-from pipeline.models.threads import kernel
+from pipeline.models.temporalmf.solution import Solution
 
 _BIAS_REGULARISATION = 3.0
 _MOMENTUM = 0.85
@@ -73,7 +72,7 @@ def descend(
     settings: FactorizationSettings,
     seed: int,
     threads: int,
-) -> tuple[Arrays, dict[str, list[float]]]:
+) -> tuple[Solution, dict[str, list[float]]]:
     """Full-batch descent with momentum. A step that does not lower the objective is taken back and halved."""
     objective, count = Objective(ratings, networks, settings, threads), len(ratings.by_user)
     curvature = objective.curvature()
@@ -101,7 +100,7 @@ def descend(
     )
     pull = network_ridge * variance * np.eye(settings.factors)
     users = np.insert(point[:count], 1, 1.0, axis=1)
-    return solution_arrays(ratings, users, point[count:], covariance, pull), curves
+    return Solution.of(ratings, users, point[count:], covariance, pull, networks[0]), curves
 
 
 @kernel

@@ -4,14 +4,15 @@ Each process forgets at its own pace, so a mood fades within the hour, and the f
 level alone. A Kalman smoother draws all of a row's processes together, in time linear in its events.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pipeline.data.log import DAY, SECOND, Array
-from pipeline.models.simd import LANES, add, load, multiply, spread, store
-from pipeline.models.temporalmf.lanes import square_root, total
-from pipeline.models.temporalmf.randomness import normals, random_place
+from pipeline.kernels.randomness import normals, random_place
+from pipeline.kernels.simd import LANES, add, load, multiply, spread, square_root, store, total
+from pipeline.kernels.threads import kernel
 from pipeline.models.temporalmf.rows import Rows
-from pipeline.models.threads import kernel
 
 STATES = 5  # the lasting level, then one for each time scale
 TIME_SCALES = {
@@ -24,6 +25,15 @@ _FIRST_VARIANCE = {"user": 0.01, "item": 0.002}
 _USUAL_VARIANCE = np.array([0.1] + [0.002] * (STATES - 1))
 _NO_VARIANCE = 1e-10
 _LASTING_SHARE, _LONG_HISTORY = 0.8, 50
+
+
+class Paths(NamedTuple):
+    """The wandering processes' means. Row r has the knots start[r]:start[r + 1]."""
+
+    start: Array
+    time: Array
+    states: Array  # knots × time scales
+    variance: Array
 
 
 class Drift:
@@ -77,20 +87,19 @@ class Drift:
         self.variance_sum += self.variance
         self.samples += 1
 
-    def arrays(self, side: str) -> dict[str, Array]:
+    def paths(self) -> Paths:
         variance = self.variance_sum[1:] / self.samples
         states = _states(self.decay, self.dual_sum / self.samples, variance)
-        parts = {"start": self.start, "time": self.time, "states": states, "variance": variance}
-        return {f"{side}.drift.{name}": array for name, array in parts.items()}
+        return Paths(self.start, self.time, states, variance)
 
 
-def take_lasting_share(arrays: dict[str, Array], side: str, first_entry: Array) -> Array:
+def take_lasting_share(paths: Paths, first_entry: Array) -> Array:
     """Take most of a long history's mean drift out of the states, and return it for the lasting level.
 
     The fast processes also absorb the order in which a sitting's items come up, which moves no level.
     Left alone, they would put much of one long sitting down to mood. Values at the knots do not change.
     """
-    start, states = arrays[f"{side}.drift.start"], arrays[f"{side}.drift.states"]
+    start, states = paths.start, paths.states
     counts = np.diff(first_entry[start])[:, None]
     totals = np.add.reduceat(states * np.diff(first_entry).astype(np.float32)[:, None], start[:-1])
     moved = (_LASTING_SHARE * totals / (counts + _LONG_HISTORY)).astype(np.float32)
@@ -98,12 +107,11 @@ def take_lasting_share(arrays: dict[str, Array], side: str, first_entry: Array) 
     return np.asarray(moved.sum(axis=1))
 
 
-def drift_at(arrays: dict[str, Array], side: str, row: Array, time: Array) -> Array:
+def drift_at(paths: Paths | None, side: str, row: Array, time: Array) -> Array:
     """The wandering part of these rows' biases at these times. An UNKNOWN row has none."""
-    if f"{side}.drift.start" not in arrays:
+    if paths is None:
         return np.zeros(len(row))
-    start, knots, states = (arrays[f"{side}.drift.{name}"] for name in ("start", "time", "states"))
-    return _interpolated(start, knots, states, TIME_SCALES[side], row.astype(np.int64), time)
+    return _interpolated(paths.start, paths.time, paths.states, TIME_SCALES[side], row.astype(np.int64), time)
 
 
 @kernel

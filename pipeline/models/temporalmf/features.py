@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.data.log import DAY, Array
-from pipeline.models.directions import ROWS_PER_DIMENSION, damping, whitening
+from pipeline.models.directions import damped, damping, item_directions
 from pipeline.models.temporalmf.ratings import Ratings
 
 _EMBEDDING_SIZE = 48
-_POWER_ROUNDS = 3
+_POWER_ROUNDS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,29 +21,18 @@ class Embedding:
     projection: Array  # items × size: gives any user's row, by `embedded`
 
     @classmethod
-    def of(cls, ratings: Ratings, rng: np.random.Generator, threads: int) -> "Embedding":
-        users, items = ratings.by_user, ratings.by_item
-        size = min(_EMBEDDING_SIZE, min(len(users), len(items)) // ROWS_PER_DIMENSION)
-        per_user, per_item = (damping(rows.lengths)[:, None] for rows in (users, items))
-        of_items = rng.standard_normal((len(items), size), dtype=np.float32)
-        for _ in range(_POWER_ROUNDS):
-            projection = per_item * (of_items @ whitening(of_items))
-            of_users = per_user * users.sums(projection, threads)
-            turn = np.linalg.eigh(of_users.T @ of_users)[1][:, ::-1]
-            of_users = of_users @ turn
-            of_items = per_item * items.sums(per_user * of_users, threads)
-        return cls(of_users, of_items, projection @ turn)
-
-    @classmethod
-    def empty(cls, ratings: Ratings) -> "Embedding":
-        users, items = (
-            np.zeros((len(rows), 0), dtype=np.float32) for rows in (ratings.by_user, ratings.by_item)
-        )
-        return cls(users, items, items)
+    def of(cls, ratings: Ratings, size: int = _EMBEDDING_SIZE) -> "Embedding":
+        matrix = damped(ratings.by_user.matrix(len(ratings.by_item)))
+        directions = item_directions(matrix, size, _POWER_ROUNDS)
+        users = matrix @ directions
+        turn = np.linalg.eigh(users.T @ users)[1][:, ::-1]
+        users, per_item = users @ turn, damping(ratings.by_item.lengths)[:, None]
+        return cls(users, matrix.T @ users, per_item * (directions @ turn))
 
 
-def embedded(projection: Array, items: Array) -> Array:
-    return np.asarray(damping(np.array(len(items))) * projection[items].sum(axis=0))
+def embedded(projection: Array, start: Array, item: Array) -> Array:
+    """Users × size, where user r had the distinct items item[start[r]:start[r + 1]]."""
+    return np.asarray(damping(np.diff(start))[:, None] * np.add.reduceat(projection[item], start[:-1]))
 
 
 def activity(count: Array, first: Array, last: Array, now: int) -> Array:

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from pipeline.config.temporalmf import TemporalMFSettings
 from pipeline.data.log import Array
-from pipeline.models.base import Arrays
+from pipeline.kernels.threads import run_jobs
 from pipeline.models.temporalmf.ceiling import Ceiling, is_crowded
 from pipeline.models.temporalmf.drift import Drift
 from pipeline.models.temporalmf.features import Embedding, activity
@@ -15,8 +15,8 @@ from pipeline.models.temporalmf.ratings import Ratings
 from pipeline.models.temporalmf.rows import Rows
 from pipeline.models.temporalmf.scales import Scales
 from pipeline.models.temporalmf.side import Side
+from pipeline.models.temporalmf.solution import Solution
 from pipeline.models.temporalmf.trends import Trends
-from pipeline.models.threads import run_jobs
 
 _LONGEST_BURN_IN = 20
 _SETTLING_SWEEPS = 2  # until then the residuals say too little to learn variances from
@@ -35,7 +35,7 @@ class Sampler:
     ) -> None:
         self.ratings, self.settings, self.threads = ratings, settings, threads
         rng, user_rng, item_rng = np.random.default_rng(seed).spawn(3)
-        embedding = Embedding.of(ratings, rng, threads) if settings.implicit else Embedding.empty(ratings)
+        embedding = Embedding.of(ratings) if settings.implicit else Embedding.of(ratings, size=0)
         self.projection = embedding.projection
         parts = [
             ("user", ratings.by_user, networks[0], embedding.users, user_rng),
@@ -52,7 +52,7 @@ class Sampler:
         self.precision = 1.5
         self.curves: dict[str, list[float]] = {"train_rmse": [], "user_pull": [], "item_pull": []}
 
-    def run(self) -> Arrays:
+    def run(self) -> Solution:
         means = Means(self.users, self.items, self.scales, self.ceiling)
         burn_in = min(self.settings.sweeps // 3, _LONGEST_BURN_IN)
         for sweep in range(self.settings.sweeps):
@@ -60,8 +60,9 @@ class Sampler:
             self._sweep(sweep, refit_trends=0 < sweep <= burn_in and sweep.bit_count() == 1)
             if sweep >= burn_in:
                 means.add()
-        arrays = means.arrays(self.ratings, self.precision, self.settings.drift, self.settings.local)
-        return arrays | {"item.projection": self.projection} | (self.trends.arrays if self.trends else {})
+        found = means.solution(self.ratings, self.precision, self.settings.drift, self.settings.local)
+        item = found.item._replace(projection=self.projection)
+        return found._replace(item=item, trends=self.trends.fitted if self.trends else None)
 
     def _side(
         self, name: str, rows: Rows, network: csr_array, embedding: Array, rng: np.random.Generator

@@ -1,13 +1,23 @@
 """A correction from the errors on the user's most similar items: what straight lines in taste miss."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pipeline.data.log import Array
-from pipeline.models.threads import kernel
+from pipeline.kernels.threads import kernel
 
 _SHARE, _LONG_HISTORY = 1.15, 30  # a short history gives too little to go by
 _DOUBT = 1.0  # as much as one identical item without error
 _MOST_RATINGS = 2000
+
+
+class Residuals(NamedTuple):
+    """Row r rated item[start[r]:start[r + 1]], in order of time."""
+
+    start: Array
+    item: Array
+    residual: Array
 
 
 @kernel

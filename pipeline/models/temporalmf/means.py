@@ -3,13 +3,15 @@
 import numpy as np
 
 from pipeline.data.log import Array
-from pipeline.models.base import Arrays, unit_rows
+from pipeline.models.base import unit_rows
+from pipeline.models.learned import Arrays
 from pipeline.models.temporalmf.ceiling import Ceiling, doubts
 from pipeline.models.temporalmf.drift import take_lasting_share
+from pipeline.models.temporalmf.local import Residuals
 from pipeline.models.temporalmf.ratings import Ratings
 from pipeline.models.temporalmf.scales import Scales
 from pipeline.models.temporalmf.side import Side
-from pipeline.models.temporalmf.solution import solution_arrays
+from pipeline.models.temporalmf.solution import Solution
 
 _EMBEDDING_IN_LIKENESS = 0.5
 
@@ -47,34 +49,39 @@ class Means:
                 self.sums[name] = value.astype(np.float32)
         self.samples += 1
 
-    def arrays(self, ratings: Ratings, precision: float, drift: bool, local: bool) -> Arrays:
+    def solution(self, ratings: Ratings, precision: float, drift: bool, local: bool) -> Solution:
         users, items = self.users, self.items
         mean = {name: total / self.samples for name, total in self.sums.items()}
         of_users, of_items = (np.column_stack([mean[f"{n}.bias"], mean[f"{n}.vectors"]]) for n in self.sides)
-        arrays = self._ceiling_arrays(self.ceiling, (of_users, of_items), mean) if self.ceiling else {}
-        if drift:
-            arrays |= users.drift.arrays("user") | items.drift.arrays("item")
-            if users.drift.free[0]:
-                of_users[:, 0] += take_lasting_share(arrays, "user", users.drift.first_entry)
-        if local:
-            arrays["local.start"], arrays["local.item"] = users.rows.start, users.rows.other
-            arrays["local.residual"] = mean["residual"][users.partner]
+        doubt = self._doubts((of_users, of_items), mean) if self.ceiling else (None, None)
+        paths = users.drift.paths() if drift else None
+        if paths and users.drift.free[0]:
+            of_users[:, 0] += take_lasting_share(paths, users.drift.first_entry)
 
         covariance = np.pad(mean["user.covariance"], (2, 0)).astype(np.float64)
-        covariance[0, 0], covariance[1, 1] = (
-            users.drift.variance[0],
-            self.scales.variance if self.scales else 0,
-        )
+        covariance[0, 0] = users.drift.variance[0]
+        covariance[1, 1] = self.scales.variance if self.scales else 0
         with_scale = np.insert(of_users, 1, mean["user.scale"], axis=1)
-        arrays |= solution_arrays(ratings, with_scale, of_items, covariance, mean["user.pull"])
+        plain = Solution.of(ratings, with_scale, of_items, covariance, mean["user.pull"], users.prior.network)
         embedding = _EMBEDDING_IN_LIKENESS * unit_rows(items.prior.basis[:, items.prior.plain :])
-        return arrays | {
-            "user.trust": np.r_[mean["user.trust"], 1].astype(np.float32),
-            "item.trust": (np.r_[mean["item.trust"], 1] * precision).astype(np.float32),
-            "user.regression": users.prior.regression(of_users),
-            "user.feature_bounds": users.prior.bounds,
-            "item.likeness": unit_rows(np.column_stack([unit_rows(mean["item.vectors"]), embedding])),
-        }
+        residuals = Residuals(users.rows.start, users.rows.other, mean["residual"][users.partner])
+        return plain._replace(
+            user=plain.user._replace(
+                trust=np.r_[mean["user.trust"], 1].astype(np.float32),
+                drift=paths,
+                doubt=doubt[0],
+                regression=users.prior.regression(of_users),
+                feature_bounds=users.prior.bounds,
+            ),
+            item=plain.item._replace(
+                trust=(np.r_[mean["item.trust"], 1] * precision).astype(np.float32),
+                drift=items.drift.paths() if drift else None,
+                doubt=doubt[1],
+                likeness=unit_rows(np.column_stack([unit_rows(mean["item.vectors"]), embedding])),
+            ),
+            local=residuals if local else None,
+            ceiling=self.ceiling.constants() if self.ceiling else None,
+        )
 
     def _turn(self) -> Array:
         """The rotation that matches the current vectors to the mean so far, as the chain slowly turns.
@@ -90,9 +97,9 @@ class Means:
         left, _, right = np.linalg.svd(overlap)
         return np.asarray(left @ right)
 
-    def _ceiling_arrays(self, ceiling: Ceiling, means: tuple[Array, Array], mean: Arrays) -> Arrays:
+    def _doubts(self, means: tuple[Array, Array], mean: Arrays) -> tuple[Array, Array]:
         of_user, of_item = doubts(means, (mean["user.squares"], mean["item.squares"]))
         of_user += sum(side.drift.variance[1:].sum() for side in self.sides.values())
         # The last rows are for newcomers, of whom the least is known.
         of_user, of_item = (np.r_[doubt, np.quantile(doubt, 0.9)] for doubt in (of_user, of_item))
-        return {"ceiling": ceiling.constants(), "user.doubt": of_user, "item.doubt": of_item}
+        return of_user, of_item

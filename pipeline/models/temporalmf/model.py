@@ -1,52 +1,124 @@
 """TemporalMF."""
 
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from pipeline.config.temporalmf import TemporalMFSettings
-from pipeline.data.log import DAY, EventLog
-from pipeline.models.base import Arrays
+from pipeline.data.log import DAY, Array, EventLog
+from pipeline.kernels.products import inner_products
+from pipeline.models.base import Items, Training
+from pipeline.models.histories import Histories
+from pipeline.models.learned import Arrays, to_arrays
+from pipeline.models.temporalmf.als import EventFactors, alternate
 from pipeline.models.temporalmf.factorization import Factorization
 from pipeline.models.temporalmf.gibbs import Sampler
-from pipeline.models.temporalmf.networks import influence, network_arrays, no_network
+from pipeline.models.temporalmf.networks import QUICK, THOROUGH, Effort, Networks, influence, no_network
 from pipeline.models.temporalmf.ratings import Ratings
+from pipeline.models.temporalmf.solution import Solution
+
+_MANY_NODES = 50_000
+_MOST_REASONS = 3
+_INFLUENCERS = "liked by those who tend to have this user's items first"
 
 
-class TemporalMF(Factorization[TemporalMFSettings]):
-    """Predicts ratings from vectors that are pulled toward those of the users and items that came first."""
+class Factors(NamedTuple):
+    ratings: Solution | None  # of the rated events, if there are any
+    events: EventFactors | None  # None where lists come from the ratings
+
+
+class TemporalMFModel(Factorization[TemporalMFSettings, Factors]):
+    """Vectors that are pulled toward those of the users and items that came first."""
 
     kind = "temporalmf"
     settings_type = TemporalMFSettings
+    learned_type = Factors
 
-    def _prepare(self, log: EventLog, seed: int, threads: int) -> Arrays:
+    def prepare(self, log: EventLog, seed: int, threads: int) -> Arrays:
         settings, log = self.settings, log.latest()
         user, item = log.user, log.item
         if settings.shuffle_times:
             order = np.random.default_rng(seed).permutation(len(log))
             user, item = user[order], item[order]
         window = round(settings.window_days * DAY)
-        arrays: Arrays = {}
-        for side, node, via, count in (
-            ("user", user, item, len(log.users)),
-            ("item", item, user, len(log.items)),
-        ):
-            network = no_network(count)
-            if settings.neighbours and settings.networks in ("both", f"{side}s"):
-                network = influence(node, via, log.time, count, window, settings.neighbours, seed, threads)
-            arrays |= network_arrays(f"{side}.network", network)
-        return arrays
+
+        def effort(count: int) -> Effort:
+            """A close search of many nodes takes far longer than the implicit loss, and adds little."""
+            return QUICK if log.rating is None and count > _MANY_NODES else THOROUGH
+
+        networks = [
+            influence(node, via, log.time, count, window, settings.neighbours, seed, threads, effort(count))
+            if settings.neighbours and settings.networks in ("both", side)
+            else no_network(count)
+            for side, node, via, count in (
+                ("users", user, item, len(log.users)),
+                ("items", item, user, len(log.items)),
+            )
+        ]
+        return to_arrays(Networks(*networks))
+
+    def fit(self, training: Training) -> Factors:
+        log, settings, events = training.log, self.settings, None
+        ratings = None if log.rating is None else self._fit_ratings(training)
+        if ratings is None or self._rated_part or settings.loss == "implicit":
+            networks, weight = self._prepared_networks(training), settings.network_weight
+            events, curve = alternate(log, networks, settings.als, weight, training.seed, training.threads)
+            self.curves["event_error"] = curve
+        return Factors(ratings, events)
+
+    def restored(self, log: EventLog, arrays: Arrays) -> Self:
+        if "user.vectors" in arrays:  # Format 1 held a `Solution` alone.
+            arrays = {f"ratings.{name}": array for name, array in arrays.items()}
+        return super().restored(log, arrays)
 
     def _solve(
-        self, ratings: Ratings, networks: tuple[csr_array, csr_array], seed: int, threads: int
-    ) -> tuple[Arrays, dict[str, list[float]]]:
+        self, ratings: Ratings, networks: Networks, seed: int, threads: int
+    ) -> tuple[Solution, dict[str, list[float]]]:
         if self.settings.solver == "map":
             return super()._solve(ratings, networks, seed, threads)
         sampler = Sampler(ratings, networks, self.settings, seed, threads)
         return sampler.run(), sampler.curves
 
-    def _rehearsal_changes(self) -> dict[str, Any]:
-        if self.settings.solver == "map":
-            return super()._rehearsal_changes()
-        return {"sweeps": min(self.settings.sweeps, 9), "networks": "none", "trends": False, "local": False}
+    @property
+    def _solution(self) -> Solution:
+        assert self.learned.ratings is not None
+        return self.learned.ratings
+
+    @cached_property
+    def _traits(self) -> Array:
+        if self.learned.events:
+            return self.learned.events.items
+        return np.ascontiguousarray(self._solution.item.vectors[:-1, 2:])
+
+    def fold_in(self, histories: Histories) -> Array:
+        if self.learned.events:
+            return self.learned.events.user_vectors(histories, self.settings.als)
+        return self._predictor.user_vectors(histories)[:, 2:]
+
+    def score(self, users: Array, items: Items) -> Array:
+        return inner_products(users, self._traits, items)
+
+    def item_vectors(self) -> Array:
+        likeness = None if self.learned.events else self._solution.item.likeness
+        return self._traits if likeness is None else likeness
+
+    def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
+        """The user's own items, or their influencers as one, with the largest shares in each score."""
+        if self.learned.events:
+            by_event = self.learned.events.shares(history, self.settings.als, items)
+            had, place = np.unique(history.item, return_inverse=True)
+            shares = np.zeros((len(had) + 1, len(items)))
+            np.add.at(shares, np.append(place, len(had)), by_event)
+            causes = [f"had {name}" for name in names[had]]
+        else:
+            rated, shares = self._predictor.shares(history, items)
+            causes = [
+                f"rated {name} ({r:g})" for name, r in zip(names[rated.item], rated.rating, strict=True)
+            ]
+        causes.append(_INFLUENCERS)
+        return [
+            ", ".join(causes[at] for at in np.argsort(-column)[:_MOST_REASONS] if column[at] > 0)
+            or "none of this user's events speaks for it"
+            for column in shares.T
+        ]

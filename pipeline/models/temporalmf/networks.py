@@ -4,26 +4,54 @@ W(a→b) counts the items that a had strictly before b, within the window, and a
 W(a→b) / |items of a ∪ items of b|. The item network is the same with the roles swapped.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
+from pipeline.kernels.randomness import uniform
+from pipeline.kernels.sparse import summing_to_one
+from pipeline.kernels.threads import kernel
 from pipeline.models.histories import offsets
-from pipeline.models.sparse import with_values
-from pipeline.models.temporalmf.randomness import uniform
 from pipeline.models.temporalmf.rows import Rows
-from pipeline.models.threads import kernel
 
 # Counting every pair would be quadratic. So an event looks at a random sample of its predecessors, and
 # only the most promising influencers found in that way are counted exactly.
-_MOST_PREDECESSORS, _LEAST_PREDECESSORS = 128, 32
+_LEAST_LOOKS = 32
 _LOOKS_IN_ALL = 256_000_000  # in a larger log each look costs more, as it misses the cache
-_LEAST_PREDECESSORS_PER_ROW = 1024
-_CANDIDATES_PER_NEIGHBOUR = 3
+
+
+class Effort(NamedTuple):
+    looks_per_event: int  # at most
+    looks_per_row: int  # at least
+    candidates_per_neighbour: int
+
+
+THOROUGH, QUICK = Effort(128, 1024, 3), Effort(8, 96, 1)
+
+
+class Networks(NamedTuple):
+    user: csr_array
+    item: csr_array
+
+    def among(self, users: Array, items: Array) -> "Networks":
+        """Only the edges between these users, and between these items."""
+        return Networks(
+            summing_to_one(self.user[users][:, users]), summing_to_one(self.item[items][:, items])
+        )
 
 
 def influence(
-    node: Array, via: Array, time: Array, count: int, window: int, neighbours: int, seed: int, threads: int
+    node: Array,
+    via: Array,
+    time: Array,
+    count: int,
+    window: int,
+    neighbours: int,
+    seed: int,
+    threads: int,
+    effort: Effort = THOROUGH,
 ) -> csr_array:
     """Nodes × nodes: row b holds b's strongest influencers, with weights that sum to 1.
 
@@ -38,34 +66,17 @@ def influence(
     earlier = by_via.other, earliest[by_node.event], latest[by_node.event]
     source = np.zeros((count, min(neighbours, count)), dtype=np.int32)
     weight = np.zeros(source.shape, dtype=np.float32)
-    looks = min(max(_LOOKS_IN_ALL // len(node), _LEAST_PREDECESSORS), _MOST_PREDECESSORS)
-    by_node.run(threads, _strongest, *entries, *earlier, looks, len(by_via), window, seed, source, weight)
+    looks = min(max(_LOOKS_IN_ALL // len(node), _LEAST_LOOKS), effort.looks_per_event)
+    effort = effort._replace(looks_per_event=looks)
+    by_node.run(threads, _strongest, *entries, *earlier, effort, len(by_via), window, seed, source, weight)
     kept = weight > 0
     edges = csr_array((weight[kept], source[kept], offsets(kept.sum(axis=1))), shape=(count, count))
     return summing_to_one(edges)
 
 
-def summing_to_one(edges: csr_array) -> csr_array:
-    totals = np.repeat(edges.sum(axis=1), np.diff(edges.indptr))
-    return with_values(edges, edges.data / totals)
-
-
 def no_network(count: int) -> csr_array:
     nobody = np.zeros(0, dtype=np.int32)
     return csr_array((np.zeros(0, dtype=np.float32), (nobody, nobody)), shape=(count, count))
-
-
-def network_arrays(name: str, network: csr_array) -> dict[str, Array]:
-    return {
-        f"{name}.weight": network.data,
-        f"{name}.source": network.indices,
-        f"{name}.start": network.indptr,
-    }
-
-
-def stored_network(name: str, arrays: dict[str, Array]) -> csr_array:
-    weight, source, start = (arrays[f"{name}.{part}"] for part in ("weight", "source", "start"))
-    return csr_array((weight, source, start), shape=(len(start) - 1,) * 2)
 
 
 @kernel
@@ -93,7 +104,7 @@ def _strongest(
     predecessor: Array,
     earliest: Array,
     latest: Array,
-    usual_looks: int,
+    effort: Effort,
     vias: int,
     window: int,
     seed: int,
@@ -103,11 +114,11 @@ def _strongest(
     count, neighbours = source.shape
     estimate, met = np.zeros(count, dtype=np.float32), np.empty(count + 1, dtype=np.uint32)
     own_time, has = np.zeros(vias, dtype=np.int64), np.zeros(vias, dtype=np.uint8)
-    candidates = np.empty(_CANDIDATES_PER_NEIGHBOUR * neighbours, dtype=np.int32)
+    candidates = np.empty(effort.candidates_per_neighbour * neighbours, dtype=np.int32)
     promise, strength = np.empty(len(candidates)), np.empty(neighbours)
     for node in range(first, last):
         begin, end = start[node], start[node + 1]
-        looks = max(usual_looks, _LEAST_PREDECESSORS_PER_ROW // max(end - begin, 1))
+        looks = max(effort.looks_per_event, effort.looks_per_row // max(end - begin, 1))
         found = 0
         for at in range(begin, end):
             own_time[via[at]], has[via[at]] = time[at], 1

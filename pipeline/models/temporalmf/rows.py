@@ -7,11 +7,11 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
+from pipeline.kernels.threads import kernel, run_jobs
 from pipeline.models.histories import offsets
-from pipeline.models.simd import LANES, add, aligned_zeros, load, padded, spread, store
-from pipeline.models.threads import kernel, run_jobs
 
 _JOBS = 8
 _LEAST_WORK_PER_JOB = 30_000
@@ -45,28 +45,14 @@ class Rows:
         count = int(np.clip(work[-1] // _LEAST_WORK_PER_JOB, 1, _JOBS))
         return list(pairwise(np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1))).tolist()))
 
+    def matrix(self, columns: int) -> csr_array:
+        """1 at each entry's other end."""
+        ones = np.ones(len(self.other), dtype=np.float32)
+        return csr_array((ones, self.other.astype(np.int32), self.start), (len(self), columns))
+
     def run(self, threads: int, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """`function(first, last, *arguments)` on runs of rows. The data alone decides where they are cut."""
         return run_jobs(lambda job: function(*job, *arguments), self._jobs, threads)
-
-    def sums(self, table: Array, threads: int) -> Array:
-        """For each row, the sum of `table`'s rows at its entries' other ends."""
-        width = table.shape[1]
-        wide, sums = (aligned_zeros(count, padded(width)) for count in (len(table), len(self)))
-        wide[:, :width] = table
-        self.run(threads, _add_up, self.start, self.other, wide, sums)
-        return sums[:, :width]
-
-
-@kernel
-def _add_up(first: int, last: int, start: Array, other: Array, table: Array, sums: Array) -> None:
-    width = table.shape[1]
-    for row in range(first, last):
-        for column in range(0, width, LANES):
-            total = spread(np.float32(0))
-            for at in range(np.uint64(start[row]), np.uint64(start[row + 1])):
-                total = add(total, load(table, np.int64(other[at]) * width + column))
-            store(sums, row * width + column, total)
 
 
 @kernel

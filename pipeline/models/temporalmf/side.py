@@ -3,10 +3,10 @@
 import numpy as np
 
 from pipeline.data.log import Array
-from pipeline.models.simd import LANES, aligned_zeros, padded
+from pipeline.kernels.randomness import new_seed, normals
+from pipeline.kernels.simd import LANES, aligned_zeros, padded
 from pipeline.models.temporalmf.drift import Drift
 from pipeline.models.temporalmf.prior import Prior
-from pipeline.models.temporalmf.randomness import new_seed, normals
 from pipeline.models.temporalmf.rows import Rows
 from pipeline.models.temporalmf.vectors import copy_from, draw_vectors, squared_errors
 

@@ -3,10 +3,9 @@
 import numpy as np
 
 from pipeline.data.log import Array
-from pipeline.models.simd import LANES, add, load, multiply, spread, store
-from pipeline.models.temporalmf.lanes import gather_columns, total
-from pipeline.models.temporalmf.randomness import random_place
-from pipeline.models.threads import kernel
+from pipeline.kernels.randomness import random_place
+from pipeline.kernels.simd import LANES, add, gather_columns, load, multiply, spread, store, total
+from pipeline.kernels.threads import kernel
 
 
 @kernel

@@ -24,6 +24,6 @@ async def _write_in_turn(request: Request, answer: RequestResponseEndpoint) -> R
 
 class OneWriter(AirflowPlugin):
     name = "temporec_one_writer"
-    fastapi_root_middlewares = [  # noqa: RUF012
+    fastapi_root_middlewares = [
         {"name": name, "middleware": BaseHTTPMiddleware, "kwargs": {"dispatch": _write_in_turn}}
     ]

@@ -1,0 +1,171 @@
+"""Events and times that arrive as typed values. Each is judged alone, so none changes how another is read."""
+
+import datetime as dt
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pipeline.data.ids import NO_ID, as_id, id_fault, tidy, without_float
+from pipeline.data.log import GUEST, SECOND, Array, Coded, EventLog, Vocabulary, iso_time
+from pipeline.data.times import EARLIEST, LATEST, RECENT, is_placeholder, latest_plausible, microseconds
+from pipeline.errors import InputError
+
+FIELDS = ("user", "item", "timestamp", "event", "rating", "quantity", "basket")
+_KNOWN_FIELDS = frozenset(FIELDS)
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_MICROSECOND = dt.timedelta(microseconds=1)
+# Eight digits are a date in ISO 8601.
+_UNIX = re.compile(r"(?!\d{8}$)-?\d{1,19}(\.\d*)?", re.ASCII)
+
+
+def as_events(records: Sequence[Mapping[str, Any]] | pd.DataFrame, known: EventLog | None = None) -> EventLog:
+    """The log of these events, or an InputError that names the first bad one by its index from 0.
+
+    Args:
+        records: Dictionaries or a table, with `user`, `item` and `timestamp`, and perhaps `event`, `rating`,
+            `quantity` and `basket`. An event with a basket needs no user.
+        known: The log that the events add to. Ids are spelled as they are there.
+    """
+    if isinstance(records, pd.DataFrame):
+        cells = records.astype(object).where(records.notna(), None).to_numpy().tolist()
+        records = [dict(zip(records.columns, row, strict=True)) for row in cells]
+    if not isinstance(records, list | tuple):
+        raise InputError("events must be a list of objects with user, item and timestamp.")
+    users, items = (None, None) if known is None else (known.users, known.items)
+    latest, is_recent = latest_plausible(), known is None or not len(known) or known.time[-1] > RECENT
+
+    def moment(value: Any) -> int:
+        time = as_time(value)
+        if time > latest:
+            raise InputError(f"{value!r:.60} is {iso_time(time)}, which is in the future.")
+        if is_recent and is_placeholder(time):
+            raise InputError(f"{value!r:.60} is {iso_time(time)}, which is too early to be an event's time.")
+        return time
+
+    for index, record in enumerate(records):
+        if not isinstance(record, Mapping):
+            raise InputError(f"events.{index}: An event must be an object with user, item and timestamp.")
+        if not record.keys() <= _KNOWN_FIELDS:
+            odd = next(key for key in record if key not in _KNOWN_FIELDS)
+            raise InputError(f"events.{index}: {odd!r:.60} is not one of the fields {', '.join(FIELDS)}.")
+
+    def column(field: str, convert: Callable[[Any], Any], missing: Any) -> list[Any]:
+        values = []
+        try:
+            for record in records:
+                value = record.get(field)
+                values.append(missing if value is None or value != value else convert(value))
+        except InputError as error:
+            raise InputError(f"events.{len(values)}.{field}: {error}") from None
+        return values
+
+    user = column("user", lambda value: _id(value, users), "")
+    item = column("item", lambda value: _id(value, items), "")
+    time = column("timestamp", moment, "")
+    event, basket = column("event", _type, ""), column("basket", _id, "")
+    rating, quantity = (np.array(column(field, _number, math.nan)) for field in ("rating", "quantity"))
+    user = [one or (order and GUEST + order) for one, order in zip(user, basket, strict=True)]
+    for field, values in (("user", user), ("item", item), ("timestamp", time)):
+        if "" in values:
+            other = ", or a basket" if field == "user" else ""
+            raise InputError(f"events.{values.index('')}.{field}: The event needs its {field}{other}.")
+    who, what = coded(user), coded(item)
+    return EventLog(
+        who.vocabulary,
+        what.vocabulary,
+        who.codes,
+        what.codes,
+        np.array(time, np.int64),
+        rating=None if np.isnan(rating).all() else rating,
+        event=coded(event) if any(event) else None,
+        quantity=None if np.isnan(quantity).all() else quantity,
+        basket=coded(basket) if any(basket) else None,
+    ).ordered()
+
+
+def as_time(value: Any) -> int:
+    """Microseconds since 1970, of ISO 8601 text, a datetime, or Unix time in the unit that its size tells.
+
+    A time with no zone is UTC.
+    """
+    try:
+        time = _microseconds(value)
+    except (ValueError, TypeError, OverflowError):
+        time = None
+    if time is None or not EARLIEST <= time <= LATEST:
+        raise InputError(
+            f"{value!r:.60} is not a time. Give ISO 8601, such as 2024-06-01T10:10:10Z, or Unix time."
+        )
+    return time
+
+
+def as_times(values: Iterable[Any], missing: int) -> Array:
+    """The times of pairs, with `missing` for each that has none."""
+    if isinstance(values, pd.Series) and values.dtype.kind == "M":
+        return np.where(values.isna(), missing, microseconds(values))
+    times: list[int] = []
+    try:
+        for value in values:
+            times.append(missing if pd.isna(value) is True else as_time(value))
+    except InputError as error:
+        raise InputError(f"pairs.{len(times)}.timestamp: {error}") from None
+    return np.array(times, np.int64)
+
+
+def _microseconds(value: Any) -> int:
+    if isinstance(value, str):
+        text = value.strip().upper().removesuffix(" UTC")
+        value = Decimal(text) if _UNIX.fullmatch(text) else dt.datetime.fromisoformat(text)
+    elif isinstance(value, np.generic):
+        value = pd.Timestamp(value) if isinstance(value, np.datetime64) else value.item()
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        size = abs(float(value))
+        if size >= 10**17:
+            return int(value // 1000)
+        return round(value * (SECOND if size < 10**11 else 1000 if size < 10**14 else 1))
+    if not isinstance(value, dt.datetime):
+        value = dt.datetime.combine(value, dt.time())
+    return int(((value if value.tzinfo else value.replace(tzinfo=dt.UTC)) - _EPOCH) // _MICROSECOND)
+
+
+def _id(value: Any, known: Vocabulary | None = None) -> str:
+    text = without_float(as_id(value)) if known is None else as_id(value, known)
+    if (why := id_fault(text)) and (known is None or text not in known):
+        raise InputError(f"The id {text!r:.60} {why}.")
+    return "" if text in NO_ID else _storable(text)
+
+
+def _type(value: Any) -> str:
+    if not isinstance(value, str | int):
+        raise InputError(f"A type must be text, not {value!r:.60}.")
+    return _storable(tidy(str(value)).lower())
+
+
+def _storable(text: str) -> str:
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        raise InputError(f"{text!a:.60} is not valid Unicode.")
+    if "\0" in text:
+        raise InputError(f"{text!a:.60} holds a NUL character.")
+    return text
+
+
+def _number(value: Any) -> float:
+    try:
+        number = float(value) if isinstance(value, float | int | str | Real | Decimal) else math.nan
+    except (ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"{value!r:.60} is not a finite number.")
+    return number + 0.0
+
+
+def coded(texts: Sequence[str]) -> Coded:
+    """As `Coded.of`, without the fixed cost of pandas, which would be most of a small request's time."""
+    positions = {text: position for position, text in enumerate(sorted(set(texts)))}
+    return Coded(Vocabulary(positions), np.array([positions[text] for text in texts], np.int32))

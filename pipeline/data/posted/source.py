@@ -1,0 +1,182 @@
+"""Reads a run's source, which may be the posted events, alone or after a history."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.config.project import with_secrets
+from pipeline.config.reading import NO_COLUMN
+from pipeline.config.settings import POSTED, Settings
+from pipeline.data.events import FIELDS
+from pipeline.data.ids import as_ids
+from pipeline.data.log import Array, Coded, EventLog, Vocabulary
+from pipeline.data.posted.overlap import held_by
+from pipeline.data.posted.store import EventStore
+from pipeline.data.reading import FAR_AHEAD, NO_USER, OFF_SCALE, Reading, read_source
+from pipeline.data.times import far_ahead
+from pipeline.data.where import columns_in, rows_meeting
+from pipeline.errors import InputError
+
+
+class NothingPosted(InputError):
+    """There is no event to train on yet."""
+
+
+def read_data(settings: Settings, downloads: Path | None = None) -> Reading:
+    """The log that the settings `data` and `history` name."""
+    if settings.data != POSTED:
+        if settings.history:
+            raise InputError(f"The setting history applies only with data={POSTED}. Remove it.")
+        return read_source(with_secrets(settings.data or ""), settings, downloads)
+    with closing(EventStore(settings.name)) as store:
+        head, table = store.head(), store.everything()
+    earlier = read_source(with_secrets(settings.history), settings, downloads) if settings.history else None
+    if not len(table) and earlier:
+        return replace(earlier, posted=head, notes=[*earlier.notes, "Posted events: none yet"])
+    if not len(table):
+        raise NothingPosted(
+            f"No event has been posted under the name {settings.name!r} to {store.label}. "
+            "Post some to `temporec serve`, or give the --name that it serves."
+        )
+    return replace(_reading(table, earlier, settings), posted=head)
+
+
+def _reading(table: pa.Table, earlier: Reading | None, settings: Settings) -> Reading:
+    """Posted events are typed and were judged when they came, so nothing about them is guessed."""
+    before = earlier.log if earlier else None
+    wanted, notes = _wanted(table, settings, has_history=earlier is not None)
+    table = table.filter(wanted)
+    log = _log(table, settings, before)
+    reason = _reasons(log, settings, before)
+    aside = np.flatnonzero(reason != "")
+    rejects = log.take(aside).to_frame().astype("str")
+    rejects = pd.DataFrame({"file": POSTED, "row": aside + 1, "reason": reason[aside], **rejects})
+    log = log.ordered(np.flatnonzero(reason == ""))
+    if before:
+        log = log.take(~held_by(before, log))
+    elif not len(log):
+        raise InputError(f"None of the {len(wanted):,} posted events is left by where and guest_ids.")
+
+    no_user = int(np.sum(reason == NO_USER))
+    counts = Counter(earlier.counts if earlier else {})
+    counts.update(read=len(table), kept=len(log), repeats=len(table) - len(aside) - len(log))
+    counts.update(set_aside=len(aside), rejected=len(aside) - no_user, no_user=no_user)
+    counts.update(+Counter(guest=int(log.is_guest[log.user].sum()), filtered=len(wanted) - len(table)))
+    if earlier is None:
+        columns = {str(name): str(name) for name in log.to_frame().columns}
+        return Reading(log, POSTED, columns, dict(counts), rejects, notes)
+    return replace(
+        earlier,
+        log=_joined(earlier.log, log),
+        source=f"{earlier.source}, then {POSTED}",
+        counts=dict(counts),
+        rejects=pd.concat([earlier.rejects, rejects]).fillna("") if len(aside) else earlier.rejects,
+        notes=[*earlier.notes, *notes, f"Posted events: {len(table):,}, of which {len(log):,} are added"],
+    )
+
+
+def _wanted(table: pa.Table, settings: Settings, has_history: bool) -> tuple[Array, list[str]]:
+    """The rows that meet `where`."""
+    if not settings.where:
+        return np.ones(len(table), bool), []
+    try:
+        names = [FIELDS[at] for at in columns_in(settings.where, FIELDS)]
+    except InputError:
+        if not has_history:
+            raise
+        return np.ones(len(table), bool), [
+            "where names columns that only the history has, and applies to it."
+        ]
+    table = table.set_column(2, "timestamp", table["timestamp"].cast(pa.timestamp("us")))
+    texts = {
+        name: pc.utf8_trim_whitespace(table[name].cast(pa.large_string())).fill_null("") for name in names
+    }
+    plain = settings.model_copy(update={"time_format": None})
+    return rows_meeting(settings.where, texts, len(table), plain), []
+
+
+def _log(table: pa.Table, settings: Settings, before: EventLog | None) -> EventLog:
+    """Row for row, with ids spelled as in the history."""
+
+    def ids(name: str, known: Vocabulary | None) -> Coded:
+        column = Coded.of(table[name].to_pandas())
+        if known is None:
+            return column
+        spelled = Coded.of([known.spelling(text) for text in column.vocabulary.ids])
+        return Coded(spelled.vocabulary, spelled.codes[column.codes])
+
+    def is_used(name: str) -> bool:
+        return (getattr(settings.columns, name) or "").lower() != NO_COLUMN
+
+    def texts(name: str) -> Coded | None:
+        column = ids(name, None)
+        return column if is_used(name) and any(column.vocabulary.ids) else None
+
+    def numbers(name: str) -> Array | None:
+        return np.array(table[name]) if is_used(name) and table[name].null_count < len(table) else None
+
+    users, items = (before.users, before.items) if before else (None, None)
+    user, item = ids("user", users), ids("item", items)
+    basket = texts("basket")
+    nobody = np.isin(user.codes, user.vocabulary.lookup(as_ids(settings.guest_ids)))
+    if basket and nobody.any():
+        user = user.with_guests(nobody & (basket.vocabulary.ids != "")[basket.codes], basket)
+    rating = numbers("rating")
+    return EventLog(
+        *(user.vocabulary, item.vocabulary, user.codes, item.codes, np.array(table["timestamp"])),
+        rating=rating,
+        declared_scale=None if rating is None else settings.rating_scale,
+        event=texts("event"),
+        quantity=numbers("quantity"),
+        basket=basket,
+    )
+
+
+def _reasons(log: EventLog, settings: Settings, before: EventLog | None) -> Array:
+    """Per row, why it is set aside, or the empty text."""
+    reason = np.full(len(log), "", dtype=object)
+    times = np.concatenate([log.time, before.time]) if before else log.time
+    reason[far_ahead(times, np.ones(len(times), bool))[: len(log)]] = FAR_AHEAD
+    if log.rating is not None and settings.rating_scale and settings.off_scale == "reject":
+        reason[(log.rating < settings.rating_scale[0]) | (log.rating > settings.rating_scale[1])] = OFF_SCALE
+    reason[np.isin(log.user, log.users.lookup(as_ids(settings.guest_ids)))] = NO_USER
+    if log.basket is None:
+        reason[log.is_guest[log.user]] = NO_USER
+    return reason
+
+
+def _joined(*logs: EventLog) -> EventLog:
+    def texts(columns: list[Coded | None]) -> Any:
+        if not any(columns):
+            return None
+        blank = Vocabulary([""])
+        parts = [
+            c or Coded(blank, np.zeros(len(log), np.int32)) for c, log in zip(columns, logs, strict=True)
+        ]
+        merged = Coded.of(np.concatenate([part.vocabulary.ids for part in parts]))
+        starts = np.cumsum([0, *(len(part.vocabulary) for part in parts)])
+        codes = [merged.codes[start + part.codes] for start, part in zip(starts, parts, strict=False)]
+        return Coded(merged.vocabulary, np.concatenate(codes))
+
+    def numbers(columns: list[Array | None]) -> Array | None:
+        parts = [np.full(len(log), np.nan) if c is None else c for c, log in zip(columns, logs, strict=True)]
+        return None if all(column is None for column in columns) else np.concatenate(parts)
+
+    logs = tuple(log for log in logs if len(log))
+    user = texts([Coded(log.users, log.user) for log in logs])
+    item = texts([Coded(log.items, log.item) for log in logs])
+    return EventLog(
+        *(user.vocabulary, item.vocabulary, user.codes, item.codes, np.concatenate([g.time for g in logs])),
+        rating=numbers([log.rating for log in logs]),
+        declared_scale=logs[0].declared_scale or logs[-1].declared_scale,
+        event=texts([log.event for log in logs]),
+        quantity=numbers([log.quantity for log in logs]),
+        basket=texts([log.basket for log in logs]),
+    ).ordered()

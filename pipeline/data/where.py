@@ -1,0 +1,136 @@
+"""Which rows meet a SQL condition. SQLite judges it in memory, and may only read the one table."""
+
+import re
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.config.reading import DataSettings
+from pipeline.data.cleaning import clean_numbers, is_missing
+from pipeline.data.log import Array
+from pipeline.data.names import listed, looks_like_date
+from pipeline.data.times import UNREADABLE, matches, parse_times
+from pipeline.errors import InputError
+
+_MAX_TEXT = 10_000_000
+
+
+def folded(name: str) -> str:
+    """A column's name as SQLite compares it: only ASCII letters have no case."""
+    return name.strip().encode(errors="replace").lower().decode()
+
+
+def columns_in(condition: str, names: Sequence[str], setting: str = "where") -> list[int]:
+    """The positions of the columns that a condition names. Raises InputError if it is not valid."""
+    distinct = {folded(name): at for at, name in reversed(list(enumerate(names))) if name.strip()}
+    used: set[str] = set()
+    with _database(dict.fromkeys(distinct, ""), setting, names) as database:
+        _select(database, condition, used)
+    return sorted(distinct[name] for name in used & distinct.keys())
+
+
+def rows_meeting(
+    condition: str,
+    columns: Mapping[str, pa.ChunkedArray],
+    length: int,
+    settings: DataSettings,
+    setting: str = "where",
+) -> Array:
+    """Per row, whether it meets the condition.
+
+    Args:
+        condition: SQL as it would follow WHERE.
+        columns: The columns that it names, as text. A blank is NULL, and numbers and dates compare as such.
+        length: The number of rows.
+        settings: How dates are written.
+        setting: The name that messages give the condition.
+    """
+    kinds, values, codes = {}, [], []
+    group = np.zeros(length, np.int64)
+    for name, column in columns.items():
+        encoded = column.dictionary_encode().combine_chunks()
+        kinds[name], typed = _typed(pc.utf8_trim_whitespace(encoded.dictionary), settings)
+        values.append(typed)
+        codes.append(np.asarray(encoded.indices))
+        group = pd.factorize(group * len(typed) + codes[-1])[0]
+    # Rows that are alike in these columns are judged once.
+    first = np.unique(group, return_index=True)[1]
+    rows = zip(range(len(first)), *(v[c[first]] for v, c in zip(values, codes, strict=True)), strict=True)
+    with _database(kinds, setting, list(columns)) as database:
+        database.executemany(f"INSERT INTO source VALUES (?{', ?' * len(kinds)})", rows)
+        return np.isin(group, _select(database, condition, set()))
+
+
+def _typed(text: pa.Array, settings: DataSettings) -> tuple[str, Array]:
+    """A column's SQL type, and its values. Ids such as 007 keep a column text."""
+    values = np.array(text.to_pylist(), dtype=object)
+    numbers, missing = clean_numbers(pa.chunked_array([text])), is_missing(pa.chunked_array([text]))
+    is_number = ~np.isnan(numbers)
+    if 2 * is_number.sum() >= (~missing).sum() and not matches(text, r"^-?0\d|^\d{19}").any():
+        # SQLite turns digits into integers itself, and so loses none.
+        fractions = is_number & ~matches(text, r"^-?\d+$")
+        values[fractions], values[missing] = numbers[fractions], None
+        return "NUMERIC", values
+    if 2 * sum(map(looks_like_date, values[:100])) > len(values[:100]):
+        times, _ = parse_times(pa.chunked_array([text]), settings.model_copy(update={"timezone": "UTC"}))
+        # Midnight is the bare date, so that it equals '2024-01-02' and is not after it.
+        spelled = pa.array(times, pa.timestamp("us"), mask=times == UNREADABLE).cast(pa.string())
+        spelled = pc.replace_substring_regex(spelled, r"( 00:00:00)?\.0+$", "")
+        return "TEXT", np.array(spelled.to_pylist(), dtype=object)
+    values[matches(text, r"^(\\N)?$")] = None
+    if (matches(pc.utf8_lower(text), "^(true|false)$") | missing).all():
+        values[:], values[missing] = matches(text, "^[tT]").tolist(), None
+        return "NUMERIC", values
+    return "TEXT", values
+
+
+@contextmanager
+def _database(kinds: Mapping[str, str], setting: str, names: Sequence[str]) -> Iterator[sqlite3.Connection]:
+    declared = "".join(f", {_quoted(name)} {kind}" for name, kind in kinds.items())
+    try:
+        with closing(sqlite3.connect(":memory:")) as database:
+            database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_TEXT)
+            database.execute("PRAGMA temp_store = MEMORY")
+            database.execute(f"CREATE TABLE source (` ` INTEGER PRIMARY KEY{declared})")
+            yield database
+    except (sqlite3.Error, UnicodeError) as error:
+        raise InputError(
+            f"{setting} is not a SQL condition on the columns: {error}. They are {listed(names)}. "
+            """Put text in 'single' quotes, and a name with spaces or dots in "double" ones."""
+        ) from None
+
+
+def _select(database: sqlite3.Connection, condition: str, used: set[str]) -> list[int]:
+    """The rows that meet the condition. The columns that it reads are added to `used`."""
+    selects = iter([sqlite3.SQLITE_OK])
+
+    def authorize(action: int, table: Any, column: Any, *_: Any) -> int:
+        if action == sqlite3.SQLITE_READ and table == "source":
+            used.add(column)
+            return sqlite3.SQLITE_OK
+        if action == sqlite3.SQLITE_SELECT:
+            return next(selects, sqlite3.SQLITE_DENY)
+        return sqlite3.SQLITE_OK if action == sqlite3.SQLITE_FUNCTION else sqlite3.SQLITE_DENY
+
+    def respelled(part: re.Match[str]) -> str:
+        # SQLite would take a misspelled name in double quotes for text.
+        if part[0].startswith('"'):
+            return _quoted(part[0][1:-1].replace('""', '"'))
+        if part[0].lower() in ("'true'", "'false'"):  # Such a column holds 1 and 0, as in Parquet.
+            return part[0][1:-1]
+        # Times are held with a space and no zone, and a bare date is its midnight.
+        return re.sub(r"^'(\d{4}-\d\d-\d\d)[T ]([\d:.]+)Z?'$", r"'\1 \2'", part[0]).replace(" 00:00:00'", "'")
+
+    condition = re.sub(r"""'(?:[^']|'')*'|"(?:[^"]|"")*\"""", respelled, condition.strip().rstrip(";"))
+    database.set_authorizer(authorize)
+    return [row[0] for row in database.execute(f"SELECT ` ` FROM source WHERE ({condition}\n)")]
+
+
+def _quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"

@@ -1,0 +1,138 @@
+"""Walks through a log's cuts. Each one's models are tested on its window, and teach later rerankers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from pipeline.config.feedback import FeedbackSettings
+from pipeline.config.recipes import Recipe
+from pipeline.data.cuts import Cut
+from pipeline.data.log import EventLog
+from pipeline.evaluation.answering import later_lists, next_lists
+from pipeline.evaluation.holdout import Answers, Holdout
+from pipeline.evaluation.metrics import user_metrics_by_cut
+from pipeline.kernels.threads import run_jobs
+from pipeline.models.base import Model
+from pipeline.models.catalogue import model_class, model_type
+from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.recommender import Recommender
+from pipeline.ranking.stage import FirstStage
+from pipeline.ranking.training import Trainer, earlier_cuts, windows_of
+
+Fitted = Model[Any, Any]
+
+
+class System(NamedTuple):
+    """A model that is yet to be fitted. In a run, `label` names its files and its MLflow run."""
+
+    label: str
+    kind: str
+    recipe: Recipe
+    feedback: FeedbackSettings
+    ships: bool = False
+
+    def model(self) -> Fitted:
+        return model_type(self.kind)(**self.recipe)
+
+    def cuts(self, log: EventLog, tested: Sequence[Cut]) -> list[Cut]:
+        """Those at which it is fitted: the `tested`, and before them any that its reranker needs."""
+        return [*earlier_cuts(log, tested, windows_of(self.model())), *tested]
+
+
+# Gives a system's model of these interactions, which end at the cut. None stands for the whole log.
+Fit = Callable[[System, Cut | None, EventLog], Fitted]
+
+
+class Outcome(NamedTuple):
+    """At one cut, by each system's label. A system that could not learn there is missing."""
+
+    cut: Cut | None
+    recommenders: dict[str, Recommender]  # At a cut, their state has taken in the window by now.
+    answers: dict[str, Answers]
+
+
+def has_ratings(log: EventLog, feedback: FeedbackSettings) -> bool:
+    """Whether a model would be given any."""
+    return log.rating is not None and Feedback.given(log, feedback).interactions(log).rating is not None
+
+
+def walk(
+    systems: Sequence[System],
+    log: EventLog,
+    holdouts: dict[Cut, Holdout],
+    fit: Fit,
+    seed: int,
+    threads: int,
+) -> Iterator[Outcome]:
+    """At each cut of `holdouts`, and on the whole log for the systems that ship.
+
+    Systems that read events alike share the state, the candidates and their features.
+    """
+    for settings in dict.fromkeys(system.feedback for system in systems):
+        due: dict[str, list[Cut | None]] = {
+            s.label: [*s.cuts(log, list(holdouts)), *[None] * s.ships]
+            for s in systems
+            if s.feedback == settings
+        }
+        given, trainer = Feedback.given(log, settings), Trainer(seed, threads)
+        cuts = {cut for own in due.values() for cut in own}
+        for cut in [*sorted(filter(None, cuts)), *cuts & {None}]:
+            past, window = cut.split(log) if cut else (log, None)
+            feedback = given.as_of(past)
+            interactions = feedback.interactions(past)
+            models = {
+                system.label: fit(system, cut, interactions)
+                for system in systems
+                if cut in due.get(system.label, ()) and system.model().can_learn_from(interactions)
+            }
+            stage = FirstStage.of(past, feedback, threads)
+            if cut and window is not None and cut not in holdouts:
+                trainer.study(stage, models, window)
+                continue
+            recommenders = {
+                label: model_class(models[label].kind)().assemble(stage, models[label], ranking)
+                for label, ranking in trainer.rankings(models, feedback.exclude_seen).items()
+            }
+            answers = {}
+            if cut and window is not None:
+                # The last window teaches only the models that ship.
+                learning = {label: model for label, model in models.items() if due[label][-1] != cut}
+                answers = _test(stage, recommenders, holdouts[cut], window, threads, trainer, learning)
+            yield Outcome(cut, recommenders, answers)
+
+
+def _test(
+    stage: FirstStage,
+    recommenders: dict[str, Recommender],
+    holdout: Holdout,
+    window: EventLog,
+    threads: int,
+    trainer: Trainer,
+    learning: dict[str, Fitted],
+) -> dict[str, Answers]:
+    rankers = {label: found.ranker for label, found in recommenders.items() if found.ranks}
+    lists, predictions = later_lists(stage, rankers, holdout, threads), {}
+    for label, recommender in recommenders.items():
+        recommender.threads = threads
+        predictions[label] = holdout.ask(recommender, ranking=False).predictions
+    replays: list[Callable[[], Any]] = [lambda: next_lists(stage, rankers, holdout, window)]
+    if any(map(windows_of, learning.values())):
+        replays.append(lambda: trainer.study(stage.restarted(), learning, window))
+    soon = run_jobs(lambda replay: replay(), replays, threads)[0]
+    return {label: Answers(lists.get(label), predictions[label], soon.get(label)) for label in recommenders}
+
+
+def backtest(
+    system: System, log: EventLog, cuts: Sequence[Cut], *, seed: int, threads: int, max_users: int | None
+) -> pd.DataFrame:
+    """The per-user metrics of `system`, for up to `max_users` users at each of `cuts` of `log`."""
+    feedback = Feedback.given(log, system.feedback)
+    holdouts = {cut: Holdout.of(*cut.split(log), feedback, max_users) for cut in cuts}
+
+    def fit(system: System, cut: Cut | None, interactions: EventLog) -> Fitted:
+        return system.model().fitted(interactions, seed, threads, feedback.exclude_seen)
+
+    outcomes = walk([system._replace(ships=False)], log, holdouts, fit, seed, threads)
+    answers = [outcome.answers.get(system.label, Answers(None, None)) for outcome in outcomes]
+    return user_metrics_by_cut(list(holdouts.values()), answers)

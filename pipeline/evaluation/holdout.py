@@ -1,0 +1,117 @@
+"""The questions that held-out events ask of a model, and its answers."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.questions import next_moments, window_targets
+
+if TYPE_CHECKING:
+    from pipeline.ranking.recommender import Recommender
+
+LENGTHS = (10, 20, 30)
+_MOST_NEXT = 5000  # users who are asked for their next item, at each cut
+
+
+@dataclass(frozen=True)
+class Answers:
+    lists: pd.DataFrame | None  # user, item, rank
+    predictions: pd.DataFrame | None  # user, item, prediction
+    next_lists: pd.DataFrame | None = None  # as `lists`, each at its user's moment
+
+
+@dataclass(frozen=True)
+class Holdout:
+    users: pd.DataFrame  # indexed by user: group, and history (the number of training events)
+    targets: pd.DataFrame  # user, item: what the lists should hold
+    pairs: pd.DataFrame | None  # user, item, rating, timestamp
+    next_targets: pd.DataFrame  # user, time, item: what each user had at one random moment; by time
+    items: Array  # the ids of those that a list can hold
+    mean_rating: float | None  # of the training log
+    counts: dict[str, int]  # where every held-out event went
+
+    @classmethod
+    def of(
+        cls, train: EventLog, test: EventLog, feedback: Feedback | None = None, max_users: int | None = None
+    ) -> "Holdout":
+        """Users and items that `train` lacks are asked about too, and guests are not.
+
+        `feedback` says which events are targets, and whether a repeat is. `max_users` caps those tested.
+        """
+        feedback, is_guest = feedback or Feedback(), test.is_guest[test.user]
+        is_target = feedback.is_target(test) & ~is_guest
+        is_rated = ~is_guest & (False if test.rating is None else ~np.isnan(test.rating))
+        asking = test.take(is_target | is_rated)
+        tested = asking.take(asking.some_users(max_users or len(asking.users)))
+        wanted, rated = tested.take(feedback.is_target(tested)), tested.rated().latest()
+        last = wanted.latest()
+
+        interest = np.bincount(train.user, feedback.weight(train) > 0).astype(np.int64)
+        history = np.append(interest, 0)[train.users.lookup(tested.users.ids)]  # UNKNOWN is the last.
+        returning = history[history > 0]
+        light = history <= (np.median(returning) if len(returning) else 0)
+        group = np.select([history == 0, light], ["new", "light"], "heavy")
+
+        user = train.users.lookup(last.users.ids)[last.user].astype(np.int64)
+        item, catalogue = train.items.lookup(last.items.ids)[last.item], len(train.items)
+        seen = (train.user.astype(np.int64) * catalogue + train.item)[feedback.is_seen(train)]
+        had = pd.Index(user * catalogue + item).isin(seen)
+        left_out = had & (user != UNKNOWN) & (item != UNKNOWN) & feedback.exclude_seen
+        has_pairs = rated.rating is not None and len(rated) > 0
+        return cls(
+            users=pd.DataFrame({"group": group, "history": history}, pd.Index(tested.users.ids, name="user")),
+            targets=last.to_frame().loc[~left_out, ["user", "item"]],
+            pairs=rated.to_frame()[["user", "item", "rating", "timestamp"]] if has_pairs else None,
+            next_targets=_next_targets(train, test, feedback, tested.users.ids),
+            items=train.items.ids,
+            mean_rating=None if train.rating is None else float(np.nanmean(train.rating)),
+            counts={
+                "events": len(test),
+                "of_guests": int(is_guest.sum()),
+                "not_targets": int((~is_guest & ~is_target).sum()),
+                "of_users_not_sampled": int(is_target.sum()) - len(wanted),
+                "repeats_in_window": len(wanted) - len(last),
+                "already_had": int(left_out.sum()),
+                "targets": int((~left_out).sum()),
+                "targets_of_new_users": int((user == UNKNOWN).sum()),
+                "targets_of_new_items": int((item == UNKNOWN).sum()),
+            },
+        )
+
+    @property
+    def catalogue(self) -> int:
+        return len(self.items)
+
+    def guess(self) -> Answers:
+        """What chance answers: random lists, and the mean rating."""
+        random, users, n = np.random.default_rng(0), self.users.index, min(max(LENGTHS), self.catalogue)
+        places = (random.integers(self.catalogue, size=(len(users), 1)) + np.arange(n)) % self.catalogue
+        items, ranks = random.permutation(self.items)[places.ravel()], np.tile(np.arange(n) + 1, len(users))
+        lists = pd.DataFrame({"user": users.repeat(n), "item": items, "rank": ranks})
+        next_lists = lists[lists["user"].isin(self.next_targets["user"])]
+        if self.pairs is None or self.mean_rating is None:
+            return Answers(lists, None, next_lists)
+        return Answers(lists, self.pairs[["user", "item"]].assign(prediction=self.mean_rating), next_lists)
+
+    def ask(self, model: "Recommender", ranking: bool = True, rating: bool = True) -> Answers:
+        lists = predictions = None
+        if ranking and model.ranks:
+            lists = model.recommend(self.users.index, n=max(LENGTHS))[["user", "item", "rank"]]
+        if rating and model.rates and model.model.log.rating is not None and self.pairs is not None:
+            predictions = model.predict(self.pairs.drop(columns="rating"))[["user", "item", "prediction"]]
+        return Answers(lists, predictions)
+
+
+def _next_targets(train: EventLog, test: EventLog, feedback: Feedback, users: Array) -> pd.DataFrame:
+    """A new user is asked too, at a moment after their first event."""
+    targets = window_targets(train, test, feedback)
+    targets = targets[targets["user"].isin(test.users.lookup(users))]
+    found = targets.merge(next_moments(targets, 1, _MOST_NEXT, seed=0)).drop_duplicates(["user", "item"])
+    user, item = (ids.ids[found[role]] for role, ids in (("user", test.users), ("item", test.items)))
+    return pd.DataFrame({"user": user, "time": found["time"], "item": item}).astype(
+        {"user": "str", "item": "str"}
+    )

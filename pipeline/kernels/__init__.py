@@ -1,0 +1,1 @@
+"""Compiled helpers that know nothing of recommending: threads, SIMD, sparse matrices."""

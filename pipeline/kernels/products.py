@@ -1,0 +1,33 @@
+"""Inner products with chosen rows of a table."""
+
+import numpy as np
+
+from pipeline.data.log import Array
+from pipeline.kernels.threads import kernel
+
+# With more vectors than this, copying the rows for BLAS pays.
+_FEW = 3
+
+
+def inner_products(vectors: Array, table: Array, rows: Array | slice) -> Array:
+    """`vectors @ table[rows].T`, for float32."""
+    if isinstance(rows, slice):
+        return np.asarray(vectors @ table[rows].T)
+    if len(vectors) > _FEW:
+        return np.asarray(vectors @ table.take(rows, axis=0).T)
+    return _in_place(np.ascontiguousarray(vectors), table, rows.astype(np.int64, copy=False))
+
+
+@kernel
+def _in_place(vectors: Array, table: Array, rows: Array) -> Array:
+    products = np.empty((len(vectors), len(rows)), dtype=np.float32)
+    for at in range(len(rows)):
+        row = rows[at]
+        if not -len(table) <= row < len(table):
+            raise IndexError("A row lies outside the table.")
+        for vector in range(len(vectors)):
+            product = np.float32(0)
+            for k in range(table.shape[1]):
+                product += vectors[vector, k] * table[row, k]
+            products[vector, at] = product
+    return products

@@ -1,0 +1,118 @@
+"""Compiled kernels, and the one thread budget that they share with BLAS.
+
+Kernels release the GIL and run on plain Python threads, each with single-threaded BLAS. Numba's own
+threading layer is never started, so forking and concurrent callers are safe. For a result that is the
+same at any thread count, cut work into jobs by the data alone and give each job its own random stream.
+"""
+
+import os
+import stat
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from threadpoolctl import ThreadpoolController
+
+from pipeline.errors import InputError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Enough for sums to vectorise, while infinities and NaN keep their meaning.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+
+def kernel(function: Function, **options: Any) -> Function:
+    """Compile on first call, without the GIL, and cache on disk.
+
+    The cache notices changes to the kernel's own file only, not to kernels that it calls elsewhere.
+    """
+    compiler = numba.njit(nogil=True, cache=True, fastmath=_FAST_MATH, error_model="numpy", **options)
+    try:
+        return cast(Function, compiler(function))
+    except RuntimeError:  # Neither the install nor the user's cache folder can be written.
+        numba.config.CACHE_DIR = _private_folder()  # type: ignore[attr-defined]
+        return cast(Function, compiler(function))
+
+
+def inlined(function: Function) -> Function:
+    """For a kernel in an inner loop. It may allocate nothing, so it need not count references."""
+    return kernel(function, forceinline=True, _nrt=False)
+
+
+def _private_folder() -> str:
+    folder = Path(tempfile.gettempdir(), f"temporec-kernels-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    # The cache holds code, so nobody else may be able to write to it.
+    if found.st_uid == os.getuid() and found.st_mode == stat.S_IFDIR | 0o700:
+        return str(folder)
+    return tempfile.mkdtemp(prefix="temporec-kernels-")
+
+
+def thread_count(threads: int | None) -> int:
+    """`threads`, or the cores that this process may use."""
+    if threads is None:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if threads < 1:
+        raise InputError(f"threads must be 1 or more, not {threads}. Leave it out to use every core.")
+    return threads
+
+
+def run_jobs(function: Callable[[Job], Result], jobs: Iterable[Job], threads: int | None) -> list[Result]:
+    """`function` of each job, in order, on at most `threads` threads."""
+    jobs = list(jobs)
+    workers = min(thread_count(threads), len(jobs))
+    with serial_blas():
+        if workers <= 1:
+            return [function(job) for job in jobs]
+        with ThreadPoolExecutor(workers) as pool:
+            return list(pool.map(function, jobs))
+
+
+def blocks(count: int, size: int) -> list[slice]:
+    """0..count in slices of `size`."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+@cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  SciPy brings a BLAS of its own, which must be loaded to be found.
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """The limit is process-wide, so the first caller in sets it and the last one out lifts it."""
+
+    def __init__(self) -> None:
+        self.reset()
+        os.register_at_fork(after_in_child=self.reset)
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+        self.callers = 0
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self.lock:
+            if not self.callers:
+                self.limit = _blas().limit(limits=1)
+            self.callers += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.callers -= 1
+                if not self.callers:
+                    self.limit.restore_original_limits()
+
+
+serial_blas = _SerialBlas()

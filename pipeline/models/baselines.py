@@ -1,0 +1,92 @@
+"""The simple models that every other one must beat."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.config.baselines import NoSettings, RecentPopularitySettings
+from pipeline.data.log import Array
+from pipeline.models.base import Items, Model, Settings, Training
+from pipeline.models.histories import Histories
+from pipeline.models.learned import Nothing
+from pipeline.models.popularity import choose_half_life, recent_popularity
+
+
+class Counts(NamedTuple):
+    scores: Array
+    newcomer_scores: Array
+
+
+class _Counting(Model[Settings, Counts]):
+    learned_type = Counts
+    reason: str
+
+    def score(self, users: Histories, items: Items) -> Array:
+        return np.tile(self.learned.scores[items], (len(users), 1))
+
+    def newcomer_scores(self) -> Array:
+        return self.learned.newcomer_scores
+
+    def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
+        return [self.reason] * len(items)
+
+
+class Popularity(_Counting[NoSettings]):
+    """How many users have had the item."""
+
+    kind = "popularity"
+    settings_type = NoSettings
+    reason = "popular"
+
+    def fit(self, training: Training) -> Counts:
+        counts = np.bincount(training.log.latest().item).astype(np.float32)
+        return Counts(counts, counts)
+
+
+class RecentPopularity(_Counting[RecentPopularitySettings]):
+    """Users with a history and newcomers each get the half-life that served their like best."""
+
+    kind = "recent_popularity"
+    settings_type = RecentPopularitySettings
+    reason = "popular lately"
+    follows_popularity = True
+
+    def fit(self, training: Training) -> Counts:
+        log, counts = training.log, []
+        for fact, newcomers in (("half_life_days", False), ("newcomer_half_life_days", True)):
+            days = self.settings.half_life_days or choose_half_life(log, training.exclude_seen, newcomers)
+            self.facts[fact] = days
+            counts.append(recent_popularity(log, days).astype(np.float32))
+        return Counts(*counts)
+
+
+class OwnFrequent(RecentPopularity):
+    """The items that the user has had most often, and then those that are popular lately."""
+
+    kind = "own_frequent"
+    reason = "had often by this user, or popular lately"
+    follows_popularity = False
+    most_repeats = None
+
+    def score(self, users: Histories, items: Items) -> Array:
+        popularity = self.learned.scores
+        scores = np.tile(0.5 * popularity / popularity.max(), (len(users), 1))
+        np.add.at(scores, (users.row, users.item), 1)
+        return scores[:, items]
+
+
+class UserItemBiases(Model[NoSettings, Nothing]):
+    """The mean rating, plus a bias for the user and one for the item."""
+
+    kind = "biases"
+    settings_type = NoSettings
+    learned_type = Nothing
+    ranks = False
+    rates = True
+    needs_ratings = True
+
+    def fit(self, training: Training) -> Nothing:
+        return Nothing()
+
+    def predict(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
+        return self.biases.predict(histories, row, item)

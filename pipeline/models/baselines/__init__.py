@@ -1,1 +1,0 @@
-"""The simple models that every other one must beat."""

@@ -1,0 +1,84 @@
+"""Recent popularity, and the half-life that suits a log. Each user counts once for an item."""
+
+import numpy as np
+import pandas as pd
+
+from pipeline.data.cuts import rolling_cuts
+from pipeline.data.log import DAY, UNKNOWN, Array, EventLog
+from pipeline.kernels.threads import kernel
+from pipeline.models.histories import Histories
+from pipeline.models.ndcg import ndcg
+
+HALF_LIVES_DAYS = 2.0 ** np.arange(-4, 12)
+_USUAL_HALF_LIFE_DAYS = 32.0
+_NEARLY = 0.975
+_MOST_USERS = 3000
+
+
+def present(log: EventLog) -> int:
+    """The log's "now". The last thousandth is passed over, so that stray rows far ahead cannot move it."""
+    return int(log.time[max(0, len(log) - 2 - len(log) // 1000)])
+
+
+def recent_popularity(log: EventLog, half_life_days: float) -> Array:
+    """Each item's users, one counting half as much for every half-life since they last had it."""
+    return _decayed_counts(log.latest(), half_life_days)
+
+
+def _decayed_counts(log: EventLog, half_life_days: float) -> Array:
+    halvings = np.maximum(present(log) - log.time, 0) / (half_life_days * DAY)
+    # The floor keeps items that are long forgotten in order of their counts.
+    return np.bincount(log.item, np.exp2(-np.minimum(halvings, 40)), len(log.items))
+
+
+def choose_half_life(log: EventLog, exclude_seen: bool, newcomers: bool = False) -> float:
+    """The half-life that would have given the best lists in the last windows of the log.
+
+    It is chosen for users with a history, or for `newcomers`. The other group only breaks near-ties.
+    """
+    gains = np.zeros(len(HALF_LIVES_DAYS))
+    for age, cut in enumerate(reversed(rolling_cuts(log, 3, 0.1))):
+        is_new, scores = _window_ndcg(*cut.split(log), exclude_seen)
+        gains += 0.7**age * scores @ np.where(is_new == newcomers, 1, 0.05)
+    if not gains.any():
+        return _USUAL_HALF_LIFE_DAYS
+    # Neighbouring half-lives give much the same lists, so averaging them takes out noise.
+    smooth = np.convolve(np.pad(gains, 1, mode="edge"), [1, 2, 1], mode="valid")
+    # Of those that come close the longer wins: it rests on more events, and goes stale later.
+    best = int(np.argmax(smooth))
+    close = slice(best, best + 3)
+    return float(HALF_LIVES_DAYS[close][smooth[close] >= _NEARLY * smooth[best]][-1])
+
+
+def _window_ndcg(past: EventLog, future: EventLog, exclude_seen: bool) -> tuple[Array, Array]:
+    """Whether each of the window's users is new, and half-lives × their NDCG."""
+    future = future.take(future.some_users(_MOST_USERS)).latest()
+    past, item = past.latest(), past.items.lookup(future.items.ids)[future.item]
+    user = past.users.lookup(future.users.ids)
+    seen = Histories.of(past).take(user if exclude_seen else np.full_like(user, UNKNOWN))
+    width = np.int64(len(past.items) + 1)  # with room for UNKNOWN
+    pairs = future.user * width + item
+    wanted = ~pd.Index(pairs).isin(seen.row * width + seen.item)
+    targets = np.bincount(future.user[wanted], minlength=len(user))
+    lists = np.full((len(HALF_LIVES_DAYS), len(user), 10), UNKNOWN, dtype=np.int32)
+    for own, half_life in zip(lists, HALF_LIVES_DAYS, strict=True):
+        first_unseen(np.argsort(-_decayed_counts(past, half_life), kind="stable"), seen.start, seen.item, own)
+    listed = np.arange(len(user))[:, None] * width + lists
+    hits = pd.Index(listed.ravel()).isin(pairs[wanted & (item != UNKNOWN)]).reshape(lists.shape)
+    return user == UNKNOWN, np.array([ndcg(own, targets) for own in hits])
+
+
+@kernel
+def first_unseen(order: Array, start: Array, seen: Array, lists: Array) -> None:
+    """Fill each row of `lists` with the first items of `order` that are not among the row's `seen`."""
+    seen_by = np.full(len(order), -1)
+    for row in range(len(lists)):
+        for event in range(start[row], start[row + 1]):
+            seen_by[seen[event]] = row
+        filled = 0
+        for item in order:
+            if seen_by[item] != row:
+                lists[row, filled] = item
+                filled += 1
+                if filled == lists.shape[1]:
+                    break

@@ -1,1 +1,0 @@
-"""The learned ranker that D-LDA and TemporalMF share."""

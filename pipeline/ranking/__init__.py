@@ -1,0 +1,1 @@
+"""From a fitted model to lists: state, candidates, features, the reranker and explanations."""

@@ -1,0 +1,60 @@
+"""The few hundred items that are worth scoring for one question."""
+
+import numpy as np
+
+from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.threads import inlined, kernel
+from pipeline.ranking.counts import TRENDS, USERS, Counts
+from pipeline.ranking.history import SEEN, Scratch, touch
+
+# How many each source offers: the trends from the shortest half-life up, then the scratch's first columns.
+_FROM_TRENDS = np.array([16, 32, 40, 40, 48, 64, 48, 16])
+_FROM_SUMS = np.array([48, 24, 24, 32, 32, 24, 24, 96])
+_FEWEST = 160  # so a small catalogue is scored whole
+MOST = 384
+_LEVELS, _LOWEST = 320, (127 - 16) * 16  # sixteen to a doubling from 2^-16 up: a float's leading bits
+
+
+@kernel
+def choose(scratch: Scratch, counts: Counts, exclude_seen: bool, chosen: Array) -> int:
+    """Fill `chosen` with the state's own candidates, and return how many there are."""
+    # Levels, and not a sort, find each column's best. They are quicker, and ties are all in or all out.
+    sums, bits, columns = scratch.sums, scratch.sums.view(np.int32), len(_FROM_SUMS)
+    at_level, least = np.zeros((columns, _LEVELS), np.int32), np.empty(columns, np.int32)
+    for slot in range(np.uint64(scratch.used[0])):
+        if not (exclude_seen and sums[slot, SEEN]):
+            for column in range(columns):
+                if bits[slot, column]:
+                    at_level[column, min(max((bits[slot, column] >> 19) - _LOWEST, 0), _LEVELS - 1)] += 1
+    for column in range(columns):
+        level, above = _LEVELS, 0
+        while level and above + at_level[column, level - 1] <= _FROM_SUMS[column]:
+            level -= 1
+            above += at_level[column, level]
+        least[column] = (level + _LOWEST) << 19
+    count = 0
+    for slot in range(np.uint64(scratch.used[0])):
+        is_chosen = False
+        for column in range(columns):
+            is_chosen |= bits[slot, column] >= least[column]
+        if is_chosen:
+            count = offer(scratch, counts, scratch.item[slot], exclude_seen, chosen, count)
+    for trend in range(TRENDS):
+        offered = 0
+        for item in counts.leaders[trend]:
+            enough = offered >= _FROM_TRENDS[trend] and (trend < TRENDS - 1 or count >= _FEWEST)
+            if item == UNKNOWN or enough or count == MOST:
+                break
+            count = offer(scratch, counts, item, exclude_seen, chosen, count)
+            offered += scratch.place[scratch.slot[item]] != UNKNOWN
+    return count
+
+
+@inlined
+def offer(scratch: Scratch, counts: Counts, item: int, exclude_seen: bool, chosen: Array, count: int) -> int:
+    """Make `item` a candidate if it may be listed and is none yet. Returns the new count."""
+    sums, place, slot = scratch.sums, scratch.place, touch(scratch, item)
+    if place[slot] != UNKNOWN or (exclude_seen and sums[slot, SEEN]) or not counts.totals[USERS, item]:
+        return count
+    chosen[count], place[slot] = item, count
+    return count + 1

@@ -1,0 +1,95 @@
+"""The live half of the item network: what those who last had the user's last items went on to have."""
+
+from typing import Any
+
+import numpy as np
+
+from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.threads import inlined, kernel
+from pipeline.ranking.counts import Counts
+from pipeline.ranking.history import (
+    LAST,
+    NEAR_LIVE,
+    NEXT_LIVE,
+    RECENT,
+    Scratch,
+    Timeline,
+    touch,
+)
+from pipeline.ranking.timelines import Store, first_from
+
+_SOURCES, _MOST_SOURCES = 10, 32  # of the user's last items, and of those with all that tie
+_LOOKS, _MOST_LOOKS = 256, 64  # at other users: in all, and for one source
+_REACH = 12  # events from a source to a target
+_INVERSE = 1 / np.arange(_REACH + 1, dtype=np.float32).clip(1)
+
+
+@kernel
+def follow_users(
+    scratch: Scratch, counts: Counts, store: Store, user: int, own: Timeline, shares: Array, before: int
+) -> None:
+    first, sources = len(own.item), 0
+    while first and sources < _SOURCES:
+        low = first_from(own.time, 0, first, own.time[first - 1])
+        more = int(np.count_nonzero(shares[low:first, LAST]))
+        if sources + more > _MOST_SOURCES:
+            break
+        first, sources = low, sources + more
+    looks = min(_MOST_LOOKS, _LOOKS // max(sources, 1))
+    users, times, recency = np.empty(looks + 1, np.int32), np.empty(looks + 1, np.int64), np.empty(looks + 1)
+    for at in range(first, len(own.item)):
+        if not shares[at, LAST]:
+            continue
+        count = _last_users(counts, own.item[at], users, times)
+        total = 2.0
+        for look in range(count):
+            recency[look] = recency[look - 1] if look and times[look] == times[look - 1] else 8 / (8 + look)
+            total += recency[look]
+        for look in range(count):
+            repeats = int(users[look] == user)
+            for earlier in range(np.uint64(look)):
+                repeats += users[earlier] == users[look]
+            if not repeats:
+                share = recency[look] / total
+                weights = np.float32(shares[at, LAST] * share), np.float32(shares[at, RECENT] * share)
+                _around(scratch, store, users[look], own.item[at], times[look], before, weights)
+
+
+@inlined
+def _last_users(counts: Counts, item: int, users: Array, times: Array) -> int:
+    """Fill in who last had `item` and when, and return how many. Ties are all in or all out."""
+    count, arrival = 0, counts.last_arrival[item]
+    while arrival != UNKNOWN and count < len(users):
+        users[count], times[count] = counts.arrival_user[arrival], counts.arrival_time[arrival]
+        arrival = counts.arrival_before[arrival]
+        count += 1
+    if count == len(users):
+        while count and times[count - 1] == times[-1]:
+            count -= 1
+    return count
+
+
+@inlined
+def _around(
+    scratch: Scratch, store: Store, user: int, source: int, time: int, before: int, weights: Any
+) -> None:
+    """What `user` had near `source`, which they had at `time`."""
+    sums = scratch.sums
+    times, first = store.time, store.start[user]
+    end = first_from(times, first, first + store.length[user], before)
+    own_low = first_from(times, first, end, time)
+    own_high = first_from(times, own_low, min(end, own_low + _REACH), time + 1)
+    low, stop = max(first, own_high - _REACH), min(end, own_low + _REACH)
+    while first < low < stop and times[low - 1] == times[low]:
+        low += 1
+    while low < stop:
+        high = low + 1
+        while high <= stop and high < end and times[high] == times[low]:
+            high += 1
+        span = max(high, own_high) - min(low, own_low)
+        for at in range(np.uint64(low), np.uint64(high if span <= _REACH else low)):
+            if store.item[at] != source and store.weight[at] > 0:
+                slot = touch(scratch, store.item[at])
+                sums[slot, NEAR_LIVE] += weights[1] * _INVERSE[span]
+                sums[slot, NEXT_LIVE] += weights[0] * _INVERSE[span - 1] ** 2 * np.float32(low >= own_high)
+        low = high

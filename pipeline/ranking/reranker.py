@@ -1,0 +1,191 @@
+"""From features to scores: a weighted sum, plus one small layer through which features interact."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pipeline.config.ranker import RankerSettings
+from pipeline.data.log import Array
+from pipeline.kernels.threads import kernel
+from pipeline.models.histories import offsets, spans
+from pipeline.ranking.features import FEATURES, ITEM_FEATURES
+
+# Lists for the time to come, or the very next item or basket.
+Horizon = Literal["later", "next"]
+HORIZONS: tuple[Horizon, ...] = ("later", "next")
+
+# What the weights are with nothing to learn from, and what they are drawn toward with little.
+_OWN = {"had": 1.0, "had_lately": 1.0, "against": -2.0}
+_PRIORS = {
+    "later": {"count_4": 0.3, "returning_short": 0.15, "returning_long": 0.15, "taste_rank": 0.15}
+    | {"together": 0.5, "following": 0.3, **_OWN},
+    "next": {"count_1": 0.15, "count_2": 0.15, "count_4": 0.25, "taste_rank": 0.1}
+    | {"together_last": 0.5, "following_last": 0.5, "near_live": 0.5, "next_live": 0.3, **_OWN},
+}
+_BATCH = 64
+_EPOCHS, _MOST_STEPS = 12, 1000
+_RATE = 0.012
+_PENALTY = 8.0
+_MEMBERS = 2  # networks from different starts, whose mean is a little more accurate, and steadier
+# A few best-sellers make up much of any window. Blurring their features keeps them from being memorised.
+_BLUR = 0.15
+# The future is less like the windows than they are like each other, so only this share of a fit is kept.
+_TRUST = 0.8
+
+
+class Examples(NamedTuple):
+    """Questions whose candidates held a target, each with those targets and a sample of the others."""
+
+    table: Array  # candidates × FEATURES
+    offset: Array  # the prior's score, raised by how many candidates a sampled one stands for
+    gain: Array  # what a high rank is worth
+    lengths: Array  # per question: its candidates
+    targets: int  # of all questions that were asked
+    found: int  # how many of them were candidates
+
+
+class Weights(NamedTuple):
+    """score = features · linear + max(0, features · hidden + bias) · output"""
+
+    linear: Array
+    hidden: Array
+    bias: Array
+    output: Array
+
+
+class Reranker(NamedTuple):
+    weights: Weights
+    usual: Array  # each feature's mean over candidates
+
+    @classmethod
+    def prior(cls, horizon: Horizon, settings: RankerSettings) -> "Reranker":
+        linear = np.array([_PRIORS[horizon].get(name, 0) for name in FEATURES], np.float32) * _used(settings)
+        nothing = np.zeros(0, np.float32)
+        return cls(Weights(linear, np.zeros((len(linear), 0), np.float32), nothing, nothing), 0 * linear)
+
+    def scores(self, table: Array) -> Array:
+        """The last two axes of `table` are FEATURES and candidates."""
+        linear, hidden, bias, output = self.weights
+        units = hidden.T @ table
+        units += bias[:, None]
+        return np.asarray(linear @ table + output @ np.maximum(units, 0, out=units))
+
+
+def _used(settings: RankerSettings) -> Array:
+    return np.array([getattr(settings, group, True) for group in FEATURES.values()])
+
+
+def train(
+    windows: list[Examples], horizon: Horizon, settings: RankerSettings, seed: int
+) -> tuple[Reranker, list[float]]:
+    """A correction to the prior, by Adam on a softmax loss, and its curve."""
+    prior, lengths = Reranker.prior(horizon, settings), np.concatenate([[], *(w.lengths for w in windows)])
+    if not len(lengths):
+        return prior, []
+    table, offset = np.concatenate([w.table for w in windows]), np.concatenate([w.offset for w in windows])
+    gain = np.concatenate([w.gain for w in windows])
+    lengths, rng = lengths.astype(np.int64), np.random.default_rng(seed)
+    questions, start, size = len(lengths), offsets(lengths), min(_BATCH, len(lengths))
+    gain *= questions / gain.sum()
+    some = table[:: -(-len(table) // 50_000)].astype(np.float64)
+    mean = some.mean(axis=0).astype(np.float32)
+    # A feature that never varied teaches nothing, and must not get a weight by chance.
+    varies = np.ptp(some, axis=0) > 0
+    scale = ((_used(settings) & varies) / (some.std(axis=0) + 0.05)).astype(np.float32)
+    blur = rng.standard_normal((4096, len(mean)), dtype=np.float32) * np.float32(_BLUR)
+    blur *= (scale > 0) & (np.arange(len(mean)) < ITEM_FEATURES)
+    blur -= mean * scale
+
+    units, curves, members = settings.hidden_units, [], []
+    steps = min(_MOST_STEPS, 50 + _EPOCHS * questions // size)
+    for _ in range(_MEMBERS if units else 1):
+        order = np.concatenate([rng.permutation(questions) for _ in range(-(-steps * size // questions))])
+        hidden = rng.normal(0, len(mean) ** -0.5, (len(mean), units)).astype(np.float32)
+        weights = Weights(
+            np.zeros_like(mean), hidden, np.zeros(units, np.float32), np.zeros(units, np.float32)
+        )
+        adam, losses = _Adam(weights, _PENALTY / questions), []
+        for step, batch in enumerate(order[: steps * size].reshape(steps, size), 1):
+            rows = spans(start[batch], lengths[batch])
+            standard = _standardised(table, rows, scale, blur, int(rng.integers(len(blur))))
+            loss, slopes = gradient(weights, standard, offset[rows], gain[rows], offsets(lengths[batch]))
+            adam.step(slopes, step, _RATE * min(1, 2 * (1 - step / steps)))
+            losses.append(loss)
+        members.append(weights)
+        curves.append([part.mean() for part in np.array_split(losses, 10)])
+
+    linears, *layers = zip(*members, strict=True)
+    hidden, bias, output = (np.concatenate(parts, axis=-1) for parts in layers)
+    share, hidden = _TRUST / len(members), hidden * scale[:, None]
+    unscaled = (
+        prior.weights.linear + share * sum(linears) * scale,
+        hidden,
+        bias - mean @ hidden,
+        share * output,
+    )
+    return Reranker(Weights(*unscaled), mean), np.mean(curves, axis=0).tolist()
+
+
+class _Adam:
+    def __init__(self, weights: Weights, penalty: float) -> None:
+        self._weights, self._penalty = weights, penalty
+        self._speeds, self._squares = ([np.zeros_like(part) for part in weights] for _ in range(2))
+
+    def step(self, slopes: Weights, step: int, rate: float) -> None:
+        for part, slope, speed, square in zip(
+            self._weights, slopes, self._speeds, self._squares, strict=True
+        ):
+            slope += self._penalty * part
+            speed += 0.1 * (slope - speed)
+            square += 0.01 * (slope**2 - square)
+            part -= rate * speed / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.99**step)) + 1e-8)
+            # A unit that dies away leaves numbers so small that arithmetic on them is slow.
+            part *= abs(part) > 1e-9
+
+
+def gradient(
+    weights: Weights, table: Array, offset: Array, gain: Array, start: Array
+) -> tuple[float, Weights]:
+    """The mean over questions of -Σ gain × log softmax(score + offset), and its gradient."""
+    units = table @ weights.hidden
+    loss, slope, output = _backward(table @ weights.linear + offset, units, weights, gain, start)
+    return loss, Weights(slope @ table, table.T @ units, units.sum(axis=0), output)
+
+
+@kernel
+def _standardised(table: Array, rows: Array, scale: Array, shift: Array, first: int) -> Array:
+    standard = np.empty((len(rows), len(scale)), np.float32)
+    for at in range(len(rows)):
+        row, noise = np.uint64(rows[at]), np.uint64((first + at) % len(shift))
+        for feature in range(len(scale)):
+            standard[at, feature] = table[row, feature] * scale[feature] + shift[noise, feature]
+    return standard
+
+
+@kernel
+def _backward(
+    scores: Array, units: Array, weights: Weights, gain: Array, start: Array
+) -> tuple[float, Array, Array]:
+    """The loss, and its slopes in the scores and the output weights. `units` becomes the slope in them."""
+    bias, output, zero = weights.bias, weights.output, np.float32(0)
+    slope, output_slope, loss = np.empty_like(scores), np.zeros_like(output), 0.0
+    for question in range(len(start) - 1):
+        rows = range(np.uint64(start[question]), np.uint64(start[question + 1]))
+        best, total, gains = np.float32(-np.inf), zero, zero
+        for at in rows:
+            score = scores[at]
+            for unit in range(len(bias)):
+                units[at, unit] = max(units[at, unit] + bias[unit], zero)
+                score += units[at, unit] * output[unit]
+            scores[at], best = score, max(best, score)
+        for at in rows:
+            slope[at] = np.exp(max(scores[at] - best, np.float32(-30)))
+            total, gains = total + slope[at], gains + gain[at]
+        whole = best + np.log(total)
+        for at in rows:
+            loss += gain[at] * (whole - scores[at])
+            own = slope[at] = (slope[at] / total * gains - gain[at]) / np.float32(len(start) - 1)
+            for unit in range(len(bias)):
+                output_slope[unit] += own * units[at, unit]
+                units[at, unit] = own * output[unit] if units[at, unit] > 0 else zero
+    return loss / (len(start) - 1), slope, output_slope

@@ -1,0 +1,149 @@
+"""A model's part in ranking: its candidates and its features, in the state's codes."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.kernels.threads import kernel
+from pipeline.models.base import Model
+from pipeline.models.histories import Histories
+from pipeline.models.top_n import top_n
+from pipeline.ranking.features import MODEL_AT, Described, cosines
+from pipeline.ranking.history import LAST, LIKED
+from pipeline.ranking.timelines import Timelines
+
+OFFERED = 48
+# A model retrieves among so many popular items, so a list's cost does not grow with the catalogue.
+_POOL = 2048
+
+
+class FoldedIn(NamedTuple):
+    rows: Array  # those of which the model knows an item
+    users: Any
+
+
+class Scorer:
+    def __init__(self, model: Model[Any, Any], log: EventLog) -> None:
+        """`log` gives the state's first codes. The model's own log may lack some of its users and items."""
+        self.model = model
+        self._names: Array | None = None
+        same = len(model.log.users) == len(log.users)
+        user = np.arange(len(log.users)) if same else model.log.users.lookup(log.users.ids)
+        # The spare end is where UNKNOWN and every later code look.
+        self._user = np.append(user, UNKNOWN).astype(np.int32)
+        self._item = np.append(model.log.items.lookup(log.items.ids), UNKNOWN).astype(np.int32)
+        self._state_item = np.append(np.flatnonzero(self._item != UNKNOWN), UNKNOWN).astype(np.int32)
+
+    def to_model(self, item: Array) -> Array:
+        return np.asarray(self._item[np.minimum(item, len(self._item) - 1)])
+
+    def to_state(self, item: Array) -> Array:
+        return np.asarray(self._state_item[item])
+
+    def names(self, name: Callable[[int], str]) -> Array:
+        """What to call each of the model's items, given what to call the state's. Made once."""
+        if self._names is None:
+            self._names = np.array([name(item) for item in self._state_item[:-1].tolist()], dtype=object)
+        return self._names
+
+    def histories(self, timelines: Timelines, wanted: Array | None = None) -> Histories:
+        """The events on items that the model knows: the `wanted`, or else those that show interest."""
+        item, user = (
+            self.to_model(timelines.item),
+            self._user[np.minimum(timelines.user, len(self._user) - 1)],
+        )
+        columns = timelines.time, timelines.rating, timelines.weight, timelines.fresh
+        histories = Histories(user, timelines.start, item, *columns)
+        kept = (timelines.weight > 0 if wanted is None else wanted) & (item != UNKNOWN)
+        return histories if kept.all() else histories.only(kept)
+
+    def fold_in(self, timelines: Timelines) -> FoldedIn:
+        histories = self.histories(timelines)
+        rows = np.flatnonzero(histories.lengths)
+        if len(rows) < len(histories):
+            histories = histories.take(rows)
+        return FoldedIn(rows, self.model.fold_in(histories) if len(rows) else None)
+
+    def retrieve(self, timelines: Timelines, folded: FoldedIn, exclude_seen: bool) -> Array:
+        """Rows × OFFERED items, or UNKNOWN."""
+        offered = np.full((len(timelines), OFFERED), UNKNOWN, dtype=np.int32)
+        if len(folded.rows) and self.model.settings.ranker.taste:
+            pool, place = self._pool
+            scores = np.require(self.model.retrieve(folded.users, pool[:-1]), np.float32, ["C", "W"])
+            if exclude_seen:
+                _strike(
+                    scores, folded.rows, timelines.start, place[self.to_model(timelines.item)], timelines.seen
+                )
+            best = top_n(scores, OFFERED).item
+            offered[folded.rows, : best.shape[1]] = self.to_state(pool[best])
+        return offered
+
+    def describe(self, timelines: Timelines, folded: FoldedIn, found: Described) -> None:
+        """Fill in the model's columns of the table."""
+        item = self.to_model(found.item)
+        asked = np.unique(item[folded.rows])
+        asked = asked[asked != UNKNOWN]
+        scores = self.model.score(folded.users, asked) if len(asked) else np.zeros((len(folded.rows), 0))
+        scores = np.require(scores, np.float32, ["C", "W"])
+        history = timelines.start, self.to_model(timelines.item)
+        _describe(found, item, folded.rows, asked, scores, self.vectors, *history)
+
+    @cached_property
+    def vectors(self) -> Array:
+        vectors = self.model.unit_item_vectors
+        return np.zeros((0, 0), np.float32) if vectors is None else np.ascontiguousarray(vectors)
+
+    @cached_property
+    def _pool(self) -> tuple[Array, Array]:
+        """Its items and then UNKNOWN, and each item's place in it."""
+        log = self.model.log
+        age = 1 - np.searchsorted(log.time, log.time, side="right") / len(log)
+        pool = np.sort(np.argsort(-np.bincount(log.item, np.exp2(-8 * age)), kind="stable")[:_POOL])
+        place = np.full(len(log.items) + 1, UNKNOWN, dtype=np.int32)
+        place[pool] = np.arange(len(pool))
+        return np.append(pool, UNKNOWN), place
+
+
+@kernel
+def _strike(scores: Array, rows: Array, start: Array, place: Array, seen: Array) -> None:
+    for at, row in enumerate(rows):
+        for event in range(start[row], start[row + 1]):
+            if seen[event] and place[event] != UNKNOWN:
+                scores[at, place[event]] = -np.inf
+
+
+@kernel
+def _describe(
+    found: Described,
+    item: Array,
+    rows: Array,
+    asked: Array,
+    scores: Array,
+    vectors: Array,
+    start: Array,
+    had: Array,
+) -> None:
+    found.table[:, MODEL_AT:] = 0
+    place = np.empty(asked[-1] + 1 if len(asked) else 0, np.int32)
+    for at in range(len(asked)):
+        place[asked[at]] = at
+    for scored, row in enumerate(rows):
+        table, own = found.table[row, MODEL_AT:], item[row]
+        count = total = squares = 0.0
+        for at in range(len(own)):
+            if own[at] != UNKNOWN:
+                score = table[0, at] = scores[scored, place[own[at]]]
+                if at < found.own[row]:
+                    count, total, squares = count + 1, total + score, squares + np.float64(score) ** 2
+        # The same score in units of its spread, which means the same for any model and any user.
+        mean = total / max(count, 1)
+        spread = np.sqrt(max(squares / max(count, 1) - mean**2, 0)) + 1e-6 * abs(mean) + 1e-30
+        for at in range(len(own)):
+            if own[at] != UNKNOWN:
+                table[1, at] = min(max((table[0, at] - mean) / spread, -8), 8)
+        events = slice(start[row], start[row + 1])
+        cosines(vectors, had[events], found.shares[events], LAST, LAST + 2, own, table[2:])
+        cosines(vectors, had[events], found.shares[events], LIKED, LIKED + 1, own, table[4:])

@@ -1,0 +1,105 @@
+"""The first stage of ranking: candidates and features for a block of questions, for any number of models."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.ranking import candidates
+from pipeline.ranking.features import FEATURES, Constants, Described, Questions, describe
+from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.history import SHARES, Scratch, Timeline
+from pipeline.ranking.networks import Networks
+from pipeline.ranking.scoring import OFFERED, Scorer
+from pipeline.ranking.state import State
+from pipeline.ranking.timelines import Timelines
+
+# Calls a function with each run of rows that share a moment, once the counts have reached that moment.
+Pace = Callable[[Callable[[int, int], None]], None]
+
+
+class Candidates(NamedTuple):
+    """One model's. The table is shared, and holds only until the next model's are drawn."""
+
+    item: Array  # rows × candidates
+    is_own: Array  # whether the state or this model offered the item
+    is_spare: Array  # whether it is there only to fill a list
+    table: Array  # rows × FEATURES × candidates
+    shares: Array
+
+
+class FirstStage:
+    def __init__(self, state: State, networks: Networks | None = None, threads: int = 1) -> None:
+        """Without `networks`, they are counted on so many `threads` if a reranker comes to need them."""
+        self.state, self._networks, self._threads, self._local = state, networks, threads, threading.local()
+        ratings = np.zeros(1) if state.log.rating is None else state.log.rating
+        spread = float(np.nanstd(ratings)) or 1.0
+        self._constants = Constants(max(state.fitted_ticks, 1), float(np.nanmean(ratings)), spread)
+
+    @classmethod
+    def of(cls, log: EventLog, feedback: Feedback, threads: int) -> "FirstStage":
+        return cls(State(log, feedback), threads=threads)
+
+    def restarted(self) -> "FirstStage":
+        """As it was before any later event."""
+        return FirstStage(State(self.state.log, self.state.feedback), self._networks, self._threads)
+
+    @property
+    def exclude_seen(self) -> bool:
+        return self.state.feedback.exclude_seen
+
+    @property
+    def networks(self) -> Networks:
+        if self._networks is None:
+            log = self.state.log
+            self._networks = Networks.of(log, self.state.feedback.weight(log), self._threads)
+        return self._networks
+
+    def candidates(
+        self,
+        scorers: Sequence[Scorer],
+        timelines: Timelines,
+        now: Array,
+        before: Array,
+        spare: Array | None = None,
+        pace: Pace | None = None,
+    ) -> Iterator[Candidates]:
+        """For each model in turn. What they share is computed once."""
+        rows, state, exclude_seen = len(timelines), self.state, self.exclude_seen
+        folded = [scorer.fold_in(timelines) for scorer in scorers]
+        offered = [s.retrieve(timelines, f, exclude_seen) for s, f in zip(scorers, folded, strict=True)]
+        offered += [] if spare is None else [np.tile(spare.astype(np.int32), (rows, 1))]
+        events = Timeline(timelines.item, timelines.time, timelines.rating, timelines.weight, timelines.seen)
+        questions = Questions(timelines.user, timelines.start, events, now, before, np.hstack(offered))
+        width = min(candidates.MOST + questions.offered.shape[1], len(state.items))
+        found = Described(
+            np.full((rows, width), UNKNOWN, np.int32),
+            np.zeros(rows, np.int64),
+            np.full(questions.offered.shape, UNKNOWN, np.int32),
+            np.zeros((rows, len(FEATURES), width), np.float32),
+            np.zeros((len(events.item), SHARES), np.float32),
+        )
+        context = self._scratch(), state.counts, state.store.arrays, self.networks, self._constants
+
+        def run(first: int, last: int) -> None:
+            describe(*context, exclude_seen, questions, found, first, last)
+
+        pace(run) if pace else run(0, rows)
+        width = max(1, int(np.count_nonzero((found.item != UNKNOWN).any(axis=0))))
+        for at, (scorer, users) in enumerate(zip(scorers, folded, strict=True)):
+            scorer.describe(timelines, users, found)
+            is_own = np.arange(width + 1) < found.own[:, None]
+            np.put_along_axis(is_own, found.place[:, at * OFFERED : (at + 1) * OFFERED], True, axis=1)
+            item, is_own = np.ascontiguousarray(found.item[:, :width]), is_own[:, :-1]
+            is_spare = (item != UNKNOWN) & ~is_own & (spare is not None)
+            yield Candidates(item, is_own, is_spare, found.table[:, :, :width], found.shares)
+
+    def _scratch(self) -> Scratch:
+        """One for each thread."""
+        items = self.state.counts.totals.shape[1]
+        scratch: Scratch | None = getattr(self._local, "scratch", None)
+        if scratch is None or len(scratch.slot) < items:
+            scratch = self._local.scratch = Scratch.of(items)
+        return scratch

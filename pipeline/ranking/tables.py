@@ -1,0 +1,71 @@
+"""Answers as DataFrames, in the caller's own ids."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pipeline.data.log import UNKNOWN, Array
+from pipeline.models.top_n import Lists
+
+_TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
+_SOURCES = np.array(["fallback", "model"], object)
+
+
+class Answered(NamedTuple):
+    """A block of lists, with one entry for each listed item."""
+
+    item: Array
+    score: Array
+    rank: Array
+    known: Array  # whether the model knew the asker
+    lengths: Array  # per asker
+    reasons: list[str]
+
+    @classmethod
+    def of(cls, lists: Lists, ids: Array, known: Array, reasons: list[str]) -> "Answered":
+        listed = lists.item != UNKNOWN
+        row, place = np.nonzero(listed)
+        score = lists.score[listed].astype(np.float64)
+        return cls(ids[lists.item[listed]], score, place + 1, known[row], listed.sum(axis=1), reasons)
+
+
+def lists(
+    names: tuple[str, str], askers: list[str], blocks: Sequence[Answered], explain: bool
+) -> pd.DataFrame:
+    return frame(list_columns(names, askers, blocks, explain))
+
+
+def list_columns(
+    names: tuple[str, str], askers: list[str], blocks: Sequence[Answered], explain: bool
+) -> dict[str, Array]:
+    nothing = Lists(np.empty((0, 1), np.int32), np.empty((0, 1)))
+    blocks = blocks or [Answered.of(nothing, np.empty(0, object), np.empty(0, bool), [])]
+    *arrays, reasons = zip(*blocks, strict=True)
+    item, score, rank, known, lengths = map(np.concatenate, arrays)
+    asker = np.array(askers, object).repeat(lengths)
+    columns = {names[0]: asker, names[1]: item, "rank": rank, "score": score, "source": _source(known)}
+    if explain:
+        columns["explanation"] = np.array([text for texts in reasons for text in texts], object)
+    return columns
+
+
+def predictions(users: list[str], items: list[str], prediction: Array, known: Array) -> pd.DataFrame:
+    ids = {"user": np.array(users, object), "item": np.array(items, object)}
+    return frame(ids | {"prediction": prediction, "source": _source(known)})
+
+
+def frame(columns: dict[str, Array]) -> pd.DataFrame:
+    typed = {name: _text(column) if column.dtype == object else column for name, column in columns.items()}
+    return pd.DataFrame(typed, copy=False)
+
+
+def _source(known: Array) -> Array:
+    return _SOURCES.take(known.view(np.int8))
+
+
+def _text(texts: Array) -> Any:
+    """By way of Arrow, which is several times quicker than pandas' own conversion."""
+    return _TEXT.__from_arrow__(pa.array(texts, pa.large_string()))  # type: ignore[attr-defined]

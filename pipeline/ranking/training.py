@@ -1,0 +1,109 @@
+"""Trains rerankers on windows of the log. Each has a model fitted before it, whose score is out of sample."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from pipeline.data.cuts import Cut, rolling_cuts
+from pipeline.data.log import EventLog
+from pipeline.kernels.threads import run_jobs, serial_blas
+from pipeline.models.base import Model
+from pipeline.models.popularity import choose_half_life, recent_popularity
+from pipeline.ranking.examples import window_examples
+from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.ranker import Ranking
+from pipeline.ranking.reranker import HORIZONS, Examples, Horizon, train
+from pipeline.ranking.scoring import Scorer
+from pipeline.ranking.stage import FirstStage
+
+_WINDOW = 0.1
+
+
+def windows_of(model: Model[Any, Any]) -> int:
+    """How many windows its reranker learns from."""
+    return int(model.settings.ranker.windows) if model.is_reranked else 0
+
+
+def earlier_cuts(log: EventLog, cuts: Sequence[Cut], windows: int) -> list[Cut]:
+    """Those to put before `cuts`, so that each has a window to learn from, and the whole log `windows`."""
+    end = cuts[0].time if cuts else int(log.time[-1])
+    rows = int(np.searchsorted(log.time, end, side="right"))
+    tested = int(np.searchsorted(log.time, cuts[-1].until, side="right")) - rows if cuts else 0
+    size = tested / len(cuts) if cuts else _WINDOW * len(log)
+    size = min(size, rows / 2)
+    count = min(max(1, windows - len(cuts)), int(0.9 * rows / size)) if windows else 0
+    times = {int(log.time[max(round(rows - back * size), 1) - 1]) for back in range(1, count + 1)}
+    return [Cut(*bounds) for bounds in pairwise(sorted({*times, end}))]
+
+
+class Trainer:
+    """Gathers examples a window at a time, for any number of models under their labels."""
+
+    def __init__(self, seed: int, threads: int) -> None:
+        self._seed, self._threads = seed, threads
+        self._examples: dict[tuple[Hashable, Horizon], list[Examples]] = defaultdict(list)
+
+    def study(self, stage: FirstStage, models: Mapping[Any, Model[Any, Any]], window: EventLog) -> None:
+        """Replay the window that follows the log of `stage` and `models`. The stage is used up."""
+        learning = {label: model for label, model in models.items() if windows_of(model)}
+        if not learning:
+            return
+        scorers = [Scorer(model, stage.state.log) for model in learning.values()]
+        with serial_blas():
+            found = window_examples(stage, scorers, window, self._seed)
+        for (label, model), by_horizon in zip(learning.items(), found, strict=True):
+            for horizon, examples in by_horizon.items():
+                kept = self._examples[label, horizon]
+                kept[:] = [*kept, examples][-windows_of(model) :]
+
+    def rankings(self, models: Mapping[Any, Model[Any, Any]], exclude_seen: bool) -> dict[Any, Ranking]:
+        """From the windows so far. What was measured joins each model's facts and curves."""
+        jobs = [
+            (label, horizon) for label, model in models.items() if model.is_reranked for horizon in HORIZONS
+        ]
+
+        def fit(job: tuple[Hashable, Horizon]) -> Any:
+            (label, horizon), windows = job, self._examples[job]
+            reranker, curve = train(windows, horizon, models[label].settings.ranker, self._seed)
+            return reranker, curve, windows
+
+        rerankers: dict[Any, dict[str, Any]] = defaultdict(dict)
+        for (label, horizon), (reranker, curve, windows) in zip(
+            jobs, run_jobs(fit, jobs, self._threads), strict=True
+        ):
+            rerankers[label][horizon], model = reranker, models[label]
+            prefix = "next_" * (horizon == "next")
+            model.facts[f"{prefix}ranker_users"] = sum(len(window.lengths) for window in windows)
+            if targets := sum(window.targets for window in windows):
+                model.facts[f"{prefix}candidate_recall"] = sum(window.found for window in windows) / targets
+            if curve:
+                model.curves[f"{prefix}ranker_loss"] = curve
+
+        rankings, common = {}, None
+        for label, model in models.items():
+            fallback = model.newcomer_scores() if model.ranks else np.zeros(0, np.float32)
+            if fallback is None:
+                if common is None:
+                    half_life = choose_half_life(model.log, exclude_seen, newcomers=True)
+                    common = recent_popularity(model.log, half_life).astype(np.float32)
+                fallback = common
+            rankings[label] = Ranking(fallback, **rerankers[label])
+        return rankings
+
+
+def fit_ranking(
+    model: Model[Any, Any], log: EventLog, feedback: Feedback, seed: int, threads: int
+) -> Ranking:
+    """For one `model` that was fitted on `log`, with copies of it fitted at earlier cuts."""
+    trainer, windows = Trainer(seed, threads), windows_of(model)
+    cuts = rolling_cuts(log, min(windows, 8) - 1, _WINDOW) if windows else []
+    for cut in [*earlier_cuts(log, cuts, windows), *cuts]:
+        past, window = cut.split(log)
+        then = feedback.as_of(past)
+        if model.can_learn_from(interactions := then.interactions(past)):
+            earlier = model.fitted(interactions, seed, threads, then.exclude_seen)
+            trainer.study(FirstStage.of(past, then, threads), {None: earlier}, window)
+    return trainer.rankings({None: model}, feedback.exclude_seen)[None]

@@ -1,0 +1,74 @@
+"""A report's first screen: what ships, and whether it is better than something simple."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from markupsafe import Markup
+
+from pipeline.evaluation.gate import FEWEST_USERS
+from pipeline.evaluation.jobs import LISTS, NEXT_LISTS, RATINGS
+from pipeline.evaluation.margins import Finding, Margin
+from pipeline.evaluation.metrics import HIT_RATE, NEXT, metric_label
+from pipeline.reports.page import Tone, bullets, card, folded, heading, paragraph, table
+from pipeline.reports.results import RunResults
+
+_JOBS = {LISTS.name: "Lists for later", NEXT_LISTS.name: "The next item", RATINGS.name: "Ratings"}
+_FINDINGS: dict[Finding, tuple[str, Tone]] = {
+    "better": ("Yes: beats {}", "good"),
+    "level": ("Not shown to beat {}", "open"),
+    "worse": ("No: worse than {}", "bad"),
+    "too few users": (f"Cannot tell: under {FEWEST_USERS} returning users to compare with {{}}", "open"),
+    "noise": ("Cannot tell: neither it nor {} is of use here", "open"),
+}
+
+
+def first_screen(results: RunResults) -> Iterator[Markup]:
+    yield heading("What ships")
+    for shipment in results.shipments:
+        if shipment.is_refused:
+            yield card(shipment.headline, bullets(shipment.reasons), tone="bad")
+        else:
+            yield folded(shipment.headline, bullets(shipment.reasons))
+
+    yield heading("Is it better than something simple?")
+    by_job = {
+        job: {model: m for model, own in results.margins.items() for m in own if m.job == job}
+        for job in _JOBS
+    }
+    rows = [
+        [_JOBS[job], *(_card(results, model, found.get(model)) for model in results.margins)]
+        for job, found in by_job.items()
+        if found
+    ]
+    if rows:
+        yield table(pd.DataFrame(rows, columns=["", *results.margins], dtype=object), "cards")
+    else:
+        yield paragraph("No held-out event could be tested.", "open")
+
+
+def _card(results: RunResults, model: str, margin: Margin | None) -> Markup | None:
+    if margin is None:
+        return None
+    finding, tone = _FINDINGS[margin.finding]
+    lines = f"{_in_users_terms(results, model, margin)}\n{_by_how_much(margin)}"
+    return card(finding.format(margin.floor), paragraph(lines), tone=tone)
+
+
+def _in_users_terms(results: RunResults, model: str, margin: Margin) -> str:
+    metric = {LISTS.name: HIT_RATE, NEXT_LISTS.name: NEXT + HIT_RATE, RATINGS.name: "mae"}[margin.job]
+    ours, theirs = (results.summaries[system]["all"][metric].value for system in (model, margin.floor))
+    if margin.job == RATINGS.name:
+        return f"A rating is off by {ours:.3f} on average, against {theirs:.3f}."
+    digits = int(max(ours, theirs) < 0.1)
+    return f"Of 100 users, {100 * ours:.{digits}f} had a listed item, against {100 * theirs:.{digits}f}."
+
+
+def _by_how_much(margin: Margin) -> str:
+    found = margin.comparison
+    metric = metric_label(found.metric.removeprefix(NEXT))
+    if not found.theirs:
+        return f"{metric} is {found.ours:.4f}, against 0."
+    gain, low, high = (each / found.theirs for each in found.gain)
+    digits = int(abs(gain) < 0.1)
+    size = f"{abs(gain):.{digits}%} {'worse' if gain < 0 else 'better'}"
+    return f"{metric} is {size} [{low:+z.{digits}%}, {high:+z.{digits}%}]."

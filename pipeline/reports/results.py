@@ -1,0 +1,37 @@
+"""What one run found, for its page and for the terminal."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pipeline.data.cuts import Cut
+from pipeline.data.log import EventLog
+from pipeline.evaluation.intervals import Summary
+from pipeline.evaluation.margins import Margin
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """What became of one model in this run."""
+
+    headline: str
+    reasons: list[str]
+    is_refused: bool
+
+
+@dataclass(frozen=True)
+class RunResults:
+    """Models and baselines go by their labels."""
+
+    name: str
+    log: EventLog
+    cuts: list[Cut]
+    summaries: dict[str, Summary]
+    margins: dict[str, list[Margin]]
+    users: dict[str, int]
+    counts: dict[str, int]
+    shipments: list[Shipment]
+    notes: list[str]
+    curves: dict[str, dict[str, list[float]]]
+    facts: dict[str, dict[str, float]]
+    topics: dict[str, list[list[str]]]
+    settings: dict[str, Any]

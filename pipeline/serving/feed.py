@@ -1,0 +1,165 @@
+"""Takes posted events into the store, and from there to every model in memory."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+
+from pipeline.data.log import EventLog
+from pipeline.data.posted.overlap import held_by
+from pipeline.data.posted.place import Place
+from pipeline.data.posted.store import EventStore, Page, StoreError
+from pipeline.ranking.recommender import Recommender
+from pipeline.serving.hits import Hits
+from pipeline.serving.problems import Problems
+
+# A list waits while a model takes a page, so pages are short.
+_PAGE = 500
+PATIENCE_SECONDS = 5.0
+
+
+@dataclass
+class _Follower:
+    model: Recommender
+    place: Place
+
+    def take(self, page: Page) -> None:
+        if page.rows:
+            is_new = ~held_by(self.model.log, page.log)
+            if is_new.any():
+                self.model.update(page.log if is_new.all() else page.log.take(is_new))
+        self.place = page.end
+
+
+class Feed:
+    """A model takes the stored events that its snapshot lacks, in the store's order.
+
+    Its answers therefore depend only on its version and the store, and not on when it was loaded.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.store, self.hits = EventStore(name), Hits()
+        self._followers: dict[str, _Follower] = {}
+        self._lock, self._problems = threading.Lock(), Problems("Events fail at %s: %s")
+        self._head: Place | None = None
+        self._judged = Place()  # how far `hits` has come
+        self._checked: Place | None = None
+        self._level_at = time.monotonic()
+        self._checking_since: float | None = None
+
+    def post(self, events: EventLog) -> int:
+        """Returns how many were new, once they are on disk and every model here has taken them."""
+        try:
+            stored = self.store.append(events)
+        except StoreError as error:
+            self._problems.note("writing", str(error))
+            raise
+        if stored:
+            self._problems.clear("writing", "checking")
+        self.follow()
+        return stored
+
+    def follow(self) -> None:
+        """Bring every model up to where the store ends now."""
+        try:
+            head = self._head = self.store.head()
+            while self._advance(head):
+                pass
+        except StoreError as error:
+            self._problems.note("reading", str(error))
+            raise
+        self._problems.clear("reading")
+
+    def poll(self) -> None:
+        """For the events that other processes have stored."""
+        with suppress(StoreError):
+            self.follow()
+
+    def join(self, kind: str, model: Recommender, start: Place | None, swap: Callable[[], None]) -> None:
+        """Catch `model` up from `start`, and call `swap` before any further event is taken."""
+        follower = _Follower(model, start or Place())
+        try:
+            self._catch_up(follower)
+        except StoreError:
+            if kind in self._followers:
+                raise
+            # Lists that lack the newest events are better than none. They follow once the store is back.
+            with self._lock:
+                self._followers[kind] = follower
+                swap()
+            return
+        with self._lock:
+            self._catch_up(follower)
+            self._followers[kind] = follower
+            self._problems.clear(f"updating {kind}")
+            swap()
+
+    def check(self) -> None:
+        """Find out whether a post could be stored, unless one just was."""
+        has_failed = "writing" in self._problems
+        moved, self._checked = self._checked not in (None, self._head), self._head
+        self._checking_since = time.monotonic()
+        try:
+            if has_failed or not moved:
+                self.store.check(room=has_failed)
+            self._problems.clear("checking", *["writing"] * has_failed)
+        except StoreError as error:
+            self._problems.note("checking", str(error))
+        finally:
+            self._checking_since = None
+
+    @property
+    def problem(self) -> str | None:
+        since = self._checking_since
+        if since is not None and time.monotonic() - since > PATIENCE_SECONDS:
+            return f"The event store {self.store.label} does not answer."
+        return next(iter(self._problems.copy().values()), None)
+
+    @property
+    def lag(self) -> int:
+        """The events that the store had at the last look, and that some model has not taken."""
+        head = self._head or Place()
+        places = [follower.place.position for follower in list(self._followers.values())]
+        return max(head.position - min(places, default=head.position), 0)
+
+    @property
+    def lag_seconds(self) -> float:
+        """Since every model was last seen to have all of the store's events."""
+        return time.monotonic() - self._level_at
+
+    def _catch_up(self, follower: _Follower) -> None:
+        while True:
+            follower.take(page := self.store.read(follower.place, _PAGE))
+            if page.end == page.head:
+                return
+
+    def _advance(self, head: Place) -> bool:
+        """A page for each model that is short of `head`. Returns whether one still is."""
+        with self._lock:
+            page_after, taken = cache(partial(self.store.read, limit=_PAGE)), []
+            if self.hits.is_idle:
+                self._judged = head
+            elif self._judged != head:
+                self.hits.judge(page := page_after(self._judged))
+                self._judged = page.end
+                taken.append(page)
+            behind = {kind: each for kind, each in self._followers.items() if each.place != head}
+            is_level = True
+            for kind, follower in behind.items():
+                page = page_after(follower.place)
+                try:
+                    follower.take(page)
+                except Exception as error:
+                    # The events are safe, and the other models go on. This one is offered the page again.
+                    self._problems.note(f"updating {kind}", f"{kind} cannot take events: {error}")
+                    is_level = False
+                else:
+                    self._problems.clear(f"updating {kind}")
+                    taken.append(page)
+        if any(page.end.position < min(head.position, page.head.position) for page in taken):
+            return True
+        if is_level:
+            self._level_at = time.monotonic()
+        return False

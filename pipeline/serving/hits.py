@@ -1,0 +1,70 @@
+"""Whether a user's next event was in the list that they were served."""
+
+import threading
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+from pipeline.data.posted.store import Page
+
+_MOST_ITEMS = 200_000
+_LISTS_PER_USER = 8
+
+
+class _Served(NamedTuple):
+    model: str
+    asked: int  # microseconds, by this machine's clock
+    items: tuple[str, ...]
+
+
+class Hits:
+    """Each list is judged once, by the process that served it. The oldest that still wait are forgotten."""
+
+    def __init__(self, most_items: int = _MOST_ITEMS) -> None:
+        self.report: Callable[[str, bool], None] = lambda model, is_hit: None
+        self._waiting: OrderedDict[str, list[_Served]] = OrderedDict()
+        self._room, self._lock = most_items, threading.Lock()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting
+
+    def note(self, model: str, users: Sequence[str], items: Sequence[str], asked: int) -> None:
+        """The rows of an answer, in which each user's list is together."""
+        with self._lock:
+            for user, rows in groupby(zip(users, items, strict=True), itemgetter(0)):
+                served = _Served(model, asked, tuple(item for _, item in rows))
+                self._keep(user, [*self._drop(user), served][-_LISTS_PER_USER:])
+            while self._room < 0:
+                self._drop(next(iter(self._waiting)))
+
+    def judge(self, page: Page) -> None:
+        """Events that were posted together and share a time, such as a basket's, count as one."""
+        steps: dict[str, dict[tuple[int, int], set[str]]] = defaultdict(dict)
+        for received, (user, item, time, *_) in zip(page.received, page.rows, strict=True):
+            if user in self._waiting:
+                steps[user].setdefault((received, time), set()).add(item)
+        with self._lock:
+            for user, had in steps.items():
+                unjudged = []
+                for served in self._drop(user):
+                    items = next(
+                        (items for (received, _), items in had.items() if received > served.asked), None
+                    )
+                    if items is None:
+                        unjudged.append(served)
+                    else:
+                        self.report(served.model, not items.isdisjoint(served.items))
+                self._keep(user, unjudged)
+
+    def _keep(self, user: str, lists: list[_Served]) -> None:
+        if lists:
+            self._waiting[user] = lists
+            self._room -= sum(len(served.items) for served in lists)
+
+    def _drop(self, user: str) -> list[_Served]:
+        lists = self._waiting.pop(user, [])
+        self._room += sum(len(served.items) for served in lists)
+        return lists

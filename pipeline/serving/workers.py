@@ -1,0 +1,90 @@
+"""Runs the service in this process, or in several that share its port."""
+
+import gc
+import json
+import logging
+import multiprocessing
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from typing import NamedTuple
+
+import uvicorn
+from starlette.types import ASGIApp
+
+METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+_SERVICE_VARIABLE = "TEMPOREC_SERVICE"
+_GRACE_SECONDS = 10
+# How long a request may wait for a background thread to let go of the interpreter. Python's own is 5 ms.
+_SWITCH_SECONDS = 0.0002
+log = logging.getLogger(__package__)
+
+
+class Service(NamedTuple):
+    name: str
+    threads: int
+    rating_scale: tuple[float, float] | None
+
+
+def token() -> str | None:
+    return os.environ.get("TEMPOREC_TOKEN", "").strip() or None
+
+
+def serve(service: Service, host: str, port: int, workers: int) -> None:
+    """Until a signal ends it. A worker that dies is replaced."""
+    if workers == 1:
+        os.environ.pop(METRICS_VARIABLE, None)
+        uvicorn.run(_app(service), host=host, port=port, log_level="warning", access_log=False)
+        return
+    with tempfile.TemporaryDirectory(prefix="temporec-metrics-") as folder:
+        os.environ.update({METRICS_VARIABLE: folder, _SERVICE_VARIABLE: json.dumps(service)})
+        uvicorn.run(
+            f"{__name__}:worker",
+            factory=True,
+            host=host,
+            port=port,
+            workers=workers,
+            log_level="warning",
+            access_log=False,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+            timeout_worker_healthcheck=60,
+        )
+
+
+def worker() -> ASGIApp:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    return _app(Service(*json.loads(os.environ[_SERVICE_VARIABLE])))
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    shutil.rmtree(os.environ[METRICS_VARIABLE], ignore_errors=True)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(_GRACE_SECONDS)
+    os._exit(1)
+
+
+def _app(service: Service) -> ASGIApp:
+    from pipeline.serving.app import create_app
+    from pipeline.serving.champions import Champions
+
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    champions = Champions(service.name, service.threads)
+    champions.refresh()
+    if not champions.loaded:
+        log.info("%r has no champion yet. Events are taken, and questions get 503.", service.name)
+    app = create_app(champions, token(), service.rating_scale)
+    champions.start()
+    # A full collection would walk every object of the libraries, while a request waits.
+    gc.collect()
+    gc.freeze()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    return app

@@ -1,0 +1,170 @@
+"""What the tasks of one DAG run share: a plan, and a folder in the store."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from pipeline.config.models import entry
+from pipeline.config.project import Layer
+from pipeline.config.recipes import Conditions, Recipe
+from pipeline.config.settings import Settings
+from pipeline.data.cuts import Cut, rolling_cuts
+from pipeline.data.log import EventLog
+from pipeline.data.posted.place import Place
+from pipeline.evaluation.backtest import System
+from pipeline.evaluation.holdout import Holdout
+from pipeline.evaluation.jobs import Job, jobs_of
+from pipeline.models.catalogue import model_type
+from pipeline.ranking.feedback import Feedback
+from pipeline.steps.snapshots import open_snapshot, open_titles
+from pipeline.steps.store import Store
+
+# The last cut: the whole log, for the model that ships.
+WHOLE = "whole"
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """How a DAG run came about."""
+
+    dag_id: str
+    run_id: str
+    started: str  # sortable, and safe in a path
+    changes: Layer
+    unattended: bool
+    owner: str  # does one run at a time
+    link_to: Callable[[str], object] = lambda url: None  # is told the MLflow run's address
+
+
+class Champion(BaseModel):
+    number: int
+    recipe: Recipe  # as stored, so without the settings that came later
+    snapshot: str
+    read_at: float
+    conditions: Conditions
+
+
+class Plan(BaseModel):
+    format: Literal[2] = 2
+    key: str
+    run_id: str  # the MLflow parent run
+    url: str
+    settings: dict[str, Any]
+    named: list[str]  # the keys that the project file or the trigger set
+    snapshot: str
+    titles: str | None
+    read_at: float
+    has_ratings: bool
+    source: dict[str, Any]
+    champions: dict[str, Champion]
+    code: dict[str, str]  # a digest for each model that the run trains
+    notes: list[str]  # what it chose and why
+    posted: Place | None = None
+
+
+class RunContext:
+    def __init__(self, folder: str, side_by_side: int = 1) -> None:
+        self.folder, self.store, self._side_by_side = folder, Store(), side_by_side
+
+    def key(self, *parts: str) -> str:
+        return "/".join((self.folder, *parts))
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.store.read(self.key("plan.json"), Plan)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.parse(self.plan.settings)
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+    @property
+    def threads(self) -> int:
+        from pipeline.kernels.threads import thread_count
+
+        return self.settings.threads or max(1, thread_count(None) // self._side_by_side)
+
+    @cached_property
+    def log(self) -> EventLog:
+        return open_snapshot(self.name, self.plan.snapshot)
+
+    @cached_property
+    def titles(self) -> dict[str, str]:
+        return open_titles(self.name, self.plan.titles)
+
+    @cached_property
+    def cuts(self) -> dict[str, Cut]:
+        evaluation = self.settings.evaluation
+        cuts = rolling_cuts(self.log, evaluation.cuts, evaluation.window)
+        return {f"cut-{number}": cut for number, cut in enumerate(cuts, 1)}
+
+    @cached_property
+    def all_cuts(self) -> dict[str, Cut]:
+        """Before those that are tested come the ones that only teach a reranker."""
+        tested = list(self.cuts.values())
+        earlier = {cut for system in self.systems for cut in system.cuts(self.log, tested)} - {*tested}
+        return {f"warm-up-{number}": cut for number, cut in enumerate(sorted(earlier), 1)} | self.cuts
+
+    def training_log(self, cut: str) -> EventLog:
+        return self.log if cut == WHOLE else self.log.until(self.all_cuts[cut].time)
+
+    def holdout(self, train: EventLog, test: EventLog) -> Holdout:
+        feedback = Feedback.given(self.log, self.settings)
+        return Holdout.of(train, test, feedback, self.settings.evaluation.max_users)
+
+    def holdout_at(self, cut: str) -> Holdout:
+        return self.holdout(*self.cuts[cut].split(self.log))
+
+    @property
+    def models(self) -> list[str]:
+        return list(self.plan.code)
+
+    def jobs(self, model: str) -> list[Job]:
+        return jobs_of(model, self.plan.has_ratings, bool(self.settings.exclude_seen))
+
+    def conditions(self, system: System) -> Conditions:
+        settings, code = self.settings, self.plan.code[system.kind]
+        return Conditions(
+            feedback=system.feedback, seed=settings.seed, evaluation=settings.evaluation, code=code
+        )
+
+    def candidate(self, model: str) -> System:
+        return System(model, model, self.settings.recipe(model), self.settings.feedback, ships=True)
+
+    def incumbent(self, model: str) -> System | None:
+        """The champion's recipe, if it is another. It ships if the candidate is refused on newer data."""
+        if (champion := self.plan.champions.get(model)) is None:
+            return None
+        kind, candidate, feedback = model_type(model), self.candidate(model), champion.conditions.feedback
+        recipe = kind.settings_type.parse({**kind.settings_when_absent, **champion.recipe}).flat()
+        if (recipe, feedback) == (candidate.recipe, candidate.feedback):
+            return None
+        ships = champion.snapshot != self.plan.snapshot
+        return System(f"{model}-champion-recipe", model, recipe, feedback, ships)
+
+    def contenders(self, model: str) -> list[System]:
+        return [system for system in (self.candidate(model), self.incumbent(model)) if system]
+
+    @property
+    def baselines(self) -> list[System]:
+        floors = [floor for model in self.models for job in self.jobs(model) for floor in job.floors]
+        kinds = dict.fromkeys(["recent_popularity", "popularity", *floors])
+        return [System(kind, kind, {}, self.settings.feedback) for kind in kinds]
+
+    @property
+    def systems(self) -> list[System]:
+        return [system for model in self.models for system in self.contenders(model)] + self.baselines
+
+    def report_key(self, suffix: str) -> str:
+        return f"reports/{self.name}/{self.plan.key}-{suffix}"
+
+
+def title(system: System) -> str:
+    """What a report calls it."""
+    return entry(system.kind).label + ", champion's recipe" * (system.label != system.kind)

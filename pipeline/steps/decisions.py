@@ -1,0 +1,62 @@
+"""What a run decided for each model, and how that is told."""
+
+import textwrap
+from typing import Literal
+
+from pydantic import BaseModel
+
+from pipeline.steps.context import RunContext
+
+_WIDTH = 110
+
+
+class Decision(BaseModel):
+    model: str
+    title: str
+    version: int
+    promoted: bool
+    reason: str
+    is_refresh: bool
+    system: str | None = None  # its label in the run
+    is_unchanged: bool = False  # `version` is then an earlier run's
+    changes: list[str] = []  # settings that differ from the champion's
+    answering: int | None = None  # the champion when the run's decisions were made
+
+    @property
+    def is_refused(self) -> bool:
+        return not (self.promoted or self.is_unchanged)
+
+    @property
+    def headline(self) -> str:
+        what = f"{self.title} version {self.version}"
+        what += " (the champion's recipe on the new data)" * self.is_refresh
+        if self.is_unchanged:
+            return f"{what}: unchanged, so there is no new version."
+        if self.promoted:
+            return f"{what}: promoted to champion."
+        if self.answering is None:
+            return f"{what}: refused. There is no champion to answer."
+        return f"{what}: refused. Version {self.answering} is the one that answers."
+
+    @property
+    def reasons(self) -> list[str]:
+        changed = [f"changed: {', '.join(self.changes)}"] * bool(self.changes)
+        clauses = (clause.removeprefix("and ") for clause in (*changed, *self.reason.split("; ")))
+        return [f"{clause[:1].upper()}{clause[1:]}." for clause in clauses]
+
+    def __str__(self) -> str:
+        wrapper = textwrap.TextWrapper(_WIDTH, "  - ", "    ", break_long_words=False, break_on_hyphens=False)
+        return "\n".join([self.headline, *map(wrapper.fill, self.reasons)])
+
+
+class Decisions(BaseModel):
+    format: Literal[1] = 1
+    made: list[Decision]
+
+
+def save_decisions(run: RunContext, made: list[Decision]) -> None:
+    run.store.write(run.key("decisions.json"), Decisions(made=made))
+
+
+def load_decisions(run: RunContext) -> list[Decision]:
+    return run.store.read(run.key("decisions.json"), Decisions).made

@@ -1,0 +1,88 @@
+"""The step rank: one pass through the cuts, which leaves each one's answers and the models that ship."""
+
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pipeline.data.cuts import Cut
+from pipeline.data.log import EventLog
+from pipeline.evaluation.backtest import System, walk
+from pipeline.evaluation.holdout import Answers
+from pipeline.home import home
+from pipeline.models.base import Model
+from pipeline.ranking.recommender import Recommender
+from pipeline.steps.context import WHOLE, RunContext
+from pipeline.steps.fitting import SCRATCH, fitted_key, load_fitted, load_model
+
+_PARTS = ("lists", "predictions", "next_lists")
+
+
+def rank(run: RunContext) -> None:
+    systems = {system.label: system for system in run.systems}
+    labels: dict[Cut | None, str] = {cut: label for label, cut in run.all_cuts.items()}
+    labels[None] = WHOLE
+    holdouts = {cut: run.holdout_at(label) for label, cut in run.cuts.items()}
+
+    def stored(system: System, cut: Cut | None, interactions: EventLog) -> Model[Any, Any]:
+        return load_model(run, system, labels[cut], interactions)
+
+    for cut, recommenders, answers in walk(
+        run.systems, run.log, holdouts, stored, run.settings.seed, run.threads
+    ):
+        for label, recommender in recommenders.items():
+            system = systems[label]
+            if cut:
+                _save_answers(run, system, labels[cut], answers[label])
+            else:
+                _save_model(run, system, recommender)
+            fitted = load_fitted(run, system, labels[cut])
+            fitted.facts, fitted.curves = recommender.facts, recommender.curves
+            run.store.write(fitted_key(run, system, labels[cut]), fitted)
+
+
+def load_answers(run: RunContext, system: System, cut: str) -> Answers:
+    def table(part: str) -> pd.DataFrame | None:
+        key = run.key(system.label, f"{cut}-{part}.parquet")
+        if not run.store.exists(key):
+            return None
+        with run.store.reading(key) as path:
+            return pd.read_parquet(path)
+
+    return Answers(*map(table, _PARTS))
+
+
+@contextmanager
+def saved_model(run: RunContext, system: System, folder_name: str) -> Iterator[Path]:
+    """A scratch folder that holds the model fitted on the whole log."""
+    with run.store.reading(_model_key(run, system)) as path, _scratch_folder() as scratch:
+        with zipfile.ZipFile(path) as archive:
+            archive.extractall(Path(scratch, folder_name))
+        yield Path(scratch, folder_name)
+
+
+def _save_answers(run: RunContext, system: System, cut: str, answers: Answers) -> None:
+    for part in _PARTS:
+        if (frame := getattr(answers, part)) is not None:
+            with run.store.writing(run.key(system.label, f"{cut}-{part}.parquet")) as path:
+                frame.to_parquet(path)
+
+
+def _save_model(run: RunContext, system: System, model: Recommender) -> None:
+    with _scratch_folder() as scratch, run.store.writing(_model_key(run, system)) as path:
+        model.save(scratch)
+        with zipfile.ZipFile(path, "w") as archive:
+            for file in Path(scratch).iterdir():
+                archive.write(file, file.name)
+
+
+def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(dir=home("tmp"))
+
+
+def _model_key(run: RunContext, system: System) -> str:
+    return run.key(SCRATCH, f"{system.label}.zip")

@@ -1,0 +1,94 @@
+"""A change of code is a change of recipe. As the old code is gone, the new faces the champion's metrics."""
+
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pandas as pd
+
+from pipeline.config.models import entry
+from pipeline.data.cuts import rolling_cuts
+from pipeline.errors import FitError
+from pipeline.evaluation.backtest import System, backtest, has_ratings
+from pipeline.evaluation.gate import Verdict, judge_code
+from pipeline.evaluation.jobs import jobs_of
+from pipeline.steps.context import Champion, RunContext
+from pipeline.steps.progress import say
+from pipeline.steps.snapshots import open_snapshot, snapshot_key
+from pipeline.tracking import files
+from pipeline.tracking.registry import MODEL_FOLDER, Registered, Version
+
+_MEASURED = "measured.parquet"
+
+
+def keep_measured(run: RunContext, system: System, per_user: pd.DataFrame) -> None:
+    with run.store.writing(run.key(system.label, _MEASURED)) as path:
+        _without_ids(per_user).to_parquet(path)
+
+
+def add_measured(run: RunContext, system: System, folder: Path) -> None:
+    """Put a system's per-user metrics among its version's files, which outlive the run."""
+    with run.store.reading(run.key(system.label, _MEASURED)) as path:
+        (folder / _MEASURED).write_bytes(path.read_bytes())
+
+
+def code_verdicts(run: RunContext, model: str, per_user: dict[str, pd.DataFrame]) -> dict[str, Verdict]:
+    """For each contender, by its label. None if the champion was made by this code."""
+    champion, candidate = run.plan.champions.get(model), run.candidate(model)
+    if champion is None:
+        return {}
+    if champion.conditions.code == run.plan.code[model] and champion.recipe.keys() == candidate.recipe.keys():
+        return {}
+    own = run.incumbent(model) or candidate
+    verdict = _verdict(run, champion, own, per_user[own.label])
+    if verdict.passed or own.recipe == candidate.recipe:
+        return {own.label: verdict, model: verdict}
+    # Another recipe may be just what the new code needs.
+    return {own.label: verdict, model: _verdict(run, champion, candidate, per_user[model])}
+
+
+def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.DataFrame) -> Verdict:
+    """`per_user` is what `system` measured in this run."""
+    then, number, evaluation = champion.conditions, champion.number, champion.conditions.evaluation
+    if evaluation is None or not run.store.exists(snapshot_key(run.name, champion.snapshot)):
+        reason = f"the changed code is unverified, as the run or the snapshot of version {number} is gone"
+        return Verdict(passed=True, reason=reason, verified=False)
+
+    is_same_log = champion.snapshot == run.plan.snapshot
+    log = run.log if is_same_log else open_snapshot(run.name, champion.snapshot)
+    jobs = jobs_of(system.kind, has_ratings(log, then.feedback), bool(then.feedback.exclude_seen))
+    if not is_same_log or (evaluation, then.feedback) != (run.settings.evaluation, system.feedback):
+        say(f"The code has changed, so {entry(system.kind).label} is tested on version {number}'s cuts too.")
+        system = system._replace(feedback=then.feedback)
+        cuts, most = rolling_cuts(log, evaluation.cuts, evaluation.window), evaluation.max_users
+        try:
+            per_user = backtest(system, log, cuts, seed=then.seed, threads=run.threads, max_users=most)
+        except FitError as error:
+            return Verdict(passed=False, reason=f"the changed code fails on version {number}'s data: {error}")
+
+    version = Registered(run.name, system.kind).find(str(number))
+    verdict = judge_code(
+        jobs, _without_ids(per_user), version.metrics, _measured(version), f"version {number}"
+    )
+    if not verdict.passed:
+        verdict.reason += (
+            f"; version {number}, with data of {datetime.fromtimestamp(champion.read_at, UTC):%F}, stays and "
+            f"ages until the code is mended, or `temporec promote {system.kind} latest` accepts the loss"
+        )
+    return verdict
+
+
+def _measured(version: Version) -> pd.DataFrame | None:
+    """None in format 1, and where the files are damaged."""
+    stored, folder = files.repository(version.source), f"data/{MODEL_FOLDER}"
+    if f"{folder}/{_MEASURED}" not in (file.path for file in stored.list_artifacts(folder)):
+        return None
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            return pd.read_parquet(stored.download_artifacts(f"{folder}/{_MEASURED}", scratch))
+        except ValueError:
+            return None
+
+
+def _without_ids(per_user: pd.DataFrame) -> pd.DataFrame:
+    return per_user.assign(user=pd.util.hash_array(per_user["user"].to_numpy(object)))

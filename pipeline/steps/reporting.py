@@ -1,0 +1,58 @@
+"""The step report."""
+
+from pipeline.config.models import entry
+from pipeline.reports.results import RunResults, Shipment
+from pipeline.reports.run import run_page
+from pipeline.steps.closing import finish
+from pipeline.steps.context import WHOLE, RunContext, title
+from pipeline.steps.decisions import Decision, load_decisions
+from pipeline.steps.exporting import mark_complete
+from pipeline.steps.fitting import load_fitted
+from pipeline.steps.scoring import load_evaluation, topic_table
+from pipeline.steps.summary import summary_text
+from pipeline.tracking import runs
+
+
+def report(run: RunContext) -> str:
+    """Write the report, finish the run, and return the key of a summary for the terminal."""
+    decisions = load_decisions(run)
+    for decision in decisions:
+        if decision.promoted:
+            mark_complete(run, decision.model, decision.version)
+
+    results = _results(run, decisions)
+    html, key = run_page(results), run.report_key("report.html")
+    run.store.write_text(key, html)
+    runs.log_text(run.plan.run_id, html, "report.html")
+
+    summary = summary_text(run, results, decisions, run.store.location(key))
+    run.store.write_text(run.key("summary.txt"), summary)
+    print(summary)
+    finish(run)
+    return run.key("summary.txt")
+
+
+def _results(run: RunContext, decisions: list[Decision]) -> RunResults:
+    evaluation = load_evaluation(run)
+    fitted = {model: load_fitted(run, run.candidate(model), WHOLE) for model in run.models}
+    names = {system.label: title(system) for system in run.systems}
+    decided = {decision.system or decision.model for decision in decisions}
+    return RunResults(
+        name=run.name,
+        log=run.log,
+        cuts=list(run.cuts.values()),
+        summaries={names[label]: summary for label, summary in evaluation.summaries.items()},
+        margins={names[label]: own for label, own in evaluation.margins.items() if label in decided},
+        users=evaluation.users,
+        counts=evaluation.counts,
+        shipments=[Shipment(each.headline, each.reasons, each.is_refused) for each in decisions],
+        notes=run.plan.notes,
+        curves={entry(model).label: fit.curves for model, fit in fitted.items()},
+        facts={entry(model).label: fit.facts | {"fit_seconds": fit.seconds} for model, fit in fitted.items()},
+        topics={
+            entry(model).label: topic_table(run, fit.topics)["titles"].tolist()
+            for model, fit in fitted.items()
+            if fit.topics
+        },
+        settings=run.plan.settings,
+    )

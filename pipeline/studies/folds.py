@@ -1,0 +1,134 @@
+"""What all cells of a study share: the log, its splits and the side files."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pipeline.config.feedback import FeedbackSettings
+from pipeline.config.settings import Settings
+from pipeline.data.cuts import rolling_cuts
+from pipeline.data.log import DAY, UNKNOWN, EventLog, iso_time
+from pipeline.errors import InputError
+from pipeline.evaluation.holdout import Holdout
+from pipeline.evaluation.tuning import tuning_window
+from pipeline.ranking.feedback import Feedback
+from pipeline.studies.splits import last_session_split, random_split
+
+Phase = Literal["tuning", "test"]
+LEAST_USER_EVENTS, LEAST_ITEM_EVENTS = 20, 5
+
+
+class Fold(NamedTuple):
+    train: EventLog
+    holdout: Holdout
+
+
+@dataclass(frozen=True, eq=False)
+class StudyData:
+    snapshot: EventLog
+    settings: Settings
+    side: dict[str, pd.DataFrame] = field(default_factory=dict)  # trust and tags, where they were given
+
+    @cached_property
+    def log(self) -> EventLog:
+        """The snapshot within the study's dates."""
+        study, time = self.settings.study, self.snapshot.time
+        since = time[0] if study.since is None else _start_of(study.since)
+        until = time[-1] if study.until is None else _start_of(study.until) + DAY - 1
+        log = self.snapshot.between(since - 1, until)
+        if not len(log):
+            span = f"{iso_time(time[0])} to {iso_time(time[-1])}"
+            raise InputError(f"No event falls between --since and --until. The log runs from {span}.")
+        return log
+
+    @cached_property
+    def feedback(self) -> FeedbackSettings:
+        """With `exclude_seen` decided once, for every fold."""
+        exclude_seen = Feedback.given(self.log, self.settings).exclude_seen
+        return self.settings.feedback.changed({"exclude_seen": exclude_seen})
+
+    def filtered(self, log: EventLog) -> EventLog:
+        if not self.settings.study.paper_filter:
+            return log
+        active = np.bincount(log.user)[log.user] >= LEAST_USER_EVENTS
+        return log.take(active & (np.bincount(log.item)[log.item] >= LEAST_ITEM_EVENTS))
+
+    def folds(self, phase: Phase) -> list[Fold]:
+        return self._test_folds if phase == "test" else self._tuning_folds
+
+    def splitting(self, phase: Phase) -> dict[str, Any]:
+        """Every setting that shapes this phase's folds."""
+        names = {"split", "cuts", "last_session_days", "paper_filter", "since", "until"}
+        study = names | {"tuning_cuts"} if phase == "tuning" else names
+        shaping = {"seed": True, "evaluation": {"window", "max_users"}, "study": study}
+        return self.settings.model_dump(mode="json", include=shaping) | self.feedback.flat()  # type: ignore[arg-type]
+
+    def side_for(self, name: str, train: EventLog) -> pd.DataFrame:
+        """A tag on an event that is held out was given no earlier, so it is held out too."""
+        table = self.side[name]
+        return table[_holds(train, table) | ~_holds(self.snapshot, table)] if name == "tags" else table
+
+    @cached_property
+    def _test_splits(self) -> list[tuple[EventLog, EventLog]]:
+        cuts, window = self.settings.study.cuts, self.settings.evaluation.window
+        if self.settings.study.split == "time" and cuts * window > 0.8:
+            raise InputError(
+                "study.cuts × evaluation.window must be at most 0.8, to leave events to train on."
+            )
+        return self._splits(self.log, cuts, window)
+
+    @cached_property
+    def _test_folds(self) -> list[Fold]:
+        if folds := self._folds(self._test_splits):
+            return folds
+        raise InputError(
+            "No user has events both to train on and to test on. Try another --split or other dates, "
+            "or leave out --paper-filter."
+        )
+
+    @cached_property
+    def _tuning_folds(self) -> list[Fold]:
+        """The first training log, split in the same way. It holds no event that any test asks about."""
+        earlier, count = self._test_splits[0][0], self.settings.study.tuning_cuts
+        window = tuning_window(self.log, earlier, self.settings.evaluation.window, count)
+        return self._folds(self._splits(earlier, count, window))
+
+    def _splits(self, log: EventLog, count: int, window: float) -> list[tuple[EventLog, EventLog]]:
+        study = self.settings.study
+        if study.split == "last-session":
+            return [last_session_split(log, study.last_session_days)]
+        if study.split == "random":
+            return [random_split(log, window, self.settings.seed)]
+        return [cut.split(log) for cut in rolling_cuts(log, count, window)]
+
+    def _folds(self, splits: list[tuple[EventLog, EventLog]]) -> list[Fold]:
+        """Users with no history are not tested: they would measure the fallback, and no system."""
+        settings, folds = self.settings, []
+        for past, future in splits:
+            train = self.filtered(past)  # after the split, so that the future decides nothing
+            asked = (train.users.lookup(future.users.ids) != UNKNOWN)[future.user]
+            if settings.study.paper_filter:
+                asked &= (train.items.lookup(future.items.ids) != UNKNOWN)[future.item]
+            if (asked & ~future.is_guest[future.user]).any():
+                holdout = Holdout.of(
+                    train,
+                    future.take(asked),
+                    Feedback.given(self.log, self.feedback),
+                    settings.evaluation.max_users,
+                )
+                folds.append(Fold(train, holdout))
+        return folds
+
+
+def _start_of(day: date) -> int:
+    return (day - date(1970, 1, 1)).days * DAY
+
+
+def _holds(log: EventLog, pairs: pd.DataFrame) -> Any:
+    user, item = log.users.lookup(pairs["user"]), log.items.lookup(pairs["item"])
+    known = log.user.astype(np.int64) << 32 | log.item
+    return np.isin(user.astype(np.int64) << 32 | item, known)  # UNKNOWN makes a key negative.

@@ -1,0 +1,49 @@
+"""A version's files. They are an MLflow logged model's, as `mlflow gc` erases a deleted run's own."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from mlflow.entities import LoggedModelOutput
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from pipeline.tracking import location
+from pipeline.tracking.client import client
+
+NAME = "model"
+
+
+def store(run_id: str, folder: Path) -> str:
+    """Keep an MLflow model's folder as the run's logged model, once, and return its URI."""
+    run = client().get_run(run_id).info
+    found = client().search_logged_models([run.experiment_id], f"source_run_id = '{run_id}'")
+    logged = found[0] if found else client().create_logged_model(run.experiment_id, NAME, run_id)
+    repository(logged.artifact_location).log_artifacts(str(folder))
+    client().finalize_logged_model(logged.model_id, "READY")
+    if not found and run.lifecycle_stage == "active":
+        client().log_outputs(run_id, [LoggedModelOutput(logged.model_id, 0)])
+    return str(logged.artifact_location)
+
+
+def repository(uri: str) -> ArtifactRepository:
+    store_uri = location.tracking_uri()
+    return get_artifact_repository(uri, tracking_uri=store_uri, registry_uri=store_uri)
+
+
+def model_id(uri: str) -> str | None:
+    """The logged model that the files belong to, if any."""
+    match = re.search(r"/models/(m-\w+)/artifacts$", uri)
+    return match[1] if match else None
+
+
+def lie_in_run(uri: str, run_id: str) -> bool:
+    return uri.endswith(f"/{run_id}/artifacts/{NAME}")
+
+
+def delete(uri: str) -> None:
+    repository(uri).delete_artifacts()
+    if logged := model_id(uri):
+        with suppress(MlflowException):  # It may have been deleted in MLflow's UI.
+            client().delete_logged_model(logged)

@@ -1,0 +1,148 @@
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+from pipeline import DLDA
+from pipeline.config.ranker import FEATURE_GROUPS
+from pipeline.data.cuts import rolling_cuts
+from pipeline.data.generator import generate
+from pipeline.data.log import DAY, EventLog
+from pipeline.evaluation.holdout import Holdout
+from pipeline.evaluation.metrics import point_metrics, user_metrics
+from pipeline.models.catalogue import model_class
+from pipeline.models.directions import item_directions
+from pipeline.models.dlda.model import DLDAModel
+from pipeline.ranking.features import FEATURES
+from pipeline.ranking.reranker import Reranker, Weights, gradient
+
+WHOLE = generate(users=900, items=400, events=24_000, seed=2).log
+LOG, FUTURE = rolling_cuts(WHOLE, 1, 0.1)[0].split(WHOLE)
+QUICK = {"topics": 8, "sweeps": 30, "chains": 1, "delta_days": 7, "ranker.windows": 3}
+
+
+@cache
+def fitted():
+    return DLDA(**QUICK).fit(LOG)
+
+
+def ndcg(model):
+    holdout = Holdout.of(LOG, FUTURE)
+    per_user = user_metrics(holdout, holdout.ask(model, rating=False))
+    return point_metrics(per_user[per_user["group"] != "new"])["ndcg_at_10"]
+
+
+def test_the_reranker_beats_recent_popularity_and_reports_its_candidates_recall():
+    assert ndcg(fitted()) > 1.1 * ndcg(model_class("recent_popularity")().fit(LOG))
+    assert 0.6 < fitted().facts["candidate_recall"] < 1
+    assert 0.6 < fitted().facts["next_candidate_recall"] < 1
+
+
+def test_a_fit_with_the_default_windows_fits_the_model_five_times(monkeypatch):
+    sizes, fit = [], DLDAModel.fit
+    monkeypatch.setattr(
+        DLDAModel, "fit", lambda self, given: sizes.append(len(given.log)) or fit(self, given)
+    )
+    DLDA(topics=4, sweeps=2, chains=1).fit(LOG.take(slice(2000)))
+    assert sorted(sizes) == pytest.approx([1200, 1400, 1600, 1800, 2000], abs=3)
+
+
+def test_five_events_of_a_new_user_beat_the_fallback():
+    frame = WHOLE.to_frame()
+    strangers = frame[frame["user"].isin(WHOLE.users.ids[::4])]
+    model = DLDA(**QUICK).fit(WHOLE.take(np.delete(np.arange(len(WHOLE)), strangers.index)))
+    given = strangers.groupby("user").head(5)
+    later = strangers.drop(given.index).groupby("user").head(5)
+    personal = model.recommend(given["user"], events=given)
+    common = model.recommend(given["user"], 15).merge(given, on=["user", "item"], how="left")
+    common = common[common["rating"].isna()].groupby("user").head(10)
+    hits = [len(lists.merge(later, on=["user", "item"])) for lists in (personal, common)]
+    assert hits[0] > 1.1 * hits[1]
+
+
+def walks(step):
+    """Each user takes a few steps through the items, at a time of their own."""
+    rng = np.random.default_rng(0)
+    user, turn = np.divmod(np.arange(6000), 6)
+    item = step(rng.integers(0, 300, 1000)[user], turn) % 300
+    day = rng.uniform(0, 200, 1000)[user] + 10 * turn
+    return EventLog.from_columns(user, item, (day * DAY).astype(np.int64))
+
+
+def test_what_follows_is_learned_and_named():
+    model = DLDA(**QUICK).fit(log := walks(lambda first, turn: first + turn))
+    events = log.to_frame().tail(3).assign(user="new", item=["40", "41", "42"])
+    best = model.recommend("new", 1, events=events, explain=True).iloc[0]
+    assert best["item"] == "43"
+    assert "often follows 42" in best["explanation"]
+
+
+def test_a_repeat_is_not_explained_by_its_likeness_to_itself():
+    log = walks(lambda first, turn: first + turn % 2)
+    lists = DLDA(**QUICK).fit(log, exclude_seen=False).recommend(log.users.ids[:100], 2, explain=True)
+    assert lists["explanation"].str.contains("had before").mean() > 0.5
+    for item, text in zip(lists["item"], lists["explanation"], strict=True):
+        assert f"who had {item} " not in text and f"similar to {item} " not in text
+
+
+def test_directions_span_the_leading_singular_vectors():
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(90, 3)) @ rng.normal(size=(3, 40)) + 0.1 * rng.normal(size=(90, 40))
+    found, exact = item_directions(csr_array(matrix), 3, rounds=3), np.linalg.svd(matrix)[2][:3]
+    np.testing.assert_allclose(found @ found.T, exact.T @ exact, atol=1e-3)
+
+
+@pytest.mark.parametrize("repeating", [True, False])
+def test_whether_users_repeat_is_learned(repeating):
+    log = walks(lambda first, turn: first + (turn % 2 if repeating else turn))
+    lists = DLDA(**QUICK).fit(log, exclude_seen=False).recommend(log.users.ids[log.user[-200:]], 1)
+    repeats = lists.merge(log.to_frame().drop_duplicates(["user", "item"]), on=["user", "item"])
+    assert len(repeats) / len(lists) == pytest.approx(float(repeating), abs=0.1)
+
+
+@pytest.mark.parametrize("group", FEATURE_GROUPS)
+def test_a_group_that_is_off_has_no_weight(group):
+    model = DLDA(**QUICK | {f"ranker.{group}": False, "ranker.windows": 1})
+    ranking = model.fit(LOG.take(slice(4000)), exclude_seen=False).ranker.ranking
+    for weights in (ranking.later.weights, ranking.next.weights):
+        weight = abs(weights.linear) + abs(weights.hidden).sum(axis=1)
+        weighted = {FEATURES[name] for name, size in zip(FEATURES, weight, strict=True) if size}
+        assert set(FEATURES.values()) - weighted == {group}
+
+
+def test_the_gradient_is_the_slope_of_the_loss_of_the_scores():
+    rng = np.random.default_rng(0)
+    weights = Weights(*(rng.normal(0, 0.5, shape) for shape in (4, (4, 3), 3, 3)))
+    table, offset, gain = rng.normal(size=(35, 4)), rng.normal(size=35), rng.random(35)
+
+    def loss():
+        scores = (Reranker(weights, None).scores(table.T) + offset).reshape(5, 7)
+        return -gain @ (scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))).ravel() / 5
+
+    found, slopes = gradient(weights, table, offset, gain, np.arange(0, 36, 7))
+    assert found == pytest.approx(before := loss())
+    for part, slope in zip(weights, slopes, strict=True):
+        for at in np.ndindex(part.shape):
+            part[at] += 1e-7
+            assert (loss() - before) / 1e-7 == pytest.approx(slope[at], abs=1e-4)
+            part[at] -= 1e-7
+
+
+def test_a_filter_that_leaves_no_candidate_still_gets_full_lists():
+    rare = LOG.items.ids[np.argsort(np.bincount(LOG.item))[:30]]
+    lists = fitted().recommend(LOG.users.ids[:20], allow=rare, explain=True)
+    assert (lists.groupby("user").size() == 10).all()
+    assert lists["item"].isin(rare).all()
+    assert lists.merge(LOG.to_frame(), on=["user", "item"]).empty
+
+
+@pytest.mark.parametrize("years", [-50, 70])
+def test_a_stray_timestamp_leaves_the_lists_much_the_same(years):
+    time = LOG.time.copy()
+    time[len(LOG) // 2] += years * 365 * DAY
+    # With one short chain, the sampler's luck would hide what the stray does.
+    logs = LOG, replace(LOG, time=time).ordered()
+    lists, stray = (DLDA(topics=8, ranker={"windows": 2}).fit(log).recommend(LOG.users.ids) for log in logs)
+    assert len(lists.merge(stray, on=["user", "item"])) > 0.85 * len(lists)

@@ -1,0 +1,116 @@
+"""Events that come after the fit."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from pipeline.data.generator import generate
+from pipeline.errors import InputError
+from pipeline.models.catalogue import load_model, model_class
+from pipeline.ranking import live
+
+WHOLE = generate(users=400, items=200, events=10_000, seed=5).log
+LOG, LATER = WHOLE.take(slice(9000)), WHOLE.take(slice(9000, None))
+USERS, END = WHOLE.users.ids[::7], LATER.to_frame()["timestamp"].max()
+
+
+@pytest.fixture(scope="module", params=["dlda", "temporalmf"])
+def fresh(request, tmp_path_factory):
+    """Gives a new copy of one fitted model."""
+    small = {"dlda": {"topics": 6, "chains": 1}, "temporalmf": {"factors": 4}}[request.param]
+    folder = tmp_path_factory.mktemp("model")
+    model_class(request.param)(sweeps=10, ranker={"windows": 2}, **small).fit(LOG).save(folder)
+    return lambda: load_model(folder)
+
+
+def burst(item, users=40, name="reader", start=END):
+    times = start + pd.to_timedelta(np.arange(users), "s")
+    return pd.DataFrame({"user": [f"{name} {n}" for n in range(users)], "item": item, "timestamp": times})
+
+
+def test_a_new_item_and_a_new_user_count_at_once(fresh):
+    model = fresh()
+    assert model.update(burst("breaking news")) == 40
+    lists = model.recommend(["nobody", "reader 0", *USERS], explain=True).set_index("user")
+    assert lists.loc["nobody"].iloc[0][["item", "source"]].tolist() == ["breaking news", "fallback"]
+    assert set(lists.loc["reader 0", "source"]) == {"model"}
+    assert "breaking news" not in set(lists.loc["reader 0", "item"])
+    assert (lists["item"] == "breaking news").sum() > len(USERS) / 10
+
+
+def test_what_others_went_on_to_counts_for_who_had_the_same(fresh):
+    model, hour = fresh(), pd.Timedelta(hours=1)
+    for name in "ab":
+        model.update(burst(f"{name} 1", 12, name))
+        model.update(burst(f"{name} 2", 11, name, END + hour))
+    lists = model.recommend(["a 11", "b 11"], n=1000).set_index(["user", "item"])["rank"]
+    assert lists["a 11", "a 2"] < lists["a 11", "b 2"]
+    assert lists["b 11", "b 2"] < lists["b 11", "a 2"]
+
+
+def test_batches_retries_and_trained_events_change_nothing(fresh):
+    rows = np.random.default_rng(0).permutation(len(LATER))  # Most are late.
+    whole, pieces = fresh(), fresh()
+    assert whole.update(LATER.take(rows)) == len(LATER)
+    assert pieces.update(LOG.take(slice(-50, None))) == 0
+    assert_frame_equal(pieces.recommend(USERS), fresh().recommend(USERS), check_exact=True)
+    for part in np.array_split(rows, 23):
+        assert [pieces.update(LATER.take(part)) for _ in range(2)] == [len(part), 0]
+    assert_frame_equal(pieces.recommend(USERS), whole.recommend(USERS), check_exact=True)
+    assert whole.recommend(USERS).merge(WHOLE.to_frame(), on=["user", "item"]).empty
+
+
+def test_an_update_moves_predictions_as_a_questions_own_events_do(fresh):
+    model, pairs = fresh(), pd.DataFrame({"user": LATER.users.ids, "item": LOG.items.ids[0]})
+    before, expected = model.predict(pairs), model.predict(pairs, events=LATER)
+    model.update(LATER)
+    assert_frame_equal(model.predict(pairs), expected)
+    assert not np.allclose(before["prediction"], expected["prediction"])
+
+
+def test_a_questions_own_events_inform_nobody_else(fresh):
+    model = fresh()
+    assert_frame_equal(model.recommend(USERS, events=burst(LOG.items.ids[-1])), model.recommend(USERS))
+
+
+def test_one_stray_time_ages_nothing(fresh):
+    model, strayed = fresh(), fresh()
+    strayed.update(burst("stray", 1, start=END + pd.Timedelta(days=300)))
+    for each in (model, strayed):
+        each.update(LATER)
+    lists = model.recommend([*USERS, "nobody"])
+    assert len(lists.merge(strayed.recommend([*USERS, "nobody"]), on=["user", "item"])) > 0.95 * len(lists)
+
+
+def test_the_moment_of_a_question_is_the_newest_events_unless_it_is_given(fresh):
+    model = fresh()
+    model.update(LATER)
+    assert_frame_equal(model.recommend(USERS), model.recommend(USERS, at=END.isoformat()))
+    assert not model.recommend(USERS).equals(model.recommend(USERS, at=END + pd.Timedelta(days=30)))
+    with pytest.raises(InputError, match="not a time"):
+        model.recommend(USERS, at="soon")
+
+
+def test_memory_is_bounded_by_forgetting_the_oldest_events(fresh, monkeypatch):
+    monkeypatch.setattr(live, "MOST_EVENTS", 400)
+    model, at_once, kept = fresh(), fresh(), fresh()
+    for part in np.array_split(np.arange(len(LATER)), 9):
+        model.update(LATER.take(part))
+    at_once.update(LATER)
+    kept.update(LATER.take(slice(800, None)))
+    for other in (at_once, kept):
+        assert_frame_equal(model.recommend(USERS), other.recommend(USERS), check_exact=True)
+
+
+def test_threads_may_ask_while_events_come(fresh):
+    model, quiet = fresh(), fresh()
+    with ThreadPoolExecutor(3) as pool:
+        asking = [pool.submit(lambda: [len(model.recommend(USERS)) for _ in range(10)]) for _ in range(2)]
+        for part in np.array_split(np.arange(len(LATER)), 100):
+            model.update(LATER.take(part))
+    assert {size for job in asking for size in job.result()} == {10 * len(USERS)}
+    quiet.update(LATER)
+    assert_frame_equal(model.recommend(USERS), quiet.recommend(USERS), check_exact=True)
