@@ -1,7 +1,7 @@
 """The cells that a source holds for each role, as text, gathered from all its tables."""
 
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,12 @@ from pipeline.config.reading import DataSettings
 from pipeline.data.columns import Layout, clock_column
 from pipeline.data.keys import keyed
 from pipeline.data.log import Array
-from pipeline.data.names import plain
+from pipeline.data.names import folded, plain
 from pipeline.data.sources import Source, label, tables
 from pipeline.data.sources.limits import Limits
 from pipeline.data.sources.table import Job, Table
 from pipeline.data.times import matches
-from pipeline.data.where import columns_in, folded, rows_meeting
+from pipeline.data.where import columns_in, rows_meeting
 from pipeline.errors import InputError
 
 _FULL_SHEET = 2**20 - 1
@@ -40,6 +40,9 @@ class Cells:
     malformed: dict[int, str]  # position → the whole row, where it could not be cut into cells
     notes: list[str]
     filtered: int = 0  # rows that `where` left out
+    others: dict[str, pa.ChunkedArray] = field(
+        default_factory=dict
+    )  # by folded name, if the layout keeps all
 
     def __len__(self) -> int:
         return len(self.row)
@@ -86,6 +89,9 @@ def gather(source: Source, layout: Layout, settings: DataSettings) -> Cells:
                 taken.setdefault(role, {})[names[positions[role]] + clock] = None
             needed = max(at for role, at in positions.items() if role not in layout.details)
             asked = columns_in(condition, names) if condition else []
+            if layout.keeps_all:
+                distinct = {folded(name): at for at, name in reversed(list(enumerate(names)))}
+                asked = sorted(set(distinct.values()) - set(positions.values()))
             wanted = list(dict.fromkeys([*positions.values(), *asked]))
             for block in table.blocks(wanted):
                 job.limits.hold(table.name, block.columns)
@@ -95,8 +101,10 @@ def gather(source: Source, layout: Layout, settings: DataSettings) -> Cells:
                     text["timestamp"] = _with_clock(text["timestamp"], text.pop("clock"))
                 for role, parts in chunks.items():
                     parts.append(text[role] if role in text else pa.nulls(len(block.rows)))
-                for at in asked:
-                    tested.setdefault(folded(names[at]), []).append(cells[at])
+                named = {folded(names[at]): cells[at] for at in asked}
+                for name in tested | named:
+                    parts = tested.setdefault(name, [pa.nulls(count)])
+                    parts.append(named[name] if name in named else pa.nulls(len(block.rows)))
                 bad = (at for at in block.malformed if block.short.get(at, 0) <= needed)
                 malformed |= {count + at: block.malformed[at] for at in bad}
                 rows.append(block.rows)
@@ -116,10 +124,10 @@ def gather(source: Source, layout: Layout, settings: DataSettings) -> Cells:
     shown = {role: " / ".join(taken[role]) for role in columns}
     row, notes = np.concatenate(rows), list(dict.fromkeys(job.notes))
     gathered = Cells(label(source), columns, shown, unused, row, files, np.array(ends), malformed, notes)
+    others = {name: _joined(parts) for name, parts in tested.items()}
     if not condition or not count:
-        return gathered
-    meets = rows_meeting(condition, {name: _joined(parts) for name, parts in tested.items()}, count, settings)
-    return _only(gathered, meets)
+        return replace(gathered, others=others)
+    return _only(gathered, rows_meeting(condition, others, count, settings))
 
 
 def _joined(parts: list[pa.Array]) -> pa.ChunkedArray:

@@ -38,6 +38,7 @@ class Layout:
     is_log: bool = False
     # Shaped like the log, but written by someone who may use plain names instead.
     is_addition: bool = False
+    keeps_all: bool = False  # Columns that play no role are read too.
 
     @property
     def required(self) -> list[str]:
@@ -232,5 +233,6 @@ USERS = Layout(("user",))
 ITEMS = Layout(("item",))
 PAIRS = Layout(("user", "item", "timestamp"), optional=("timestamp",))
 TITLES = Layout(("item", "title"))
+CATALOGUE = Layout(("item", "title"), optional=("title",), details=("category", "text"), keeps_all=True)
 TRUST = Layout(("truster", "trusted", "weight"), optional=("weight",))
 TAGS = Layout(("user", "item", "tag"))

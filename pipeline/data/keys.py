@@ -21,7 +21,7 @@ def keyed(table: Table, job: Job) -> tuple[Table, dict[str, int]]:
     layout, names = job.layout, table.names
     named = [at for role in layout.roles for group in layout.candidates(role, names) for at in group]
     named += [at for day in named if (at := clock_column(names, day)) is not None]
-    wanted = sorted({*named, *range(min(len(names), _FIRST_COLUMNS))})
+    wanted = sorted({*named, *range(len(names) if layout.keeps_all else min(len(names), _FIRST_COLUMNS))})
     held, count = [], 0
     for block in table.blocks(wanted):
         job.limits.check_rows(table.name, count := count + len(block.rows))

@@ -9,10 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.reading import DataSettings
 from pipeline.data import columns
+from pipeline.data.catalogue import Catalogue
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import clean_ids, clean_numbers, is_blank
 from pipeline.data.facts import show_row
@@ -47,6 +49,21 @@ def read_titles(source: Source, settings: DataSettings, known: Vocabulary | None
     """Of several titles for one item, the last."""
     frame = _with_text(*_read(source, columns.TITLES, settings, item=known), "title")
     return dict(zip(frame["item"].tolist(), frame["title"].tolist(), strict=True))
+
+
+def read_catalogue(source: Source, settings: DataSettings, known: Vocabulary | None = None) -> Catalogue:
+    """Of several rows for one item, each column has the last cell that is not blank."""
+    cells, frame = _read(source, columns.CATALOGUE, settings, item=known)
+    roles = {role: name.split(" / ")[0] for role, name in cells.columns.items() if role != "item"}
+    found = {name: cells.text[role] for role, name in roles.items()} | cells.others
+    found.pop("item", None)
+    return Catalogue.of(frame["item"].to_numpy(), {name: _tidy(c) for name, c in found.items()}, roles)
+
+
+def _tidy(column: pa.ChunkedArray) -> pa.Array:
+    text = pa.array(pc.utf8_trim_whitespace(column).to_pandas().str.normalize("NFC"), pa.large_string())
+    text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    return pc.if_else(pc.equal(text, ""), None, text)
 
 
 def read_tags(source: Source, settings: DataSettings, log: EventLog | None = None) -> pd.DataFrame:

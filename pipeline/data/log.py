@@ -5,13 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from pipeline.data.ids import without_float
+
+if TYPE_CHECKING:
+    from pipeline.data.catalogue import Catalogue
 
 Array = NDArray[Any]
 
@@ -112,6 +115,7 @@ class EventLog:
     quantity: Array | None = None  # float64; NaN where an event has none
     basket: Coded | None = None  # an order or session
     weight: Array | None = None  # how much interest each event shows. Only a model's log has it.
+    catalogue: "Catalogue | None" = None  # It may lack items of the log, and hold others.
 
     @classmethod
     def from_columns(
@@ -178,10 +182,8 @@ class EventLog:
         if rating is not None and len(rating) and np.isnan(rating).all():
             rating = None
         event, basket = (None if c is None else c.take(rows) for c in (self.event, self.basket))
-        time = self.time[rows]
-        return EventLog(
-            users, items, user, item, time, rating, self.declared_scale, event, quantity, basket, weight
-        )
+        time, optional = self.time[rows], (event, quantity, basket, weight, self.catalogue)
+        return EventLog(users, items, user, item, time, rating, self.declared_scale, *optional)
 
     def some_users(self, most: int) -> Array:
         """The rows of up to `most` users, guests aside. By a hash of the id, so any log has much the same."""
@@ -233,7 +235,7 @@ class EventLog:
         return self.declared_scale or (float(np.nanmin(self.rating)), float(np.nanmax(self.rating)))
 
     def digest(self) -> str:
-        """A hash of the content, whatever file it came from."""
+        """A hash of the events, whatever file it came from."""
         digest = hashlib.sha256(repr(self.declared_scale).encode())
         for vocabulary in (self.users, self.items, *(c.vocabulary for c in (self.event, self.basket) if c)):
             digest.update(repr(vocabulary.ids.tolist()).encode())

@@ -54,6 +54,8 @@ NAMES = {
         f"(user)?session|{_ids('session visit')}",
     ),
     "title": ("title|(item|movie|product|book|track|song|primary)(title|name)", "name", "description|label"),
+    "category": ("category", "categories|(item|product|main)category|category(name|id)|producttype|genres?"),
+    "text": ("text", "(item|product|long)?description|summary|overview|abstract"),
     "tag": ("tags?|tagname|tagvalue", "tagid|keyword|label"),
     "truster": ("truster(id)?|trustor(id)?|follower(id)?|source(id)?|from|user(id)?[1a]", "user(id)?"),
     "trusted": ("trusted(id)?|trustee(id)?|followee(id)?|friend(id)?|target(id)?|to|user(id)?[2b]",),
@@ -68,6 +70,11 @@ _TIME = re.compile(rf"\d{{8,19}}([.,]\d+)?|\d{{1,3}}([,.'\s]\d{{3}}){{2,}}|\d\.\
 def plain(name: str) -> str:
     """A name without case, punctuation or RecBole's type."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.strip().casefold())
+
+
+def folded(name: str) -> str:
+    """A column's name as SQLite compares it: only ASCII letters have no case."""
+    return name.strip().encode(errors="replace").lower().decode()
 
 
 def by_sureness(patterns: Sequence[str], names: Sequence[str]) -> list[list[int]]:

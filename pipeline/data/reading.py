@@ -17,6 +17,7 @@ from pipeline.data.cleaning import clean_ids, is_blank
 from pipeline.data.columns import EVENTS, LOG
 from pipeline.data.details import read_details
 from pipeline.data.facts import ReadingFacts, share_to_allow, show_row
+from pipeline.data.lists import read_catalogue
 from pipeline.data.log import EventLog, iso_time
 from pipeline.data.names import plain
 from pipeline.data.posted.place import Place
@@ -104,9 +105,18 @@ def read_source(source: Source, settings: DataSettings, downloads: Path | None =
     return _clean(gather(source, LOG, settings), settings)
 
 
-def read_log(source: Source | EventLog, **settings: Any) -> EventLog:
-    """The log in a file, folder, address, database or DataFrame. Keywords are the data settings."""
+def read_log(source: Source | EventLog, items: Source | None = None, **settings: Any) -> EventLog:
+    """The log in a file, folder, address, database or DataFrame.
+
+    items: the catalogue, from any such source.
+    settings: the data settings.
+    """
     parsed = DataSettings.parse(settings)
+    log = _read_log(source, parsed)
+    return log if items is None else replace(log, catalogue=read_catalogue(items, parsed, log.items))
+
+
+def _read_log(source: Source | EventLog, parsed: DataSettings) -> EventLog:
     if isinstance(source, EventLog):
         if odd := [key for key in ("where", "table", "query", "sheet") if getattr(parsed, key)]:
             raise InputError(f"The setting {odd[0]} does not apply to a log that is read already.")

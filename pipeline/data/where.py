@@ -14,16 +14,11 @@ import pyarrow.compute as pc
 from pipeline.config.reading import DataSettings
 from pipeline.data.cleaning import clean_numbers, is_missing
 from pipeline.data.log import Array
-from pipeline.data.names import listed, looks_like_date
+from pipeline.data.names import folded, listed, looks_like_date
 from pipeline.data.times import UNREADABLE, matches, parse_times
 from pipeline.errors import InputError
 
 _MAX_TEXT = 10_000_000
-
-
-def folded(name: str) -> str:
-    """A column's name as SQLite compares it: only ASCII letters have no case."""
-    return name.strip().encode(errors="replace").lower().decode()
 
 
 def columns_in(condition: str, names: Sequence[str], setting: str = "where") -> list[int]:

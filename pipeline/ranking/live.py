@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from pipeline.data.catalogue import Catalogue
 from pipeline.data.log import EventLog
 from pipeline.ranking.stage import FirstStage
 from pipeline.ranking.timelines import Events, grown
@@ -45,6 +46,11 @@ class LiveStage:
                     self._forget()
         return new
 
+    def add_items(self, changes: Catalogue) -> None:
+        with self._writer, self._gate, self._idle:
+            self._idle.wait_for(lambda: not self._readers)
+            self.stage.state.add_items(changes)
+
     def _add(self, log: EventLog) -> int:
         with self._gate, self._idle:
             self._idle.wait_for(lambda: not self._readers)
@@ -63,6 +69,7 @@ class LiveStage:
         """The new stage is built aside, so questions are answered meanwhile."""
         assert self._taken
         old, stage = self.stage.state, self.stage.restarted()
+        stage.state.add_items(old.catalogue)
         kept = self._taken.take(np.arange(MOST_EVENTS // 2, MOST_EVENTS))
         user, item = (
             stage.state.users.encode_rows(old.users.ids, kept.user),

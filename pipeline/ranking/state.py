@@ -1,10 +1,12 @@
 """All that is known at a moment, built by one pass over the events in order of time."""
 
 import threading
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, Vocabulary
 from pipeline.ranking.counts import TRENDS, Counts, count, is_tick
 from pipeline.ranking.feedback import Feedback
@@ -47,6 +49,8 @@ class State:
     def __init__(self, log: EventLog, feedback: Feedback) -> None:
         self.log, self.feedback = log, feedback
         self.users, self.items = Ids(log.users), Ids(log.items)
+        self.catalogue = log.catalogue or EMPTY
+        self.items.encode_rows(self.catalogue.ids.ids, np.arange(len(self.catalogue)))
         self.store, self.later_events = TimelineStore(), 0
         self._fitted_now, self._counting = (
             _newest(log.time[-max(_ARRIVALS_FOR_NOW, len(log) // 250) :]),
@@ -62,7 +66,7 @@ class State:
         """Counted on first use, as ratings and most baselines need none."""
         with self._counting:
             if self._uncounted:
-                self._counts = self._counts.with_room(len(self.log.items), self.fitted_ticks)
+                self._counts = self._counts.with_room(len(self.items), self.fitted_ticks)
                 count(self._counts, *self._uncounted, 0, len(self.log))
                 self._uncounted = None
             return self._counts
@@ -93,6 +97,12 @@ class State:
         precedents = self.record(events)
         count(self.counts, events, precedents, 0, len(events.user))
         return precedents.is_new
+
+    def add_items(self, changes: Catalogue) -> None:
+        """Lay `changes` over the catalogue, which becomes a new object. Unknown items join."""
+        codes = self.items.encode_rows(changes.ids.ids, np.arange(len(changes)))
+        self.catalogue = self.catalogue.changed(replace(changes, ids=Vocabulary(self.items.ids[codes])))
+        self._counts = self.counts.with_room(len(self.items), 0)
 
     def timelines(self, user: Array, before: Array | None = None) -> Timelines:
         return self.store.timelines(user, np.full(len(user), FOREVER) if before is None else before)

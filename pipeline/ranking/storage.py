@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipeline.data.catalogue import Catalogue
 from pipeline.data.log import Coded, EventLog, Vocabulary
 from pipeline.errors import InputError
 from pipeline.models.learned import Arrays
 
 FORMAT = 2
 MANIFEST = "manifest.json"
+_CATALOGUE = "catalogue.parquet"
 _FILES = {1: ("model.json", "ids.json", "log.npz", "arrays.npz")}
 _FILES[2] = (*_FILES[1], "ranking.npz")  # type: ignore[assignment]
 
@@ -46,13 +48,16 @@ def write_model(folder: Path, stored: Stored) -> None:
     present = {name: column for name, column in columns.items() if column is not None}
     for name, arrays in (("log", present), ("arrays", stored.learned), ("ranking", stored.ranking)):
         np.savez(folder / f"{name}.npz", allow_pickle=False, **arrays)
+    files = [*_FILES[FORMAT], *[_CATALOGUE] * bool(log.catalogue)]
+    if log.catalogue:
+        log.catalogue.save(folder / _CATALOGUE)
     # Last, so that a save that was cut short cannot be loaded.
-    manifest = {"format": FORMAT, "sha256": {name: checksum(folder / name) for name in _FILES[FORMAT]}}
+    manifest = {"format": FORMAT, "sha256": {name: checksum(folder / name) for name in files}}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
 
 
 def read_model(folder: Path) -> Stored:
-    version = _verified_format(folder)
+    version, files = _verified(folder)
     description = json.loads((folder / "model.json").read_text())
     ids = {name: Vocabulary(texts) for name, texts in json.loads((folder / "ids.json").read_text()).items()}
     columns, scale = read_arrays(folder / "log.npz"), description["scale"]
@@ -68,6 +73,7 @@ def read_model(folder: Path) -> Stored:
         event,
         columns.get("quantity"),
         basket,
+        catalogue=Catalogue.load(folder / _CATALOGUE) if _CATALOGUE in files else None,
     )
     ranking = read_arrays(folder / "ranking.npz") if version > 1 else {}
     return Stored(description, log, read_arrays(folder / "arrays.npz"), ranking, version)
@@ -78,12 +84,14 @@ def read_arrays(path: Path) -> Arrays:
         return dict(arrays)
 
 
-def _verified_format(folder: Path) -> int:
+def _verified(folder: Path) -> tuple[int, list[str]]:
+    """The format, and the names of the files."""
     cure = "Restore it, choose another version, or train again."
     try:
         manifest = json.loads((folder / MANIFEST).read_text())
         version: int = manifest["format"]
-        differing = [n for n in _FILES.get(version, ()) if checksum(folder / n) != manifest["sha256"][n]]
+        files = [*_FILES.get(version, ()), *{_CATALOGUE} & set(manifest["sha256"])]
+        differing = [n for n in files if checksum(folder / n) != manifest["sha256"][n]]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is missing or damaged ({error}). {cure}") from error
     if version not in _FILES:
@@ -93,7 +101,7 @@ def _verified_format(folder: Path) -> int:
         )
     if differing:
         raise InputError(f"The model in {folder} is damaged: {differing[0]} fails its checksum. {cure}")
-    return version
+    return version, files
 
 
 def checksum(path: Path) -> str:

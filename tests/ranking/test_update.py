@@ -8,6 +8,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from pipeline.data.generator import generate
+from pipeline.data.reading import read_log
 from pipeline.errors import InputError
 from pipeline.models.catalogue import load_model, model_class
 from pipeline.ranking import live
@@ -114,3 +115,13 @@ def test_threads_may_ask_while_events_come(fresh):
     assert {size for job in asking for size in job.result()} == {10 * len(USERS)}
     quiet.update(LATER)
     assert_frame_equal(model.recommend(USERS), quiet.recommend(USERS), check_exact=True)
+
+
+def test_a_catalogue_is_saved_with_the_model_and_its_eventless_items_do_no_harm(tmp_path):
+    log = read_log(LOG, items=pd.DataFrame({"item": [LOG.items.ids[0], "new"], "title": ["Old", "New"]}))
+    model_class("dlda")(sweeps=5, topics=4, chains=1, ranker={"windows": 1}).fit(log).save(tmp_path)
+    model = load_model(tmp_path)
+    assert model.log.catalogue.title("new") == "New"
+    lists = model.recommend(["reader0", *USERS], events=burst("new", 1), explain=True)
+    assert np.isfinite(lists["score"]).all()
+    assert (lists.groupby("user").size() == 10).all()

@@ -1,0 +1,57 @@
+"""The catalogue: reading it, changing it, and keeping it."""
+
+import pandas as pd
+import pytest
+
+from pipeline import read_log
+from pipeline.config.reading import DataSettings
+from pipeline.data.catalogue import Catalogue
+from pipeline.data.lists import read_catalogue
+from pipeline.data.log import EventLog
+from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.state import State
+
+LOG = EventLog.from_columns(["u", "u", "v"], ["1", "2", "2"], [10, 20, 30])
+ITEMS = pd.DataFrame(
+    {"Name": ["Mug", "Pot", "Jug"], "sku": [1, 2, 9], "Genre": ["cups", "", "cups"], "Price": [2.5, 4, None]}
+)
+
+
+def cells(catalogue, *names):
+    return {item: [catalogue.column(n)[at] for n in names] for at, item in enumerate(catalogue.ids.ids)}
+
+
+def test_any_columns_are_kept_under_their_names_and_roles():
+    catalogue = read_log(LOG, items=ITEMS).until(20).catalogue
+    assert cells(catalogue, "title", "name", "category", "PRICE", "absent") == {
+        "1": ["Mug", "Mug", "cups", "2.5", ""],
+        "2": ["Pot", "Pot", "", "4", ""],
+        "9": ["Jug", "Jug", "cups", "", ""],
+    }
+
+
+def test_files_may_differ_in_their_other_columns(tmp_path):
+    (tmp_path / "a.csv").write_text("item,title,size\n1,Mug,S\n2,Pot,L\n")
+    (tmp_path / "b.csv").write_text("item,title,colour\n2,,red\n3,Jug,blue\n")
+    found = cells(read_catalogue(tmp_path, DataSettings()), "title", "size", "colour")
+    assert found == {"1": ["Mug", "S", ""], "2": ["Pot", "L", "red"], "3": ["Jug", "", "blue"]}
+
+
+def test_changes_touch_only_their_own_cells_and_new_items_get_codes():
+    state = State(read_log(LOG, items=ITEMS), Feedback())
+    before = state.catalogue
+    state.add_items(
+        Catalogue.of(["2.0", "0"], {"title": [None, "Cup"], "price": ["", "1"], "new": ["x", None]})
+    )
+    assert state.items.ids.tolist() == ["1", "2", "9", "0"]
+    assert len(state.popularity()) == 4
+    found = cells(state.catalogue, "name", "price", "new")
+    assert (found["1"], found["2"], found["0"]) == (["Mug", "2.5", ""], ["Pot", "", "x"], ["Cup", "1", ""])
+    assert cells(before, "price")["2"] == ["4"]
+
+
+@pytest.mark.parametrize("change", [{}, {"price": ["3"]}])
+def test_it_is_stored_whole_and_named_by_its_content(change, tmp_path):
+    catalogue = read_catalogue(ITEMS, DataSettings())
+    catalogue.changed(Catalogue.of(["1"], change)).save(tmp_path / "items.parquet")
+    assert (Catalogue.load(tmp_path / "items.parquet").digest() == catalogue.digest()) == (not change)
