@@ -1,5 +1,7 @@
 """The entry point: exit 0 on success, 2 for bad input or settings, 1 otherwise."""
 
+import atexit
+import gc
 import os
 import pkgutil
 import sys
@@ -15,6 +17,9 @@ from pipeline.tracking.location import shown_uri, tracking_uri
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Imports make many lasting objects. Walking them again and again, and at exit, is a quarter of a start.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     args = build_parser().parse_args(argv)
     if args.config:
         # Tasks and servers that this command starts read the same file.

@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.cli.options import chosen_name
 from pipeline.config.models import trained_models
 from pipeline.config.recipes import differences
-from pipeline.tracking import location, promotion
+from pipeline.tracking import location
 from pipeline.tracking.history import dated_history, is_held
 from pipeline.tracking.lock import name_lock
 from pipeline.tracking.registry import Registered
@@ -28,12 +28,16 @@ def models(args: argparse.Namespace) -> None:
 
 
 def promote(args: argparse.Namespace) -> None:
+    from pipeline.tracking import promotion
+
     registered = Registered(chosen_name(args), args.model)
     version = promotion.promote(registered, args.version)
     print(f"{registered.title} version {version.number} is champion. Runs may promote its successors.")
 
 
 def rollback(args: argparse.Namespace) -> None:
+    from pipeline.tracking import promotion
+
     registered = Registered(chosen_name(args), args.model)
     version = promotion.roll_back(registered)
     print(

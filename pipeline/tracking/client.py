@@ -1,31 +1,26 @@
-"""Opens MLflow's store."""
+"""Opens MLflow's store. MLflow takes seconds to import, so the commands that only read never do."""
 
-import logging
-import os
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
-
-from mlflow import MlflowClient
-from mlflow.store.entities.paged_list import PagedList
+from typing import TYPE_CHECKING, TypeVar
 
 from pipeline.home import home, local_lock
 from pipeline.tracking import location
 
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.store.entities.paged_list import PagedList
+
 Entity = TypeVar("Entity")
 
-# MLflow's own seven retries take four minutes. Airflow retries the task anyway.
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-logging.getLogger("mlflow").setLevel(logging.WARNING)
 
-
-def client() -> MlflowClient:
+def client() -> "MlflowClient":
     uri = location.tracking_uri()
-    return _home_client(uri) if location.is_in_home() else _client(uri)
+    if location.is_in_home():
+        open_home(uri)
+    return _client(uri)
 
 
 def has_store() -> bool:
@@ -33,7 +28,7 @@ def has_store() -> bool:
     return not location.is_in_home() or location.database_path().exists()
 
 
-def pages(search: Callable[[str | None], PagedList[Entity]]) -> Iterator[Entity]:
+def pages(search: Callable[[str | None], "PagedList[Entity]"]) -> Iterator[Entity]:
     """Everything that a search finds. `search` takes a page token."""
     page = search(None)
     yield from page
@@ -43,12 +38,15 @@ def pages(search: Callable[[str | None], PagedList[Entity]]) -> Iterator[Entity]
 
 
 @cache
-def _client(uri: str) -> MlflowClient:
+def _client(uri: str) -> "MlflowClient":
+    from mlflow import MlflowClient
+
     return MlflowClient(uri, registry_uri=uri)
 
 
 @cache
-def _home_client(uri: str) -> MlflowClient:
+def open_home(uri: str) -> None:
+    """Once for each `uri` of a home."""
     # Two processes that create one SQLite store crash each other.
     with local_lock("mlflow-store"):
         if not location.database_path().exists():
@@ -56,7 +54,6 @@ def _home_client(uri: str) -> MlflowClient:
         location.mend_moved_home()
         location.move_files_out_of_runs()
         home("artifacts")  # Closed to other users, with the database, before MLflow writes there.
-    return _client(uri)
 
 
 def _create_database() -> None:

@@ -3,20 +3,21 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-
-from mlflow.entities import LoggedModelOutput
-from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from typing import TYPE_CHECKING
 
 from pipeline.tracking import location
 from pipeline.tracking.client import client
+
+if TYPE_CHECKING:
+    from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 NAME = "model"
 
 
 def store(run_id: str, folder: Path) -> str:
     """Keep an MLflow model's folder as the run's logged model, once, and return its URI."""
+    from mlflow.entities import LoggedModelOutput
+
     run = client().get_run(run_id).info
     found = client().search_logged_models([run.experiment_id], f"source_run_id = '{run_id}'")
     logged = found[0] if found else client().create_logged_model(run.experiment_id, NAME, run_id)
@@ -27,7 +28,9 @@ def store(run_id: str, folder: Path) -> str:
     return str(logged.artifact_location)
 
 
-def repository(uri: str) -> ArtifactRepository:
+def repository(uri: str) -> "ArtifactRepository":
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
     store_uri = location.tracking_uri()
     return get_artifact_repository(uri, tracking_uri=store_uri, registry_uri=store_uri)
 
@@ -43,6 +46,8 @@ def lie_in_run(uri: str, run_id: str) -> bool:
 
 
 def delete(uri: str) -> None:
+    from mlflow.exceptions import MlflowException
+
     repository(uri).delete_artifacts()
     if logged := model_id(uri):
         with suppress(MlflowException):  # It may have been deleted in MLflow's UI.

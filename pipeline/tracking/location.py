@@ -4,8 +4,7 @@ import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
+from urllib.parse import unquote, urlsplit
 
 from pipeline.data.secrets import redact
 from pipeline.home import home, home_path
@@ -40,6 +39,15 @@ def is_in_home() -> bool:
 
 def artifact_root() -> str:
     return (home_path() / "artifacts").as_uri()
+
+
+def is_local(uri: str) -> bool:
+    return uri.startswith(("file:///", "/"))
+
+
+def path_of(uri: str) -> Path:
+    """Of an artifact's URI that `is_local`."""
+    return Path(uri if uri.startswith("/") else unquote(urlsplit(uri).path))
 
 
 def run_url(experiment_id: str, run_id: str) -> str:
@@ -78,7 +86,7 @@ def move_files_out_of_runs() -> None:
             return
         for source, run_id in database.execute(in_runs, {"root": artifact_root()}).fetchall():
             moved = source.replace(f"/{run_id}/artifacts/model", f"/models/{run_id}")
-            old, new = (Path(url2pathname(urlsplit(uri).path)) for uri in (source, moved))
+            old, new = path_of(source), path_of(moved)
             # The files go first, so that the next call finishes a move that was cut short.
             if old.exists() and not new.exists():
                 new.parent.mkdir(exist_ok=True)

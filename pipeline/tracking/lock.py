@@ -6,8 +6,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from mlflow.exceptions import MlflowException
-
 from pipeline.home import local_lock
 from pipeline.tracking import location
 from pipeline.tracking.client import client
@@ -25,6 +23,8 @@ def name_lock(name: str) -> AbstractContextManager[object]:
 @contextmanager
 def registry_lock(name: str, beat_seconds: float = _BEAT_SECONDS) -> Iterator[None]:
     """Machines share only MLflow, where just one of them can create a registered model of a given name."""
+    from mlflow.exceptions import MlflowException
+
     title, holder = f"{name}-lock", uuid.uuid4().hex
     _acquire(title, holder, beat_seconds)
     done = threading.Event()
@@ -48,6 +48,8 @@ def registry_lock(name: str, beat_seconds: float = _BEAT_SECONDS) -> Iterator[No
 
 
 def _acquire(title: str, holder: str, beat_seconds: float) -> None:
+    from mlflow.exceptions import MlflowException
+
     last_beat, since = None, time.monotonic()
     while True:
         try:

@@ -3,21 +3,19 @@
 import json
 import re
 import tempfile
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from mlflow.entities.model_registry import ModelVersion, RegisteredModel
-from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 from pydantic import BaseModel
 
 from pipeline.config.recipes import Conditions, Recipe, dump_recipe, load_recipe
 from pipeline.data.posted.place import Place
 from pipeline.errors import InputError, RunError
 from pipeline.tracking import files, location
-from pipeline.tracking.client import client, has_store, pages
+from pipeline.tracking.client import client
+from pipeline.tracking.records import ModelRecord, VersionRecord, records
 
 if TYPE_CHECKING:
     from pipeline.tracking.pyfunc import Packaged
@@ -57,15 +55,15 @@ class Version:
     reason: str
 
     @classmethod
-    def of(cls, stored: ModelVersion, model: str) -> "Version":
-        tags, source = _tags(stored), str(stored.source)
+    def of(cls, stored: VersionRecord, model: str) -> "Version":
+        tags, source = _tags(stored), stored.source
         if source.startswith("models:"):
-            source = client().get_model_version_download_uri(stored.name, stored.version)
+            source = client().get_model_version_download_uri(stored.name, str(stored.version))
         return cls(
-            number=int(stored.version),
-            run_id=str(stored.run_id),
+            number=stored.version,
+            run_id=stored.run_id,
             source=tags.get(_FILES_TAG, source),
-            created=stored.creation_timestamp,
+            created=stored.created,
             recipe=load_recipe(model, tags[_RECIPE_TAG]),
             origin=Origin.model_validate_json(tags["temporec.origin"]),
             metrics=json.loads(tags["temporec.metrics"]),
@@ -74,17 +72,13 @@ class Version:
         )
 
 
-def _tags(stored: ModelVersion) -> dict[str, str]:
+def _tags(stored: VersionRecord) -> dict[str, str]:
     """A copy of a version need not bring the tags along, so they are read from the original."""
-    original = re.fullmatch(r"models:/([^/]+)/(\d+)", str(stored.source))
-    if _RECIPE_TAG in stored.tags or not original:
-        return dict(stored.tags)
-    try:
-        return _tags(client().get_model_version(*original.groups())) | dict(stored.tags)
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        return dict(stored.tags)
+    named = re.fullmatch(r"models:/([^/]+)/(\d+)", stored.source)
+    if _RECIPE_TAG in stored.tags or not named:
+        return stored.tags
+    original = records().version(named[1], int(named[2]))
+    return _tags(original) | stored.tags if original else stored.tags
 
 
 def _description(outcome: str, reason: str) -> str:
@@ -101,33 +95,22 @@ class Registered:
     def title(self) -> str:
         return f"{self.name}-{self.model}"
 
-    def entry(self) -> RegisteredModel | None:
-        try:
-            return client().get_registered_model(self.title) if has_store() else None
-        except MlflowException as error:
-            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            return None
+    def entry(self) -> ModelRecord | None:
+        return records().model(self.title)
 
     def versions(self) -> list[Version]:
         """Oldest first."""
-        if not has_store():
-            return []
-        found = pages(
-            lambda token: client().search_model_versions(f"name = '{self.title}'", page_token=token)
-        )
-        ours = (version for stored in found if (version := self._ours(stored)))
-        return sorted(ours, key=lambda version: version.number)
+        return [version for stored in records().versions(self.title) if (version := self._ours(stored))]
 
     def champion_number(self) -> int | None:
         entry = self.entry()
-        return int(entry.aliases[CHAMPION]) if entry and CHAMPION in entry.aliases else None
+        return entry.aliases.get(CHAMPION) if entry else None
 
     def champion(self) -> Version | None:
         number = self.champion_number()
-        if number is None:
+        if number is None or not (stored := records().version(self.title, number)):
             return None
-        if version := self._ours(client().get_model_version(self.title, str(number))):
+        if version := self._ours(stored):
             return version
         raise InputError(
             f"The alias `champion` of {self.title} is on version {number}, which no temporec run registered "
@@ -135,14 +118,14 @@ class Registered:
             f"`temporec promote {self.model} VERSION`, or remove it in MLflow."
         )
 
-    def _ours(self, stored: ModelVersion) -> Version | None:
+    def _ours(self, stored: VersionRecord) -> Version | None:
         """None for a version that was registered by hand, or copied from another kind of model."""
         if _RECIPE_TAG not in _tags(stored):
             return None
         try:
             return Version.of(stored, self.model)
         except InputError:
-            if str(stored.source).startswith("models:"):
+            if stored.source.startswith("models:"):
                 return None
             raise
 
@@ -175,6 +158,8 @@ class Registered:
         self, run_id: str, source: str, recipe: Recipe, origin: Origin, metrics: dict[str, float]
     ) -> Version:
         """One call makes the version with its tags, after its files are stored, so none is half there."""
+        from mlflow.exceptions import MlflowException
+
         try:
             client().create_registered_model(self.title, tags={_NAME_TAG: self.name})
         except MlflowException as error:
@@ -188,7 +173,7 @@ class Registered:
         stored = client().create_model_version(
             self.title, source, run_id, tags, model_id=files.model_id(source)
         )
-        return Version.of(stored, self.model)
+        return Version.of(VersionRecord.of(stored), self.model)
 
     def record(self, version: Version, outcome: Outcome, reason: str) -> None:
         number, before = str(version.number), _description(str(version.outcome), version.reason)
@@ -204,7 +189,7 @@ class Registered:
         sharing = client().search_model_versions(f"run_id = '{version.run_id}'")
         copies = [each for each in sharing if (each.name, int(each.version)) != (self.title, version.number)]
         for copy in copies:
-            for key, value in _tags(copy).items() - copy.tags.items():
+            for key, value in _tags(VersionRecord.of(copy)).items() - copy.tags.items():
                 client().set_model_version_tag(copy.name, copy.version, key, value)
         client().delete_model_version(self.title, str(version.number))
         if not copies:
@@ -212,6 +197,8 @@ class Registered:
 
     def copy_files_out_of_runs(self) -> None:
         """Release 0.1.0 kept a version's files in its run. The home's are moved when it is opened."""
+        from mlflow.exceptions import MlflowException
+
         for version in self.versions():
             if files.lie_in_run(version.source, version.run_id):
                 # Files that are gone already, or cannot be fetched today, must not stop a run.
@@ -222,25 +209,22 @@ class Registered:
                         client().set_model_version_tag(self.title, str(version.number), _FILES_TAG, copy)
 
     def load(self, version: Version) -> "Packaged":
+        # Files on this machine are read where they lie, so a champion answers even from a full disk.
+        if location.is_local(version.source):
+            return self._loaded(version, location.path_of(version.source) / "data" / MODEL_FOLDER)
+        # A failure to fetch says nothing of the version, as the server may be back for the next try.
+        with tempfile.TemporaryDirectory() as scratch:
+            fetched = files.repository(version.source).download_artifacts(f"data/{MODEL_FOLDER}", scratch)
+            return self._loaded(version, Path(fetched))
+
+    def _loaded(self, version: Version, folder: Path) -> "Packaged":
         from pipeline.tracking.pyfunc import Packaged
 
-        stored = files.repository(version.source)
-        # Files on this machine are read where they lie, so a champion answers even from a full disk.
-        is_local = isinstance(stored, LocalArtifactRepository)
-        with nullcontext() if is_local else tempfile.TemporaryDirectory() as scratch:
-            try:
-                return Packaged.load(Path(stored.download_artifacts(f"data/{MODEL_FOLDER}", scratch)))
-            except (ValueError, OSError, MlflowException) as error:
-                if not is_local and not isinstance(error, ValueError):
-                    raise  # The server may be back for the next try, so this says nothing of the version.
-                raise RunError(
-                    f"Version {version.number} of {self.title} cannot be loaded. {error}"
-                ) from error
+        try:
+            return Packaged.load(folder)
+        except (ValueError, OSError) as error:
+            raise RunError(f"Version {version.number} of {self.title} cannot be loaded. {error}") from error
 
 
 def registered_names() -> list[str]:
-    if not has_store():
-        return []
-    condition = f"tags.`{_NAME_TAG}` LIKE '%'"
-    found = pages(lambda token: client().search_registered_models(condition, page_token=token))
-    return sorted({entry.tags[_NAME_TAG] for entry in found})
+    return sorted(records().tag_values(_NAME_TAG))
