@@ -50,7 +50,7 @@ def _load(args: argparse.Namespace, settings: Settings) -> Packaged:
         table_format(args.output)
     registered = Registered(chosen_name(args), args.model)
     version = registered.find(args.version)
-    packaged = registered.load(version)
+    packaged = registered.load(version, mapped=True)
     packaged.model.threads = settings.threads
     if settings.exclude_seen != "auto":
         packaged.model.exclude_seen = settings.exclude_seen

@@ -4,25 +4,24 @@ from contextlib import suppress
 from pathlib import Path
 from zipfile import BadZipFile
 
-import numpy as np
-
 from pipeline.config.recipes import migrated
-from pipeline.data.writing import replacing
 from pipeline.errors import InputError
 from pipeline.home import home, home_path
 from pipeline.models.catalogue import model_class
 from pipeline.models.learned import Arrays, from_arrays
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.networks import Networks
+from pipeline.ranking.npz import read_arrays, write_arrays
 from pipeline.ranking.ranker import Ranking
 from pipeline.ranking.recommender import Recommender
 from pipeline.ranking.stage import FirstStage
-from pipeline.ranking.state import State
-from pipeline.ranking.storage import FORMAT, MANIFEST, checksum, read_arrays, read_model
+from pipeline.ranking.state import Counted, State
+from pipeline.ranking.storage import FORMAT, MANIFEST, checksum, read_model
 
 
-def load(folder: Path) -> Recommender:
-    description, log, learned, ranking, version = read_model(folder)
+def load(folder: Path, mapped: bool = False) -> Recommender:
+    """Processes share the arrays of a `mapped` model. Nothing may write over its files meanwhile."""
+    description, log, learned, ranking, version = read_model(folder, mapped)
     kind = model_class(description["kind"])
     settings = migrated(description["kind"], description["settings"], version)
     recommender = kind(**{**kind.model_type.settings_when_absent, **settings})
@@ -40,12 +39,13 @@ def load(folder: Path) -> Recommender:
         ranking["ranking.fallback"] = learned.get("fallback.scores", ranking["ranking.fallback"])
     model.curves, model.facts = description["curves"], description["facts"]
     networks = from_arrays(Networks, ranking, "networks") if model.is_reranked else None
-    stage = FirstStage(State(log, feedback), networks)
+    counted = from_arrays(Counted, ranking, "counted") if "counted.is_tick" in ranking else None
+    stage = FirstStage(State(log, feedback, counted), networks)
     return recommender.assemble(stage, model, from_arrays(Ranking, ranking, "ranking"))
 
 
 def _keep(path: Path, ranking: Arrays) -> None:
     """Only where there is a home. A full disk must not keep a champion from answering."""
     if home_path().exists():
-        with suppress(OSError, InputError), replacing(home(path.parent.name) / path.name) as file:
-            np.savez(file, allow_pickle=False, **ranking)
+        with suppress(OSError, InputError):
+            write_arrays(home(path.parent.name) / path.name, ranking)

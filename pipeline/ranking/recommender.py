@@ -284,8 +284,10 @@ class Recommender:
 
     def ranking_arrays(self) -> Arrays:
         """What was learned besides the model."""
-        networks = self._live.stage.networks if self.model.is_reranked else None
-        return to_arrays(self.ranker.ranking, "ranking") | to_arrays(networks, "networks")
+        arrays, stage = to_arrays(self.ranker.ranking, "ranking"), self._live.stage
+        if self.model.is_reranked:
+            arrays |= to_arrays(stage.networks, "networks") | to_arrays(stage.state.counted, "counted")
+        return arrays
 
     @property
     def _rows_per_block(self) -> int:

@@ -44,7 +44,8 @@ class FirstStage:
 
     def restarted(self) -> "FirstStage":
         """As it was before any later event."""
-        return FirstStage(State(self.state.log, self.state.feedback), self._networks, self._threads)
+        state = self.state
+        return FirstStage(State(state.log, state.feedback, state.counted), self._networks, self._threads)
 
     @property
     def exclude_seen(self) -> bool:

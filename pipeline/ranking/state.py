@@ -3,6 +3,7 @@
 import threading
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,32 +44,64 @@ class Ids(Vocabulary):
         return np.asarray(codes[rows])
 
 
+class Counted(NamedTuple):
+    """The counts of a log, less the columns that repeat it. A state that starts from them needs no pass."""
+
+    is_tick: Array  # per event
+    counts: Counts
+
+    @classmethod
+    def of(cls, is_tick: Array, counts: Counts) -> "Counted":
+        repeats = {name: getattr(counts, name)[:0] for name in ("clock", "arrival_user", "arrival_time")}
+        return cls(is_tick, Counts(*map(np.array, counts._replace(**repeats))))
+
+    def restored(self, log: EventLog) -> Counts:
+        """A copy, which later events may change."""
+        user, time = log.user[self.is_tick].astype(np.int32, copy=False), log.time[self.is_tick]
+        counts = Counts(*map(np.array, self.counts))
+        return counts._replace(clock=time.copy(), arrival_user=user, arrival_time=time)
+
+
 class State:
     """Timelines and counts. It is not safe to read while events are being added."""
 
-    def __init__(self, log: EventLog, feedback: Feedback) -> None:
+    def __init__(self, log: EventLog, feedback: Feedback, counted: Counted | None = None) -> None:
+        """`counted` is that of an earlier state with this log and feedback."""
         self.log, self.feedback = log, feedback
         self.users, self.items = Ids(log.users), Ids(log.items)
         self.catalogue = log.catalogue or EMPTY
         self.items.encode_rows(self.catalogue.ids.ids, np.arange(len(self.catalogue)))
-        self.store, self.later_events = TimelineStore(), 0
+        self.later_events = 0
         self._fitted_now, self._counting = (
             _newest(log.time[-max(_ARRIVALS_FOR_NOW, len(log) // 250) :]),
-            threading.Lock(),
+            threading.RLock(),
         )
         events = self._events(log, log.user, log.item)
-        self._uncounted: tuple[Events, Precedents] | None = events, self.store.add(events, fresh=False)
-        self.fitted_ticks = int(is_tick(*self._uncounted).sum())
-        self._counts = Counts.empty(self.fitted_ticks)
+        self._counts: Counts | None = None
+        self._start: Counted | tuple[Events, Precedents]
+        if counted:
+            self.store, self._start, ticks = TimelineStore.of(events), counted, counted.is_tick
+        else:
+            self.store = TimelineStore()
+            self._start = events, self.store.add(events, fresh=False)
+            ticks = is_tick(*self._start)
+        self.fitted_ticks = int(np.count_nonzero(ticks))
+
+    @property
+    def counted(self) -> Counted:
+        """As of the fit. Counted on first use, as ratings and most baselines need none."""
+        with self._counting:
+            if not isinstance(self._start, Counted):
+                counts = Counts.empty(self.fitted_ticks).with_room(len(self.log.items), self.fitted_ticks)
+                count(counts, *self._start, 0, len(self.log))
+                self._start = Counted.of(is_tick(*self._start), counts)
+            return self._start
 
     @property
     def counts(self) -> Counts:
-        """Counted on first use, as ratings and most baselines need none."""
         with self._counting:
-            if self._uncounted:
-                self._counts = self._counts.with_room(len(self.items), self.fitted_ticks)
-                count(self._counts, *self._uncounted, 0, len(self.log))
-                self._uncounted = None
+            if self._counts is None:
+                self._counts = self.counted.restored(self.log).with_room(len(self.items), 0)
             return self._counts
 
     @cached_property

@@ -5,12 +5,11 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.log import Coded, EventLog, Vocabulary
 from pipeline.errors import InputError
 from pipeline.models.learned import Arrays
+from pipeline.ranking.npz import read_arrays, write_arrays
 
 FORMAT = 2
 MANIFEST = "manifest.json"
@@ -47,7 +46,7 @@ def write_model(folder: Path, stored: Stored) -> None:
     (folder / "ids.json").write_text(json.dumps(ids))
     present = {name: column for name, column in columns.items() if column is not None}
     for name, arrays in (("log", present), ("arrays", stored.learned), ("ranking", stored.ranking)):
-        np.savez(folder / f"{name}.npz", allow_pickle=False, **arrays)
+        write_arrays(folder / f"{name}.npz", arrays)
     files = [*_FILES[FORMAT], *[_CATALOGUE] * bool(log.catalogue)]
     if log.catalogue:
         log.catalogue.save(folder / _CATALOGUE)
@@ -56,11 +55,11 @@ def write_model(folder: Path, stored: Stored) -> None:
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
 
 
-def read_model(folder: Path) -> Stored:
+def read_model(folder: Path, mapped: bool = False) -> Stored:
     version, files = _verified(folder)
     description = json.loads((folder / "model.json").read_text())
     ids = {name: Vocabulary(texts) for name, texts in json.loads((folder / "ids.json").read_text()).items()}
-    columns, scale = read_arrays(folder / "log.npz"), description["scale"]
+    columns, scale = read_arrays(folder / "log.npz", mapped), description["scale"]
     event, basket = (Coded(ids[name], columns[name]) if name in ids else None for name in ("event", "basket"))
     log = EventLog(
         ids["users"],
@@ -75,13 +74,8 @@ def read_model(folder: Path) -> Stored:
         basket,
         catalogue=Catalogue.load(folder / _CATALOGUE) if _CATALOGUE in files else None,
     )
-    ranking = read_arrays(folder / "ranking.npz") if version > 1 else {}
-    return Stored(description, log, read_arrays(folder / "arrays.npz"), ranking, version)
-
-
-def read_arrays(path: Path) -> Arrays:
-    with np.load(path) as arrays:
-        return dict(arrays)
+    ranking = read_arrays(folder / "ranking.npz", mapped) if version > 1 else {}
+    return Stored(description, log, read_arrays(folder / "arrays.npz", mapped), ranking, version)
 
 
 def _verified(folder: Path) -> tuple[int, list[str]]:
@@ -90,7 +84,7 @@ def _verified(folder: Path) -> tuple[int, list[str]]:
     try:
         manifest = json.loads((folder / MANIFEST).read_text())
         version: int = manifest["format"]
-        files = [*_FILES.get(version, ()), *{_CATALOGUE} & set(manifest["sha256"])]
+        files = [*_FILES.get(version, ()), *{_CATALOGUE} & set(manifest.get("sha256", ()))]
         differing = [n for n in files if checksum(folder / n) != manifest["sha256"][n]]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"The model in {folder} is missing or damaged ({error}). {cure}") from error

@@ -79,22 +79,32 @@ class TimelineStore:
         self.arrays = Store(*(np.zeros(0, dtype=kind) for kind in types))
         self._used = 0
 
+    @classmethod
+    def of(cls, events: Events) -> "TimelineStore":
+        """A log's events, which are in order of time. It is quicker than `add`, as it finds no precedents."""
+        made = cls()
+        made._make_room(events.user, spare=False)
+        _append(made.arrays, events)
+        return made
+
     def add(self, events: Events, fresh: bool) -> Precedents:
-        store, count = self.arrays, len(events.user)
-        start, length, capacity = (grown(a, int(events.user.max(initial=0)) + 1) for a in store[:3])
-        users, more = np.unique(events.user, return_counts=True)
+        self._make_room(events.user, spare=fresh)
+        types = bool, np.int64, np.float32, bool, np.int64, np.int64
+        found = Precedents(*(np.empty(len(events.user), kind) for kind in types))
+        _insert(self.arrays, events, fresh, found)
+        return found
+
+    def _make_room(self, user: Array, spare: bool) -> None:
+        store = self.arrays
+        start, length, capacity = (grown(a, int(user.max(initial=0)) + 1) for a in store[:3])
+        users, more = np.unique(user, return_counts=True)
         needed = length[users] + more
         users, needed = users[needed > capacity[users]], needed[needed > capacity[users]]
-        room = needed + needed // 2 * fresh
+        room = needed + needed // 2 * spare
         moved = self._used + np.cumsum(room) - room
         self._used += int(room.sum())
         self.arrays = store = Store(start, length, capacity, *(grown(a, self._used) for a in store[3:]))
         _relocate(store, users, moved, room)
-        found = Precedents(
-            *(np.empty(count, t) for t in (bool, np.int64, np.float32, bool, np.int64, np.int64))
-        )
-        _insert(store, events, fresh, found)
-        return found
 
     def timelines(self, user: Array, before: Array) -> Timelines:
         """For each row, the user's events strictly before that row's time. UNKNOWN has none."""
@@ -125,6 +135,16 @@ def _relocate(store: Store, users: Array, start: Array, capacity: Array) -> None
         if store.length[user]:
             _move(store, store.start[user], start[at], store.length[user])
         store.start[user], store.capacity[user] = start[at], capacity[at]
+
+
+@kernel
+def _append(store: Store, events: Events) -> None:
+    for event, user in enumerate(events.user):
+        at = store.start[user] + store.length[user]
+        store.item[at], store.time[at] = events.item[event], events.time[event]
+        store.rating[at], store.weight[at] = events.rating[event], events.weight[event]
+        store.seen[at] = events.seen[event]
+        store.length[user] += 1
 
 
 @inlined

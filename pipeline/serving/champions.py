@@ -37,8 +37,9 @@ class Loaded:
 class Champions:
     """A request takes a `Loaded` once and keeps it, so a swap never shows it half a model."""
 
-    def __init__(self, name: str, threads: int | None = None) -> None:
-        self.name, self._threads = name, threads
+    def __init__(self, name: str, threads: int | None = None, mapped: bool = False) -> None:
+        """Processes share the arrays of `mapped` models."""
+        self.name, self._threads, self._mapped = name, threads, mapped
         self.models = list(trained_models())
         self.loaded: dict[str, Loaded] = {}
         self.feed, self.problems = Feed(name), Problems("Cannot follow the champion of %s: %s")
@@ -99,7 +100,7 @@ class Champions:
             if failed == wanted and time.monotonic() - when < _RETRY_SECONDS:
                 return
             self._failed[model] = (wanted, time.monotonic())
-            packaged = registered.load(champion)
+            packaged = registered.load(champion, self._mapped)
             packaged.model.threads = self._threads
             _warm(packaged)
             loaded = {model: Loaded(registered.title, champion.number, packaged, champion.created)}

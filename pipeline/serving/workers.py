@@ -38,7 +38,7 @@ def serve(service: Service, host: str, port: int, workers: int) -> None:
     """Until a signal ends it. A worker that dies is replaced."""
     if workers == 1:
         os.environ.pop(METRICS_VARIABLE, None)
-        uvicorn.run(_app(service), host=host, port=port, log_level="warning", access_log=False)
+        uvicorn.run(_app(service, is_alone=True), host=host, port=port, log_level="warning", access_log=False)
         return
     with tempfile.TemporaryDirectory(prefix="temporec-metrics-") as folder:
         os.environ.update({METRICS_VARIABLE: folder, _SERVICE_VARIABLE: json.dumps(service)})
@@ -57,7 +57,7 @@ def serve(service: Service, host: str, port: int, workers: int) -> None:
 
 def worker() -> ASGIApp:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    return _app(Service(*json.loads(os.environ[_SERVICE_VARIABLE])))
+    return _app(Service(*json.loads(os.environ[_SERVICE_VARIABLE])), is_alone=False)
 
 
 def _end_with_parent() -> None:
@@ -70,14 +70,15 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _app(service: Service) -> ASGIApp:
+def _app(service: Service, is_alone: bool) -> ASGIApp:
     from pipeline.serving.app import create_app
     from pipeline.serving.champions import Champions
 
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    champions = Champions(service.name, service.threads)
+    # Writing over a mapped file kills its readers, and a lone process has nobody to replace it.
+    champions = Champions(service.name, service.threads, mapped=not is_alone)
     champions.refresh()
     if not champions.loaded:
         log.info("%r has no champion yet. Events are taken, and questions get 503.", service.name)

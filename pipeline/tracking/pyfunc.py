@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,8 @@ from pipeline.data.events import as_events
 from pipeline.data.ids import as_ids
 from pipeline.data.log import Array
 from pipeline.errors import InputError
-from pipeline.models.catalogue import load_model
-
-if TYPE_CHECKING:
-    from pipeline.ranking.recommender import Recommender
+from pipeline.ranking.loading import load
+from pipeline.ranking.recommender import Recommender
 
 TITLES_FILE = "titles.json"
 _TITLE_COLUMN = 5
@@ -27,12 +25,12 @@ _ROWS_PER_BLOCK = 100_000
 class Packaged:
     """A model with its items' titles."""
 
-    model: "Recommender"
+    model: Recommender
     titles: dict[str, str]
 
     @classmethod
-    def load(cls, folder: Path) -> "Packaged":
-        model = load_model(folder)
+    def load(cls, folder: Path, mapped: bool = False) -> "Packaged":
+        model = load(folder, mapped)
         model.titles = titles = json.loads((folder / TITLES_FILE).read_text(encoding="utf-8"))
         return cls(model, titles)
 

@@ -208,20 +208,20 @@ class Registered:
                         copy = files.store(version.run_id, folder)
                         client().set_model_version_tag(self.title, str(version.number), _FILES_TAG, copy)
 
-    def load(self, version: Version) -> "Packaged":
+    def load(self, version: Version, mapped: bool = False) -> "Packaged":
         # Files on this machine are read where they lie, so a champion answers even from a full disk.
         if location.is_local(version.source):
-            return self._loaded(version, location.path_of(version.source) / "data" / MODEL_FOLDER)
+            return self._loaded(version, location.path_of(version.source) / "data" / MODEL_FOLDER, mapped)
         # A failure to fetch says nothing of the version, as the server may be back for the next try.
         with tempfile.TemporaryDirectory() as scratch:
             fetched = files.repository(version.source).download_artifacts(f"data/{MODEL_FOLDER}", scratch)
             return self._loaded(version, Path(fetched))
 
-    def _loaded(self, version: Version, folder: Path) -> "Packaged":
+    def _loaded(self, version: Version, folder: Path, mapped: bool = False) -> "Packaged":
         from pipeline.tracking.pyfunc import Packaged
 
         try:
-            return Packaged.load(folder)
+            return Packaged.load(folder, mapped)
         except (ValueError, OSError) as error:
             raise RunError(f"Version {version.number} of {self.title} cannot be loaded. {error}") from error
 
