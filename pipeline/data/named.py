@@ -64,6 +64,10 @@ def is_named(source: str) -> bool:
     return source == DEMO or source.lower().startswith(("movielens:", "movietweetings:"))
 
 
+def cache_folder(downloads: Path, name: str) -> Path:
+    return downloads / name.lower().replace(":", "-")
+
+
 def fetch(name: str, settings: DataSettings, downloads: Path | None) -> Fetched:
     # The run's other settings describe the user's own files.
     own = DataSettings(columns=settings.columns, where=settings.where, max_rows=settings.max_rows)
@@ -72,7 +76,7 @@ def fetch(name: str, settings: DataSettings, downloads: Path | None) -> Fetched:
     if (known := SETS.get(name.lower())) is None:
         raise InputError(f"There is no named set {name!r}. The names are {DEMO}, {', '.join(SETS)}.")
     downloads = downloads or Path(os.environ.get("TEMPOREC_HOME") or ".temporec") / "downloads"
-    folder = downloads / name.lower().replace(":", "-")
+    folder = cache_folder(downloads, name)
     if not all((folder / file).is_file() for file in known.files):
         _download(known, folder, settings)
     own = own.changed({"encoding": known.encoding})

@@ -112,6 +112,13 @@ class Model(Generic[Settings, Learned]):
         vectors = self.unit_item_vectors
         return None if vectors is None else vectors[items] @ vectors.T
 
+    def restricted(self, log: EventLog) -> Learned | None:
+        """What was learned, with only the users and items of `log`, which is `self.log` less some users.
+
+        `self.log.users.lookup(log.users.ids)` gives the rows to keep. By default the model is fitted anew.
+        """
+        return None
+
     def top_items(self, n: int) -> Array | None:
         """Topics × `n`: the items that stand for each topic, for a run's report."""
         return None

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -39,6 +39,11 @@ class Store:
             return []
         names = (Path(path).name for path in self._files.ls(self._path(folder), detail=False))
         return sorted(name for name in names if not name.startswith("."))
+
+    def walk(self, folder: str) -> Sequence[str]:
+        """The keys of all files below a folder, hidden ones included."""
+        top = f"{self._path(folder)}/"
+        return [f"{folder}/{path.removeprefix(top)}" for path in sorted(self._files.find(top))]
 
     def size(self, key: str) -> int:
         return int(self._files.du(self._path(key)))

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.data.events import as_events
+from pipeline.data.forgotten import Forgotten
 from pipeline.data.posted.place import Place
 from pipeline.data.posted.store import EventStore, StoreError
 from pipeline.errors import InputError
@@ -100,3 +101,17 @@ def test_an_address_of_another_kind_is_refused_without_its_password(monkeypatch)
     with pytest.raises(InputError, match="postgresql://") as refusal:
         EventStore("shop")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_forgotten_user_is_deleted_and_refused(store):
+    for user in ("leaver-4711", "stayer"):
+        store.append(views(user, range(400)))
+    page = store.read(Place(), 1000)
+    store.prune(page, range(200, 600))
+    with closing(EventStore(store.name)) as other:
+        other.append(views("stayer", [400]))  # A server, whose connection stays open.
+        store.forget(Forgotten().adding(["leaver-4711", "12"]))
+        assert [other.append(views(user, [401])) for user in ("leaver-4711", "12.0", "stayer")] == [0, 0, 1]
+        assert store.everything()["user"].to_pylist() == ["stayer"] * 402
+        for path in Path(store.label).parent.glob(f"{store.name}*"):
+            assert b"leaver-4711" not in path.read_bytes()

@@ -22,6 +22,9 @@ CREATE TABLE IF NOT EXISTS temporec_events (
     PRIMARY KEY (name, position), UNIQUE (key)
 ){storage};
 CREATE TABLE IF NOT EXISTS temporec_pruned (name TEXT NOT NULL, parquet BYTEA NOT NULL);
+CREATE TABLE IF NOT EXISTS temporec_forgotten (
+    name TEXT PRIMARY KEY, size INTEGER NOT NULL, key TEXT NOT NULL, hashes TEXT NOT NULL
+);
 """
 
 
@@ -32,6 +35,7 @@ class Connection(Protocol):
     def lock(self, name: str) -> None: ...
     def insert_events(self, rows: Sequence[tuple[Any, ...]]) -> None: ...
     def shrink(self) -> None: ...
+    def rewrite(self) -> None: ...
     def is_current(self) -> bool: ...
     def close(self) -> None: ...
 
@@ -94,6 +98,12 @@ class _SQLiteConnection:
     def shrink(self) -> None:
         self._database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
+    def rewrite(self) -> None:
+        """Deleted rows would stay in free space and in the write-ahead log."""
+        self.run("VACUUM")
+        if self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            raise sqlite3.OperationalError("a reader keeps its write-ahead log from being emptied")
+
     def is_current(self) -> bool:
         """SQLite goes on writing to a file that was deleted, and those events would be lost."""
         try:
@@ -147,7 +157,7 @@ class _PostgreSQLConnection:
                 "SELECT set_config('synchronous_commit', 'on', false)"
                 " WHERE current_setting('synchronous_commit') = 'off'"
             )
-            if self.run("SELECT to_regclass('temporec_pruned')") == [(None,)]:
+            if self.run("SELECT to_regclass('temporec_forgotten')") == [(None,)]:
                 # Two that create one table collide, even with IF NOT EXISTS.
                 self.lock("")
                 self.run(_TABLES.format(storage="") + "COMMIT")
@@ -170,6 +180,9 @@ class _PostgreSQLConnection:
 
     def shrink(self) -> None:
         """Autovacuum does it."""
+
+    def rewrite(self) -> None:
+        self.run("VACUUM FULL temporec_events, temporec_pruned")
 
     def is_current(self) -> bool:
         return not self._database.closed

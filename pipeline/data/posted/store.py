@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
 from pipeline.data.posted.databases import Connection, database_of
 from pipeline.data.posted.place import Place
@@ -22,6 +24,7 @@ FORMAT_VERSION = 1
 _VALUES_PER_STATEMENT = 500
 _LARGE_PAGE = 20_000
 _BATCH_BYTES = 2_000_000
+_DELETION = "DELETE FROM temporec_events WHERE name = ? AND position"
 
 
 class StoreError(UnreachableError):
@@ -48,12 +51,18 @@ class EventStore:
         self.name, self._database = name, database_of(name)
         self.label = self._database.label
         self._idle: deque[Connection] = deque()
+        self._forgotten = Forgotten()
 
     def append(self, log: EventLog) -> int:
-        """Store all of the events that it lacks, or none. Returns how many, once they are on disk."""
+        """Store all of the events that it lacks, or none. Returns how many, once they are on disk.
+
+        Those of forgotten users are dropped.
+        """
         new = {key_of(self.name, row): row for row in rows_of(log)}
         # Positions are given out under the lock and not by a sequence, so they commit in order with no gap.
         with self._transaction() as database:
+            if forgotten := self._list(database):
+                new = {key: row for key, row in new.items() if row[0] not in forgotten}
             for (key,) in _in_parts(database, "SELECT key FROM temporec_events WHERE key", list(new)):
                 del new[key]
             if not new:
@@ -106,22 +115,44 @@ class EventStore:
         """With the pruned events. They are read last, so that a prune meanwhile can only repeat some."""
         tables = [SCHEMA.empty_table(), *(table_of(page.rows) for page in self.pages())]
         if self._exists():
-            with self._connection() as database:
-                packed = database.run("SELECT parquet FROM temporec_pruned WHERE name = ?", self.name)
-            tables += [pq.ParquetFile(pa.BufferReader(parquet)).read() for (parquet,) in packed]
+            tables += map(_unpacked, self._pruned())
         return pa.concat_tables(tables)
 
     def prune(self, page: Page, chosen: Sequence[int]) -> None:
         """Drop these rows of the page from what servers replay. A compressed copy stays, for runs."""
-        packed = pa.BufferOutputStream()
-        pq.write_table(table_of([page.rows[at] for at in chosen]), packed, compression="zstd")
+        parquet = _packed(table_of([page.rows[at] for at in chosen]))
         with self._transaction() as database:
-            deletion = "DELETE FROM temporec_events WHERE name = ? AND position"
-            _in_parts(database, deletion, [page.positions[at] for at in chosen], self.name)
-            parquet = packed.getvalue().to_pybytes()
+            _in_parts(database, _DELETION, [page.positions[at] for at in chosen], self.name)
             database.run("INSERT INTO temporec_pruned VALUES (?, ?)", self.name, parquet)
         with self._connection() as database:
             database.shrink()
+
+    def forgotten(self) -> Forgotten:
+        """The users whose events it refuses."""
+        if not self._exists():
+            return Forgotten()
+        with self._connection() as database:
+            return self._list(database)
+
+    def forget(self, forgotten: Forgotten) -> None:
+        """Refuse these users' events from now on, and then delete those that it has, to the last byte."""
+        with self._transaction() as database:
+            database.run("DELETE FROM temporec_forgotten WHERE name = ?", self.name)
+            row = self.name, len(forgotten), forgotten.key, " ".join(forgotten.hashes)
+            database.run("INSERT INTO temporec_forgotten VALUES (?, ?, ?, ?)", *row)
+        for page in self.pages():
+            is_theirs = forgotten.among(page.log.users.ids)[page.log.user]
+            if positions := list(compress(page.positions, is_theirs)):
+                with self._transaction() as database:
+                    _in_parts(database, _DELETION, positions, self.name)
+        for parquet in self._pruned():
+            table = _unpacked(parquet)
+            if (is_theirs := forgotten.among(table["user"].to_pylist())).any():
+                with self._transaction() as database:
+                    change = "UPDATE temporec_pruned SET parquet = ? WHERE name = ? AND parquet = ?"
+                    database.run(change, _packed(table.filter(~is_theirs)), self.name, parquet)
+        with self._connection() as database:
+            database.rewrite()
 
     def check(self, room: bool = False) -> None:
         """Raise unless a writer could begin now and, with `room`, store a large batch."""
@@ -137,6 +168,22 @@ class EventStore:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
+
+    def _pruned(self) -> list[bytes]:
+        with self._connection() as database:
+            found = database.run("SELECT parquet FROM temporec_pruned WHERE name = ?", self.name)
+        return [parquet for (parquet,) in found]
+
+    def _list(self, database: Connection) -> Forgotten:
+        """Fetched only when it has changed, as every post asks."""
+        known, query = self._forgotten, "SELECT {} FROM temporec_forgotten WHERE name = ?"
+        found = database.run(query.format("size, key"), self.name)
+        if not found:
+            return Forgotten()
+        if found != [(len(known), known.key)]:
+            ((key, hashes),) = database.run(query.format("key, hashes"), self.name)
+            known = self._forgotten = Forgotten(key, frozenset(hashes.split()))
+        return known
 
     def _head(self, database: Connection) -> Place:
         found = database.run("SELECT format, identity, head FROM temporec_stores WHERE name = ?", self.name)
@@ -184,6 +231,16 @@ class EventStore:
         except self._database.errors as error:
             cause = self._database.cause(error).rstrip(".")
             raise StoreError(f"The event store {self.label} cannot be used: {cause}.") from None
+
+
+def _packed(table: pa.Table) -> bytes:
+    packed = pa.BufferOutputStream()
+    pq.write_table(table, packed, compression="zstd")
+    return bytes(packed.getvalue().to_pybytes())
+
+
+def _unpacked(parquet: bytes) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(parquet)).read()
 
 
 def _in_parts(database: Connection, statement: str, values: Sequence[object], *before: object) -> list[Row]:

@@ -1,7 +1,7 @@
 """D-LDA: sessions by dynamic clustering, topics over the sessions, and a profile that decays."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -76,6 +76,10 @@ class DLDAModel(Model[DLDASettings, Topics]):
         self.facts |= {"sessions": sessions, "sessions_per_user": sessions / len(log.users)}
         self.facts["delta_days"] = float(widths[0])
         return Topics(np.hstack(counts), np.hstack(profiles) / settings.chains, widths)
+
+    def restricted(self, log: EventLog) -> Topics:
+        users, items = self.log.users.lookup(log.users.ids), self.log.items.lookup(log.items.ids)
+        return replace(self.learned, counts=self.learned.counts[items], profiles=self.learned.profiles[users])
 
     def _words(self, histories: Histories) -> Array:
         scale = self.log.scale if self.settings.counts == "rating" else None

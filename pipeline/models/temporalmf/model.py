@@ -16,6 +16,7 @@ from pipeline.models.temporalmf.factorization import Factorization
 from pipeline.models.temporalmf.gibbs import Sampler
 from pipeline.models.temporalmf.networks import QUICK, THOROUGH, Effort, Networks, influence, no_network
 from pipeline.models.temporalmf.ratings import Ratings
+from pipeline.models.temporalmf.restriction import restricted
 from pipeline.models.temporalmf.solution import Solution
 
 _MANY_NODES = 50_000
@@ -71,6 +72,16 @@ class TemporalMFModel(Factorization[TemporalMFSettings, Factors]):
         if "user.vectors" in arrays:  # Format 1 held a `Solution` alone.
             arrays = {f"ratings.{name}": array for name, array in arrays.items()}
         return super().restored(log, arrays)
+
+    def restricted(self, log: EventLog) -> Factors | None:
+        ratings, events = self.learned.ratings, self.learned.events
+        if ratings and log.rating is None:
+            return None
+        users, items = self.log.users.lookup(log.users.ids), self.log.items.lookup(log.items.ids)
+        return self.learned._replace(
+            ratings=ratings and restricted(ratings, self.log.rated(), log.rated()),
+            events=events and events._replace(items=events.items[items], pulls=events.pulls[users]),
+        )
 
     def _solve(
         self, ratings: Ratings, networks: Networks, seed: int, threads: int

@@ -1,0 +1,52 @@
+"""The users who must be left out, as keyed hashes of their ids."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pipeline.data.ids import tidy, without_float
+from pipeline.data.log import Array, EventLog
+
+# Messages cut a long id to this many characters, or more.
+_QUOTED = 60
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    key: str = field(default_factory=lambda: secrets.token_hex(32), repr=False)
+    hashes: frozenset[str] = frozenset()
+
+    def __len__(self) -> int:
+        """It only grows, so its length tells one state of a list from another."""
+        return len(self.hashes)
+
+    def __contains__(self, user: str) -> bool:
+        """Under any spelling: 12.0 is 12."""
+        return self._hash(user) in self.hashes
+
+    def adding(self, users: list[str]) -> "Forgotten":
+        starts = (self._hash(user[:_QUOTED], b"start") for user in users if len(user) > _QUOTED)
+        return replace(self, hashes=self.hashes.union(map(self._hash, users), starts))
+
+    def is_quoted(self, text: str) -> bool:
+        """Whether `text` is an id of the list, perhaps cut short."""
+        return text in self or (len(text) >= _QUOTED and self._hash(text[:_QUOTED], b"start") in self.hashes)
+
+    def among(self, users: Array | list[str]) -> Array:
+        return np.array([user in self for user in users], bool) if self else np.zeros(len(users), bool)
+
+    def known_to(self, *logs: EventLog) -> list[str]:
+        """Their ids, as these logs spell them."""
+        users = (user for log in logs for user in log.users.ids[self.among(log.users.ids)])
+        return list(dict.fromkeys(users))
+
+    def left_out_of(self, log: EventLog) -> EventLog:
+        """`log` itself if it has none of them."""
+        gone = self.among(log.users.ids)
+        return log.take(~gone[log.user]) if gone.any() else log
+
+    def _hash(self, user: str, purpose: bytes = b"") -> str:
+        text = without_float(tidy(user)).encode(errors="replace")
+        return hashlib.blake2b(text, key=self.key.encode(), person=purpose, digest_size=16).hexdigest()
