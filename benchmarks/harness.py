@@ -1,41 +1,136 @@
-"""Runs the real command in a scratch home, and measures it."""
+"""An installation of temporec in a scratch folder, whose commands are run and measured."""
 
+import json
 import os
+import socket
 import subprocess
 import sys
-import tempfile
 import time
-from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
-TEMPOREC = str(Path(sys.executable).with_name("temporec"))
+import pandas as pd
 
-
-@contextmanager
-def scratch_home():
-    """A working folder with a home in it, which this process and its children use."""
-    with tempfile.TemporaryDirectory() as folder:
-        for variable in ("MLFLOW_TRACKING_URI", "TEMPOREC_STORE", "TEMPOREC_EVENT_STORE", "TEMPOREC_CONFIG"):
-            os.environ.pop(variable, None)
-        os.environ["TEMPOREC_HOME"] = f"{folder}/home"
-        yield Path(folder)
-
-
-def measured(folder, *arguments):
-    """The command's seconds, and its peak memory in GB."""
-    started = time.perf_counter()
-    process = subprocess.Popen([TEMPOREC, *map(str, arguments)], cwd=folder, stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"temporec {arguments[0]} failed.")
-    return time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9
+PROBE = Path(__file__).with_name("probe.py")
+# Linux counts a parent's memory into its child's peak, so a small process starts each command.
+_MEASURE = """
+import os, subprocess, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+print(os.waitstatus_to_exitcode(status), time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak)
+"""
 
 
-def generated(path, users, items, events):
-    """Written by another process, as a child's peak memory starts from its parent's."""
-    code = (
-        "from pipeline.data.generator import generate;"
-        f"generate({users}, {items}, {events}).log.to_frame().to_parquet({str(path)!r})"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
+class Row(NamedTuple):
+    work: str
+    value: float
+    unit: str  # More is better only where it ends in /s.
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    gigabytes: float
+
+    def rows(self, work):
+        return [Row(work, *pair) for pair in zip(self, ("s", "CPU s", "GB"), strict=True)]
+
+
+@dataclass(frozen=True)
+class Installation:
+    programs: Path  # the `bin` of its virtual environment
+    folder: Path  # holds its home, and is the working folder
+    log: Path
+    settings: tuple[str, ...] = ()  # for every run
+
+    @cached_property
+    def environment(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        others = ("TEMPOREC_", "MLFLOW_TRACKING_", "PYTHONDONTWRITEBYTECODE", "PYTHONPATH")
+        return {key: value for key, value in os.environ.items() if not key.startswith(others)} | {
+            "TEMPOREC_HOME": str(self.folder / "home"),
+            "PATH": f"{self.programs}{os.pathsep}{os.environ['PATH']}",
+            "MLFLOW_DISABLE_TELEMETRY": "true",
+        }
+
+    @property
+    def with_mlflow(self):
+        return self.environment | {"MLFLOW_TRACKING_URI": f"sqlite:///{self.folder}/home/mlflow.db"}
+
+    def command(self, *arguments):
+        return [str(self.programs / "temporec"), *map(str, arguments)]
+
+    def output(self, command, environment=None):
+        environment = environment or self.environment
+        done = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+        return done
+
+    def measured(self, *arguments):
+        done = self.output([sys.executable, "-c", _MEASURE, *self.command(*arguments)])
+        code, *cost = map(float, done.stdout.split())
+        if code:
+            sys.exit(f"{' '.join(self.command(*arguments))} failed:\n{done.stderr}")
+        return Cost(*cost)
+
+    def has(self, command, option=""):
+        usage = subprocess.run(self.command(command, "--help"), capture_output=True, text=True)
+        return not usage.returncode and option in usage.stdout
+
+    def probed(self, function, *arguments):
+        """The rows of a function of probe.py, run by this installation's Python."""
+        command = [str(self.programs / "python"), "-P", str(PROBE), function, *map(str, arguments)]
+        return [Row(*row) for row in json.loads(self.output(command, self.with_mlflow).stdout)]
+
+    def train(self):
+        """A run in an empty home. Both models become champions, whatever the gate says."""
+        cost = self.measured("run", "--data", self.log, *(f"--set={each}" for each in self.settings))
+        for model in {
+            row["model"] for row in json.loads(self.output(self.command("models", "--json")).stdout)
+        }:
+            self.measured("promote", model, "latest")
+        return cost
+
+    def trained(self):
+        if not (self.folder / "home" / "mlflow.db").exists():
+            self.train()
+        return self
+
+    @cached_property
+    def events(self):
+        """The log as it is read."""
+        if not (self.folder / "clean.parquet").exists():
+            self.measured("inspect", self.log, "--output", "clean.parquet")
+        events = pd.read_parquet(self.folder / "clean.parquet")
+        return events[events["user"] != ""]
+
+    def later_events(self, count):
+        """The log's last events again, each a second after the one before, by users in random order."""
+        rows = self.events.tail(count).sample(count, replace=len(self.events) < count, random_state=0)
+        first = max(int(self.events["timestamp"].max().timestamp()) + 1, 10**9)
+        rows = rows.filter(["user", "item", "rating"]).assign(timestamp=range(first, first + count))
+        return rows.dropna(axis=1)
+
+
+def generated(folder, users, items, events):
+    from pipeline.data.generator import generate
+
+    path = folder / f"{users}-{items}-{events}.parquet"
+    if not path.exists():
+        generate(users, items, events, seed=11).log.to_frame().to_parquet(path)
     return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def timed(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started

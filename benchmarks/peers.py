@@ -1,4 +1,4 @@
-"""temporec beside its peers: python -m benchmarks.peers SOURCE [accuracy|lda|temporalmf|top_n]..."""
+"""temporec beside its peers: python -m benchmarks.peers SOURCE [accuracy|lda|temporalmf]..."""
 
 import importlib
 import sys
@@ -7,7 +7,7 @@ import pandas as pd
 
 from pipeline import read_log
 
-PARTS = ("accuracy", "lda", "temporalmf", "top_n")
+PARTS = ("accuracy", "lda", "temporalmf")
 REPEATS = 3
 
 

@@ -1,125 +1,125 @@
-"""`temporec serve` beside `mlflow models serve`, while events flow, and the memory of an export.
-
-python -m benchmarks.serving requests|live|export
-"""
+"""`temporec serve` and `mlflow models serve`, asked over HTTP."""
 
 import http.client
 import itertools
 import json
-import os
-import statistics
+import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from pathlib import Path
+from contextlib import closing, contextmanager
+from functools import partial
+from statistics import median
 
-from benchmarks.harness import TEMPOREC, generated, measured, scratch_home
-from pipeline.orchestration.servers import Servers, module
-from pipeline.tracking.location import home_uri
+import numpy as np
+import psutil
 
-PORTS = {"temporec": 18_000, "mlflow": 18_001}
-REQUESTS, ROUNDS = 1000, 5
-# Answering costs the same however long a model was trained.
-BRIEF = ["evaluation.cuts=1", "export.top=0", "dlda.sweeps=10", "columns.rating=none"]
+from benchmarks.harness import Row, free_port, timed
+from pipeline.orchestration.servers import Servers
 
-
-def train(folder, users, items):
-    log = generated(folder / "log.parquet", users, items, 1_000_000)
-    measured(folder, "run", "--data", log, *(f"--set={setting}" for setting in BRIEF))
-    measured(folder, "promote", "dlda", "latest")
+CALLS, CLIENTS, LOAD_SECONDS = 300, 4, 10
+_POSTED, _POST_SECONDS = 20, 0.04  # 500 events a second
 
 
-def ask(server, users):
-    """Requests a second for one client that asks for one user's top 10 at a time, and the answers."""
-    answers = []
-    with closing(http.client.HTTPConnection("127.0.0.1", PORTS[server])) as connection:
+@contextmanager
+def serving(side, *command):
+    """The port and the process. Each server starts from an empty event store."""
+    port = free_port()
+    shutil.rmtree(side.folder / "home" / "events", ignore_errors=True)
+    with Servers(side.folder) as servers:
+        servers.start("server", [*command, "--port", str(port)], side.with_mlflow, side.folder)
+        servers.wait_for("server", port, "/health")
+        yield port, psutil.Process(servers.pid_of("server"))
+
+
+@contextmanager
+def client(port):
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+
+        def post(path, body):
+            connection.request("POST", path, json.dumps(body).encode(), {"content-type": "application/json"})
+            response = connection.getresponse()
+            text = response.read()
+            if response.status != 200:
+                sys.exit(f"{path}: {text.decode()}")
+
+        yield post
+
+
+def milliseconds(post, path, bodies):
+    return 1000 * median(timed(partial(post, path, body)) for body in bodies)
+
+
+def one_at_a_time(side):
+    events = side.trained().later_events(60_000).to_dict("records")
+    some = events[:CALLS]
+    users, items = ([event[key] for event in some] for key in ("user", "item"))
+    with serving(side, *side.command("serve")) as (port, _), client(port) as post:
+        ask = partial(milliseconds, post, "/recommend")
+        bodies = [
+            [{"users": [event["user"]]} | more for more in ({}, {"events": [event]}, {"explain": True})]
+            for event in some
+        ]
+        plain, fresh, explained = np.median([[ask([body]) for body in turn] for turn in bodies], axis=0)
+        yield Row("A list", plain, "ms")
+        for work, value in (("With events", fresh), ("With explain", explained)):
+            yield from (Row(work, value, "ms"), Row(f"{work}, against a plain one", value / plain, "×"))
+        yield Row("With 300 denied", ask({"users": [user], "deny": items} for user in users), "ms")
+        yield Row("Lists for 300 users", ask([{"users": users}] * 5), "ms")
+        yield Row("Similar items", milliseconds(post, "/similar", ({"items": [i]} for i in items)), "ms")
+        if "rating" in some[0]:
+            pairs = ({"pairs": [{"user": u, "item": i}]} for u, i in zip(users, items[::-1], strict=True))
+            yield Row("A rating", milliseconds(post, "/predict", pairs), "ms")
+        if side.has("serve", "--workers"):
+            send = partial(milliseconds, post, "/events")
+            yield Row("Posting one event", send({"events": [event]} for event in some), "ms")
+            batches = ({"events": events[at : at + 5000]} for at in range(5000, len(events), 5000))
+            yield Row("Posting batches of 5,000", 5000 * 1000 / send(batches), "events/s")
+
+    theirs = ["models", "serve", "-m", "models:/default-dlda@champion", "--env-manager", "local"]
+    with serving(side, str(side.programs / "mlflow"), *theirs) as (port, _), client(port) as post:
+        bodies = ({"dataframe_records": [{"user": user}]} for user in users)
+        yield Row("A list from mlflow models serve", milliseconds(post, "/invocations", bodies), "ms")
+
+
+def under_load(side):
+    """Two workers, with events flowing. A release that has neither gets one process and no events."""
+    is_live = side.has("serve", "--workers")
+    events = side.trained().later_events(round(LOAD_SECONDS / _POST_SECONDS) * _POSTED).to_dict("records")
+    users = itertools.cycle([event["user"] for event in events])
+
+    def ask(port, until):
+        waits = []
+        while time.perf_counter() < until:
+            # A connection stays with one worker, so new ones even the load.
+            with client(port) as post:
+                waits += [timed(partial(post, "/recommend", {"users": [next(users)]})) for _ in range(50)]
+        return waits
+
+    def send(port):
         started = time.perf_counter()
-        for user in users:
-            if server == "temporec":
-                path, body = "/recommend", {"users": [user]}
-            else:
-                path, body = "/invocations", {"dataframe_records": [{"user": user}]}
-            connection.request("POST", path, json.dumps(body), {"content-type": "application/json"})
-            answers.append(connection.getresponse().read())
-        rate = len(users) / (time.perf_counter() - started)
-    return rate, [
-        json.loads(answer)["results" if server == "temporec" else "predictions"] for answer in answers
-    ]
+        with client(port) as post:
+            for turn, at in enumerate(range(0, len(events), _POSTED)):
+                time.sleep(max(0, started + turn * _POST_SECONDS - time.perf_counter()))
+                post("/events", {"events": events[at : at + _POSTED]})
+
+    command = side.command("serve", *["--workers", 2] * is_live)
+    with serving(side, *command) as (port, server), ThreadPoolExecutor(CLIENTS + 1) as pool:
+        ask(port, time.perf_counter() + LOAD_SECONDS / 2)
+        processes = server.children(recursive=True)
+        before, started = _cpu_seconds(processes), time.perf_counter()
+        flow = [pool.submit(send, port)] if is_live else []
+        waits = np.concatenate(list(pool.map(ask, [port] * CLIENTS, [started + LOAD_SECONDS] * CLIENTS)))
+        yield Row(f"Lists for {CLIENTS} clients", len(waits) / (time.perf_counter() - started), "requests/s")
+        for each in flow:
+            each.result()
+        yield Row("Their 99th percentile", 1000 * np.quantile(waits, 0.99), "ms")
+        yield Row(
+            "The server's work for each", 1000 * (_cpu_seconds(processes) - before) / len(waits), "CPU ms"
+        )
+        sizes = [process.memory_full_info() for process in processes]
+        yield Row("The server's memory", sum(getattr(size, "pss", size.uss) for size in sizes) / 1e9, "GB")
 
 
-def requests():
-    import pandas as pd
-
-    with scratch_home() as folder, Servers(folder) as servers:
-        train(folder, 6_000, 4_000)
-        users = pd.read_parquet(folder / "log.parquet")["user"].drop_duplicates().head(REQUESTS).tolist()
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        environment = os.environ | {"MLFLOW_TRACKING_URI": home_uri(), "PATH": path}
-        theirs = ["models", "serve", "-m", "models:/default-dlda@champion", "--env-manager", "local"]
-        servers.start("temporec", [TEMPOREC, "serve", "--port", str(PORTS["temporec"])], environment, folder)
-        servers.start("mlflow", module("mlflow", *theirs, "--port", PORTS["mlflow"]), environment, folder)
-        for server, port in PORTS.items():
-            servers.wait_for(server, port, "/health")
-        if ask("temporec", users[:100])[1] != ask("mlflow", users[:100])[1]:
-            sys.exit("The two servers answer differently.")
-        rates = [[ask(server, users)[0] for server in PORTS] for _ in range(ROUNDS)]
-    ours, theirs = map(statistics.median, zip(*rates, strict=True))
-    print(f"temporec serve {ours:.0f}/s, mlflow models serve {theirs:.0f}/s: {ours / theirs:.1f} times")
-
-
-def post(connection, path, body):
-    started = time.perf_counter()
-    connection.request("POST", path, body, {"content-type": "application/json"})
-    response = connection.getresponse()
-    text = response.read()
-    if response.status != 200:
-        sys.exit(f"{path}: {text.decode()}")
-    return time.perf_counter() - started
-
-
-def live():
-    """The log's last events are posted again with later times: in batches, alone, and beside lists."""
-    import numpy as np
-    import pandas as pd
-
-    with scratch_home() as folder, Servers(folder) as servers:
-        train(folder, 6_000, 4_000)
-        log = pd.read_parquet(folder / "log.parquet").sort_values("timestamp").tail(200_000)
-        moments = int(log["timestamp"].max().timestamp()) + 1 + np.arange(len(log))
-        events = log[["user", "item"]].assign(timestamp=moments).to_dict("records")
-        port = PORTS["temporec"]
-        servers.start("temporec", [TEMPOREC, "serve", "--port", str(port)], dict(os.environ), folder)
-        servers.wait_for("temporec", port, "/health")
-
-        def send(start, stop, size, pause=0.0):
-            seconds = []
-            with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-                for at in range(start, stop, size):
-                    seconds.append(
-                        post(connection, "/events", json.dumps({"events": events[at : at + size]}))
-                    )
-                    time.sleep(pause)
-            return seconds
-
-        print(f"In batches of 5,000: {150_000 / sum(send(0, 150_000, 5000)):,.0f} events/s")
-        print(f"One event: median {1000 * statistics.median(send(150_000, 152_000, 1)):.2f} ms")
-        waits, users = [], itertools.cycle(log["user"].tail(5000))
-        with ThreadPoolExecutor(1) as pool, closing(http.client.HTTPConnection("127.0.0.1", port)) as asking:
-            started, flow = time.perf_counter(), pool.submit(send, 152_000, 172_000, 20, 0.02)
-            while not flow.done():
-                waits.append(post(asking, "/recommend", json.dumps({"users": [next(users)]})))
-        rate = 20 * len(flow.result()) / (time.perf_counter() - started)
-    median, p99 = 1000 * np.quantile(waits, [0.5, 0.99])
-    print(f"A list beside {rate:,.0f} events/s: median {median:.2f} ms, 99th percentile {p99:.2f} ms")
-
-
-def export():
-    with scratch_home() as folder:
-        train(folder, 110_000, 21_000)
-        seconds, gigabytes = measured(folder, "recommend", "--all", "--output", "lists.parquet")
-    print(f"Lists for all users: {seconds:.0f} s, {gigabytes:.2f} GB")
-
-
-if __name__ == "__main__":
-    {"requests": requests, "live": live, "export": export}[sys.argv[1]]()
+def _cpu_seconds(processes):
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
