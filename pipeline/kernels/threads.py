@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -27,6 +28,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Enough for sums to vectorise, while infinities and NaN keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+# Where one is given and set, nobody waits for the result any more.
+abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+
+
+class Abandoned(Exception):
+    pass
 
 
 def kernel(function: Function, **options: Any) -> Function:
@@ -67,14 +75,20 @@ def thread_count(threads: int | None) -> int:
 
 
 def run_jobs(function: Callable[[Job], Result], jobs: Iterable[Job], threads: int | None) -> list[Result]:
-    """`function` of each job, in order, on at most `threads` threads."""
-    jobs = list(jobs)
+    """`function` of each job, in order, on at most `threads` threads. None starts once `abandoned`."""
+    jobs, stop = list(jobs), abandoned.get()
+
+    def run(job: Job) -> Result:
+        if stop and stop.is_set():
+            raise Abandoned
+        return function(job)
+
     workers = min(thread_count(threads), len(jobs))
     with serial_blas():
         if workers <= 1:
-            return [function(job) for job in jobs]
+            return [run(job) for job in jobs]
         with ThreadPoolExecutor(workers) as pool:
-            return list(pool.map(function, jobs))
+            return list(pool.map(run, jobs))
 
 
 def blocks(count: int, size: int) -> list[slice]:

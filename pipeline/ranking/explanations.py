@@ -85,7 +85,9 @@ def _linked(links: Links, had: Array, share: Array, items: Array) -> Array:
     events = np.flatnonzero(had < len(links.start) - 1)
     first = links.start[had[events]]
     lengths = links.start[had[events] + 1] - first
-    link, event = spans(first, lengths), np.repeat(events, lengths)
+    link = spans(first, lengths)
+    listed = np.flatnonzero(np.isin(links.target[link], items, kind="table"))
+    link, event = link[listed], events[np.searchsorted(lengths.cumsum(), listed, side="right")]
     rising = np.argsort(links.weight[link] * share[event], kind="stable")
     source = dict(zip(links.target[link[rising]].tolist(), event[rising].tolist(), strict=True))
     return np.array([source.get(item, len(had) - 1) for item in items.tolist()])
