@@ -210,9 +210,10 @@ class EventLog:
 
     def latest(self) -> "EventLog":
         """One row per user and item: the last. Its rating is the last given; those that tie are averaged."""
-        pairs, pair = np.unique(self.user.astype(np.int64) * len(self.items) + self.item, return_inverse=True)
-        if len(pairs) == len(self):
+        pair = self.user.astype(np.int64) * len(self.items) + self.item
+        if np.diff(np.sort(pair)).all():
             return self
+        pairs, pair = np.unique(pair, return_inverse=True)
 
         def last_of(rows: Array) -> Array:
             last = np.zeros(len(pairs), dtype=np.int64)

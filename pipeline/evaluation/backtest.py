@@ -1,6 +1,7 @@
 """Walks through a log's cuts. Each one's models are tested on its window, and teach later rerankers."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -12,10 +13,10 @@ from pipeline.data.log import EventLog
 from pipeline.evaluation.answering import later_lists, next_lists
 from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.metrics import user_metrics_by_cut
-from pipeline.kernels.threads import run_jobs
 from pipeline.models.base import Model
 from pipeline.models.catalogue import model_class, model_type
 from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.ranker import Ranking
 from pipeline.ranking.recommender import Recommender
 from pipeline.ranking.stage import FirstStage
 from pipeline.ranking.training import Trainer, earlier_cuts, windows_of
@@ -87,40 +88,35 @@ def walk(
                 if cut in due.get(system.label, ()) and system.model().can_learn_from(interactions)
             }
             stage = FirstStage.of(past, feedback, threads)
+            # The last window teaches only the models that ship.
+            learning = {label: m for label, m in models.items() if windows_of(m) and due[label][-1] != cut}
             if cut and window is not None and cut not in holdouts:
-                trainer.study(stage, models, window)
-                continue
-            recommenders = {
-                label: model_class(models[label].kind)().assemble(stage, models[label], ranking)
-                for label, ranking in trainer.rankings(models, feedback.exclude_seen).items()
-            }
-            answers = {}
-            if cut and window is not None:
-                # The last window teaches only the models that ship.
-                learning = {label: model for label, model in models.items() if due[label][-1] != cut}
-                answers = _test(stage, recommenders, holdouts[cut], window, threads, trainer, learning)
-            yield Outcome(cut, recommenders, answers)
+                trainer.study(stage, learning, window)
+            else:
+                rankings = trainer.rankings_while_studying(models, stage, learning, window)
+                yield _outcome(cut, stage, models, rankings, holdouts, window, threads)
+            del past, interactions, models, learning, stage  # Or two cuts would be in memory at once.
 
 
-def _test(
+def _outcome(
+    cut: Cut | None,
     stage: FirstStage,
-    recommenders: dict[str, Recommender],
-    holdout: Holdout,
-    window: EventLog,
+    models: dict[str, Fitted],
+    rankings: dict[str, Ranking],
+    holdouts: dict[Cut, Holdout],
+    window: EventLog | None,
     threads: int,
-    trainer: Trainer,
-    learning: dict[str, Fitted],
-) -> dict[str, Answers]:
+) -> Outcome:
+    recommenders = {k: model_class(m.kind)().assemble(stage, m, rankings[k]) for k, m in models.items()}
+    if cut is None or window is None:
+        return Outcome(cut, recommenders, {})
     rankers = {label: found.ranker for label, found in recommenders.items() if found.ranks}
-    lists, predictions = later_lists(stage, rankers, holdout, threads), {}
+    lists, predictions = later_lists(stage, rankers, holdouts[cut], threads), {}
     for label, recommender in recommenders.items():
         recommender.threads = threads
-        predictions[label] = holdout.ask(recommender, ranking=False).predictions
-    replays: list[Callable[[], Any]] = [lambda: next_lists(stage, rankers, holdout, window)]
-    if any(map(windows_of, learning.values())):
-        replays.append(lambda: trainer.study(stage.restarted(), learning, window))
-    soon = run_jobs(lambda replay: replay(), replays, threads)[0]
-    return {label: Answers(lists.get(label), predictions[label], soon.get(label)) for label in recommenders}
+        predictions[label] = holdouts[cut].ask(recommender, ranking=False).predictions
+    soon = next_lists(stage, rankers, holdouts[cut], window)
+    return Outcome(cut, recommenders, {k: Answers(lists.get(k), predictions[k], soon.get(k)) for k in models})
 
 
 def backtest(
@@ -134,5 +130,5 @@ def backtest(
         return system.model().fitted(interactions, seed, threads, feedback.exclude_seen)
 
     outcomes = walk([system._replace(ships=False)], log, holdouts, fit, seed, threads)
-    answers = [outcome.answers.get(system.label, Answers(None, None)) for outcome in outcomes]
+    answers = [found.get(system.label, Answers(None, None)) for found in map(attrgetter("answers"), outcomes)]
     return user_metrics_by_cut(list(holdouts.values()), answers)

@@ -9,7 +9,7 @@ from pipeline.kernels.threads import kernel
 from pipeline.models.histories import Histories
 from pipeline.models.ndcg import ndcg
 
-HALF_LIVES_DAYS = 2.0 ** np.arange(-4, 12)
+HALF_LIVES_DAYS = 2.0 ** np.arange(-4, 12)  # Each must be twice the one before.
 _USUAL_HALF_LIFE_DAYS = 32.0
 _NEARLY = 0.975
 _MOST_USERS = 3000
@@ -22,13 +22,26 @@ def present(log: EventLog) -> int:
 
 def recent_popularity(log: EventLog, half_life_days: float) -> Array:
     """Each item's users, one counting half as much for every half-life since they last had it."""
-    return _decayed_counts(log.latest(), half_life_days)
+    log = log.latest()
+    return np.asarray(_decayed_counts(log.item, _ages(log) / half_life_days, len(log.items), 1)[:, 0])
 
 
-def _decayed_counts(log: EventLog, half_life_days: float) -> Array:
-    halvings = np.maximum(present(log) - log.time, 0) / (half_life_days * DAY)
-    # The floor keeps items that are long forgotten in order of their counts.
-    return np.bincount(log.item, np.exp2(-np.minimum(halvings, 40)), len(log.items))
+def _ages(log: EventLog) -> Array:
+    return np.asarray(np.maximum(present(log) - log.time, 0) / DAY)
+
+
+@kernel
+def _decayed_counts(item: Array, halvings: Array, items: int, half_lives: int) -> Array:
+    """Items × half-lives, which double up to the one that gave `halvings`."""
+    counts = np.zeros((items, half_lives))
+    for event in range(len(item)):
+        share = np.exp2(-halvings[event])
+        for column in range(half_lives - 1, -1, -1):
+            # The floor keeps items that are long forgotten in order of their counts.
+            share = max(share, 2.0**-40)
+            counts[item[event], column] += share
+            share *= share
+    return counts
 
 
 def choose_half_life(log: EventLog, exclude_seen: bool, newcomers: bool = False) -> float:
@@ -61,8 +74,9 @@ def _window_ndcg(past: EventLog, future: EventLog, exclude_seen: bool) -> tuple[
     wanted = ~pd.Index(pairs).isin(seen.row * width + seen.item)
     targets = np.bincount(future.user[wanted], minlength=len(user))
     lists = np.full((len(HALF_LIVES_DAYS), len(user), 10), UNKNOWN, dtype=np.int32)
-    for own, half_life in zip(lists, HALF_LIVES_DAYS, strict=True):
-        first_unseen(np.argsort(-_decayed_counts(past, half_life), kind="stable"), seen.start, seen.item, own)
+    counts = _decayed_counts(past.item, _ages(past) / HALF_LIVES_DAYS[-1], len(past.items), len(lists))
+    for own, column in zip(lists, counts.T, strict=True):
+        first_unseen(np.argsort(-column, kind="stable"), seen.start, seen.item, own)
     listed = np.arange(len(user))[:, None] * width + lists
     hits = pd.Index(listed.ravel()).isin(pairs[wanted & (item != UNKNOWN)]).reshape(lists.shape)
     return user == UNKNOWN, np.array([ndcg(own, targets) for own in hits])

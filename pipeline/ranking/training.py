@@ -1,7 +1,7 @@
 """Trains rerankers on windows of the log. Each has a model fitted before it, whose score is out of sample."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -92,6 +92,25 @@ class Trainer:
                 fallback = common
             rankings[label] = Ranking(fallback, **rerankers[label])
         return rankings
+
+    def rankings_while_studying(
+        self,
+        models: Mapping[Any, Model[Any, Any]],
+        stage: FirstStage,
+        learning: Mapping[Any, Model[Any, Any]],
+        window: EventLog | None,
+    ) -> dict[Any, Ranking]:
+        """The rankings from the windows before `window`, whose replay keeps only one core busy."""
+        if window is None or not learning:
+            return self.rankings(models, stage.exclude_seen)
+        before = Trainer(self._seed, max(1, self._threads - 1))
+        before._examples.update({key: [*windows] for key, windows in self._examples.items()})
+        stage.networks  # noqa: B018  Counted on all threads, and once.
+        jobs: list[Callable[[], Any]] = [
+            lambda: before.rankings(models, stage.exclude_seen),
+            lambda: self.study(stage.restarted(), learning, window),
+        ]
+        return dict(run_jobs(lambda job: job(), jobs, self._threads)[0])
 
 
 def fit_ranking(
