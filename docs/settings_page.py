@@ -20,7 +20,7 @@ BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiv
 
 
 def shown(value):
-    if value in (None, [], ()):
+    if value in (None, [], (), {}):
         return ""
     if isinstance(value, tuple):
         value = ",".join(f"{part:g}" for part in value)
@@ -32,7 +32,7 @@ def values(field):
     schema = schema.get("anyOf", [schema])[0]
     if "enum" in schema:
         return ", ".join(map(shown, schema["enum"]))
-    if schema["type"] in ("string", "boolean"):
+    if schema["type"] in ("string", "boolean", "object"):
         return ""
     if "minimum" in schema and "maximum" in schema:
         return f"{schema['type']} {schema['minimum']:,.10g}–{schema['maximum']:,.10g}"

@@ -4,10 +4,12 @@ import argparse
 import sys
 from typing import Any
 
-from pipeline.cli.options import chosen_name, settings_from
+from pipeline.cli.options import changes_from, chosen_name, settings_from
+from pipeline.config.project import read_project
 from pipeline.config.settings import Settings
 from pipeline.data.lists import read_item_ids, read_pairs, read_users
 from pipeline.data.log import EventLog, Vocabulary
+from pipeline.data.posted.items import posted_changes
 from pipeline.data.reading import read_events
 from pipeline.data.writing import table_format, write_table
 from pipeline.tracking.pyfunc import Packaged
@@ -18,14 +20,15 @@ def recommend(args: argparse.Namespace) -> None:
     settings = settings_from(args)
     packaged = _load(args, settings)
     log = packaged.model.log
-    events, filters = _events(args, settings, log), _filters(args, settings, log)
+    events, options = _events(args, settings, log), _own_rules(args, settings, packaged.model.items)
+    options |= {"explain": args.explain, "repeats": args.repeats, "variety": args.variety}
     if args.all:
         users = list(_users(log, events).ids)
     elif args.users:
         users = read_users(args.users, settings, _users(log, events))
     else:
         users = args.user
-    blocks = packaged.lists_in_blocks(users, args.n, events=events, explain=args.explain, **filters)
+    blocks = packaged.lists_in_blocks(users, args.n, events=events, **options)
     write_table(blocks, args.output)
 
 
@@ -40,8 +43,8 @@ def predict(args: argparse.Namespace) -> None:
 def similar(args: argparse.Namespace) -> None:
     settings = settings_from(args)
     packaged = _load(args, settings)
-    filters = _filters(args, settings, packaged.model.log)
-    lists = packaged.model.similar_items(args.item, args.n, **filters)
+    rules = _own_rules(args, settings, packaged.model.items)
+    lists = packaged.model.similar_items(args.item, args.n, **rules)
     write_table([packaged.titled(lists, "similar")], args.output)
 
 
@@ -54,6 +57,9 @@ def _load(args: argparse.Namespace, settings: Settings) -> Packaged:
     packaged.model.threads = settings.threads
     if settings.exclude_seen != "auto":
         packaged.model.exclude_seen = settings.exclude_seen
+    if hasattr(args, "where"):
+        packaged.model.change_items(posted_changes(registered.name))
+        packaged.follow_rules(read_project(), changes_from(args))
     print(f"From {registered.title} version {version.number}.", file=sys.stderr)
     return packaged
 
@@ -68,6 +74,7 @@ def _events(args: argparse.Namespace, settings: Settings, log: EventLog) -> Even
     return read_events(args.events, settings, log) if args.events else None
 
 
-def _filters(args: argparse.Namespace, settings: Settings, log: EventLog) -> dict[str, Any]:
+def _own_rules(args: argparse.Namespace, settings: Settings, items: Vocabulary) -> dict[str, Any]:
     paths = {key: path for key in ("allow", "deny") if (path := getattr(args, key))}
-    return {key: read_item_ids(path, settings, log.items) for key, path in paths.items()}
+    rules = {"where": args.where, "max_per": ",".join(args.max_per) or None}
+    return rules | {key: read_item_ids(path, settings, items) for key, path in paths.items()}

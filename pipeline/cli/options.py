@@ -27,8 +27,9 @@ def changes_from(args: argparse.Namespace) -> Layer:
     given |= {flag: value for flag in _FLAGS if (value := getattr(args, flag, None))}
     typed = resolve(read_project(), given).flat()
     # To a trigger an empty list means "keep", and this text means "none".
-    typed |= {key: "[]" for key in FeedbackSettings.model_fields if typed[key] == []}
-    return anchored({key: typed[key] for key in given}, Path.cwd())
+    typed |= {key: "[]" for key in (*FeedbackSettings.model_fields, "rules.deny") if typed[key] == []}
+    typed["rules.where"] = typed["rules.where"] or "none"
+    return anchored({key: typed.get(key, value) for key, value in given.items()}, Path.cwd())
 
 
 def settings_from(args: argparse.Namespace) -> Settings:

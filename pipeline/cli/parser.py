@@ -3,8 +3,10 @@
 import argparse
 from importlib.metadata import version
 from pathlib import Path
+from typing import get_args
 
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS
+from pipeline.config.rules import Repeats
 from pipeline.config.study import SPLITS, STUDIES
 
 _MODEL = f"{DEFAULT_FOR_LISTS}, {DEFAULT_FOR_RATINGS} or a plug-in's kind"
@@ -70,6 +72,8 @@ def build_parser() -> argparse.ArgumentParser:
     who.add_argument("--users", metavar="FILE", help="a table with a column `user`")
     who.add_argument("--all", action="store_true", help="every user")
     sub.add_argument("--explain", action="store_true", help="say what drove each score")
+    sub.add_argument("--repeats", choices=get_args(Repeats), help="of what the user has had")
+    sub.add_argument("--variety", type=float, metavar="X", help="from 0 to 1, in place of rules.variety")
     _add_listing(sub)
     _add_events(sub)
     _add_answering(sub, DEFAULT_FOR_LISTS)
@@ -115,7 +119,7 @@ def _add_source(sub: argparse.ArgumentParser) -> None:
         "--data", metavar="SOURCE", help="a file, folder, glob, URL, database, `demo` or `events:posted`"
     )
     sub.add_argument("--history", metavar="SOURCE", help="with `events:posted`: a log of earlier events")
-    sub.add_argument("--items", metavar="FILE", help="a table of item ids and titles")
+    sub.add_argument("--items", metavar="SOURCE", help="the catalogue: item ids, and any other columns")
 
 
 def _add_output(sub: argparse.ArgumentParser, summary: str) -> None:
@@ -126,6 +130,10 @@ def _add_listing(sub: argparse.ArgumentParser) -> None:
     sub.add_argument("-n", type=_positive, default=10, help="items per list (10)")
     sub.add_argument("--allow", metavar="FILE", help="list only these items")
     sub.add_argument("--deny", metavar="FILE", help="never list these items")
+    sub.add_argument("--where", metavar="SQL", help="list only items whose catalogue row meets this")
+    sub.add_argument(
+        "--max-per", action="append", default=[], metavar="COLUMN=K", help="at most K items of one value"
+    )
 
 
 def _add_events(sub: argparse.ArgumentParser) -> None:

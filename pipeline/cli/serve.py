@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from pipeline.cli.options import chosen_name, settings_from
+from pipeline.cli.options import changes_from, chosen_name, settings_from
 from pipeline.cli.ports import require_free
 from pipeline.data.posted.databases import database_of
 from pipeline.errors import InputError
@@ -27,4 +27,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"Events are stored in {database_of(name).label}", file=sys.stderr)
     print(f"Serving {name} at http://{host}:{args.port}/docs", file=sys.stderr)
     threads = settings.threads or max(1, thread_count(None) // args.workers)
-    workers.serve(workers.Service(name, threads, settings.rating_scale), args.host, args.port, args.workers)
+    rules = {key: value for key, value in changes_from(args).items() if key.startswith("rules.")}
+    workers.serve(
+        workers.Service(name, threads, settings.rating_scale, rules), args.host, args.port, args.workers
+    )

@@ -10,6 +10,7 @@ from typing import Any
 from pipeline.config.models import trained_models
 from pipeline.config.project_file import project_keys, project_path, unusable
 from pipeline.config.recipes import Recipe, preset
+from pipeline.config.rules import deny_file
 from pipeline.config.section import PRESETS, flatten
 from pipeline.config.settings import DEMO, SOURCE_KEYS, SOURCES, Settings
 from pipeline.errors import InputError
@@ -49,6 +50,8 @@ def anchored(layer: Layer, folder: Path) -> Layer:
             return source
         return str(folder / Path(source).expanduser())
 
+    if file := deny_file(layer.get("rules.deny"), folder):
+        layer = layer | {"rules.deny": [str(file)]}
     return {key: anchor(value) if key in _PATHS else value for key, value in layer.items()}
 
 

@@ -32,6 +32,10 @@ class Columns(Section):
     basket: str | None = Field(
         None, description="The column of order or session ids: its name, position or `none`."
     )
+    title: str | None = Field(None, description="The column of items' titles: its name, position or `none`.")
+    category: str | None = Field(
+        None, description="The column of items' categories: its name, position or `none`."
+    )
 
 
 class DataSettings(Section):

@@ -22,6 +22,8 @@ class Conditions(BaseModel):
     seed: int = 0
     evaluation: EvaluationSettings | None = None
     code: str | None = None  # a digest
+    catalogue: str | None = None  # a digest, if it had one
+    rules: str | None = None  # the same
 
 
 def preset(name: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
@@ -27,8 +27,10 @@ class Section(BaseModel):
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         """Build from nested or dotted keys, or say what is wrong in the user's terms."""
-        dotted = flatten(values)
-        require_known(dotted, [key for key, _ in cls.fields()])
+        dotted, fields = flatten(values), dict(cls.fields())
+        for key in (key for key, field in fields.items() if get_origin(field.annotation) is dict):
+            dotted = _with_table(dotted, key)
+        require_known(dotted, list(fields))
         try:
             return cls.model_validate(nest(dotted))
         except ValidationError as error:
@@ -81,6 +83,23 @@ def nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
             level = level.setdefault(section, {})
         level[leaf] = value
     return nested
+
+
+def _with_table(dotted: Mapping[str, Any], table: str) -> dict[str, Any]:
+    """For a setting whose keys are the user's: `table.KEY`, and text of the form KEY=VALUE,KEY=VALUE."""
+    entries: dict[str, Any] = {}
+    others: dict[str, Any] = {}
+    for key, value in dotted.items():
+        if key.startswith(f"{table}."):
+            entries[key.removeprefix(f"{table}.")] = value
+        elif key == table and isinstance(value, str):
+            pairs = (part.rpartition("=") for part in value.split(",") if part.strip())
+            entries |= {name.strip(): text for name, _, text in pairs}
+        else:
+            others[key] = value
+    if "" in entries:
+        raise InputError(f"Setting {table!r}: give names and values, as in NAME=2,OTHER=1.")
+    return {table: entries} | others
 
 
 def require_known(keys: Iterable[str], known: list[str]) -> None:

@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.models import trained_models
 from pipeline.config.reading import DataSettings
+from pipeline.config.rules import Repeats, RuleSettings
 from pipeline.config.section import ModelSettings, Section
 from pipeline.config.study import StudySettings
 
@@ -34,6 +35,10 @@ class EvaluationSettings(Section):
 class ExportSettings(Section):
     top: int = Field(10, ge=0, le=1000, description="Items per user exported after a promotion; 0 for none.")
     shard_users: int = Field(100_000, ge=1, description="Users per exported file.")
+    repeats: Repeats | None = Field(
+        None,
+        description="Whether exported lists hold what a user has had. By default, as `exclude_seen` says.",
+    )
 
 
 class TuneSettings(Section):
@@ -49,7 +54,7 @@ class Settings(FeedbackSettings, DataSettings):
         description=f"The log: a file, folder, glob, URL, database, public set, `demo`, or `{POSTED}`.",
     )
     history: str | None = Field(None, description=f"With `data` = `{POSTED}`: a log of earlier events.")
-    items: str | None = Field(None, description="A table of item ids and titles.")
+    items: str | None = Field(None, description="The catalogue: item ids, and any other columns.")
     trust: str | None = Field(None, description="For SocialMF in a study: a table of who trusts whom.")
     tags: str | None = Field(None, description="For TagMF in a study: a table of user, item and tag.")
     name: str = Field(
@@ -74,6 +79,7 @@ class Settings(FeedbackSettings, DataSettings):
     plugins: list[str] = Field(
         [], description="Models of your own to train too, each as `module:Class`. Only in the project file."
     )
+    rules: RuleSettings = RuleSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     export: ExportSettings = ExportSettings()
     tune: TuneSettings = TuneSettings()
@@ -83,7 +89,7 @@ class Settings(FeedbackSettings, DataSettings):
     def fields(cls, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
         fields = super(Settings, _with_models(*trained_models().items())).fields(prefix)
         # The models' come before those of the steps that follow fitting.
-        last = tuple(f"{prefix}{section}." for section in ("evaluation", "export", "tune", "study"))
+        last = tuple(f"{prefix}{section}." for section in ("rules", "evaluation", "export", "tune", "study"))
         return iter(sorted(fields, key=lambda field: field[0].startswith(last)))
 
     @classmethod

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -67,12 +67,19 @@ class Catalogue:
         """The same as `text`, as an array of strings."""
         return np.asarray(self.text(name, rows).to_numpy(zero_copy_only=False))
 
+    @classmethod
+    def of_titles(cls, titles: Mapping[str, str]) -> "Catalogue":
+        return cls.of(list(titles), {"title": list(titles.values())} if titles else {})
+
     def title(self, item: str) -> str:
-        row = self.ids.lookup([item])[0]
-        return "" if row == UNKNOWN else str(self.titles[row])
+        return str(self.titles([item])[0])
+
+    def titles(self, items: Iterable[str]) -> Array:
+        """Blank for one that has none."""
+        return np.asarray(self._titles[self.ids.lookup(items)])
 
     @cached_property
-    def titles(self) -> Array:
+    def _titles(self) -> Array:
         """Each row's, and then a blank for UNKNOWN."""
         return np.append(self.column("title"), "")
 
@@ -94,6 +101,10 @@ class Catalogue:
             laid = _taken(cells, source)
             columns[name] = pc.coalesce(laid, columns[name]) if name in columns else laid
         return Catalogue(ids, columns, roles)
+
+    def filled_from(self, other: "Catalogue | None") -> "Catalogue":
+        """With the cells of `other` where this has none."""
+        return self.changed(other).changed(self) if other else self
 
     def digest(self) -> str:
         """A hash of the content, whatever file it came from."""

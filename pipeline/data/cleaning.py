@@ -63,6 +63,13 @@ def _changed(text: pa.Array, rows: Array, change: Callable[[str], str]) -> pa.Ar
     return pc.replace_with_mask(text, rows, pa.array(changed, text.type))
 
 
+def clean_texts(column: pa.ChunkedArray) -> pa.Array:
+    """Trimmed, with accents composed, and null for a blank."""
+    text = pc.utf8_trim_whitespace(column).cast(pa.large_string()).combine_chunks()
+    text = _changed(text, ~np.asarray(pc.string_is_ascii(text), dtype=bool), tidy)
+    return pc.if_else(matches(text, r"^(\\N)?$"), None, text)
+
+
 def clean_numbers(column: pa.ChunkedArray) -> Array:
     """Finite numbers, or NaN. 4,5 is four and a half; 1,234 could be two things and is neither."""
     text, codes = _distinct(column)

@@ -225,14 +225,13 @@ def _outdoes(rows: Sequence[Sequence[str]], at: int, time: int | None) -> bool:
 LOG = Layout(
     ("user", "item", "rating", "timestamp"),
     optional=("rating",),
-    details=("event", "quantity", "basket"),
+    details=("event", "quantity", "basket", "title", "category"),
     is_log=True,
 )
-EVENTS = replace(LOG, is_addition=True)
+EVENTS = replace(LOG, details=("event", "quantity", "basket"), is_addition=True)
 USERS = Layout(("user",))
 ITEMS = Layout(("item",))
 PAIRS = Layout(("user", "item", "timestamp"), optional=("timestamp",))
-TITLES = Layout(("item", "title"))
 CATALOGUE = Layout(("item", "title"), optional=("title",), details=("category", "text"), keeps_all=True)
 TRUST = Layout(("truster", "trusted", "weight"), optional=("weight",))
 TAGS = Layout(("user", "item", "tag"))

@@ -65,10 +65,10 @@ def as_events(records: Sequence[Mapping[str, Any]] | pd.DataFrame, known: EventL
             raise InputError(f"events.{len(values)}.{field}: {error}") from None
         return values
 
-    user = column("user", lambda value: _id(value, users), "")
-    item = column("item", lambda value: _id(value, items), "")
+    user = column("user", lambda value: checked_id(value, users), "")
+    item = column("item", lambda value: checked_id(value, items), "")
     time = column("timestamp", moment, "")
-    event, basket = column("event", _type, ""), column("basket", _id, "")
+    event, basket = column("event", _type, ""), column("basket", checked_id, "")
     rating, quantity = (np.array(column(field, _number, math.nan)) for field in ("rating", "quantity"))
     user = [one or (order and GUEST + order) for one, order in zip(user, basket, strict=True)]
     for field, values in (("user", user), ("item", item), ("timestamp", time)):
@@ -134,20 +134,20 @@ def _microseconds(value: Any) -> int:
     return int(((value if value.tzinfo else value.replace(tzinfo=dt.UTC)) - _EPOCH) // _MICROSECOND)
 
 
-def _id(value: Any, known: Vocabulary | None = None) -> str:
+def checked_id(value: Any, known: Vocabulary | None = None) -> str:
     text = without_float(as_id(value)) if known is None else as_id(value, known)
     if (why := id_fault(text)) and (known is None or text not in known):
         raise InputError(f"The id {text!r:.60} {why}.")
-    return "" if text in NO_ID else _storable(text)
+    return "" if text in NO_ID else storable(text)
 
 
 def _type(value: Any) -> str:
     if not isinstance(value, str | int):
         raise InputError(f"A type must be text, not {value!r:.60}.")
-    return _storable(tidy(str(value)).lower())
+    return storable(tidy(str(value)).lower())
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise InputError(f"{text!a:.60} is not valid Unicode.")
     if "\0" in text:

@@ -1,4 +1,4 @@
-"""The small tables that go with a log: users, pairs, titles, trust and tags.
+"""The small tables that go with a log: users, pairs, the catalogue, trust and tags.
 
 They come in the same forms as logs. Callers expect an answer for each row, so a bad row is an error.
 Given the log's ids, a reader finds its key column by them, and refuses a table that holds none.
@@ -9,14 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.reading import DataSettings
+from pipeline.config.rules import RuleSettings, deny_file
 from pipeline.data import columns
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cells import Cells, gather
-from pipeline.data.cleaning import clean_ids, clean_numbers, is_blank
+from pipeline.data.cleaning import clean_ids, clean_numbers, clean_texts, is_blank
+from pipeline.data.conditions import availability
 from pipeline.data.facts import show_row
 from pipeline.data.log import Array, EventLog, Vocabulary
 from pipeline.data.sources import Source
@@ -34,6 +35,14 @@ def read_item_ids(source: Source, settings: DataSettings, known: Vocabulary | No
     return list(_read(source, columns.ITEMS, settings, item=known)[1]["item"])
 
 
+def read_rules(settings: RuleSettings, reading: DataSettings, known: Vocabulary | None) -> RuleSettings:
+    """With the ids in place of a file that `deny` names."""
+    file = deny_file(settings.deny)
+    if file is None:
+        return settings
+    return settings.model_copy(update={"deny": tuple(read_item_ids(file, reading, known))})
+
+
 def read_pairs(
     source: Source, settings: DataSettings, users: Vocabulary | None = None, items: Vocabulary | None = None
 ) -> pd.DataFrame:
@@ -45,25 +54,15 @@ def read_pairs(
     return pairs
 
 
-def read_titles(source: Source, settings: DataSettings, known: Vocabulary | None = None) -> dict[str, str]:
-    """Of several titles for one item, the last."""
-    frame = _with_text(*_read(source, columns.TITLES, settings, item=known), "title")
-    return dict(zip(frame["item"].tolist(), frame["title"].tolist(), strict=True))
-
-
 def read_catalogue(source: Source, settings: DataSettings, known: Vocabulary | None = None) -> Catalogue:
     """Of several rows for one item, each column has the last cell that is not blank."""
     cells, frame = _read(source, columns.CATALOGUE, settings, item=known)
     roles = {role: name.split(" / ")[0] for role, name in cells.columns.items() if role != "item"}
     found = {name: cells.text[role] for role, name in roles.items()} | cells.others
     found.pop("item", None)
-    return Catalogue.of(frame["item"].to_numpy(), {name: _tidy(c) for name, c in found.items()}, roles)
-
-
-def _tidy(column: pa.ChunkedArray) -> pa.Array:
-    text = pa.array(pc.utf8_trim_whitespace(column).to_pandas().str.normalize("NFC"), pa.large_string())
-    text = text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
-    return pc.if_else(pc.equal(text, ""), None, text)
+    if "available" in found:
+        _refuse(cells, np.isnan(availability(found["available"])), "available is neither true nor false")
+    return Catalogue.of(frame["item"].to_numpy(), {name: clean_texts(c) for name, c in found.items()}, roles)
 
 
 def read_tags(source: Source, settings: DataSettings, log: EventLog | None = None) -> pd.DataFrame:

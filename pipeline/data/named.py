@@ -11,7 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 from pipeline.config.reading import DataSettings
-from pipeline.data.lists import read_tags, read_titles
+from pipeline.data.catalogue import Catalogue
+from pipeline.data.lists import read_catalogue, read_tags
 from pipeline.data.sources.limits import Limits
 from pipeline.data.sources.remote import download
 from pipeline.errors import InputError
@@ -56,7 +57,7 @@ SETS = {
 class Fetched:
     ratings: Path | pd.DataFrame
     settings: DataSettings  # how to read them
-    titles: dict[str, str]
+    titles: Catalogue
     tags: pd.DataFrame | None = None
 
 
@@ -81,7 +82,14 @@ def fetch(name: str, settings: DataSettings, downloads: Path | None) -> Fetched:
         _download(known, folder, settings)
     own = own.changed({"encoding": known.encoding})
     tags = read_tags(folder / known.tags, own) if known.tags else None
-    return Fetched(folder / known.ratings, own, read_titles(folder / known.titles, own), tags)
+    return Fetched(folder / known.ratings, own, _titles(folder / known.titles, own), tags)
+
+
+def _titles(file: Path, settings: DataSettings) -> Catalogue:
+    catalogue = read_catalogue(file, settings)
+    if not catalogue.has("title"):
+        raise InputError(f"{file.name} has no titles, so it is damaged or is another file.")
+    return catalogue
 
 
 def _download(known: NamedSet, folder: Path, settings: DataSettings) -> None:
@@ -100,7 +108,7 @@ def _download(known: NamedSet, folder: Path, settings: DataSettings) -> None:
                 except (zipfile.BadZipFile, KeyError):
                     raise damaged from None
         # An error page served in the files' place must not be kept.
-        read_titles(Path(scratch, known.titles), DataSettings(encoding=known.encoding))
+        _titles(Path(scratch, known.titles), DataSettings(encoding=known.encoding))
         for name in known.files:
             Path(scratch, name).replace(folder / name)
 
@@ -130,4 +138,4 @@ def _demo(settings: DataSettings) -> Fetched:
         str(movie): title if pd.isna(year) else f"{title} ({year:.0f})"
         for movie, title, year in zip(movies["movieId"], movies["title"], movies["year"], strict=True)
     }
-    return Fetched(frame[["userId", "movieId", "rating", "timestamp"]], settings, titles)
+    return Fetched(frame[["userId", "movieId", "rating", "timestamp"]], settings, Catalogue.of_titles(titles))

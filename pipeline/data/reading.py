@@ -1,7 +1,7 @@
 """From a source to an event log, with an account of every row."""
 
 import logging
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from pipeline.data import named, roles
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import clean_ids, is_blank
 from pipeline.data.columns import EVENTS, LOG
+from pipeline.data.described import ROLES, described
 from pipeline.data.details import read_details
 from pipeline.data.facts import ReadingFacts, share_to_allow, show_row
 from pipeline.data.lists import read_catalogue
@@ -50,7 +51,6 @@ class Reading:
     counts: dict[str, int]
     rejects: pd.DataFrame  # every row set aside: file, row, reason and its cells
     notes: list[str]
-    titles: dict[str, str] = field(default_factory=dict)
     tags: pd.DataFrame | None = None
     posted: Place | None = None  # how far the event store was read, if it is the source
 
@@ -99,7 +99,8 @@ def read_source(source: Source, settings: DataSettings, downloads: Path | None =
             raise InputError(f"The setting {odd[0]} does not apply to {source}. Remove it, or use where.")
         public = named.fetch(source, settings, downloads)
         cells = replace(gather(public.ratings, LOG, public.settings), source=source)
-        return replace(_clean(cells, settings), titles=public.titles, tags=public.tags)
+        reading = _clean(cells, settings)
+        return replace(reading, log=replace(reading.log, catalogue=public.titles), tags=public.tags)
     if settings.mirror:
         raise InputError("The setting mirror applies only to a named set, such as movielens:1m. Remove it.")
     return _clean(gather(source, LOG, settings), settings)
@@ -113,7 +114,9 @@ def read_log(source: Source | EventLog, items: Source | None = None, **settings:
     """
     parsed = DataSettings.parse(settings)
     log = _read_log(source, parsed)
-    return log if items is None else replace(log, catalogue=read_catalogue(items, parsed, log.items))
+    if items is None:
+        return log
+    return replace(log, catalogue=read_catalogue(items, parsed, log.items).filled_from(log.catalogue))
 
 
 def _read_log(source: Source | EventLog, parsed: DataSettings) -> EventLog:
@@ -200,14 +203,15 @@ def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) 
         reason[rows] = number
 
     good, aside = reason < 0, np.flatnonzero(reason >= 0)
-    rejects = cells.describe(aside)
+    rejects = cells.describe(aside).drop(columns=list(ROLES), errors="ignore")
     rejects.insert(2, "reason", pa.array(list(faults)).take(reason[aside]).to_pandas())
     if not good.any():
         raise _nothing_readable(cells.source, rejects)
     scale = None if ratings is None else settings.rating_scale
     optional = details.event, details.quantity, details.basket
     log = EventLog(who.vocabulary, items.vocabulary, who.codes, items.codes, times, ratings, scale, *optional)
-    log = log.ordered(np.flatnonzero(good))
+    catalogue = described(cells, items, who.codes, good, settings.columns)
+    log = replace(log, catalogue=catalogue).ordered(np.flatnonzero(good))
     no_user, no_item = (int(np.sum(reason == list(faults).index(why))) for why in (NO_USER, NO_ITEM))
     counts = {
         "read": len(cells),
@@ -219,7 +223,8 @@ def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) 
     }
     more = {"no_item": no_item, "guest": int(log.is_guest[log.user].sum()), "filtered": cells.filtered}
     counts |= {key: count for key, count in more.items() if count}
-    columns = {role: name for role, name in cells.columns.items() if role not in details.left_out}
+    left_out = [*details.left_out, *(role for role in ROLES if not (catalogue and catalogue.has(role)))]
+    columns = {role: name for role, name in cells.columns.items() if role not in left_out}
     return Reading(log, cells.source, columns, counts, rejects, notes + details.notes + _file_notes(cells))
 
 

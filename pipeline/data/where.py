@@ -1,7 +1,9 @@
 """Which rows meet a SQL condition. SQLite judges it in memory, and may only read the one table."""
 
+import math
 import re
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
@@ -36,6 +38,7 @@ def rows_meeting(
     length: int,
     settings: DataSettings,
     setting: str = "where",
+    seconds: float = math.inf,
 ) -> Array:
     """Per row, whether it meets the condition.
 
@@ -45,6 +48,7 @@ def rows_meeting(
         length: The number of rows.
         settings: How dates are written.
         setting: The name that messages give the condition.
+        seconds: How long it may take.
     """
     kinds, values, codes = {}, [], []
     group = np.zeros(length, np.int64)
@@ -59,6 +63,8 @@ def rows_meeting(
     rows = zip(range(len(first)), *(v[c[first]] for v, c in zip(values, codes, strict=True)), strict=True)
     with _database(kinds, setting, list(columns)) as database:
         database.executemany(f"INSERT INTO source VALUES (?{', ?' * len(kinds)})", rows)
+        deadline = time.monotonic() + seconds
+        database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
         return np.isin(group, _select(database, condition, set()))
 
 
@@ -66,7 +72,10 @@ def _typed(text: pa.Array, settings: DataSettings) -> tuple[str, Array]:
     """A column's SQL type, and its values. Ids such as 007 keep a column text."""
     values = np.array(text.to_pylist(), dtype=object)
     numbers, missing = clean_numbers(pa.chunked_array([text])), is_missing(pa.chunked_array([text]))
-    is_number = ~np.isnan(numbers)
+    is_number, is_truth = ~np.isnan(numbers), matches(pc.utf8_lower(text), "^(true|false)$")
+    if is_truth.any() and (is_truth | missing | np.isin(numbers, (0, 1))).all():
+        values[:], values[missing] = matches(text, "^[tT1]").tolist(), None
+        return "NUMERIC", values
     if 2 * is_number.sum() >= (~missing).sum() and not matches(text, r"^-?0\d|^\d{19}").any():
         # SQLite turns digits into integers itself, and so loses none.
         fractions = is_number & ~matches(text, r"^-?\d+$")
@@ -79,9 +88,6 @@ def _typed(text: pa.Array, settings: DataSettings) -> tuple[str, Array]:
         spelled = pc.replace_substring_regex(spelled, r"( 00:00:00)?\.0+$", "")
         return "TEXT", np.array(spelled.to_pylist(), dtype=object)
     values[matches(text, r"^(\\N)?$")] = None
-    if (matches(pc.utf8_lower(text), "^(true|false)$") | missing).all():
-        values[:], values[missing] = matches(text, "^[tT]").tolist(), None
-        return "NUMERIC", values
     return "TEXT", values
 
 
@@ -95,6 +101,8 @@ def _database(kinds: Mapping[str, str], setting: str, names: Sequence[str]) -> I
             database.execute(f"CREATE TABLE source (` ` INTEGER PRIMARY KEY{declared})")
             yield database
     except (sqlite3.Error, UnicodeError) as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+            raise InputError(f"{setting} takes too long to judge. Simplify it.") from None
         raise InputError(
             f"{setting} is not a SQL condition on the columns: {error}. They are {listed(names)}. "
             """Put text in 'single' quotes, and a name with spaces or dots in "double" ones."""

@@ -12,6 +12,7 @@ from pipeline.models.top_n import Lists
 from pipeline.ranking import tables
 from pipeline.ranking.ranker import ROWS_PER_BLOCK, Ask, Ranker, rank
 from pipeline.ranking.replay import Replay
+from pipeline.ranking.rules import Rules
 from pipeline.ranking.stage import FirstStage
 from pipeline.ranking.timelines import FOREVER
 
@@ -20,13 +21,34 @@ def later_lists(
     stage: FirstStage, rankers: Mapping[str, Ranker], holdout: Holdout, threads: int
 ) -> dict[str, pd.DataFrame]:
     """As of the cut."""
-    state, users = stage.state, holdout.users.index.tolist()
-    user = state.users.lookup(users)
+    rules = holdout.rulebook.standing(stage.state.items, stage.state.catalogue)
+    return _at_the_cut(stage, rankers, holdout.users.index.tolist(), max(LENGTHS), rules, threads)
+
+
+def varied_lists(
+    stage: FirstStage, rankers: Mapping[str, Ranker], holdout: Holdout, threads: int
+) -> dict[str, pd.DataFrame]:
+    """The same for some users, at each of the holdout's `varieties`."""
+    rules, users = holdout.rulebook.standing(stage.state.items, stage.state.catalogue), holdout.varied_users
+    found = {
+        variety: _at_the_cut(stage, rankers, users, LENGTHS[0], rules._replace(variety=variety), threads)
+        for variety in holdout.varieties
+    }
+    return {
+        label: pd.concat(lists[label].assign(variety=variety) for variety, lists in found.items())
+        for label in (rankers if found and users else ())
+    }
+
+
+def _at_the_cut(
+    stage: FirstStage, rankers: Mapping[str, Ranker], users: list[str], n: int, rules: Rules, threads: int
+) -> dict[str, pd.DataFrame]:
+    state, user = stage.state, stage.state.users.lookup(users)
 
     def answer(block: slice) -> list[tuple[Lists, Array]]:
         rows = len(user[block])
         moments = np.full(rows, state.now), np.full(rows, FOREVER)
-        ask = Ask(state.timelines(user[block]), np.zeros(rows, dtype=bool), *moments, max(LENGTHS))
+        ask = Ask(state.timelines(user[block]), np.zeros(rows, dtype=bool), *moments, n, rules)
         return rank(stage, list(rankers.values()), ask)
 
     # One block goes ahead, so that what is made on first use is made once.
@@ -44,9 +66,11 @@ def next_lists(
         return {}
     questions, replay = holdout.next_targets.drop_duplicates("user"), Replay(stage.state, window)
     users, moment = questions["user"].tolist(), questions["time"].to_numpy(np.int64, copy=True)
-    answers = []
+    answers, rules = [], holdout.rulebook.standing(stage.state.items, stage.state.catalogue)
     for rows, timelines, pace in replay.blocks(stage.state.users.lookup(users), moment):
-        ask = Ask(timelines, np.ones(len(timelines), dtype=bool), moment[rows], moment[rows], LENGTHS[0])
+        ask = Ask(
+            timelines, np.ones(len(timelines), dtype=bool), moment[rows], moment[rows], LENGTHS[0], rules
+        )
         answers.append(rank(stage, list(rankers.values()), ask, pace))
     return _frames(stage, rankers, users, answers)
 

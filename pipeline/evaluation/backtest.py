@@ -8,9 +8,10 @@ import pandas as pd
 
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.recipes import Recipe
+from pipeline.config.rules import RuleSettings
 from pipeline.data.cuts import Cut
 from pipeline.data.log import EventLog
-from pipeline.evaluation.answering import later_lists, next_lists
+from pipeline.evaluation.answering import later_lists, next_lists, varied_lists
 from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.metrics import user_metrics_by_cut
 from pipeline.models.base import Model
@@ -70,6 +71,7 @@ def walk(
 
     Systems that read events alike share the state, the candidates and their features.
     """
+    shipping = {system.label for system in systems if system.ships}
     for settings in dict.fromkeys(system.feedback for system in systems):
         due: dict[str, list[Cut | None]] = {
             s.label: [*s.cuts(log, list(holdouts)), *[None] * s.ships]
@@ -94,7 +96,7 @@ def walk(
                 trainer.study(stage, learning, window)
             else:
                 rankings = trainer.rankings_while_studying(models, stage, learning, window)
-                yield _outcome(cut, stage, models, rankings, holdouts, window, threads)
+                yield _outcome(cut, stage, models, rankings, holdouts, window, shipping, threads)
             del past, interactions, models, learning, stage  # Or two cuts would be in memory at once.
 
 
@@ -105,6 +107,7 @@ def _outcome(
     rankings: dict[str, Ranking],
     holdouts: dict[Cut, Holdout],
     window: EventLog | None,
+    shipping: set[str],
     threads: int,
 ) -> Outcome:
     recommenders = {k: model_class(m.kind)().assemble(stage, m, rankings[k]) for k, m in models.items()}
@@ -112,19 +115,28 @@ def _outcome(
         return Outcome(cut, recommenders, {})
     rankers = {label: found.ranker for label, found in recommenders.items() if found.ranks}
     lists, predictions = later_lists(stage, rankers, holdouts[cut], threads), {}
+    varied = varied_lists(stage, {k: rankers[k] for k in rankers if k in shipping}, holdouts[cut], threads)
     for label, recommender in recommenders.items():
         recommender.threads = threads
         predictions[label] = holdouts[cut].ask(recommender, ranking=False).predictions
     soon = next_lists(stage, rankers, holdouts[cut], window)
-    return Outcome(cut, recommenders, {k: Answers(lists.get(k), predictions[k], soon.get(k)) for k in models})
+    answers = {k: Answers(lists.get(k), predictions[k], soon.get(k), varied.get(k)) for k in models}
+    return Outcome(cut, recommenders, answers)
 
 
 def backtest(
-    system: System, log: EventLog, cuts: Sequence[Cut], *, seed: int, threads: int, max_users: int | None
+    system: System,
+    log: EventLog,
+    cuts: Sequence[Cut],
+    *,
+    seed: int,
+    threads: int,
+    max_users: int | None,
+    rules: RuleSettings | None = None,
 ) -> pd.DataFrame:
     """The per-user metrics of `system`, for up to `max_users` users at each of `cuts` of `log`."""
     feedback = Feedback.given(log, system.feedback)
-    holdouts = {cut: Holdout.of(*cut.split(log), feedback, max_users) for cut in cuts}
+    holdouts = {cut: Holdout.of(*cut.split(log), feedback, max_users, rules) for cut in cuts}
 
     def fit(system: System, cut: Cut | None, interactions: EventLog) -> Fitted:
         return system.model().fitted(interactions, seed, threads, feedback.exclude_seen)

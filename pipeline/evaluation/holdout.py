@@ -1,20 +1,26 @@
 """The questions that held-out events ask of a model, and its answers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from pipeline.config.rules import RuleSettings
+from pipeline.data.catalogue import EMPTY
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.questions import next_moments, window_targets
+from pipeline.ranking.rules import Rulebook, passing
 
 if TYPE_CHECKING:
     from pipeline.ranking.recommender import Recommender
 
 LENGTHS = (10, 20, 30)
 _MOST_NEXT = 5000  # users who are asked for their next item, at each cut
+_MOST_VARIED = 1000  # users whose lists are made at several settings of variety
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Answers:
     lists: pd.DataFrame | None  # user, item, rank
     predictions: pd.DataFrame | None  # user, item, prediction
     next_lists: pd.DataFrame | None = None  # as `lists`, each at its user's moment
+    varied: pd.DataFrame | None = None  # as `lists`, for some users at each `variety`
 
 
 @dataclass(frozen=True)
@@ -33,16 +40,28 @@ class Holdout:
     items: Array  # the ids of those that a list can hold
     mean_rating: float | None  # of the training log
     counts: dict[str, int]  # where every held-out event went
+    train: EventLog
+    rules: RuleSettings  # that all lists follow. Variety is measured apart, so here it is 0.
+    varieties: tuple[float, ...] = ()  # at which the models that ship are asked too
 
     @classmethod
     def of(
-        cls, train: EventLog, test: EventLog, feedback: Feedback | None = None, max_users: int | None = None
+        cls,
+        train: EventLog,
+        test: EventLog,
+        feedback: Feedback | None = None,
+        max_users: int | None = None,
+        rules: RuleSettings | None = None,
     ) -> "Holdout":
         """Users and items that `train` lacks are asked about too, and guests are not.
 
         `feedback` says which events are targets, and whether a repeat is. `max_users` caps those tested.
+        An item that `rules` or the catalogue bars is no target.
         """
         feedback, is_guest = feedback or Feedback(), test.is_guest[test.user]
+        rules = (rules or RuleSettings()).model_copy(update={"variety": 0.0})
+        catalogue = train.catalogue or EMPTY
+        listable, in_test = (passing(rules, catalogue, log.items) for log in (train, test))
         is_target = feedback.is_target(test) & ~is_guest
         is_rated = ~is_guest & (False if test.rating is None else ~np.isnan(test.rating))
         asking = test.take(is_target | is_rated)
@@ -57,17 +76,19 @@ class Holdout:
         group = np.select([history == 0, light], ["new", "light"], "heavy")
 
         user = train.users.lookup(last.users.ids)[last.user].astype(np.int64)
-        item, catalogue = train.items.lookup(last.items.ids)[last.item], len(train.items)
-        seen = (train.user.astype(np.int64) * catalogue + train.item)[feedback.is_seen(train)]
-        had = pd.Index(user * catalogue + item).isin(seen)
+        item, width = train.items.lookup(last.items.ids)[last.item], len(train.items)
+        seen = (train.user.astype(np.int64) * width + train.item)[feedback.is_seen(train)]
+        had = pd.Index(user * width + item).isin(seen)
         left_out = had & (user != UNKNOWN) & (item != UNKNOWN) & feedback.exclude_seen
+        barred = ~in_test[test.items.lookup(last.items.ids)][last.item] & ~left_out
+        is_kept = ~left_out & ~barred
         has_pairs = rated.rating is not None and len(rated) > 0
         return cls(
             users=pd.DataFrame({"group": group, "history": history}, pd.Index(tested.users.ids, name="user")),
-            targets=last.to_frame().loc[~left_out, ["user", "item"]],
+            targets=last.to_frame().loc[is_kept, ["user", "item"]],
             pairs=rated.to_frame()[["user", "item", "rating", "timestamp"]] if has_pairs else None,
-            next_targets=_next_targets(train, test, feedback, tested.users.ids),
-            items=train.items.ids,
+            next_targets=_next_targets(train, test, feedback, tested.users.ids, in_test),
+            items=train.items.ids[listable],
             mean_rating=None if train.rating is None else float(np.nanmean(train.rating)),
             counts={
                 "events": len(test),
@@ -76,19 +97,39 @@ class Holdout:
                 "of_users_not_sampled": int(is_target.sum()) - len(wanted),
                 "repeats_in_window": len(wanted) - len(last),
                 "already_had": int(left_out.sum()),
-                "targets": int((~left_out).sum()),
-                "targets_of_new_users": int((user == UNKNOWN).sum()),
-                "targets_of_new_items": int((item == UNKNOWN).sum()),
+                "barred": int(barred.sum()),
+                "targets": int(is_kept.sum()),
+                "targets_of_new_users": int((user[is_kept] == UNKNOWN).sum()),
+                "targets_of_new_items": int((item[is_kept] == UNKNOWN).sum()),
             },
+            train=train,
+            rules=rules,
         )
 
     @property
     def catalogue(self) -> int:
-        return len(self.items)
+        return max(len(self.items), 1)
+
+    @cached_property
+    def rulebook(self) -> Rulebook:
+        return Rulebook(self.rules)
+
+    @property
+    def varied_users(self) -> list[str]:
+        """Returning users who have a target."""
+        users = self.users.index[(self.users["history"] > 0) & self.users.index.isin(self.targets["user"])]
+        return list(users[np.argsort(pd.util.hash_array(users.to_numpy(object)))[:_MOST_VARIED]])
+
+    def novelty(self, items: Iterable[str]) -> Array:
+        return np.asarray(self._novelty[self.train.items.lookup(items)])
+
+    @cached_property
+    def _novelty(self) -> Array:
+        return novelty_of(self.train)
 
     def guess(self) -> Answers:
         """What chance answers: random lists, and the mean rating."""
-        random, users, n = np.random.default_rng(0), self.users.index, min(max(LENGTHS), self.catalogue)
+        random, users, n = np.random.default_rng(0), self.users.index, min(max(LENGTHS), len(self.items))
         places = (random.integers(self.catalogue, size=(len(users), 1)) + np.arange(n)) % self.catalogue
         items, ranks = random.permutation(self.items)[places.ravel()], np.tile(np.arange(n) + 1, len(users))
         lists = pd.DataFrame({"user": users.repeat(n), "item": items, "rank": ranks})
@@ -106,10 +147,19 @@ class Holdout:
         return Answers(lists, predictions)
 
 
-def _next_targets(train: EventLog, test: EventLog, feedback: Feedback, users: Array) -> pd.DataFrame:
+def novelty_of(log: EventLog) -> Array:
+    """Each item's -log2(the share of users who had it), in bits, and then that of an item that nobody had."""
+    pairs = pd.unique(log.user.astype(np.int64) << 32 | log.item)
+    users = np.bincount(pairs & 0xFFFFFFFF, minlength=len(log.items) + 1)
+    return np.asarray(-np.log2(users.clip(1) / len(log.users)))
+
+
+def _next_targets(
+    train: EventLog, test: EventLog, feedback: Feedback, users: Array, listable: Array
+) -> pd.DataFrame:
     """A new user is asked too, at a moment after their first event."""
     targets = window_targets(train, test, feedback)
-    targets = targets[targets["user"].isin(test.users.lookup(users))]
+    targets = targets[targets["user"].isin(test.users.lookup(users)) & listable[targets["item"]]]
     found = targets.merge(next_moments(targets, 1, _MOST_NEXT, seed=0)).drop_duplicates(["user", "item"])
     user, item = (ids.ids[found[role]] for role, ids in (("user", test.users), ("item", test.items)))
     return pd.DataFrame({"user": user, "time": found["time"], "item": item}).astype(

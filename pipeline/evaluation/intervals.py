@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from pipeline.data.log import Array
-from pipeline.evaluation.holdout import LENGTHS, Answers, Holdout
+from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.metrics import (
     RATING_METRICS,
     metrics_of,
@@ -17,6 +16,7 @@ from pipeline.evaluation.metrics import (
     summed_columns,
     user_metrics_by_cut,
 )
+from pipeline.evaluation.variety import NOVELTY, Exposure
 
 GROUPS = ("all", "new", "light", "heavy")
 _DRAWS = 1000
@@ -62,7 +62,7 @@ def summarise(holdouts: Sequence[Holdout], answers: Sequence[Answers]) -> Summar
         if len(rows):
             summary[group] = estimates(rows)
             if answers[-1].lists is not None:
-                summary[group][f"coverage_at_{LENGTHS[0]}"] = _coverage(rows, holdouts, answers)
+                summary[group] |= _variety(Exposure(rows, holdouts, answers))
     return summary
 
 
@@ -116,20 +116,13 @@ def _estimate(value: float, draws: Array) -> Estimate:
     return Estimate(value, float(low), float(high))
 
 
-def _coverage(per_user: pd.DataFrame, holdouts: Sequence[Holdout], answers: Sequence[Answers]) -> Estimate:
-    """The share of the catalogue in these users' shortest lists, averaged over cuts."""
-    lists = pd.concat(
-        given.lists[given.lists["rank"] <= LENGTHS[0]].assign(cut=cut, share=1 / holdout.catalogue)
-        for cut, (holdout, given) in enumerate(zip(holdouts, answers, strict=True))
-        if given.lists is not None
-    ).merge(per_user[["cut", "user"]])
-    if lists.empty:
-        return Estimate(0, 0, 0)
-    slots = lists.groupby(["cut", "item"])
-    share = slots["share"].first().to_numpy() / per_user["cut"].nunique()
-    user, users = pd.factorize(lists["user"])
-    listed = sparse.csr_array((np.ones(len(lists)), (slots.ngroup().to_numpy(), user)))
-    draws = np.concatenate([share @ (listed @ counts.T > 0) for counts in _resamples(len(users), 200)])
-    # A resample lacks a third of the users and so covers less. Only its spread is of use.
-    value = float(share.sum())
-    return _estimate(value, (draws - draws.mean() + value).clip(0, 1))
+def _variety(exposure: Exposure) -> dict[str, Estimate]:
+    values = exposure.values()
+    if not exposure.users:
+        return {name: Estimate(value, value, value) for name, value in values.items()}
+    blocks, found = [exposure.measures(counts) for counts in _resamples(exposure.users, 200)], {}
+    for name, value in values.items():
+        draws = np.concatenate([block[name] for block in blocks])
+        # A resample lacks a third of the users, and so is less varied. Only its spread is of use.
+        found[name] = _estimate(value, (draws - draws.mean() + value).clip(0, None if name == NOVELTY else 1))
+    return found

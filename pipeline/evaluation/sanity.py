@@ -1,10 +1,12 @@
 """The other half of promotion: the cuts never test the model that ships, so it is checked apart."""
 
+from copy import copy
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from pipeline.config.rules import RuleSettings
 from pipeline.evaluation.holdout import LENGTHS, Answers, Holdout
 
 if TYPE_CHECKING:
@@ -29,8 +31,11 @@ def fault_of(model: "Recommender", holdout: Holdout, earlier: Answers) -> str | 
 def _list_fault(model: "Recommender", holdout: Holdout, earlier: pd.DataFrame) -> str | None:
     users = holdout.users.sample(frac=1, random_state=0).sort_values("history", key=np.sign, kind="stable")
     probes = users.index[-_PROBES:]
-    others = np.random.default_rng(0).permutation(model.log.items.ids)[:_OTHER_ITEMS]
-    favourites = earlier[earlier["user"].isin(probes) & (earlier["rank"] <= LENGTHS[0])]
+    others = np.random.default_rng(0).permutation(holdout.items)[:_OTHER_ITEMS]
+    # The model's own order is checked. Past a limit per group, a list no longer shows that order.
+    model, top = copy(model), min([LENGTHS[0], *filter(None, holdout.rules.max_per.values())])
+    model.rules = RuleSettings()
+    favourites = earlier[earlier["user"].isin(probes) & (earlier["rank"] <= top)]
     allowed = [*others, *favourites["item"].unique()]
     lists = model.recommend(probes, n=len(allowed), allow=allowed)
     if not np.isfinite(lists["score"]).all():

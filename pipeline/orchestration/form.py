@@ -20,6 +20,7 @@ from pipeline.errors import InputError
 
 _FIRST = ("study.kind", "data", "items", "name", "preset", "accept_data_change")
 _SECTIONS = {
+    "rules": "Rules for lists",
     "evaluation": "Evaluation",
     "export": "Export",
     "tune": "Tuning",
@@ -97,9 +98,11 @@ def _param(key: str, field: FieldInfo) -> Param:
 
 
 def _if_empty(key: str, field: FieldInfo) -> str:
-    has_default = field.default not in (None, [], ()) and not field.default_factory
+    has_default = field.default not in (None, [], (), {}) and not field.default_factory
     if key.split(".")[0] in (*trained_models(), *FeedbackSettings.model_fields):
         return f"Empty: keep the champion's{f' (at first {_word(field.default)})' * has_default}."
+    if key.startswith("rules."):
+        return "Empty: keep the last run's."
     return f"Default: {_word(field.default)}." * has_default
 
 

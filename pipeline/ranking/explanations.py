@@ -48,7 +48,7 @@ def explain(
     if not ranker.model.is_reranked:
         return list(tastes)
 
-    (found,) = stage.candidates([scorer], timeline, ask.now, ask.before, spare=items)
+    (found,) = ask.candidates(stage, [scorer], items)
     place = (found.item[0] == items[:, None]).argmax(axis=1)
     effects = _effects(found.table[0][:, place], ranker.reranker(ask.is_next[0]))
     is_source = found.shares[:, LAST] > 0

@@ -5,6 +5,7 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 from pipeline.config.recipes import migrated
+from pipeline.config.rules import RuleSettings
 from pipeline.errors import InputError
 from pipeline.home import home, home_path
 from pipeline.models.catalogue import model_class
@@ -41,6 +42,7 @@ def load(folder: Path, mapped: bool = False) -> Recommender:
     networks = from_arrays(Networks, ranking, "networks") if model.is_reranked else None
     counted = from_arrays(Counted, ranking, "counted") if "counted.is_tick" in ranking else None
     stage = FirstStage(State(log, feedback, counted), networks)
+    recommender.rules = RuleSettings.model_validate(description.get("rules", {}))
     return recommender.assemble(stage, model, from_arrays(Ranking, ranking, "ranking"))
 
 

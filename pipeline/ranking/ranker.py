@@ -1,20 +1,25 @@
 """Lists for a block of questions: by the reranker, by the model alone, or by popularity."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipeline.config.rules import Repeats
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.models.base import Model
-from pipeline.models.top_n import Lists, top_n
+from pipeline.models.top_n import Lists
+from pipeline.ranking.finishing import as_log_odds, finish, first_passing, no_lists
 from pipeline.ranking.reranker import Reranker
+from pipeline.ranking.rules import Rules
 from pipeline.ranking.scoring import Scorer
 from pipeline.ranking.stage import Candidates, FirstStage, Pace
 from pipeline.ranking.timelines import Timelines
 
 ROWS_PER_BLOCK = 64
 _SPARE = 500  # further items from which a list that would come out short is filled
+_SPARE_IN_REPLAY = 100
 
 
 class Ranking(NamedTuple):
@@ -25,31 +30,14 @@ class Ranking(NamedTuple):
     next: Reranker | None = None
 
 
-class Filter(NamedTuple):
-    """Items that lists may hold. `allow` is None for all."""
-
-    allow: Array | None = None
-    deny: Array = np.zeros(0, dtype=np.int32)
-
-    def passes(self, item: Array) -> Array:
-        passes = np.ones(item.shape, dtype=bool) if self.allow is None else np.isin(item, self.allow)
-        return passes & ~np.isin(item, self.deny) if len(self.deny) else passes
-
-    def barred(self, items: int) -> Array | None:
-        return (
-            None
-            if self.allow is None and not len(self.deny)
-            else np.flatnonzero(~self.passes(np.arange(items)))
-        )
-
-
 class Ask(NamedTuple):
     timelines: Timelines
     is_next: Array  # per row: the next item, and not lists for later
     now: Array
     before: Array  # other users' events from then on are unknown
     n: int
-    filter: Filter = Filter()
+    rules: Rules = Rules()
+    repeats: Repeats | None = None  # by default, as the state's `exclude_seen` says
 
     @property
     def known(self) -> Array:
@@ -59,7 +47,24 @@ class Ask(NamedTuple):
 
     def take(self, rows: Array) -> "Ask":
         timelines, is_next, now, before = self.timelines.take(rows), self.is_next, self.now, self.before
-        return Ask(timelines, is_next[rows], now[rows], before[rows], self.n, self.filter)
+        return Ask(timelines, is_next[rows], now[rows], before[rows], self.n, self.rules, self.repeats)
+
+    def excludes_seen(self, stage: FirstStage) -> bool:
+        return stage.exclude_seen if self.repeats is None else self.repeats == "none"
+
+    def candidates(
+        self,
+        stage: FirstStage,
+        scorers: Sequence[Scorer],
+        spare: Array | None = None,
+        pace: Pace | None = None,
+    ) -> Iterator[Candidates]:
+        moments = self.now, self.before
+        return stage.candidates(scorers, self.timelines, *moments, spare, pace, self.excludes_seen(stage))
+
+    def had(self) -> Timelines:
+        """The events that make an item one to have again. A mere view or a refund does not."""
+        return self.timelines.only(self.timelines.seen & (self.timelines.weight > 0))
 
 
 class Ranker:
@@ -71,59 +76,78 @@ class Ranker:
         assert found
         return found
 
-    def reranked(self, found: Candidates, ask: Ask) -> Lists:
+    def reranked(self, stage: FirstStage, found: Candidates, ask: Ask) -> Lists:
         scores = np.empty(found.item.shape, np.float32)
         for is_next in set(ask.is_next.tolist()):
             rows = ask.is_next == is_next
             rows = slice(None) if rows.all() else rows
             scores[rows] = self.reranker(is_next).scores(found.table[rows])
-        if found.is_spare.any():
+        if ask.repeats == "only":
+            scores[~np.isin(found.item, ask.had().item)] = -np.inf
+        elif found.is_spare.any():
             # Spare items come last, so that a filter or a longer list never reorders the candidates.
             lowest = np.where(found.is_own, scores, np.inf).min(axis=1, keepdims=True)
             highest = np.where(found.is_spare, scores, -np.inf).max(axis=1, keepdims=True)
             scores = np.where(found.is_spare, scores + np.minimum(lowest - highest - 0.01, 0), scores)
-        scores[~((found.is_own | found.is_spare) & ask.filter.passes(found.item))] = -np.inf
-        place, score = top_n(scores, ask.n)
-        return _padded(
-            np.where(place == UNKNOWN, UNKNOWN, np.take_along_axis(found.item, place, 1)), score, ask.n
-        )
+        scores[~(found.is_own | found.is_spare)] = -np.inf
+        return finish(scores, found.item, ask.n, ask.rules, _popularity(stage) if ask.rules.variety else None)
 
     def fill(self, stage: FirstStage, ask: Ask, lists: Lists, rows: Array) -> None:
-        """Rank these `rows` again, with popular items that pass the filter beside their candidates."""
-        counts = stage.state.counts.log_count[stage.state.best_trend, : len(stage.state.items)]
-        order = np.argsort(-counts, kind="stable")
-        order = order[ask.filter.passes(order)]
+        """Rank these `rows` again, with popular items that pass the rules beside their candidates."""
+        order = _by_popularity(stage)
         for row in rows[:, None]:
             one = ask.take(row)
-            spare = order[: ask.n + _SPARE + len(one.timelines.item)]
-            (found,) = stage.candidates([self.scorer], one.timelines, one.now, one.before, spare)
-            lists.item[row], lists.score[row] = self.reranked(found, one)
+            seen = one.timelines.item[one.timelines.seen & ask.excludes_seen(stage)]
+            spare = first_passing(order[~np.isin(order, seen)], ask.n, ask.n + _SPARE, ask.rules)
+            (found,) = one.candidates(stage, [self.scorer], spare)
+            lists.item[row], lists.score[row] = self.reranked(stage, found, one)
+
+    def again(self, stage: FirstStage, ask: Ask) -> Lists:
+        """Lists of the users' own items, all of which are candidates."""
+        lists = no_lists(len(ask.timelines), ask.n)
+        if not self.model.is_reranked:
+            self.unaided(stage, ask, lists)
+            return lists
+        for row in np.flatnonzero(ask.had().lengths)[:, None]:
+            one = ask.take(row)
+            (found,) = one.candidates(stage, [self.scorer], np.unique(one.had().item))
+            lists.item[row], lists.score[row] = self.reranked(stage, found, one)
+        return lists
 
     def unaided(self, stage: FirstStage, ask: Ask, lists: Lists) -> Array:
         """Put in the model's own lists. Returns the rows of which it knows enough."""
-        scorer, known = self.scorer, np.zeros(len(ask.timelines), dtype=bool)
-        folded = scorer.fold_in(ask.timelines)
+        known, folded = np.zeros(len(ask.timelines), dtype=bool), self.scorer.fold_in(ask.timelines)
         if len(folded.rows):
-            scores = self.model.retrieve(folded.users, slice(None))
-            lists.item[folded.rows], lists.score[folded.rows] = self._best(
-                stage, ask.take(folded.rows), scores
-            )
+            ask, popularity = ask.take(folded.rows), None
+            scores = self._open(stage, ask, self.model.retrieve(folded.users, slice(None)))
+            if ask.rules.variety:
+                scores, popularity = as_log_odds(scores), _popularity(stage)
+            found = finish(scores, self.items, ask.n, ask.rules, popularity)
+            lists.item[folded.rows], lists.score[folded.rows] = found
             known[folded.rows] = True
         return known
 
     def fallback(self, stage: FirstStage, ask: Ask) -> Lists:
         """Recent popularity as of the fit."""
-        return self._best(stage, ask, np.tile(self.ranking.fallback, (len(ask.timelines), 1)))
+        scores = np.tile(self.ranking.fallback, (len(ask.timelines), 1))
+        return finish(self._open(stage, ask, scores), self.items, ask.n, ask.rules)
 
-    def _best(self, stage: FirstStage, ask: Ask, scores: Array) -> Lists:
-        """`scores` are rows × the model's items."""
-        seen = self.scorer.histories(ask.timelines, ask.timelines.seen) if stage.exclude_seen else None
-        barred = ask.filter.barred(len(stage.state.log.items))
-        if barred is not None:
-            barred = self.scorer.to_model(barred)
-            barred = barred[barred != UNKNOWN]
-        item, score = top_n(scores, ask.n, seen, barred)
-        return _padded(self.scorer.to_state(item), score, ask.n)
+    @cached_property
+    def items(self) -> Array:
+        """The state's code for each of the model's items."""
+        return self.scorer.to_state(np.arange(len(self.model.log.items)))
+
+    def _open(self, stage: FirstStage, ask: Ask, scores: Array) -> Array:
+        """`scores` of rows × the model's items, less those that the choice of repeats rules out."""
+        scores = np.require(scores, np.float32, ["C", "W"])
+        if ask.repeats == "only":
+            had, own = self.scorer.histories(ask.had()), np.full_like(scores, -np.inf)
+            own[had.row, had.item] = scores[had.row, had.item]
+            return own
+        if ask.excludes_seen(stage):
+            seen = self.scorer.histories(ask.timelines, ask.timelines.seen)
+            scores[seen.row, seen.item] = -np.inf
+        return scores
 
 
 def rank(
@@ -131,8 +155,10 @@ def rank(
 ) -> list[tuple[Lists, Array]]:
     """Each ranker's lists, and which of them are the model's and not the fallback. They share the stage."""
     rows, known, state = len(ask.timelines), ask.known, stage.state
+    if ask.repeats == "only":
+        return [(ranker.again(stage, ask), known) for ranker in rankers]
     reranked = [ranker for ranker in rankers if ranker.model.is_reranked and known.any()]
-    live = _padded(np.zeros((rows, 0), np.int32), np.zeros((rows, 0), np.float32), ask.n)
+    live = no_lists(rows, ask.n)
     is_live = ask.is_next & (~known | (len(reranked) < len(rankers))) & bool(state.later_events)
 
     def with_popularity(run: Any) -> None:
@@ -145,18 +171,21 @@ def rank(
 
     if not reranked:
         with_popularity(lambda first, last: None)
-    drawn = stage.candidates(
-        [r.scorer for r in reranked], ask.timelines, ask.now, ask.before, pace=with_popularity
-    )
+    # A replay's counts move on, so it cannot fill lists afterwards, and takes its spare items first.
+    spare = None
+    if pace and reranked and (ask.rules.passes is not None or ask.rules.caps):
+        spare = first_passing(_by_popularity(stage), ask.n, _SPARE_IN_REPLAY, ask.rules)
+    drawn = ask.candidates(stage, [r.scorer for r in reranked], spare, with_popularity)
     answers = []
     for ranker in rankers:
         if ranker in reranked:
             found = next(drawn)
-            lists, is_model = ranker.reranked(found, ask), known
-            short = known & (lists.item[:, -1] == UNKNOWN) & (found.is_own.sum(axis=1) < len(state.items))
-            # A replay's counts have moved on by now, and its lists are short only if nothing is left.
-            if short.any() and not pace:
-                ranker.fill(stage, ask, lists, np.flatnonzero(short))
+            lists, is_model = ranker.reranked(stage, found, ask), known
+            if not pace and (lists.item[known, -1] == UNKNOWN).any():
+                short = known & ((lists.item != UNKNOWN).sum(axis=1) < ask.rules.longest(len(state.items)))
+                short &= (lists.item[:, -1] == UNKNOWN) & (found.is_own.sum(axis=1) < len(state.items))
+                if short.any():
+                    ranker.fill(stage, ask, lists, np.flatnonzero(short))
         else:
             lists = Lists(live.item.copy(), live.score.copy())
             is_model = ranker.unaided(stage, ask, lists) if known.any() else known
@@ -169,13 +198,17 @@ def rank(
     return answers
 
 
+def _popularity(stage: FirstStage) -> Array:
+    """Each item's log2 count, give or take a constant."""
+    return np.asarray(stage.state.counts.log_count[stage.state.best_trend, : len(stage.state.items)])
+
+
+def _by_popularity(stage: FirstStage) -> Array:
+    return np.argsort(-_popularity(stage), kind="stable")
+
+
 def _live_popularity(stage: FirstStage, ask: Ask) -> Lists:
     scores, timelines = np.tile(stage.state.popularity(), (len(ask.timelines), 1)), ask.timelines
-    seen = timelines.only(timelines.seen) if stage.exclude_seen else None
-    return _padded(*top_n(scores, ask.n, seen, ask.filter.barred(scores.shape[1])), ask.n)
-
-
-def _padded(item: Array, score: Array, n: int) -> Lists:
-    lists = Lists(np.full((len(item), n), UNKNOWN, np.int32), np.full((len(item), n), -np.inf, np.float32))
-    lists.item[:, : item.shape[1]], lists.score[:, : item.shape[1]] = item, score
-    return lists
+    if ask.excludes_seen(stage):
+        scores[timelines.row[timelines.seen], timelines.item[timelines.seen]] = -np.inf
+    return finish(scores, np.arange(scores.shape[1]), ask.n, ask.rules)

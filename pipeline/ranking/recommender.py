@@ -1,26 +1,32 @@
 """A model, the state and a reranker, composed into something that answers in the caller's own ids."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, Unpack
 
 import numpy as np
 import pandas as pd
 
 from pipeline.config.feedback import FeedbackSettings
+from pipeline.config.rules import RuleSettings
+from pipeline.data.catalogue import Catalogue
+from pipeline.data.changes import Change, as_catalogue, as_changes
 from pipeline.data.events import as_time
-from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.data.log import UNKNOWN, Array, EventLog, Vocabulary
 from pipeline.errors import InputError
 from pipeline.kernels.threads import blocks, run_jobs, serial_blas, thread_count
 from pipeline.models.base import Model
 from pipeline.models.learned import Arrays, to_arrays
-from pipeline.models.top_n import Lists, top_n
+from pipeline.models.top_n import Lists
 from pipeline.ranking import requests, tables
 from pipeline.ranking.explanations import explain as explanations
 from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.finishing import finish
 from pipeline.ranking.live import LiveStage
 from pipeline.ranking.ranker import ROWS_PER_BLOCK, Ask, Ranker, Ranking, rank
+from pipeline.ranking.requests import ListOptions, OwnRules
+from pipeline.ranking.rules import Rulebook
 from pipeline.ranking.stage import FirstStage
 from pipeline.ranking.storage import Stored, write_model
 from pipeline.ranking.timelines import FOREVER
@@ -45,7 +51,7 @@ class Recommender:
         """`changes` are the model's settings by name, laid over `settings` or the defaults."""
         self.model = self.model_type(settings, **changes)
         self.threads: int | None = None  # for answering; `fit` sets it
-        self.titles: Mapping[str, str] = {}  # for explanations
+        self._rulebook = Rulebook()
 
     @property
     def kind(self) -> str:
@@ -83,6 +89,33 @@ class Recommender:
     @exclude_seen.setter
     def exclude_seen(self, value: bool) -> None:
         self._live.stage.state.feedback = replace(self.feedback, exclude_seen=value)
+
+    @property
+    def catalogue(self) -> Catalogue:
+        """The log's, with all that `update_items` has changed."""
+        return self._live.stage.state.catalogue
+
+    @property
+    def items(self) -> Vocabulary:
+        """Those of the log, of the catalogue and of later events."""
+        return self._live.stage.state.items
+
+    @property
+    def rules(self) -> RuleSettings:
+        """The standing rules, which every list follows and `save` stores. Setting them needs no new fit.
+
+        Assign a dictionary with any of deny, where, max_per and variety.
+        """
+        return self._rulebook.settings
+
+    @rules.setter
+    def rules(self, rules: RuleSettings | Mapping[str, Any]) -> None:
+        is_fitted = hasattr(self, "log")
+        rulebook = Rulebook(requests.standing_rules(rules, self.items if is_fitted else None))
+        if is_fitted:
+            with self._live.reading() as stage:
+                rulebook.standing(stage.state.items, stage.state.catalogue)
+        self._rulebook = rulebook
 
     def prepare(self, log: EventLog, seed: int = 0, threads: int | None = None, **feedback: Any) -> Arrays:
         """The stage before fitting, such as sessions or networks. The parameters are those of `fit`."""
@@ -144,53 +177,55 @@ class Recommender:
         log = requests.event_log(events, self.log)
         return 0 if log is None else self._live.add(log)
 
-    def recommend(
-        self,
-        users: Ids,
-        n: int = 10,
-        *,
-        events: Events = None,
-        allow: Ids | None = None,
-        deny: Ids | None = None,
-        explain: bool = False,
-        at: Any = None,
-    ) -> pd.DataFrame:
+    def update_items(self, items: pd.DataFrame | list[dict[str, Any]]) -> None:
+        """Add or change rows of the catalogue from now on. `save` stores none of it.
+
+        items: each has `item`, and the columns to change, such as `available`.
+        """
+        self._require_fitted()
+        self.change_items(as_changes(items, self.items, list(self.catalogue.columns)))
+
+    def change_items(self, changes: Sequence[Change]) -> None:
+        """The same for changes that were checked already."""
+        if changes:
+            table = as_catalogue(changes, self.catalogue)
+            self._live.add_items(table)
+            if self.catalogue.name_of("title") in table.columns:
+                self.ranker.scorer.forget_names()
+            with self._live.reading() as stage:  # So that no request waits for it.
+                self._rulebook.standing(stage.state.items, stage.state.catalogue)
+
+    def recommend(self, users: Ids, n: int = 10, **options: Unpack[ListOptions]) -> pd.DataFrame:
         """Each user's best items: user, item, rank, score, source and, if asked for, explanation.
 
         users: their ids.
         n: the most items in a list.
         events: fresh events, which inform only their own users' lists, and only in this call.
         allow, deny: the only items that lists may hold, and those that they may not.
+        where: a SQL condition on the catalogue's columns.
+        max_per: such as {"category": 2}, the most items that may share a value in a column.
+        variety: from 0 to 1, in place of the standing rules'. The other `rules` hold beside these.
+        repeats: "none", "mixed" or "only" of what the user has had. By default, as `exclude_seen` says.
         explain: say what drove each score.
         at: the moment of the question. By default it is the newest event's.
 
         With `at`, fresh events or after `update`, a list is for the next item, and otherwise for later.
         """
-        columns = self.recommend_columns(
-            users, n, events=events, allow=allow, deny=deny, explain=explain, at=at
-        )
-        return tables.frame(columns)
+        return tables.frame(self.recommend_columns(users, n, **options))
 
-    def recommend_columns(
-        self,
-        users: Ids,
-        n: int = 10,
-        *,
-        events: Events = None,
-        allow: Ids | None = None,
-        deny: Ids | None = None,
-        explain: bool = False,
-        at: Any = None,
-    ) -> dict[str, Array]:
+    def recommend_columns(self, users: Ids, n: int = 10, **options: Unpack[ListOptions]) -> dict[str, Array]:
         """As `recommend`, with an array for each column. A DataFrame takes a third of one list's time."""
         self._require(self.ranks, "does not rank items")
-        fresh, moment = requests.event_log(events, self.log), None if at is None else as_time(at)
+        requests.check(options, ListOptions)
+        at, explain, repeats = options.get("at"), options.get("explain", False), options.get("repeats")
+        fresh = requests.event_log(options.get("events"), self.log)
+        moment = None if at is None else as_time(at)
         with self._live.reading() as stage:
             ids, n = (
                 requests.distinct_ids(users, stage.state.users),
                 requests.list_length(n, len(stage.state.items)),
             )
-        own, filters = requests.OwnEvents(fresh), requests.Filters(allow, deny)
+        own, rules = requests.OwnEvents(fresh), requests.RequestRules(self._rulebook, options)
 
         def answer(block: slice) -> tables.Answered:
             with self._live.reading() as stage:
@@ -198,7 +233,7 @@ class Recommender:
                 timelines = own.timelines(state, ids[block])
                 is_next = timelines.changed | bool(moment is not None or state.later_events)
                 now = np.full(rows, state.now if moment is None else moment)
-                ask = Ask(timelines, is_next, now, np.full(rows, FOREVER), n, filters.of(state.items))
+                ask = Ask(timelines, is_next, now, np.full(rows, FOREVER), n, rules.of(state), repeats)
                 ((lists, known),) = rank(stage, [self.ranker], ask)
                 reasons = self._explanations(stage, ask, lists, known) if explain else []
                 return tables.Answered.of(lists, state.items.ids, known, reasons)
@@ -239,18 +274,18 @@ class Recommender:
         run_jobs(answer, blocks(len(distinct), _RATED_USERS_PER_BLOCK), self.threads)
         return tables.predictions(users, items, prediction.clip(*model.log.scale), known)
 
-    def similar_items(
-        self, items: Ids, n: int = 10, *, allow: Ids | None = None, deny: Ids | None = None
-    ) -> pd.DataFrame:
+    def similar_items(self, items: Ids, n: int = 10, **options: Unpack[OwnRules]) -> pd.DataFrame:
         """The items most like each of `items`: item, similar, rank, score, source.
 
-        n, allow, deny: as in `recommend`.
+        n, allow, deny, where, max_per: as in `recommend`.
         """
         self._require(self.ranks, "does not rank items")
+        requests.check(options, OwnRules)
         known_items = self.model.log.items
         ids, n = requests.distinct_ids(items, known_items), requests.list_length(n, len(known_items))
         positions = known_items.lookup(ids)
-        barred = requests.Filters(allow, deny).of(known_items).barred(len(known_items))
+        with self._live.reading() as stage:
+            rules, names = requests.RequestRules(self._rulebook, options).of(stage.state), self.items.ids
 
         def answer(block: slice) -> tables.Answered:
             item = positions[block]
@@ -260,8 +295,8 @@ class Recommender:
             if likeness is not None:
                 scores[known] = likeness
             scores[known, item[known]] = -np.inf
-            lists = top_n(scores, n, barred=barred)
-            return tables.Answered.of(lists, known_items.ids, known & (likeness is not None), [])
+            lists = finish(scores, self.ranker.items, n, rules)
+            return tables.Answered.of(lists, names, known & (likeness is not None), [])
 
         size = max(16, _SCORES_PER_BLOCK // len(known_items))
         return tables.lists(
@@ -275,6 +310,7 @@ class Recommender:
             "kind": self.kind,
             "settings": self.settings.flat(),
             "feedback": asdict(self.feedback),
+            "rules": self.rules.model_dump(mode="json"),
             "curves": {name: [float(value) for value in curve] for name, curve in self.curves.items()},
             "facts": {name: float(value) for name, value in self.facts.items()},
         }
@@ -297,7 +333,8 @@ class Recommender:
         ids, reasons = stage.state.items.ids, []
 
         def name(item: int) -> str:
-            return f'{ids[item]} "{self.titles[ids[item]]}"' if ids[item] in self.titles else str(ids[item])
+            title = stage.state.catalogue.title(ids[item])
+            return f'{ids[item]} "{title}"' if title else str(ids[item])
 
         for row, listed in enumerate(lists.item):
             items = listed[listed != UNKNOWN]

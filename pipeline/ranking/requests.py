@@ -1,21 +1,24 @@
 """What callers pass to a model, checked and put in the model's terms."""
 
 import re
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Mapping, Sized
 from numbers import Integral
-from typing import Any
+from typing import Any, TypedDict, get_args
 
 import numpy as np
 import pandas as pd
 
 from pipeline.config.reading import DataSettings
+from pipeline.config.rules import Repeats, RuleSettings
 from pipeline.data.events import FIELDS, as_events, as_times
 from pipeline.data.ids import as_ids
 from pipeline.data.log import Array, EventLog, Vocabulary
 from pipeline.errors import InputError
-from pipeline.ranking.ranker import Filter
+from pipeline.ranking.rules import Rulebook, Rules
 from pipeline.ranking.state import State
 from pipeline.ranking.timelines import Timelines
+
+_NO_RULES = RuleSettings()
 
 
 def distinct_ids(values: Any, known: Vocabulary | None = None) -> list[str]:
@@ -33,18 +36,64 @@ def list_length(n: Any, items: int) -> int:
     return min(int(n), items)
 
 
-class Filters:
-    def __init__(self, allow: Iterable[Any] | None, deny: Iterable[Any] | None) -> None:
-        self._ids = [None if ids is None else distinct_ids(ids) for ids in (allow, deny)]
-        self._last: tuple[Vocabulary, int, Filter] | None = None
+class OwnRules(TypedDict, total=False):
+    """What a request adds to the standing rules."""
 
-    def of(self, items: Vocabulary) -> Filter:
-        """In the codes of `items`, which may have grown since the last call."""
-        last = self._last
-        if not last or last[:2] != (items, len(items)):
-            allow, deny = (None if ids is None else items.lookup(ids) for ids in self._ids)
-            last = self._last = items, len(items), Filter(allow) if deny is None else Filter(allow, deny)
-        return last[2]
+    allow: Iterable[Any] | None
+    deny: Iterable[Any] | None
+    where: str | None
+    max_per: Mapping[str, int] | str | None
+
+
+class ListOptions(OwnRules, total=False):
+    """See `Recommender.recommend`."""
+
+    events: Any
+    explain: bool
+    at: Any
+    repeats: Repeats | None
+    variety: float | None
+
+
+def check(options: Mapping[str, Any], kind: type) -> None:
+    """`kind` is the TypedDict that says which options there are."""
+    if odd := options.keys() - kind.__annotations__.keys():
+        raise TypeError(f"There is no option {odd.pop()!r}. They are {', '.join(kind.__annotations__)}.")
+    if options.get("repeats") not in (None, *get_args(Repeats)):
+        raise InputError(f"repeats must be none, mixed or only, not {options['repeats']!r:.60}.")
+
+
+def standing_rules(rules: RuleSettings | Mapping[str, Any], items: Vocabulary | None) -> RuleSettings:
+    """A dictionary's `deny` may name a file."""
+    if isinstance(rules, RuleSettings):
+        return rules
+    from pipeline.data.lists import read_rules
+
+    return read_rules(RuleSettings.parse(rules), DataSettings(), items)
+
+
+class RequestRules:
+    """The standing rules, and one request's."""
+
+    def __init__(self, rulebook: Rulebook, options: Mapping[str, Any]) -> None:
+        given = {key: options[key] for key in ("where", "max_per", "variety") if options.get(key) is not None}
+        allow, deny = options.get("allow"), options.get("deny")
+        self._rulebook, self._own = rulebook, RuleSettings.parse(given) if given else _NO_RULES
+        self._allow, self._sets_variety = None if allow is None else distinct_ids(allow), "variety" in given
+        if deny is not None:
+            self._own = self._own.model_copy(update={"deny": tuple(distinct_ids(deny))})
+        self._last: tuple[Rules, Rules] | None = None
+
+    def of(self, state: State) -> Rules:
+        """The state's items and catalogue may have changed since the last call."""
+        standing, last = self._rulebook.standing(state.items, state.catalogue), self._last
+        if self._own is _NO_RULES and self._allow is None:
+            return standing
+        if not last or last[0] is not standing:
+            rules = self._rulebook.with_own(state.items, state.catalogue, self._own, self._allow)
+            rules = rules._replace(variety=self._own.variety) if self._sets_variety else rules
+            last = self._last = standing, rules
+        return last[1]
 
 
 class OwnEvents:

@@ -49,6 +49,9 @@ class Scorer:
             self._names = np.array([name(item) for item in self._state_item[:-1].tolist()], dtype=object)
         return self._names
 
+    def forget_names(self) -> None:
+        self._names = None
+
     def histories(self, timelines: Timelines, wanted: Array | None = None) -> Histories:
         """The events on items that the model knows: the `wanted`, or else those that show interest."""
         item, user = (

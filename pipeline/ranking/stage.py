@@ -66,9 +66,11 @@ class FirstStage:
         before: Array,
         spare: Array | None = None,
         pace: Pace | None = None,
+        exclude_seen: bool | None = None,
     ) -> Iterator[Candidates]:
         """For each model in turn. What they share is computed once."""
-        rows, state, exclude_seen = len(timelines), self.state, self.exclude_seen
+        rows, state = len(timelines), self.state
+        exclude_seen = self.exclude_seen if exclude_seen is None else exclude_seen
         folded = [scorer.fold_in(timelines) for scorer in scorers]
         offered = [s.retrieve(timelines, f, exclude_seen) for s, f in zip(scorers, folded, strict=True)]
         offered += [] if spare is None else [np.tile(spare.astype(np.int32), (rows, 1))]

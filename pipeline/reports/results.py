@@ -1,12 +1,13 @@
 """What one run found, for its page and for the terminal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pipeline.data.cuts import Cut
 from pipeline.data.log import EventLog
 from pipeline.evaluation.intervals import Summary
 from pipeline.evaluation.margins import Margin
+from pipeline.evaluation.variety import Point
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,4 @@ class RunResults:
     facts: dict[str, dict[str, float]]
     topics: dict[str, list[list[str]]]
     settings: dict[str, Any]
+    variety: dict[str, list[Point]] = field(default_factory=dict)

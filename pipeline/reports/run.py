@@ -10,11 +10,13 @@ from pipeline.data.log import iso_time
 from pipeline.evaluation.holdout import LENGTHS
 from pipeline.evaluation.intervals import GROUPS
 from pipeline.evaluation.metrics import HIT_RATE, NEXT, NEXT_METRICS, metric_label
+from pipeline.evaluation.variety import CONCENTRATION, COVERAGE, NOVELTY, VARIETY_METRICS
 from pipeline.reports.answer import first_screen
 from pipeline.reports.captions import curve_caption, fact_meaning, in_reading_order
 from pipeline.reports.page import captioned, folded, heading, page, paragraph, table
 from pipeline.reports.plots import draw_intervals, image, panels
 from pipeline.reports.results import RunResults
+from pipeline.reports.variety import variety_curves
 from pipeline.words import counted
 
 _MAIN = ("ndcg_at_10", "next/ndcg_at_10", "rmse")
@@ -31,6 +33,7 @@ _COUNT_WORDS = {
     "of_users_not_sampled": "less those of users beyond evaluation.max_users",
     "repeats_in_window": "less repeats of one user and item within a window",
     "already_had": "less items that the user already had (their ratings are still predicted)",
+    "barred": "less items that the rules or the catalogue keep out of lists",
     "targets": "Targets for the lists",
     "targets_of_new_users": "of which by new users",
     "targets_of_new_items": "of which for new items, which no list can hold",
@@ -56,8 +59,9 @@ def _scope(results: RunResults) -> str:
         "not_targets": "that are no target",
         "of_users_not_sampled": "of users outside the sample",
         "already_had": "of items already had",
+        "barred": "of items that the rules bar",
     }
-    apart = "".join(f", {counts[key]:,} {words}" for key, words in left_out.items() if counts[key])
+    apart = "".join(f", {counts[key]:,} {words}" for key, words in left_out.items() if counts.get(key))
     return (
         f"Tested on {counted(len(results.cuts), 'cut')} in time: "
         f"{counted(counts['events'], 'event')}{apart}; "
@@ -75,6 +79,7 @@ def _blocks(results: RunResults) -> Iterator[Markup]:
     )
     yield from map(paragraph, results.notes)
     yield from _comparisons(results)
+    yield from _variety(results)
     yield from _data(results)
     for model in results.facts:
         yield from _inside(results, model)
@@ -91,11 +96,21 @@ def _comparisons(results: RunResults) -> Iterator[Markup]:
         "may be light or heavy at the next, and the groups can add up to more than all."
     )
     sets = [[f"{name}_at_{n}" for name in ("precision", "recall", "f", "ndcg")] for n in LENGTHS]
-    sets += [list(NEXT_METRICS), [HIT_RATE, NEXT + HIT_RATE, "coverage_at_10"], ["mae", "rmse"]]
+    sets += [list(NEXT_METRICS), [HIT_RATE, NEXT + HIT_RATE, *VARIETY_METRICS], ["mae", "rmse"]]
     for group in (group for group in GROUPS if group in results.users):
         frames = (_comparison(results, group, metrics) for metrics in sets)
         tables = (table(frame, "figures") for frame in frames if len(frame.columns) > 1)
         yield folded(f"{_GROUP_WORDS[group]} ({counted(results.users[group], 'user')})", *tables)
+
+
+def _variety(results: RunResults) -> Iterator[Markup]:
+    yield heading("Variety")
+    yield paragraph(
+        "Concentration is the share of lists that hold the most listed item. Novelty is the mean of "
+        "-log2(the share of users who had a listed item), and coverage the share of items in any list."
+    )
+    yield table(_comparison(results, "all", ["ndcg_at_10", CONCENTRATION, NOVELTY, COVERAGE]), "figures")
+    yield from variety_curves(results)
 
 
 def _data(results: RunResults) -> Iterator[Markup]:
@@ -106,7 +121,7 @@ def _data(results: RunResults) -> Iterator[Markup]:
         f"{counted(len(log.items), 'item')}, from {iso_time(log.time[0])} to {iso_time(log.time[-1])}."
     )
     yield _timeline(results)
-    counts = {words: f"{results.counts[key]:,}" for key, words in _COUNT_WORDS.items()}
+    counts = {words: f"{results.counts.get(key, 0):,}" for key, words in _COUNT_WORDS.items()}
     yield table(_pairs(counts, "Where the test events went", "Count"))
 
 

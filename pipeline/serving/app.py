@@ -21,9 +21,11 @@ from starlette.concurrency import run_in_threadpool
 
 from pipeline.config.advice import as_settings
 from pipeline.config.models import DEFAULT_FOR_LISTS
+from pipeline.config.rules import Repeats
+from pipeline.data.changes import as_changes
 from pipeline.data.events import as_events
 from pipeline.data.log import Array, EventLog
-from pipeline.data.posted.store import StoreError
+from pipeline.data.posted.connections import StoreError
 from pipeline.errors import InputError
 from pipeline.serving import schemas
 from pipeline.serving.champions import Champions
@@ -61,6 +63,13 @@ def create_app(
     app.add_exception_handler(InputError, _bad_request)
     app.add_exception_handler(RequestValidationError, _bad_request)
 
+    async def written(post: Callable[[], int]) -> int:
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                return await asyncio.get_running_loop().run_in_executor(writer, post)
+        except TimeoutError:
+            raise StoreError("The event store did not answer in time.") from None
+
     async def answer(model: str, ask: Callable[[Packaged], Table], is_small: bool = False) -> Response:
         began = time.time_ns() // 1000
         loaded = champions.loaded.get(model)
@@ -88,14 +97,15 @@ def create_app(
                 request.users,
                 request.n,
                 events=_events(request.events, packaged),
-                allow=request.allow,
-                deny=request.deny,
                 explain=request.explain,
                 at=request.at,
+                repeats=request.repeats,
+                variety=request.variety,
+                **request.own_rules(),
             )
             return packaged.titled_columns(lists)
 
-        is_plain = not (request.events or request.explain or request.allow or request.deny)
+        is_plain = not (request.events or request.explain or any(request.own_rules().values()))
         return await answer(request.model, ask, is_plain and len(request.users) <= _SMALL_BATCH)
 
     @app.get("/recommend", response_model=schemas.Recommendations)
@@ -105,11 +115,14 @@ def create_app(
         model: schemas.Model = DEFAULT_FOR_LISTS,
         explain: bool = False,
         at: Annotated[str | None, Query(max_length=100, description=schemas.AT)] = None,
+        repeats: Annotated[Repeats | None, Query(description=schemas.REPEATS)] = None,
     ) -> Response:
         """The same for one user."""
         # In a query, the + of an offset that was not escaped arrives as a space.
         at = at and re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d(:?\d\d)?$)", r"\1+", at)
-        request = schemas.RecommendRequest(users=[user], n=n, model=model, explain=explain, at=at)
+        request = schemas.RecommendRequest(
+            users=[user], n=n, model=model, explain=explain, at=at, repeats=repeats
+        )
         return await recommend(request)
 
     @app.post("/events", response_model=schemas.Receipt)
@@ -124,12 +137,21 @@ def create_app(
             metrics.events.labels("repeat").inc(len(request.events) - new)
             return new
 
-        try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                new = await asyncio.get_running_loop().run_in_executor(writer, post)
-        except TimeoutError:
-            raise StoreError("The event store did not answer in time.") from None
-        return Response(to_json({"accepted": len(request.events), "new": new}), media_type="application/json")
+        receipt = {"accepted": len(request.events), "new": await written(post)}
+        return Response(to_json(receipt), media_type="application/json")
+
+    @app.post("/items")
+    async def items(request: schemas.ItemsRequest) -> schemas.ItemsReceipt:
+        """Add items to the catalogue, or change them. It counts from the next request on."""
+
+        def post() -> int:
+            model = next((each.packaged.model for each in list(champions.loaded.values())), None)
+            known = (model.items, list(model.catalogue.columns)) if model else ()
+            if changes := as_changes([item.model_dump(exclude_unset=True) for item in request.items], *known):
+                feed.post_items(changes)
+            return len(request.items)
+
+        return schemas.ItemsReceipt(accepted=await written(post))
 
     @app.post("/predict", response_model=schemas.Predictions)
     async def predict(request: schemas.PredictRequest) -> Response:
@@ -147,9 +169,7 @@ def create_app(
         """The items most like each one."""
 
         def ask(packaged: Packaged) -> pd.DataFrame:
-            lists = packaged.model.similar_items(
-                request.items, request.n, allow=request.allow, deny=request.deny
-            )
+            lists = packaged.model.similar_items(request.items, request.n, **request.own_rules())
             return packaged.titled(lists, "similar")
 
         return await answer(request.model, ask)

@@ -5,15 +5,19 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import pandas as pd
 
 from pipeline.config.models import trained_models
+from pipeline.config.project import Layer, read_project
 from pipeline.data.log import Vocabulary
+from pipeline.data.posted.connections import StoreError
 from pipeline.data.secrets import scrub
 from pipeline.errors import RunError
+from pipeline.ranking.finishing import load_kernels
 from pipeline.serving.feed import Feed
 from pipeline.serving.problems import Problems
 from pipeline.tracking import location
@@ -37,9 +41,12 @@ class Loaded:
 class Champions:
     """A request takes a `Loaded` once and keeps it, so a swap never shows it half a model."""
 
-    def __init__(self, name: str, threads: int | None = None, mapped: bool = False) -> None:
-        """Processes share the arrays of `mapped` models."""
+    def __init__(
+        self, name: str, threads: int | None = None, mapped: bool = False, rules: Layer | None = None
+    ) -> None:
+        """Processes share the arrays of `mapped` models. `rules` replace those of every version."""
         self.name, self._threads, self._mapped = name, threads, mapped
+        self._rules = rules or {}
         self.models = list(trained_models())
         self.loaded: dict[str, Loaded] = {}
         self.feed, self.problems = Feed(name), Problems("Cannot follow the champion of %s: %s")
@@ -76,6 +83,7 @@ class Champions:
     def stop(self) -> None:
         self._stop.set()
         self.feed.store.close()
+        self.feed.items.close()
 
     def _refresh_if_changed(self) -> None:
         """Asking MLflow holds up requests for milliseconds, and the home's registry is a single file."""
@@ -102,6 +110,9 @@ class Champions:
             self._failed[model] = (wanted, time.monotonic())
             packaged = registered.load(champion, self._mapped)
             packaged.model.threads = self._threads
+            with suppress(StoreError):  # A rule may name a column that was only posted.
+                packaged.model.change_items(self.feed.items.read().changes)
+            packaged.follow_rules(read_project(), self._rules)
             _warm(packaged)
             loaded = {model: Loaded(registered.title, champion.number, packaged, champion.created)}
             self.feed.join(model, packaged.model, champion.origin.posted, partial(self.loaded.update, loaded))
@@ -131,3 +142,4 @@ def _warm(packaged: Packaged) -> None:
             model.predict(pd.DataFrame({"user": users, "item": item}), events=events)
     if model.ranks:
         model.similar_items([item])
+        load_kernels()

@@ -1,16 +1,19 @@
-"""Takes posted events into the store, and from there to every model in memory."""
+"""Takes posted events and items into the store, and from there to every model in memory."""
 
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 
+from pipeline.data.changes import Change
 from pipeline.data.log import EventLog
+from pipeline.data.posted.connections import StoreError
+from pipeline.data.posted.items import ItemStore, Posted
 from pipeline.data.posted.overlap import held_by
 from pipeline.data.posted.place import Place
-from pipeline.data.posted.store import EventStore, Page, StoreError
+from pipeline.data.posted.store import EventStore, Page
 from pipeline.ranking.recommender import Recommender
 from pipeline.serving.hits import Hits
 from pipeline.serving.problems import Problems
@@ -24,6 +27,11 @@ PATIENCE_SECONDS = 5.0
 class _Follower:
     model: Recommender
     place: Place
+    items_end: int = 0
+
+    def take_items(self, posted: Posted) -> None:
+        self.model.change_items(posted.changes)
+        self.items_end = posted.end
 
     def take(self, page: Page) -> None:
         if page.rows:
@@ -40,7 +48,7 @@ class Feed:
     """
 
     def __init__(self, name: str) -> None:
-        self.store, self.hits = EventStore(name), Hits()
+        self.store, self.items, self.hits = EventStore(name), ItemStore(name), Hits()
         self._followers: dict[str, _Follower] = {}
         self._lock, self._problems = threading.Lock(), Problems("Events fail at %s: %s")
         self._head: Place | None = None
@@ -51,31 +59,39 @@ class Feed:
 
     def post(self, events: EventLog) -> int:
         """Returns how many were new, once they are on disk and every model here has taken them."""
-        try:
+        with self._noting("writing"):
             stored = self.store.append(events)
-        except StoreError as error:
-            self._problems.note("writing", str(error))
-            raise
         if stored:
             self._problems.clear("writing", "checking")
         self.follow()
         return stored
 
+    def post_items(self, changes: Sequence[Change]) -> None:
+        """Returns once they are on disk and every model here has taken them."""
+        with self._noting("writing"):
+            self.items.put(changes)
+        self._problems.clear("writing", "checking")
+        self.follow_items()
+
+    def follow_items(self) -> None:
+        with self._noting("reading"), self._lock:
+            after = cache(self.items.read)
+            for follower in self._followers.values():
+                follower.take_items(after(follower.items_end))
+
     def follow(self) -> None:
-        """Bring every model up to where the store ends now."""
-        try:
+        """Bring every model up to where the store's events end now."""
+        with self._noting("reading"):
             head = self._head = self.store.head()
             while self._advance(head):
                 pass
-        except StoreError as error:
-            self._problems.note("reading", str(error))
-            raise
         self._problems.clear("reading")
 
     def poll(self) -> None:
-        """For the events that other processes have stored."""
+        """For what other processes have stored."""
         with suppress(StoreError):
             self.follow()
+            self.follow_items()
 
     def join(self, kind: str, model: Recommender, start: Place | None, swap: Callable[[], None]) -> None:
         """Catch `model` up from `start`, and call `swap` before any further event is taken."""
@@ -129,7 +145,16 @@ class Feed:
         """Since every model was last seen to have all of the store's events."""
         return time.monotonic() - self._level_at
 
+    @contextmanager
+    def _noting(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            self._problems.note(part, str(error))
+            raise
+
     def _catch_up(self, follower: _Follower) -> None:
+        follower.take_items(self.items.read(follower.items_end))
         while True:
             follower.take(page := self.store.read(follower.place, _PAGE))
             if page.end == page.head:

@@ -1,16 +1,19 @@
 """Requests and answers, with their limits."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
 
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS, trained_models
+from pipeline.config.rules import MAX_CONDITION, Repeats
+from pipeline.ranking.requests import OwnRules
 
 MAX_BODY_BYTES = 2_000_000
 MAX_BATCH = 1_000
 MAX_ROWS = 10_000
 MAX_LENGTH = 100
 MAX_FILTER = 100_000
+MAX_LIMITS = 10
 
 Id = Annotated[StrictStr, Field(min_length=1, max_length=1000)] | StrictInt
 Time = Annotated[
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 else:
     Model = Literal[*trained_models()]
 AT = "The moment of the question: ISO 8601, or Unix time. By default, that of the newest event."
+REPEATS = "Whether lists hold what the user has had. By default, as the model was trained."
 Source = Literal["model", "fallback"]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH, description="Items per list.")]
 
@@ -54,6 +58,15 @@ class Listing(Strict):
     n: Length = 10
     allow: list[Id] | None = Field(None, max_length=MAX_FILTER, description="List only these items.")
     deny: list[Id] | None = Field(None, max_length=MAX_FILTER, description="Never list these items.")
+    where: StrictStr | None = Field(
+        None, max_length=MAX_CONDITION, description="A SQL condition on the catalogue's columns."
+    )
+    max_per: dict[str, Annotated[StrictInt, Field(ge=1)]] | None = Field(
+        None, max_length=MAX_LIMITS, description="For a column of the catalogue, the most items of one value."
+    )
+
+    def own_rules(self) -> OwnRules:
+        return OwnRules(allow=self.allow, deny=self.deny, where=self.where, max_per=self.max_per)
 
 
 class RecommendRequest(Listing):
@@ -63,6 +76,29 @@ class RecommendRequest(Listing):
     events: Events = []
     explain: bool = False
     at: Time | None = Field(None, description=AT)
+    repeats: Repeats | None = Field(None, description=REPEATS)
+    variety: float | None = Field(None, ge=0, le=1, description="In place of the standing rules'.")
+
+
+class Item(BaseModel):
+    """Any other key is a column too. One that is left out stays as it is, and null blanks it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    item: Id
+    title: Any = None
+    category: Any = None
+    text: Any = None
+    price: Any = None
+    available: Any = Field(None, description="False keeps the item out of every list.")
+
+
+class ItemsRequest(Strict):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"items": [{"item": "example", "available": False}]}]}
+    )
+
+    items: list[Item] = Field(max_length=MAX_ROWS)
 
 
 class EventsRequest(Strict):
@@ -134,6 +170,10 @@ class Predictions(Answer):
 class Receipt(BaseModel):
     accepted: int = Field(description="The events of the batch. All of them are on disk.")
     new: int = Field(description="Those that the store did not hold yet.")
+
+
+class ItemsReceipt(BaseModel):
+    accepted: int = Field(description="The items of the batch. All of them are on disk.")
 
 
 class Health(BaseModel):

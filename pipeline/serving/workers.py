@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -28,6 +28,7 @@ class Service(NamedTuple):
     name: str
     threads: int
     rating_scale: tuple[float, float] | None
+    rules: dict[str, Any]  # those that --set names
 
 
 def token() -> str | None:
@@ -78,7 +79,7 @@ def _app(service: Service, is_alone: bool) -> ASGIApp:
     log.setLevel(logging.INFO)
     log.propagate = False
     # Writing over a mapped file kills its readers, and a lone process has nobody to replace it.
-    champions = Champions(service.name, service.threads, mapped=not is_alone)
+    champions = Champions(service.name, service.threads, mapped=not is_alone, rules=service.rules)
     champions.refresh()
     if not champions.loaded:
         log.info("%r has no champion yet. Events are taken, and questions get 503.", service.name)

@@ -12,7 +12,7 @@ from pipeline.tracking import runs
 def finish(run: RunContext) -> None:
     """Free the run's scratch files, and record what a later run compares itself with."""
     run.store.remove(run.key(SCRATCH))
-    fingerprint = planning.fingerprint(run.settings, run.plan.snapshot, run.plan.titles)
+    fingerprint = planning.fingerprint(run.settings, run.plan.snapshot, run.plan.catalogue, run.plan.rules)
     runs.log(run.plan.run_id, tags={planning.FINGERPRINT_TAG: fingerprint})
     runs.close_run(run.plan.run_id)
 

@@ -1,7 +1,7 @@
 """What the tasks of one DAG run share: a plan, and a folder in the store."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from pipeline.config.models import entry
 from pipeline.config.project import Layer
 from pipeline.config.recipes import Conditions, Recipe
+from pipeline.config.rules import RuleSettings
 from pipeline.config.settings import Settings
 from pipeline.data.cuts import Cut, rolling_cuts
 from pipeline.data.log import EventLog
@@ -19,7 +20,7 @@ from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.jobs import Job, jobs_of
 from pipeline.models.catalogue import model_type
 from pipeline.ranking.feedback import Feedback
-from pipeline.steps.snapshots import open_snapshot, open_titles
+from pipeline.steps.snapshots import open_catalogue, open_snapshot
 from pipeline.steps.store import Store
 
 # The last cut: the whole log, for the model that ships.
@@ -55,7 +56,9 @@ class Plan(BaseModel):
     settings: dict[str, Any]
     named: list[str]  # the keys that the project file or the trigger set
     snapshot: str
-    titles: str | None
+    items: str | None  # the digest of the catalogue that `items` gave
+    catalogue: str | None  # and of the whole one
+    rules: RuleSettings  # with any file read
     read_at: float
     has_ratings: bool
     source: dict[str, Any]
@@ -92,11 +95,8 @@ class RunContext:
 
     @cached_property
     def log(self) -> EventLog:
-        return open_snapshot(self.name, self.plan.snapshot)
-
-    @cached_property
-    def titles(self) -> dict[str, str]:
-        return open_titles(self.name, self.plan.titles)
+        catalogue = open_catalogue(self.name, self.plan.catalogue)
+        return replace(open_snapshot(self.name, self.plan.snapshot), catalogue=catalogue or None)
 
     @cached_property
     def cuts(self) -> dict[str, Cut]:
@@ -116,7 +116,7 @@ class RunContext:
 
     def holdout(self, train: EventLog, test: EventLog) -> Holdout:
         feedback = Feedback.given(self.log, self.settings)
-        return Holdout.of(train, test, feedback, self.settings.evaluation.max_users)
+        return Holdout.of(train, test, feedback, self.settings.evaluation.max_users, self.plan.rules)
 
     def holdout_at(self, cut: str) -> Holdout:
         return self.holdout(*self.cuts[cut].split(self.log))
@@ -131,7 +131,12 @@ class RunContext:
     def conditions(self, system: System) -> Conditions:
         settings, code = self.settings, self.plan.code[system.kind]
         return Conditions(
-            feedback=system.feedback, seed=settings.seed, evaluation=settings.evaluation, code=code
+            feedback=system.feedback,
+            seed=settings.seed,
+            evaluation=settings.evaluation,
+            code=code,
+            catalogue=self.plan.catalogue,
+            rules=self.plan.rules.digest(),
         )
 
     def candidate(self, model: str) -> System:
@@ -145,7 +150,12 @@ class RunContext:
         recipe = kind.settings_type.parse({**kind.settings_when_absent, **champion.recipe}).flat()
         if (recipe, feedback) == (candidate.recipe, candidate.feedback):
             return None
-        ships = champion.snapshot != self.plan.snapshot
+        then, plan = champion.conditions, self.plan
+        ships = (champion.snapshot, then.catalogue, then.rules) != (
+            plan.snapshot,
+            plan.catalogue,
+            plan.rules.digest(),
+        )
         return System(f"{model}-champion-recipe", model, recipe, feedback, ships)
 
     def contenders(self, model: str) -> list[System]:

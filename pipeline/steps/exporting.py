@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from pipeline.data.posted.items import posted_changes
 from pipeline.data.writing import write_table
 from pipeline.models.catalogue import model_type
 from pipeline.steps.context import RunContext
@@ -28,7 +29,7 @@ def export(run: RunContext, shard: dict[str, Any]) -> None:
     users = log.users.ids[~log.is_guest][start : start + settings.shard_users].tolist()
     folder = export_folder(run.name, shard["model"], shard["version"])
     with run.store.writing(f"{folder}/part-{shard['shard']:05}.parquet") as path:
-        write_table(packaged.lists_in_blocks(users, settings.top), path)
+        write_table(packaged.lists_in_blocks(users, settings.top, repeats=settings.repeats), path)
 
 
 def mark_complete(run: RunContext, model: str, version: int) -> None:
@@ -45,4 +46,5 @@ def _load(run: RunContext, model: str, version: int) -> "Packaged":
     registered = Registered(run.name, model)
     packaged = registered.load(registered.find(str(version)))
     packaged.model.threads = run.threads
+    packaged.model.change_items(posted_changes(run.name))
     return packaged

@@ -7,8 +7,8 @@ from pipeline.config.advice import as_settings
 from pipeline.config.models import entry, trained_models
 from pipeline.config.project import resolve, with_secrets
 from pipeline.config.settings import Settings
+from pipeline.data.catalogue import EMPTY
 from pipeline.data.facts import ReadingFacts
-from pipeline.data.lists import read_titles
 from pipeline.data.log import EventLog, iso_time
 from pipeline.data.posted.source import NothingPosted, read_data
 from pipeline.data.reading import Reading
@@ -19,7 +19,7 @@ from pipeline.evaluation.backtest import has_ratings
 from pipeline.evaluation.jobs import jobs_of
 from pipeline.home import home
 from pipeline.reports.page import page, paragraph
-from pipeline.steps import feedback, planning, snapshots
+from pipeline.steps import catalogues, feedback, planning, rules, snapshots
 from pipeline.steps.code import model_code
 from pipeline.steps.context import WHOLE, Plan, RunContext, Trigger
 from pipeline.steps.layers import layers
@@ -42,8 +42,10 @@ def ingest(trigger: Trigger) -> str:
         Registered(name, model).copy_files_out_of_runs()
     try:
         reading = _read(settings)
-        titles = _publish_titles(settings, reading)
-        settings, notes = feedback.settle(settings, [*project, *changes], champions, reading.log)
+        log, given, catalogue_notes = catalogues.gather(settings, reading.log)
+        settings, notes = feedback.settle(settings, [*project, *changes], champions, log)
+        settings, standing, rule_notes = rules.settle(settings, [*project, *changes], log)
+        notes += catalogue_notes + rule_notes
     except InputError as error:
         if trigger.unattended and isinstance(error, NothingPosted):
             raise NothingToDo(str(error)) from None
@@ -56,12 +58,14 @@ def ingest(trigger: Trigger) -> str:
         f"{entry(model).label} was skipped: the log has no ratings." for model in able if not able[model]
     ]
     say(*reading.summary(), *notes)
-    snapshot = reading.log.digest()
-    if trigger.unattended and planning.is_unchanged(name, planning.fingerprint(settings, snapshot, titles)):
+    snapshot, catalogue = log.digest(), snapshots.publish_catalogue(name, log.catalogue)
+    if trigger.unattended and planning.is_unchanged(
+        name, planning.fingerprint(settings, snapshot, catalogue, standing)
+    ):
         raise NothingToDo("The data, the recipes and the code are those of the last finished run.")
 
     # A cleared task finds its earlier work again, unless the source, the project file or the code changed.
-    key = _key(trigger, snapshot, titles, project, changes, code)
+    key = _key(trigger, snapshot, catalogue, standing.digest(), project, changes, code)
     run_id, url = _open_run(trigger, name, key)
     run = RunContext(f"work/{name}/{key}")
     snapshots.publish_snapshot(name, reading.log)
@@ -74,7 +78,9 @@ def ingest(trigger: Trigger) -> str:
             settings=planning.storable(settings) | {"data": redact(with_secrets(settings.data or ""))},
             named=[*project, *changes],
             snapshot=snapshot,
-            titles=titles,
+            items=snapshots.publish_catalogue(name, given),
+            catalogue=catalogue,
+            rules=standing,
             read_at=read_at,
             has_ratings=is_rated,
             source=planning.source_to_remember(settings),
@@ -94,7 +100,11 @@ def check(run: RunContext, previous: EventLog | None) -> None:
     from pipeline.reports.validation import validation_page
 
     facts, run_id = run.store.read(run.key("reading.json"), ReadingFacts), run.plan.run_id
-    validation = run_suites(facts, run.log, run.settings, previous)
+    items = (
+        snapshots.open_catalogue(run.name, run.plan.items),
+        snapshots.last_items(run.name) if previous else EMPTY,
+    )
+    validation = run_suites(facts, run.log, run.settings, previous, items)
     runs.log(run_id, metrics=validation.drift)
     html = validation_page(run.name, facts, validation)
     report = _publish_validation(run_id, run.report_key("validation.html"), html)
@@ -114,8 +124,13 @@ def validate(run: RunContext) -> None:
     check(run, snapshots.last_accepted(run.name))
     if not overtaken:
         plan = run.plan
+        catalogues.overrule_posted(run)
         record = snapshots.Accepted(
-            snapshot=plan.snapshot, titles=plan.titles, read_at=plan.read_at, source=plan.source
+            snapshot=plan.snapshot,
+            items=plan.items,
+            rules=rules.to_keep(run.settings),
+            read_at=plan.read_at,
+            source=plan.source,
         )
         run.store.write(snapshots.accepted_key(run.name), record)
     run.store.write_text(run.key("validated"), "")
@@ -135,16 +150,6 @@ def split(run: RunContext) -> list[str]:
 def _read(settings: Settings) -> Reading:
     with redirect_stderr(bar_stream()):
         return read_data(settings, home("downloads"))
-
-
-def _publish_titles(settings: Settings, reading: Reading) -> str | None:
-    titles = reading.titles
-    if settings.items:
-        titles = read_titles(with_secrets(settings.items), settings, reading.log.items)
-    if titles:
-        return snapshots.publish_titles(settings.name, titles)
-    last = snapshots.accepted(settings.name)
-    return last.titles if last and not settings.accept_data_change else None
 
 
 def _key(trigger: Trigger, *content: object) -> str:

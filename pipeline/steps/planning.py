@@ -10,6 +10,7 @@ from mlflow.exceptions import MlflowException
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.models import trained_models
 from pipeline.config.recipes import Conditions
+from pipeline.config.rules import RuleSettings
 from pipeline.config.settings import PROJECT_ONLY, SOURCE_KEYS, SOURCES, EvaluationSettings, Settings
 from pipeline.data.secrets import redact
 from pipeline.errors import RunError
@@ -71,12 +72,12 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def fingerprint(settings: Settings, snapshot: str, titles: str | None) -> str:
+def fingerprint(settings: Settings, snapshot: str, catalogue: str | None, rules: RuleSettings) -> str:
     """Equal for two runs that would give the same models."""
     models = list(trained_models())
     keys = {*models, *FeedbackSettings.model_fields, "seed", "evaluation"}
     shaping = settings.model_dump(mode="json", include=keys)
-    return digest(shaping, snapshot, titles, all_code(), *map(model_code, models))
+    return digest(shaping, snapshot, catalogue, rules.digest(), all_code(), *map(model_code, models))
 
 
 def last_finished(name: str) -> Run | None:

@@ -34,6 +34,7 @@ def removals(name: str, keep: int) -> list[Removal]:
     needed = {snapshots.accepted_key(name)}
     if last := snapshots.accepted(name):
         needed |= {snapshots.snapshot_key(name, last.snapshot), snapshots.titles_key(name, last.titles or "")}
+        needed.add(snapshots.catalogue_key(name, last.items or ""))
     for model in trained_models():
         registered = Registered(name, model)
         versions = registered.versions()

@@ -4,6 +4,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ from pipeline.data.cuts import Cut
 from pipeline.data.log import EventLog
 from pipeline.evaluation.backtest import System, walk
 from pipeline.evaluation.holdout import Answers
+from pipeline.evaluation.variety import STEPS
 from pipeline.home import home
 from pipeline.models.base import Model
 from pipeline.ranking.recommender import Recommender
 from pipeline.steps.context import WHOLE, RunContext
 from pipeline.steps.fitting import SCRATCH, fitted_key, load_fitted, load_model
 
-_PARTS = ("lists", "predictions", "next_lists")
+_PARTS = ("lists", "predictions", "next_lists", "varied")
 
 
 def rank(run: RunContext) -> None:
@@ -27,6 +29,8 @@ def rank(run: RunContext) -> None:
     labels: dict[Cut | None, str] = {cut: label for label, cut in run.all_cuts.items()}
     labels[None] = WHOLE
     holdouts = {cut: run.holdout_at(label) for label, cut in run.cuts.items()}
+    last = max(holdouts)
+    holdouts[last] = replace(holdouts[last], varieties=tuple(sorted({*STEPS, run.plan.rules.variety})))
 
     def stored(system: System, cut: Cut | None, interactions: EventLog) -> Model[Any, Any]:
         return load_model(run, system, labels[cut], interactions)
@@ -39,6 +43,7 @@ def rank(run: RunContext) -> None:
             if cut:
                 _save_answers(run, system, labels[cut], answers[label])
             else:
+                recommender.rules = run.plan.rules
                 _save_model(run, system, recommender)
             fitted = load_fitted(run, system, labels[cut])
             fitted.facts, fitted.curves = recommender.facts, recommender.curves

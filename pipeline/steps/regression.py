@@ -1,14 +1,17 @@
 """A change of code is a change of recipe. As the old code is gone, the new faces the champion's metrics."""
 
 import tempfile
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
 
 from pipeline.config.models import entry
+from pipeline.config.rules import RuleSettings
+from pipeline.data.catalogue import Catalogue
 from pipeline.data.cuts import rolling_cuts
-from pipeline.errors import FitError
+from pipeline.errors import FitError, RunError
 from pipeline.evaluation.backtest import System, backtest, has_ratings
 from pipeline.evaluation.gate import Verdict, judge_code
 from pipeline.evaluation.jobs import jobs_of
@@ -57,16 +60,31 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
     is_same_log = champion.snapshot == run.plan.snapshot
     log = run.log if is_same_log else open_snapshot(run.name, champion.snapshot)
     jobs = jobs_of(system.kind, has_ratings(log, then.feedback), bool(then.feedback.exclude_seen))
-    if not is_same_log or (evaluation, then.feedback) != (run.settings.evaluation, system.feedback):
+    version, rules = Registered(run.name, system.kind).find(str(number)), run.plan.rules
+    is_same_shop = (then.catalogue, then.rules) == (run.plan.catalogue, rules.digest())
+    if not (
+        is_same_log
+        and is_same_shop
+        and (evaluation, then.feedback) == (run.settings.evaluation, system.feedback)
+    ):
+        catalogue = run.log.catalogue
+        if not is_same_shop:
+            try:
+                catalogue, rules = _catalogue_and_rules(Registered(run.name, system.kind), version)
+            except RunError:
+                reason = f"the changed code is unverified, as version {number} cannot be loaded"
+                return Verdict(passed=True, reason=reason, verified=False)
+        log = replace(log, catalogue=catalogue)
         say(f"The code has changed, so {entry(system.kind).label} is tested on version {number}'s cuts too.")
         system = system._replace(feedback=then.feedback)
         cuts, most = rolling_cuts(log, evaluation.cuts, evaluation.window), evaluation.max_users
         try:
-            per_user = backtest(system, log, cuts, seed=then.seed, threads=run.threads, max_users=most)
+            per_user = backtest(
+                system, log, cuts, seed=then.seed, threads=run.threads, max_users=most, rules=rules
+            )
         except FitError as error:
             return Verdict(passed=False, reason=f"the changed code fails on version {number}'s data: {error}")
 
-    version = Registered(run.name, system.kind).find(str(number))
     verdict = judge_code(
         jobs, _without_ids(per_user), version.metrics, _measured(version), f"version {number}"
     )
@@ -76,6 +94,15 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
             f"ages until the code is mended, or `temporec promote {system.kind} latest` accepts the loss"
         )
     return verdict
+
+
+def _catalogue_and_rules(registered: Registered, version: Version) -> tuple[Catalogue | None, RuleSettings]:
+    """Those that it was measured with."""
+    then = version.origin.conditions
+    if not (then and (then.catalogue or then.rules)):
+        return None, RuleSettings()
+    model = registered.load(version).model
+    return model.log.catalogue, model.rules
 
 
 def _measured(version: Version) -> pd.DataFrame | None:

@@ -55,4 +55,5 @@ def _results(run: RunContext, decisions: list[Decision]) -> RunResults:
             if fit.topics
         },
         settings=run.plan.settings,
+        variety={names[label]: points for label, points in evaluation.variety.items() if label in decided},
     )

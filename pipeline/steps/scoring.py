@@ -8,6 +8,7 @@ from mlflow.exceptions import MlflowException
 from pydantic import BaseModel
 
 from pipeline.config.models import entry
+from pipeline.data.catalogue import EMPTY
 from pipeline.data.log import DAY
 from pipeline.errors import RunError
 from pipeline.evaluation.backtest import System
@@ -15,6 +16,7 @@ from pipeline.evaluation.gate import CHANCE, judge
 from pipeline.evaluation.intervals import Summary, summarise
 from pipeline.evaluation.margins import Margin, margins
 from pipeline.evaluation.metrics import metric_label, point_metrics, user_metrics, user_metrics_by_cut
+from pipeline.evaluation.variety import Point, curve
 from pipeline.steps.context import WHOLE, RunContext
 from pipeline.steps.fitting import load_fitted
 from pipeline.steps.intake import log_snapshot
@@ -35,6 +37,7 @@ class Evaluation(BaseModel):
     run_ids: dict[str, str]  # by system
     cases: dict[str, Case]  # by system, for those that may ship
     margins: dict[str, list[Margin]] = {}  # by system, for the same
+    variety: dict[str, list[Point]] = {}  # the same
     users: dict[str, int]  # by group
     counts: dict[str, int]
 
@@ -45,14 +48,19 @@ class Evaluation(BaseModel):
 def evaluate(run: RunContext) -> None:
     holdouts = [run.holdout_at(cut) for cut in run.cuts]
     systems = run.systems
-    summaries, per_user, run_ids = {}, {}, {}
+    summaries, per_user, run_ids, variety = {}, {}, {}, {}
     for system in systems:
         answers = [load_answers(run, system, cut) for cut in run.cuts]
         per_user[system.label] = user_metrics_by_cut(holdouts, answers)
         if system.ships:
             keep_measured(run, system, per_user[system.label])
         summaries[system.label] = summarise(holdouts, answers)
-        run_ids[system.label] = _log_child(run, system, summaries[system.label], per_user[system.label])
+        if (varied := answers[-1].varied) is not None:
+            variety[system.label] = curve(holdouts[-1], varied)
+        points = variety.get(system.label, [])
+        run_ids[system.label] = _log_child(
+            run, system, summaries[system.label], per_user[system.label], points
+        )
 
     tested = user_metrics_by_cut(holdouts, [holdout.guess() for holdout in holdouts])
     baselines = {system.kind: per_user[system.label] for system in run.baselines} | {CHANCE: tested}
@@ -62,6 +70,7 @@ def evaluate(run: RunContext) -> None:
     evaluation = Evaluation(
         summaries=summaries,
         run_ids=run_ids,
+        variety=variety,
         cases={
             label: case
             for model in run.models
@@ -143,7 +152,9 @@ def _cases(
     return cases
 
 
-def _log_child(run: RunContext, system: System, summary: Summary, per_user: pd.DataFrame) -> str:
+def _log_child(
+    run: RunContext, system: System, summary: Summary, per_user: pd.DataFrame, points: list[Point]
+) -> str:
     run_id = runs.open_child(run.name, run.plan.run_id, system.label, {"model": system.kind})
     fitted = load_fitted(run, system, WHOLE if system.ships else list(run.cuts)[-1])
     metrics = fitted.facts | {"fit_seconds": fitted.seconds}
@@ -152,8 +163,9 @@ def _log_child(run: RunContext, system: System, summary: Summary, per_user: pd.D
     for name, estimate in summary["all"].items():
         metrics |= {f"interval/{name}_low": estimate.low, f"interval/{name}_high": estimate.high}
     by_cut = pd.DataFrame([point_metrics(rows) for _, rows in per_user.groupby("cut")])
-    curves = {f"curve/{name}": curve for name, curve in fitted.curves.items()}
+    curves = {f"curve/{name}": values for name, values in fitted.curves.items()}
     curves |= {f"by_cut/{name}": by_cut[name].tolist() for name in _MAIN if name in by_cut}
+    curves |= {f"by_variety/{name}": [getattr(p, name) for p in points] for name in Point._fields if points}
     metrics |= runs.sorting_first({name: metrics[name] for name in _MAIN if name in metrics})
     params = {f"{system.kind}.{key}": value for key, value in system.recipe.items()}
     params |= {"model": system.kind, "seed": run.settings.seed} | system.feedback.flat()
@@ -166,5 +178,5 @@ def _log_child(run: RunContext, system: System, summary: Summary, per_user: pd.D
 
 
 def topic_table(run: RunContext, topics: list[list[str]]) -> pd.DataFrame:
-    named = [[run.titles.get(item, item) for item in items] for items in topics]
+    named = [[(run.log.catalogue or EMPTY).title(item) or item for item in items] for items in topics]
     return pd.DataFrame({"topic": range(1, len(topics) + 1), "items": topics, "titles": named})

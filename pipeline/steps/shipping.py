@@ -80,12 +80,13 @@ def _repeats_champion(run: RunContext, model: str) -> bool:
 
 
 def _is_whole(run: RunContext, model: str) -> bool:
-    """Whether the champion still loads, and has this run's titles."""
+    """Whether the champion still loads."""
     registered = Registered(run.name, model)
     try:
-        return registered.load(registered.find(str(run.plan.champions[model].number))).titles == run.titles
+        registered.load(registered.find(str(run.plan.champions[model].number)))
     except (InputError, RunError):
         return False
+    return True
 
 
 def _changes(run: RunContext, system: System) -> list[str]:
@@ -111,7 +112,7 @@ def _register(run: RunContext, evaluation: Evaluation, system: System) -> Versio
         return version
     with saved_model(run, system, MODEL_FOLDER) as folder:
         add_measured(run, system, folder)
-        source = log_model(run_id, system.kind, folder, run.titles)
+        source = log_model(run_id, system.kind, folder)
     plan, conditions = run.plan, run.conditions(system)
     origin = Origin(snapshot=plan.snapshot, read_at=plan.read_at, conditions=conditions, posted=plan.posted)
     # A task that was given up for dead may still be running beside its retry.

@@ -1,11 +1,11 @@
 """Each name's snapshots, and which of them was accepted last."""
 
-import hashlib
 import json
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import EventLog
 from pipeline.data.snapshot import load_snapshot, save_snapshot
 from pipeline.steps.store import Store
@@ -14,7 +14,9 @@ from pipeline.steps.store import Store
 class Accepted(BaseModel):
     format: Literal[1] = 1
     snapshot: str
-    titles: str | None
+    items: str | None = None  # the digest of the catalogue that `items` gave
+    titles: str | None = None  # in its place, in release 0.1.0
+    rules: dict[str, Any] = {}  # as they were written
     read_at: float  # Unix seconds
     # How the log was read, for a run that names no source. Empty if that would take a password.
     source: dict[str, Any]
@@ -30,6 +32,10 @@ def snapshot_key(name: str, snapshot: str) -> str:
 
 def titles_key(name: str, titles: str) -> str:
     return f"{snapshot_folder(name)}/titles-{titles}.json"
+
+
+def catalogue_key(name: str, digest: str) -> str:
+    return f"{snapshot_folder(name)}/catalogue-{digest}.parquet"
 
 
 def accepted_key(name: str) -> str:
@@ -48,15 +54,28 @@ def open_snapshot(name: str, snapshot: str) -> EventLog:
         return load_snapshot(path)
 
 
-def publish_titles(name: str, titles: dict[str, str]) -> str:
-    text = json.dumps(titles, sort_keys=True)
-    digest = hashlib.sha256(text.encode()).hexdigest()[:20]
-    Store().write_text(titles_key(name, digest), text)
+def publish_catalogue(name: str, catalogue: Catalogue | None) -> str | None:
+    if not catalogue:
+        return None
+    digest = catalogue.digest()
+    with Store().writing(catalogue_key(name, digest)) as path:
+        catalogue.save(path)
     return digest
 
 
-def open_titles(name: str, titles: str | None) -> dict[str, str]:
-    return json.loads(Store().read_text(titles_key(name, titles))) if titles else {}
+def open_catalogue(name: str, digest: str | None) -> Catalogue:
+    if digest is None:
+        return EMPTY
+    with Store().reading(catalogue_key(name, digest)) as path:
+        return Catalogue.load(path)
+
+
+def last_items(name: str) -> Catalogue:
+    """What `items` gave in the last accepted run."""
+    last = accepted(name)
+    if last and last.titles:
+        return Catalogue.of_titles(json.loads(Store().read_text(titles_key(name, last.titles))))
+    return open_catalogue(name, last.items if last else None)
 
 
 def accepted(name: str) -> Accepted | None:

@@ -8,6 +8,7 @@ from pipeline.config.models import DEFAULT_FOR_LISTS
 from pipeline.errors import RunError
 from pipeline.reports.results import RunResults
 from pipeline.reports.run import comparison_text
+from pipeline.reports.variety import variety_notes
 from pipeline.steps.context import RunContext
 from pipeline.steps.decisions import Decision
 from pipeline.tracking.registry import Registered
@@ -17,7 +18,7 @@ def summary_text(run: RunContext, results: RunResults, decisions: list[Decision]
     """`report` is where the run's report lies."""
     paragraphs = [
         [comparison_text(results)],
-        results.notes,
+        [*results.notes, *variety_notes(results)],
         *([str(decision)] for decision in decisions),
         _example(run, decisions),
         [f"Report: {report}"],
@@ -44,7 +45,9 @@ def _example(run: RunContext, decisions: list[Decision]) -> list[str]:
     except RunError as error:
         return [str(error)]
     items = packaged.model.recommend([user])["item"]
-    lines = [f"{rank:>4}. {packaged.titles.get(item, item)}" for rank, item in enumerate(items, 1)]
+    lines = [
+        f"{rank:>4}. {packaged.model.catalogue.title(item) or item}" for rank, item in enumerate(items, 1)
+    ]
     heading = f"For user {user}, from {decision.title} version {decision.version}:"
     return ["".join(c for c in line if c.isprintable()) for line in (heading, *lines)]
 

@@ -60,7 +60,13 @@ def run_trial(run: RunContext, label: str) -> None:
     started, most = time.perf_counter(), settings.evaluation.max_users
     try:
         per_user = backtest(
-            system, run.log, _windows(run), seed=settings.seed, threads=run.threads, max_users=most
+            system,
+            run.log,
+            _windows(run),
+            seed=settings.seed,
+            threads=run.threads,
+            max_users=most,
+            rules=run.plan.rules,
         )
     except FitError as error:
         runs.log(run_id, tags={"error": str(error)})  # A search may well try settings that diverge.

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from pipeline.data.log import EventLog
-from pipeline.evaluation.holdout import LENGTHS
+from pipeline.evaluation.holdout import LENGTHS, novelty_of
 from pipeline.evaluation.intervals import Estimate, estimates
 from pipeline.kernels.sparse import row_lengths
 from pipeline.kernels.threads import blocks
@@ -27,7 +27,7 @@ def variety(train: EventLog, lists: pd.DataFrame) -> pd.DataFrame:
     item, size = train.items.lookup(top["item"]), np.bincount(row)
     audiences = had(Histories.of(train), len(train.items)).T.tocsr()
     audience = np.diff(audiences.indptr)[item]
-    novelty = np.bincount(row, -np.log2(audience / len(train.users))) / size
+    novelty = np.bincount(row, novelty_of(train)[item]) / size
 
     # The square of a sum of unit vectors is their number plus all the cosines between them.
     listed = csr_array((1 / np.sqrt(audience), (row, item)), (len(users), len(train.items)))

@@ -1,6 +1,5 @@
 """Puts a saved model into MLflow's store as an MLflow model."""
 
-import json
 import tempfile
 import warnings
 from importlib.metadata import version
@@ -12,7 +11,7 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 from pipeline.home import home
-from pipeline.tracking import files, pyfunc, temporec_loader
+from pipeline.tracking import files, temporec_loader
 from pipeline.tracking.sources import write_archive
 
 # temporec itself is carried instead: under that name an index may hold a stranger's package.
@@ -29,9 +28,8 @@ _REQUIREMENTS = (
 )
 
 
-def log_model(run_id: str, kind: str, saved: Path, titles: dict[str, str]) -> str:
+def log_model(run_id: str, kind: str, saved: Path) -> str:
     """`saved` is a scratch folder that a model was saved to. Returns the artifact's URI."""
-    (saved / pyfunc.TITLES_FILE).write_text(json.dumps(titles), encoding="utf-8")
     with tempfile.TemporaryDirectory(dir=home("tmp")) as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example was not provided")  # It would hold a user's id.
         folder, code = Path(scratch, files.NAME), Path(scratch, temporec_loader.ARCHIVE)
@@ -64,7 +62,8 @@ def _signature() -> ModelSignature:
     params = [
         ParamSpec("n", DataType.long, 10),
         ParamSpec("explain", DataType.boolean, False),
-        ParamSpec("events", text, ""),
+        ParamSpec("variety", DataType.double, -1.0),  # -1 keeps the standing rules'.
+        *(ParamSpec(name, text, "") for name in ("events", "where", "max_per", "repeats")),
         *(ParamSpec(name, text, [], shape=(-1,)) for name in ("allow", "deny")),
     ]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)), ParamSchema(params))

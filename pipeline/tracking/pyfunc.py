@@ -1,22 +1,23 @@
 """A stored model as MLflow sees it. Every stored version's loader is or calls this module: don't move it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from pipeline.data.changes import Change
 from pipeline.data.events import as_events
 from pipeline.data.ids import as_ids
 from pipeline.data.log import Array
 from pipeline.errors import InputError
 from pipeline.ranking.loading import load
 from pipeline.ranking.recommender import Recommender
+from pipeline.ranking.requests import standing_rules
 
-TITLES_FILE = "titles.json"
+_TITLES_OF_FORMAT_1 = "titles.json"
 _TITLE_COLUMN = 5
 _ROWS_PER_BLOCK = 100_000
 
@@ -26,28 +27,37 @@ class Packaged:
     """A model with its items' titles."""
 
     model: Recommender
-    titles: dict[str, str]
 
     @classmethod
     def load(cls, folder: Path, mapped: bool = False) -> "Packaged":
         model = load(folder, mapped)
-        model.titles = titles = json.loads((folder / TITLES_FILE).read_text(encoding="utf-8"))
-        return cls(model, titles)
+        if (folder / _TITLES_OF_FORMAT_1).exists():
+            titles = json.loads((folder / _TITLES_OF_FORMAT_1).read_text(encoding="utf-8"))
+            model.change_items([Change(item, "title", title) for item, title in titles.items()])
+        return cls(model)
 
     def titled(self, lists: pd.DataFrame, column: str = "item") -> pd.DataFrame:
-        if self.titles:
-            titles: Any = pd.array(self._titles_of(lists[column]), "str")
+        if (catalogue := self.model.catalogue).has("title"):
+            titles: Any = pd.array(catalogue.titles(lists[column].tolist()), "str")
             lists.insert(_TITLE_COLUMN, "title", titles)
         return lists
 
     def titled_columns(self, lists: dict[str, Array]) -> dict[str, Array]:
         columns = list(lists.items())
-        if self.titles:
-            columns.insert(_TITLE_COLUMN, ("title", np.array(self._titles_of(lists["item"]), object)))
+        if (catalogue := self.model.catalogue).has("title"):
+            columns.insert(_TITLE_COLUMN, ("title", catalogue.titles(lists["item"].tolist())))
         return dict(columns)
 
-    def _titles_of(self, items: Any) -> list[str]:
-        return [self.titles.get(item, "") for item in items.tolist()]
+    def follow_rules(self, project: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
+        """The project file's rules hold beside the version's own, and `changes` replace both, key by key."""
+        added, replaced = (
+            {key.removeprefix("rules."): layer[key] for key in layer if key.startswith("rules.")}
+            for layer in (project, changes)
+        )
+        if added or replaced:
+            items = self.model.items
+            rules = self.model.rules.along_with(standing_rules(added, items))
+            self.model.rules = standing_rules(rules.flat() | replaced, items) if replaced else rules
 
     def lists_in_blocks(self, users: list[str], n: int, **options: Any) -> Iterator[pd.DataFrame]:
         """Lists for any number of users, a bounded number of rows at a time."""
@@ -77,6 +87,10 @@ class Packaged:
             allow=params.get("allow") or None,
             deny=params.get("deny") or None,
             explain=params.get("explain", False),
+            where=params.get("where") or None,
+            max_per=params.get("max_per") or None,
+            repeats=params.get("repeats") or None,
+            variety=None if params.get("variety", -1) == -1 else params["variety"],
         )
         return self.titled(lists)
 

@@ -39,7 +39,12 @@ class Origin(BaseModel):
     posted: Place | None = None  # how far the event store was read, if it was the source
 
     def is_newer_than(self, other: "Origin") -> bool:
-        return self.snapshot != other.snapshot and self.read_at > other.read_at
+        return self._data != other._data and self.read_at > other.read_at
+
+    @property
+    def _data(self) -> tuple[str | None, ...]:
+        conditions = self.conditions
+        return (self.snapshot, *((conditions.catalogue, conditions.rules) if conditions else (None, None)))
 
 
 @dataclass(frozen=True)

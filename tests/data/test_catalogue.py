@@ -1,16 +1,19 @@
 """The catalogue: reading it, changing it, and keeping it."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from pipeline import read_log
 from pipeline.config.reading import DataSettings
 from pipeline.data.catalogue import Catalogue
+from pipeline.data.fees import likely_fees
 from pipeline.data.lists import read_catalogue
 from pipeline.data.log import EventLog
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.state import State
 
+N = np.arange(200)
 LOG = EventLog.from_columns(["u", "u", "v"], ["1", "2", "2"], [10, 20, 30])
 ITEMS = pd.DataFrame(
     {"Name": ["Mug", "Pot", "Jug"], "sku": [1, 2, 9], "Genre": ["cups", "", "cups"], "Price": [2.5, 4, None]}
@@ -55,3 +58,30 @@ def test_it_is_stored_whole_and_named_by_its_content(change, tmp_path):
     catalogue = read_catalogue(ITEMS, DataSettings())
     catalogue.changed(Catalogue.of(["1"], change)).save(tmp_path / "items.parquet")
     assert (Catalogue.load(tmp_path / "items.parquet").digest() == catalogue.digest()) == (not change)
+
+
+SALES = pd.DataFrame({"user": N % 7, "item": N % 20, "timestamp": 1_700_000_000 + N})
+
+
+def test_a_logs_description_serves_where_the_catalogue_has_no_title():
+    sales = SALES.assign(Description=[f"Cup {n % 20}" if n < 195 else "damaged" for n in N])
+    assert read_log(sales).catalogue.titles(["1", "19"]).tolist() == ["Cup 1", "Cup 19"]
+    assert read_log(sales, items=ITEMS).catalogue.titles(["1", "19"]).tolist() == ["Mug", "Cup 19"]
+    assert read_log(sales, columns={"title": "none"}).catalogue is None
+
+
+@pytest.mark.parametrize("column", [{"name": SALES["user"]}, {"title": N}, {"description": "sale"}])
+def test_a_column_about_the_user_or_the_event_is_no_title(column):
+    assert read_log(SALES.assign(**column)).catalogue is None
+
+
+def test_fees_are_told_from_goods():
+    titles = {
+        "1": "DOTCOM POSTAGE",
+        "2": "Carriage lantern",
+        "3": "Shipping",
+        "4": "Toffee",
+        "5": "Red gift bag",
+    }
+    log = read_log(SALES, items=pd.DataFrame({"item": titles.keys(), "title": titles.values()}))
+    assert set(log.items.ids[likely_fees(log)]) == {"1", "3"}

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from pipeline.config.reading import DataSettings
-from pipeline.data.lists import read_item_ids, read_pairs, read_tags, read_titles, read_trust, read_users
+from pipeline.data.lists import read_catalogue, read_item_ids, read_pairs, read_tags, read_trust, read_users
 from pipeline.data.log import Vocabulary
 from pipeline.data.reading import read_events
 from pipeline.errors import InputError
@@ -61,6 +61,11 @@ def test_titles(content, write):
     assert read_titles(write(content), PLAIN) == {"01": "Good, Bad (1966)", "2": "Up"}
 
 
+def read_titles(*arguments):
+    catalogue = read_catalogue(*arguments)
+    return dict(zip(catalogue.ids.ids, catalogue.column("title"), strict=True))
+
+
 def test_trust_and_tags(write):
     assert read_trust(write("1 2 0.5\n2 3 1\n"), PLAIN).to_numpy().tolist() == [
         ["1", "2", 0.5],
@@ -80,7 +85,7 @@ def test_trust_and_tags(write):
         (read_users, "a,b\nc,d\n", "Add a header"),
         (read_pairs, "user,item,time\na,b,1704186900\na,c,soon\n", "row 3 .*not a time"),
         (read_trust, "truster,trusted,weight\na,b,much\n", "row 2 .*not a number"),
-        (read_titles, "item,year\n1,1999\n", "no title column"),
+        (read_catalogue, "item,available\n1,soon\n", "row 2 .*neither true nor false"),
     ],
 )
 def test_no_row_is_dropped_silently(reader, content, cause, write):

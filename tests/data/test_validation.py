@@ -1,11 +1,13 @@
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from pipeline.config.reading import DataSettings
+from pipeline.data.catalogue import Catalogue
 from pipeline.data.reading import read_log, read_source
 from pipeline.data.validation import Validation, validate
 from pipeline.errors import InputError
@@ -121,10 +123,27 @@ def test_each_fault_is_caught(case):
     assert not re.search(r"[{}]|None", validation.message)
 
 
+ITEMS = Catalogue.of(IDS := LOG["item"].astype("str").unique(), {"price": ["2.5"] * len(IDS)})
+BAD_CATALOGUES = {
+    "some item is available": Catalogue.of(IDS, {"available": ["0"] * len(IDS)}),
+    "the catalogue has the log's items": Catalogue.of(IDS[:3], {}),
+    "the catalogue continues the last": Catalogue.of(IDS[:3], {}),
+    "prices are numbers": Catalogue.of(IDS, {"price": ["£2"] * len(IDS)}),
+}
+
+
+@pytest.mark.parametrize("case", [None, *BAD_CATALOGUES])
+def test_each_fault_of_a_catalogue_is_caught(case):
+    reading, catalogue = read_source(LOG, DataSettings()), BAD_CATALOGUES.get(case, ITEMS)
+    log = replace(reading.log, catalogue=catalogue)
+    found = failures(validate(reading.facts, log, DataSettings(), None, (catalogue, ITEMS)))
+    assert case in found if case else not found
+
+
 def test_every_shipped_check_has_a_fault_above():
     suites = [json.loads(path.read_text()) for path in shipped("expectations").glob("*.json")]
     names = {one["meta"]["name"] for suite in suites for one in suite["expectations"]}
-    assert names == {case.partition(":")[0] for case in BAD}
+    assert names == {case.partition(":")[0] for case in BAD} | set(BAD_CATALOGUES)
 
 
 def test_a_failure_names_check_column_rows_and_cures_that_work():

@@ -39,6 +39,7 @@ def test_every_held_out_event_is_accounted_for():
         "not_targets": 0,
         "of_users_not_sampled": 0,
         "repeats_in_window": 1,
+        "barred": 0,
         "already_had": 1,
         "targets": 4,
         "targets_of_new_users": 1,

@@ -7,8 +7,9 @@ import pytest
 
 from pipeline.data.events import as_events
 from pipeline.data.forgotten import Forgotten
+from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.place import Place
-from pipeline.data.posted.store import EventStore, StoreError
+from pipeline.data.posted.store import EventStore
 from pipeline.errors import InputError
 
 NOON = 1_700_000_000

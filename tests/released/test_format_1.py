@@ -63,7 +63,7 @@ def test_the_versions_recipes_and_history_are_listed_as_they_were(shop, temporec
 def test_the_accepted_snapshot_holds_the_log_and_its_titles(shop):
     accepted = snapshots.accepted("shop")
     assert accepted.source == {"data": "/tmp/shop/log.csv"}
-    assert snapshots.open_titles("shop", accepted.titles)["i07"] == "Book 07"
+    assert snapshots.last_items("shop").title("i07") == "Book 07"
     assert snapshots.last_accepted("shop").to_frame().equals(read_log(shop / "log.csv").to_frame())
 
 

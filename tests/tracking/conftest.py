@@ -1,11 +1,14 @@
 import socket
 import threading
 import uuid
+from copy import copy
+from dataclasses import replace
 
 import httpx
 import pytest
 import uvicorn
 
+from pipeline.data.catalogue import Catalogue
 from pipeline.data.generator import generate
 from pipeline.models.catalogue import model_class
 from pipeline.serving.app import create_app
@@ -30,8 +33,11 @@ def add_version(mlflow_home, small_models, tmp_path):
     def add(kind="dlda", which=0, snapshot="s", read_at=0, titles=None, **recipe):
         model, key = small_models[kind][which], uuid.uuid4().hex
         run_id = runs.open_run("shop", key, key, {}).info.run_id
+        if titles:
+            model = copy(model)
+            model.log = replace(model.log, catalogue=Catalogue.of_titles(titles))
         model.save(tmp_path / key / MODEL_FOLDER)
-        source = log_model(run_id, kind, tmp_path / key / MODEL_FOLDER, titles or {})
+        source = log_model(run_id, kind, tmp_path / key / MODEL_FOLDER)
         origin = Origin(snapshot=snapshot, read_at=read_at)
         return Registered("shop", kind).add(run_id, source, model.settings.flat() | recipe, origin, {})
 

@@ -22,6 +22,10 @@ CREATE TABLE IF NOT EXISTS temporec_events (
     PRIMARY KEY (name, position), UNIQUE (key)
 ){storage};
 CREATE TABLE IF NOT EXISTS temporec_pruned (name TEXT NOT NULL, parquet BYTEA NOT NULL);
+CREATE TABLE IF NOT EXISTS temporec_items (
+    name TEXT NOT NULL, item_id TEXT NOT NULL, field TEXT NOT NULL, value TEXT NOT NULL,
+    position BIGINT NOT NULL, PRIMARY KEY (name, item_id, field), UNIQUE (name, position)
+);
 CREATE TABLE IF NOT EXISTS temporec_forgotten (
     name TEXT PRIMARY KEY, size INTEGER NOT NULL, key TEXT NOT NULL, hashes TEXT NOT NULL
 );

@@ -74,7 +74,7 @@ def _reading(table: pa.Table, earlier: Reading | None, settings: Settings) -> Re
         return Reading(log, POSTED, columns, dict(counts), rejects, notes)
     return replace(
         earlier,
-        log=_joined(earlier.log, log),
+        log=replace(_joined(earlier.log, log), catalogue=earlier.log.catalogue),
         source=f"{earlier.source}, then {POSTED}",
         counts=dict(counts),
         rejects=pd.concat([earlier.rejects, rejects]).fillna("") if len(aside) else earlier.rejects,

@@ -3,9 +3,7 @@
 import os
 import time
 import uuid
-from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -15,20 +13,16 @@ import pyarrow.parquet as pq
 
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
-from pipeline.data.posted.databases import Connection, database_of
+from pipeline.data.posted.connections import Connections, StoreError
+from pipeline.data.posted.databases import Connection
 from pipeline.data.posted.place import Place
 from pipeline.data.posted.rows import SCHEMA, Row, key_of, log_of, rows_of, table_of
-from pipeline.errors import UnreachableError
 
 FORMAT_VERSION = 1
 _VALUES_PER_STATEMENT = 500
 _LARGE_PAGE = 20_000
 _BATCH_BYTES = 2_000_000
 _DELETION = "DELETE FROM temporec_events WHERE name = ? AND position"
-
-
-class StoreError(UnreachableError):
-    """The event store is locked, down, full or damaged."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +38,11 @@ class Page:
         return log_of(self.rows)
 
 
-class EventStore:
+class EventStore(Connections):
     """Safe for any number of threads and processes. Nothing is made until the first event is added."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._database = name, database_of(name)
-        self.label = self._database.label
-        self._idle: deque[Connection] = deque()
+        super().__init__(name)
         self._forgotten = Forgotten()
 
     def append(self, log: EventLog) -> int:
@@ -164,11 +156,6 @@ class EventStore:
                 database.run("DELETE FROM temporec_events WHERE name = ? AND position = 0", self.name)
                 database.run("DELETE FROM temporec_pruned WHERE name = ''")
 
-    def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
-
     def _pruned(self) -> list[bytes]:
         with self._connection() as database:
             found = database.run("SELECT parquet FROM temporec_pruned WHERE name = ?", self.name)
@@ -193,44 +180,6 @@ class EventStore:
                 f"{FORMAT_VERSION}. Use the version that wrote it."
             )
         return Place(*found[0][1:]) if found else Place()
-
-    def _exists(self) -> bool:
-        with self._named_errors():
-            return self._database.exists()
-
-    @contextmanager
-    def _transaction(self) -> Iterator[Connection]:
-        with self._connection() as database:
-            database.lock(self.name)
-            yield database  # After an error the connection is closed, which rolls back.
-            database.run("COMMIT")
-
-    @contextmanager
-    def _connection(self) -> Iterator[Connection]:
-        with self._named_errors():
-            try:
-                database = self._idle.pop()
-            except IndexError:
-                database = self._database.connect()
-            try:
-                if not database.is_current():
-                    database.close()
-                    self.close()
-                    database = self._database.connect()
-                yield database
-            except BaseException:
-                database.close()
-                self.close()  # What ended one connection has probably ended all.
-                raise
-            self._idle.append(database)
-
-    @contextmanager
-    def _named_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except self._database.errors as error:
-            cause = self._database.cause(error).rstrip(".")
-            raise StoreError(f"The event store {self.label} cannot be used: {cause}.") from None
 
 
 def _packed(table: pa.Table) -> bytes:

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from pipeline.config.reading import DataSettings
+from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.facts import ReadingFacts, share_to_allow
 from pipeline.data.log import EventLog, iso_time
 from pipeline.data.times import latest_plausible
-from pipeline.data.validation import continuity, measures
+from pipeline.data.validation import catalogue, continuity, measures
 from pipeline.data.validation.results import Check, Validation
 from pipeline.data.validation.suites import Runner, own_suites
 from pipeline.shipped import shipped
@@ -21,9 +22,17 @@ __all__ = ["Check", "Validation", "validate"]
 
 
 def validate(
-    facts: ReadingFacts, log: EventLog, settings: DataSettings, previous: EventLog | None
+    facts: ReadingFacts,
+    log: EventLog,
+    settings: DataSettings,
+    previous: EventLog | None,
+    catalogues: tuple[Catalogue, Catalogue] = (EMPTY, EMPTY),
 ) -> Validation:
-    """Runs every check. `previous` is the last accepted snapshot, if there is one."""
+    """Runs every check.
+
+    previous: the last accepted snapshot, if there is one.
+    catalogues: what `items` gave in this run, and in that one.
+    """
     # Guests get no lists, so they can neither make up for too few users nor stop a run.
     log, previous = log.without_guests(), None if previous is None else previous.without_guests()
     if not len(log):
@@ -54,6 +63,11 @@ def validate(
     checks += runner.on_events(folder / "events.json", _coded_frame(log), skip_missing=True)
     for suite in own_suites(settings.suites):
         checks += runner.on_events(suite, log.to_frame())
+    if log.catalogue:
+        figures, examples = catalogue.measure(log, log.catalogue)
+        if all(catalogues) and not settings.accept_data_change:
+            figures |= catalogue.compare(log, *catalogues)
+        checks += runner.on_measures(folder / "catalogue.json", figures, examples)
     if previous is None:
         return Validation(checks=checks)
 

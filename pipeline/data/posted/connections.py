@@ -1,0 +1,62 @@
+"""Connections to the database that holds a name's posted events and items."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from pipeline.data.posted.databases import Connection, database_of
+from pipeline.errors import UnreachableError
+
+
+class StoreError(UnreachableError):
+    """The event store is locked, down, full or damaged."""
+
+
+class Connections:
+    def __init__(self, name: str) -> None:
+        self.name, self._database = name, database_of(name)
+        self.label = self._database.label
+        self._idle: deque[Connection] = deque()
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def _exists(self) -> bool:
+        with self._named_errors():
+            return self._database.exists()
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        with self._connection() as database:
+            database.lock(self.name)
+            yield database  # After an error the connection is closed, which rolls back.
+            database.run("COMMIT")
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        with self._named_errors():
+            try:
+                database = self._idle.pop()
+            except IndexError:
+                database = self._database.connect()
+            try:
+                if not database.is_current():
+                    database.close()
+                    self.close()
+                    database = self._database.connect()
+                yield database
+            except BaseException:
+                database.close()
+                self.close()  # What ended one connection has probably ended all.
+                raise
+            self._idle.append(database)
+
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except self._database.errors as error:
+            cause = self._database.cause(error).rstrip(".")
+            raise StoreError(f"The event store {self.label} cannot be used: {cause}.") from None

@@ -1,0 +1,45 @@
+"""The figures that `catalogue.json` judges."""
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.data.catalogue import Catalogue
+from pipeline.data.cleaning import clean_numbers, is_missing
+from pipeline.data.conditions import is_available
+from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.data.validation.suites import Examples
+
+_FEWEST_TO_COMPARE = 10
+
+
+def measure(log: EventLog, catalogue: Catalogue) -> tuple[dict[str, float], dict[str, Examples]]:
+    """The figures, and example rows for some."""
+    rows, latest = catalogue.ids.lookup(log.items.ids), _latest(log)
+    lacking = np.unique(latest[rows[latest] == UNKNOWN])
+    prices = pa.chunked_array([catalogue.text("price")])
+    odd = np.flatnonzero(np.isnan(clean_numbers(prices)) & ~is_missing(prices))
+    figures = {
+        "available_items": float(is_available(catalogue)[rows].sum()),
+        "known_share": float(np.mean(rows[latest] != UNKNOWN)),
+        "odd_prices": float(len(odd)),
+    }
+    return figures, {
+        "known_share": [{"item": item[:200]} for item in log.items.ids[lacking[:5]]],
+        "odd_prices": [
+            {"item": catalogue.ids.ids[at][:200], "price": str(prices[at])[:200]} for at in odd[:5]
+        ],
+    }
+
+
+def compare(log: EventLog, catalogue: Catalogue, previous: Catalogue) -> dict[str, float]:
+    """A file that was cut short would make sold-out items available again."""
+    ids = log.items.ids[np.unique(_latest(log))]
+    ids = ids[previous.ids.lookup(ids) != UNKNOWN]
+    if len(ids) < _FEWEST_TO_COMPARE:
+        return {}
+    return {"kept_share": float(np.mean(catalogue.ids.lookup(ids) != UNKNOWN))}
+
+
+def _latest(log: EventLog) -> Array:
+    """The items of the last tenth of the events. Older ones may be gone for good."""
+    return log.item[-max(len(log) // 10, 1) :]

@@ -1,0 +1,102 @@
+"""From scored items to finished lists: the rules, the limits per group, and variety."""
+
+import numpy as np
+
+from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.threads import kernel
+from pipeline.models.top_n import Lists, top_n
+from pipeline.ranking.rules import Cap, Rules
+
+_VARIED = 100  # Variety reorders only so many of the best, so it cannot bring up what does not suit.
+_MOST_HALVINGS = 8  # An item that is rarer than this gains no more.
+_LOOSER = 20
+
+
+def finish(scores: Array, item: Array, n: int, rules: Rules, popularity: Array | None = None) -> Lists:
+    """Rows × n, padded with UNKNOWN. Every list that temporec gives is made here.
+
+    scores: rows × columns, and minus infinity for what a row may not hold. It is overwritten.
+    item: each column's code in the state, for all rows or for each.
+    popularity: each item's log2 count. With it variety applies, for which scores must be log-odds.
+    """
+    if rules.passes is not None:
+        np.putmask(scores, np.broadcast_to(~rules.passes[item], scores.shape), -np.inf)
+    is_varied = bool(rules.variety) and popularity is not None
+    depth = max(n, _VARIED) if is_varied or rules.caps else n
+    while True:
+        place, score = top_n(scores, depth)
+        codes = item[place] if item.ndim == 1 else np.take_along_axis(item, place, 1)
+        best = Lists(np.where(place == UNKNOWN, UNKNOWN, codes), score)
+        if is_varied and popularity is not None:
+            _vary(best, rules.variety, popularity)
+        if not rules.caps:
+            return padded(best, n)
+        lists = _capped(best, n, rules.caps)
+        if depth >= scores.shape[1] or not ((lists.item[:, -1] == UNKNOWN) & (place[:, -1] != UNKNOWN)).any():
+            return lists
+        depth *= 8
+
+
+def as_log_odds(scores: Array) -> Array:
+    """For scores on an unknown scale: the k-th best is taken to be 1 / k as likely as the best."""
+    rank = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1) + 1
+    return np.where(scores == -np.inf, -np.inf, -np.log(rank)).astype(np.float32)
+
+
+def first_passing(order: Array, n: int, count: int, rules: Rules) -> Array:
+    """About `count` of the first items of `order` that pass, from which a list of `n` can be made."""
+    order = order if rules.passes is None else order[rules.passes[order]]
+    if not rules.caps:
+        return order[:count]
+    row = Lists(order[None].astype(np.int32), np.zeros((1, len(order)), np.float32))
+    looser = tuple(Cap(group, most * _LOOSER) for group, most in rules.caps)
+    item = np.append(_capped(row, n, rules.caps).item, _capped(row, count, looser).item)
+    return np.asarray(item[item != UNKNOWN])
+
+
+def padded(lists: Lists, n: int) -> Lists:
+    full, width = no_lists(len(lists.item), n), min(n, lists.item.shape[1])
+    full.item[:, :width], full.score[:, :width] = lists.item[:, :width], lists.score[:, :width]
+    return full
+
+
+def no_lists(rows: int, n: int) -> Lists:
+    return Lists(np.full((rows, n), UNKNOWN, np.int32), np.full((rows, n), -np.inf, np.float32))
+
+
+def load_kernels() -> None:
+    """So that the first request with a limit does not wait for the compiler."""
+    _capped(no_lists(1, 1), 1, (Cap(np.zeros(1, np.int32), 1),))
+
+
+def _vary(best: Lists, variety: float, popularity: Array) -> None:
+    """In place. At a variety of 1, an item's odds are divided by its popularity."""
+    item, score = best.item[:, :_VARIED], best.score[:, :_VARIED]
+    count = np.where(item == UNKNOWN, -np.inf, popularity[item]).clip(min=-1e6)
+    score += variety * np.log(2) * (count.max(axis=1, keepdims=True) - count).clip(max=_MOST_HALVINGS)
+    order = np.argsort(-score, axis=1, kind="stable")
+    item[:], score[:] = np.take_along_axis(item, order, 1), np.take_along_axis(score, order, 1)
+
+
+def _capped(best: Lists, n: int, caps: tuple[Cap, ...]) -> Lists:
+    lists, groups = no_lists(len(best.item), n), np.stack([cap.group[best.item] for cap in caps], axis=-1)
+    counts = np.zeros((len(caps), groups.max(initial=0) + 1), np.int64)
+    _take_within_caps(best, groups, np.array([cap.most for cap in caps]), counts, lists)
+    return lists
+
+
+@kernel
+def _take_within_caps(best: Lists, groups: Array, most: Array, counts: Array, lists: Lists) -> None:
+    for row in range(len(groups)):
+        counts[:], taken = 0, 0
+        for at in range(groups.shape[1]):
+            if taken == lists.item.shape[1] or best.item[row, at] == UNKNOWN:
+                break
+            fits = True
+            for cap, group in enumerate(groups[row, at]):
+                fits &= group == UNKNOWN or counts[cap, group] < most[cap]
+            if fits:
+                lists.item[row, taken], lists.score[row, taken] = best.item[row, at], best.score[row, at]
+                taken += 1
+                for cap, group in enumerate(groups[row, at]):
+                    counts[cap, group] += group != UNKNOWN
