@@ -94,7 +94,7 @@ class Ranker:
 
     def fill(self, stage: FirstStage, ask: Ask, lists: Lists, rows: Array) -> None:
         """Rank these `rows` again, with popular items that pass the rules beside their candidates."""
-        order = _by_popularity(stage)
+        order = _by_popularity(stage, ask.rules, ask.n + _SPARE + int(ask.timelines.lengths[rows].max()))
         for row in rows[:, None]:
             one = ask.take(row)
             seen = one.timelines.item[one.timelines.seen & ask.excludes_seen(stage)]
@@ -174,7 +174,9 @@ def rank(
     # A replay's counts move on, so it cannot fill lists afterwards, and takes its spare items first.
     spare = None
     if pace and reranked and (ask.rules.passes is not None or ask.rules.caps):
-        spare = first_passing(_by_popularity(stage), ask.n, _SPARE_IN_REPLAY, ask.rules)
+        spare = first_passing(
+            _by_popularity(stage, ask.rules, _SPARE_IN_REPLAY), ask.n, _SPARE_IN_REPLAY, ask.rules
+        )
     drawn = ask.candidates(stage, [r.scorer for r in reranked], spare, with_popularity)
     answers = []
     for ranker in rankers:
@@ -203,8 +205,15 @@ def _popularity(stage: FirstStage) -> Array:
     return np.asarray(stage.state.counts.log_count[stage.state.best_trend, : len(stage.state.items)])
 
 
-def _by_popularity(stage: FirstStage) -> Array:
-    return np.argsort(-_popularity(stage), kind="stable")
+def _by_popularity(stage: FirstStage, rules: Rules, enough: int) -> Array:
+    """The items that pass, or `enough` of the first. Under a limit per group, any may be needed."""
+    popularity = _popularity(stage)
+    items = np.arange(len(popularity)) if rules.passes is None else np.flatnonzero(rules.passes)
+    rarity = -popularity[items]
+    if enough < len(items) and not rules.caps:
+        is_kept = rarity <= np.partition(rarity, enough)[enough]
+        items, rarity = items[is_kept], rarity[is_kept]
+    return items[np.argsort(rarity, kind="stable")]
 
 
 def _live_popularity(stage: FirstStage, ask: Ask) -> Lists:

@@ -44,7 +44,7 @@ def mark_complete(run: RunContext, model: str, version: int) -> None:
 def _load(run: RunContext, model: str, version: int) -> "Packaged":
     """Once for all the shards of one task."""
     registered = Registered(run.name, model)
-    packaged = registered.load(registered.find(str(version)))
+    packaged = registered.load(registered.find(str(version)), mapped=True)
     packaged.model.threads = run.threads
     packaged.model.change_items(posted_changes(run.name))
     return packaged

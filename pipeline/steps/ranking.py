@@ -48,6 +48,8 @@ def rank(run: RunContext) -> None:
             fitted = load_fitted(run, system, labels[cut])
             fitted.facts, fitted.curves = recommender.facts, recommender.curves
             run.store.write(fitted_key(run, system, labels[cut]), fitted)
+            del recommender
+        recommenders.clear()  # Or two cuts would be in memory at once.
 
 
 def load_answers(run: RunContext, system: System, cut: str) -> Answers:
