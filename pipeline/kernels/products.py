@@ -5,15 +5,15 @@ import numpy as np
 from pipeline.data.log import Array
 from pipeline.kernels.threads import kernel
 
-# With more vectors than this, copying the rows for BLAS pays.
-_FEW = 3
+# Up to so many vectors, each gets the very products that it would get alone. With more, BLAS pays.
+FEW = 8
 
 
 def inner_products(vectors: Array, table: Array, rows: Array | slice) -> Array:
     """`vectors @ table[rows].T`, for float32."""
     if isinstance(rows, slice):
         return np.asarray(vectors @ table[rows].T)
-    if len(vectors) > _FEW:
+    if len(vectors) > FEW:
         return np.asarray(vectors @ table.take(rows, axis=0).T)
     return _in_place(np.ascontiguousarray(vectors), table, rows.astype(np.int64, copy=False))
 

@@ -90,7 +90,8 @@ class FirstStage:
             describe(*context, exclude_seen, questions, found, first, last)
 
         pace(run) if pace else run(0, rows)
-        width = max(1, int(np.count_nonzero((found.item != UNKNOWN).any(axis=0))))
+        # In whole tiles of BLAS, or a row's scores would be rounded according to the rows beside it.
+        width = min(width, (int(np.count_nonzero((found.item != UNKNOWN).any(axis=0))) // 16 + 1) * 16)
         for at, (scorer, users) in enumerate(zip(scorers, folded, strict=True)):
             scorer.describe(timelines, users, found)
             is_own = np.arange(width + 1) < found.own[:, None]

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.metadata import version
 from typing import Annotated
 
@@ -17,7 +18,6 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic_core import to_json
-from starlette.concurrency import run_in_threadpool
 
 from pipeline.config.advice import as_settings
 from pipeline.config.models import DEFAULT_FOR_LISTS
@@ -28,15 +28,19 @@ from pipeline.data.log import Array, EventLog
 from pipeline.data.posted.connections import StoreError
 from pipeline.errors import InputError
 from pipeline.serving import schemas
-from pipeline.serving.champions import Champions
+from pipeline.serving.batches import Batches
+from pipeline.serving.champions import Champions, Loaded
 from pipeline.serving.feed import PATIENCE_SECONDS
 from pipeline.serving.guard import DOCS_FILES, Guard
+from pipeline.serving.hangups import Hangups, while_wanted
 from pipeline.serving.metrics import Metered, Metrics
 from pipeline.serving.openapi import ERRORS, show_known_ids
 from pipeline.tracking.pyfunc import Packaged
 
 # Up to here an answer takes less time than handing it to a thread would.
-_SMALL_BATCH = 4
+_SMALL_BATCH, _FEW_EVENTS = 4, 50
+# Requests for one list that set no other field, and agree on these, are answered together.
+_SHARED_FIELDS = {"users", "model", "n", "explain", "at", "repeats", "variety"}
 Table = pd.DataFrame | dict[str, Array]
 
 
@@ -54,9 +58,10 @@ def create_app(
     )
     if not token:
         show_known_ids(app, champions)
-    feed, metrics = champions.feed, Metrics(champions)
+    feed, metrics, batches = champions.feed, Metrics(champions), Batches()
     # Apart from the threads that answer, so that posts to a store that hangs cannot use those up.
     writer = ThreadPoolExecutor(1, "events")
+    app.add_middleware(Hangups)
     app.add_middleware(Guard, token=token)
     app.add_middleware(Metered, metrics=metrics)
     app.add_exception_handler(StoreError, _unavailable)
@@ -70,43 +75,56 @@ def create_app(
         except TimeoutError:
             raise StoreError("The event store did not answer in time.") from None
 
-    async def answer(model: str, ask: Callable[[Packaged], Table], is_small: bool = False) -> Response:
-        began = time.time_ns() // 1000
+    def champion(model: str) -> Loaded:
         loaded = champions.loaded.get(model)
         if loaded is None:
             detail = f"{champions.name}-{model} has no champion to answer from. See `temporec models`."
             raise HTTPException(404 if champions.loaded and model not in champions.problems else 503, detail)
+        return loaded
 
-        def body() -> bytes:
-            columns = {name: column.tolist() for name, column in ask(loaded.packaged).items()}
-            for source, count in Counter(columns["source"]).items():
-                metrics.rows.labels(model, source).inc(count)
-            if "rank" in columns and "user" in columns:
-                feed.hits.note(model, columns["user"], columns["item"], began)
-            rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-            return to_json({"model": loaded.title, "version": loaded.version, "results": rows})
+    def response(model: str, loaded: Loaded, table: Table, began: int) -> Response:
+        columns = {name: column.tolist() for name, column in table.items()}
+        for source, count in Counter(columns["source"]).items():
+            metrics.rows.labels(model, source).inc(count)
+        if "rank" in columns and "user" in columns:
+            feed.hits.note(model, columns["user"], columns["item"], began)
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        body = to_json({"model": loaded.title, "version": loaded.version, "results": rows})
+        return Response(body, media_type="application/json")
 
-        return Response(body() if is_small else await run_in_threadpool(body), media_type="application/json")
+    async def answer(model: str, ask: Callable[[Packaged], Table], is_small: bool = False) -> Response:
+        began, loaded = _now(), champion(model)
+
+        def work() -> Response:
+            return response(model, loaded, ask(loaded.packaged), began)
+
+        return work() if is_small else await while_wanted(work)
 
     @app.post("/recommend", response_model=schemas.Recommendations)
     async def recommend(request: schemas.RecommendRequest) -> Response:
         """The best items for each user. An unknown user gets the fallback, marked as such."""
+        rules, model, users = request.own_rules(), request.model, request.users
 
-        def ask(packaged: Packaged) -> Table:
+        def ask(packaged: Packaged, users: Sequence[str | int] = users) -> dict[str, Array]:
             lists = packaged.model.recommend_columns(
-                request.users,
+                users,
                 request.n,
                 events=_events(request.events, packaged),
                 explain=request.explain,
                 at=request.at,
                 repeats=request.repeats,
                 variety=request.variety,
-                **request.own_rules(),
+                **rules,
             )
             return packaged.titled_columns(lists)
 
-        is_plain = not (request.events or request.explain or any(request.own_rules().values()))
-        return await answer(request.model, ask, is_plain and len(request.users) <= _SMALL_BATCH)
+        if len(users) == 1 and request.model_fields_set <= _SHARED_FIELDS and not request.explain:
+            began, loaded = _now(), champion(model)
+            options = id(loaded), request.n, request.at, request.repeats, request.variety
+            lists = await batches.list_for(str(users[0]), options, partial(ask, loaded.packaged))
+            return response(model, loaded, lists, began)
+        is_small = len(users) <= _SMALL_BATCH and len(request.events) <= _FEW_EVENTS
+        return await answer(model, ask, is_small and not (request.explain or any(rules.values())))
 
     @app.get("/recommend", response_model=schemas.Recommendations)
     async def recommend_for_one(
@@ -196,6 +214,10 @@ def create_app(
         return RedirectResponse("docs")
 
     return app
+
+
+def _now() -> int:
+    return time.time_ns() // 1000
 
 
 def _events(events: Sequence[schemas.Event], packaged: Packaged) -> EventLog | None:
