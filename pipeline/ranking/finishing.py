@@ -8,7 +8,7 @@ from pipeline.models.top_n import Lists, top_n
 from pipeline.ranking.rules import Cap, Rules
 
 _VARIED = 100  # Variety reorders only so many of the best, so it cannot bring up what does not suit.
-_MOST_HALVINGS = 8  # An item that is rarer than this gains no more.
+_MOST_HALVINGS = 3  # Rarer items gain no more: it would cost much accuracy, and spread lists no further.
 _LOOSER = 20
 
 
