@@ -50,7 +50,9 @@ def lay_out_examples(folder):
     items = log["item"].unique()
     tables = {
         "ratings": log,
-        "movies": pd.DataFrame({"item": items, "title": [f"Film {item}" for item in items]}),
+        "movies": pd.DataFrame({"item": items, "title": [f"Film {item}" for item in items]}).assign(
+            category=items % 8, price=items % 30
+        ),
         "users": log[["user"]].head(),
         "pairs": log[["user", "item"]].head(),
         "sold-out": log[["item"]].head(),
@@ -76,7 +78,7 @@ def test_the_examples_run(warm_commands, tmp_path, monkeypatch):
                 champions.refresh()
                 http = TestClient(create_app(champions), "http://127.0.0.1")
                 answer = http.request(*request.split(), json=json.loads(body)).raise_for_status().json()
-                assert answer["new" if request.endswith("/events") else "results"]
+                assert answer[{"/events": "new", "/items": "accepted"}.get(request.split()[1], "results")]
                 champions.stop()
                 continue
             for program, *arguments in (shlex.split(line, comments=True) for line in text.splitlines()):

@@ -12,7 +12,8 @@ from pipeline.data.reading import Reading
 from pipeline.data.validation import validate
 from pipeline.data.writing import table_format, write_table
 from pipeline.errors import InputError
-from pipeline.steps.snapshots import last_accepted
+from pipeline.steps.catalogues import gather
+from pipeline.steps.snapshots import last_accepted, last_items
 
 
 def run(args: argparse.Namespace) -> None:
@@ -32,7 +33,10 @@ def run(args: argparse.Namespace) -> None:
     if output:
         _say(_write(reading, output))
 
-    validation = validate(reading.facts, reading.log, settings, last_accepted(settings.name))
+    log, given, notes = gather(settings, reading.log)
+    _say(notes)
+    name = settings.name
+    validation = validate(reading.facts, log, settings, last_accepted(name), (given, last_items(name)))
     verdict = f"would pass ({len(validation.checks)} checks)" if validation.passed else "would stop a run"
     _say([f"Validation: {verdict}", *validation.message.splitlines(), *validation.warnings])
     _say([f"Drift: {name} = {value:.4g}" for name, value in validation.drift.items()])

@@ -64,6 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     sub = command("inspect", "inspect:run", "Show how a source would be read, and what validation says.")
     sub.add_argument("source", metavar="SOURCE")
+    _add_items(sub)
     _add_output(sub, "write the cleaned log")
 
     sub = command("recommend", "answers:recommend", "List the best items for users.")
@@ -119,6 +120,10 @@ def _add_source(sub: argparse.ArgumentParser) -> None:
         "--data", metavar="SOURCE", help="a file, folder, glob, URL, database, `demo` or `events:posted`"
     )
     sub.add_argument("--history", metavar="SOURCE", help="with `events:posted`: a log of earlier events")
+    _add_items(sub)
+
+
+def _add_items(sub: argparse.ArgumentParser) -> None:
     sub.add_argument("--items", metavar="SOURCE", help="the catalogue: item ids, and any other columns")
 
 

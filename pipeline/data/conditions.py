@@ -14,7 +14,7 @@ from pipeline.data.where import columns_in, rows_meeting
 from pipeline.errors import InputError
 
 # A request may bring a condition, and must not hold a server for long.
-_SECONDS = 10.0
+_SECONDS = 5.0
 
 
 def availability(cells: pa.ChunkedArray) -> Array:

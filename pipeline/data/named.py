@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -89,7 +89,7 @@ def _titles(file: Path, settings: DataSettings) -> Catalogue:
     catalogue = read_catalogue(file, settings)
     if not catalogue.has("title"):
         raise InputError(f"{file.name} has no titles, so it is damaged or is another file.")
-    return catalogue
+    return replace(catalogue, columns={name: catalogue.columns[name] for name in catalogue.roles.values()})
 
 
 def _download(known: NamedSet, folder: Path, settings: DataSettings) -> None:

@@ -7,7 +7,7 @@ from markupsafe import Markup
 from matplotlib.ticker import PercentFormatter
 
 from pipeline.evaluation.variety import Point
-from pipeline.reports.page import captioned, folded, paragraph, table
+from pipeline.reports.page import folded, paragraph, table
 from pipeline.reports.plots import image, panels
 from pipeline.reports.results import RunResults
 
@@ -22,24 +22,21 @@ def variety_curves(results: RunResults) -> Iterator[Markup]:
         f"It is {_chosen(results):g} in this run. The figures above and the gate are at 0. The curves are of "
         "returning users' lists for later, at the last cut. The first one's dots show their settings."
     )
-    axes = {
-        "concentration": ("Share of lists with the most listed item", "Further left, lists are less alike."),
-        "novelty": ("Novelty, in bits", "Further right, listed items are less well known."),
-    }
-    for measure, (label, caption) in axes.items():
-        figure, (panel,) = panels(1, height=2.9)
-        figure.set_figwidth(5.1)
+    figure, (by_concentration, by_novelty) = panels(2)
+    by_concentration.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    for panel, measure, label in (
+        (by_concentration, "concentration", "Concentration (lower is more varied)"),
+        (by_novelty, "novelty", "Novelty, in bits"),
+    ):
         for model, points in results.variety.items():
             places = [(getattr(point, measure), point.ndcg) for point in points]
             panel.plot(*zip(*places, strict=True), "o-", label=model)
             for point, place in zip(points, places, strict=True) if len(panel.lines) == 1 else ():
-                panel.annotate(f"{point.variety:g}", place, (4, 5), textcoords="offset points")
+                panel.annotate(f"{point.variety:g}", place, (0, -15), textcoords="offset points")
         panel.set(xlabel=label, ylabel="NDCG@10")
-        panel.margins(0.12)
-        if measure == "concentration":
-            panel.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        panel.legend(frameon=False)
-        yield captioned(image(figure, f"NDCG@10 against {measure}"), caption)
+        panel.margins(0.08, 0.2)
+    by_novelty.legend(frameon=False)
+    yield image(figure, "NDCG@10 against concentration and against novelty, at each setting")
     rows = [
         (
             model,

@@ -14,7 +14,6 @@ from pipeline.data.log import SECOND, UNKNOWN, EventLog
 from pipeline.data.names import listed
 from pipeline.data.posted.items import ItemStore, posted_changes
 from pipeline.steps import snapshots
-from pipeline.steps.context import RunContext
 from pipeline.words import counted
 
 
@@ -47,11 +46,11 @@ def gather(settings: Settings, log: EventLog) -> Gathered:
     return Gathered(replace(log, catalogue=whole or None), given, notes)
 
 
-def overrule_posted(run: RunContext) -> None:
+def overrule_posted(name: str, items: str | None, read_at: float) -> None:
     """For a catalogue that is about to be accepted. Its changes then reach every version that answers."""
-    last, given = snapshots.last_items(run.name), snapshots.open_catalogue(run.name, run.plan.items)
-    with closing(ItemStore(run.name)) as store:
-        store.overrule(_overruled(store.read().changes, last, given), int(run.plan.read_at * SECOND))
+    last, given = snapshots.last_items(name), snapshots.open_catalogue(name, items)
+    with closing(ItemStore(name)) as store:
+        store.overrule(_overruled(store.read().changes, last, given), int(read_at * SECOND))
 
 
 def _overruled(posted: Sequence[Change], last: Catalogue, given: Catalogue) -> list[Change]:

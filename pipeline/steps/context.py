@@ -114,9 +114,10 @@ class RunContext:
     def training_log(self, cut: str) -> EventLog:
         return self.log if cut == WHOLE else self.log.until(self.all_cuts[cut].time)
 
-    def holdout(self, train: EventLog, test: EventLog) -> Holdout:
+    def holdout(self, train: EventLog, test: EventLog, rules: RuleSettings | None = None) -> Holdout:
+        """By default under the run's rules."""
         feedback = Feedback.given(self.log, self.settings)
-        return Holdout.of(train, test, feedback, self.settings.evaluation.max_users, self.plan.rules)
+        return Holdout.of(train, test, feedback, self.settings.evaluation.max_users, rules or self.plan.rules)
 
     def holdout_at(self, cut: str) -> Holdout:
         return self.holdout(*self.cuts[cut].split(self.log))

@@ -124,7 +124,7 @@ def validate(run: RunContext) -> None:
     check(run, snapshots.last_accepted(run.name))
     if not overtaken:
         plan = run.plan
-        catalogues.overrule_posted(run)
+        catalogues.overrule_posted(run.name, plan.items, plan.read_at)
         record = snapshots.Accepted(
             snapshot=plan.snapshot,
             items=plan.items,

@@ -115,7 +115,7 @@ def score_champions(run: RunContext) -> None:
         if now <= since:
             continue
         stored.threads = run.threads
-        holdout = run.holdout(stored.log, run.log.between(since, now))
+        holdout = run.holdout(stored.log, run.log.between(since, now), stored.rules)
         metrics = point_metrics(user_metrics(holdout, holdout.ask(stored)))
         days = round((now - since) / DAY)
         if runs.is_kept(version.run_id):

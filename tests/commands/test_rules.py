@@ -30,7 +30,7 @@ def test_rules_reach_the_gate_the_export_and_every_answer(trained, project, home
     post({"item": POPULAR[2], "withdrawn": True})
     rules = ["deny=deny.txt", "where=withdrawn IS NOT TRUE", "max_per.category=2", "variety=0.4"]
     settings = [word for rule in rules for word in ("--set", f"rules.{rule}")]
-    out = trained("run", "--data", "log.csv", "--items", "shop.csv", *settings).ok().out
+    out = trained("run", "--data", "newer.csv", "--items", "shop.csv", *settings).ok().out
     assert out.count("version 2: promoted") == 2 and "With rules.variety=0.4 that is" in out
 
     exported = pd.read_parquet(home / "exports/default/dlda/version-2")
@@ -55,7 +55,7 @@ def test_rules_reach_the_gate_the_export_and_every_answer(trained, project, home
     (project / "temporec.toml").write_text(f'rules.deny = "{second}"')
     assert len(found := listed("--max-per", "category=1")) == 8 and not found & {first, second}
     lifted = listed("--repeats", "mixed", "--set", "rules.deny=[]", "--set", "rules.max_per.category=0")
-    assert set(ratings(0.9)["item"]) - lifted == {first, POPULAR[1], POPULAR[2]}
+    assert set(ratings()["item"]) - lifted == {first, POPULAR[1], POPULAR[2]}
 
 
 def test_rules_and_posts_last_until_they_are_changed(mlflow_home, project, monkeypatch):

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.data.changes import Change
 from pipeline.data.events import as_events
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.posted.connections import StoreError
+from pipeline.data.posted.items import ItemStore
 from pipeline.data.posted.place import Place
 from pipeline.data.posted.store import EventStore
 from pipeline.errors import InputError
@@ -116,3 +118,13 @@ def test_a_forgotten_user_is_deleted_and_refused(store):
         assert store.everything()["user"].to_pylist() == ["stayer"] * 402
         for path in Path(store.label).parent.glob(f"{store.name}*"):
             assert b"leaver-4711" not in path.read_bytes()
+
+
+def test_an_items_cell_keeps_its_newest_value(store):
+    with closing(ItemStore(store.name)) as items, closing(ItemStore(f"{store.name}-2")) as other:
+        items.put([Change(f"é'?{n}", "stock", "1") for n in range(1200)])
+        first = items.read()
+        items.put([Change("é'?0", "stock", "2"), Change("é'?0", "stock", "3")])
+        items.overrule([Change("é'?0", "stock", "8"), Change("é'?1", "stock", "9")], first.end)
+        assert items.read(first.end).changes == [("é'?0", "stock", "3"), ("é'?1", "stock", "9")]
+        assert len(items.read().changes) == 1200 and not other.read().changes

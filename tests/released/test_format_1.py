@@ -38,7 +38,10 @@ def test_a_saved_model_answers_as_it_did(shop, label):
         recorded(shop, label, what) for what in ("predictions", "similar", "lists")
     )
     assert_equal(model.predict(predictions[["user", "item"]]), predictions)
-    assert_equal(model.similar_items(list(similar["item"].unique()), n=5), similar)
+    alike = model.similar_items(list(similar["item"].unique()), n=100)
+    # Rounding decides among items that are equally alike, so scores are compared by place and by item.
+    assert_equal(alike[alike["rank"] <= 5].reset_index(drop=True), similar.drop(columns="similar"))
+    assert_equal(similar[["item", "similar"]].merge(alike), similar.drop(columns="rank"))
     if label.startswith("dlda"):
         assert model.top_items(5) == json.loads((shop / "answers" / label / "top_items.json").read_text())
 
