@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pipeline.data.ids import without_float
+from pipeline.data.order import stable_order
 
 if TYPE_CHECKING:
     from pipeline.data.catalogue import Catalogue
@@ -211,21 +212,18 @@ class EventLog:
     def latest(self) -> "EventLog":
         """One row per user and item: the last. Its rating is the last given; those that tie are averaged."""
         pair = self.user.astype(np.int64) * len(self.items) + self.item
-        if np.diff(np.sort(pair)).all():
+        order = stable_order(pair)
+        is_last = np.diff(pair[order], append=-1) != 0
+        if is_last.all():
             return self
-        pairs, pair = np.unique(pair, return_inverse=True)
-
-        def last_of(rows: Array) -> Array:
-            last = np.zeros(len(pairs), dtype=np.int64)
-            np.maximum.at(last, pair[rows], rows)
-            return last
-
-        rows = np.sort(last_of(np.arange(len(self))))
+        rows = np.sort(order[is_last])
         if self.rating is None:
             return self.take(rows)
-        rated = np.flatnonzero(~np.isnan(self.rating))
-        tied = rated[self.time[rated] == self.time[last_of(rated)][pair[rated]]]
-        total, count = (np.bincount(pair[tied], values, len(pairs)) for values in (self.rating[tied], None))
+        pair[order] = np.cumsum(is_last) - is_last
+        rated, last = np.flatnonzero(~np.isnan(self.rating)), np.zeros(len(rows), dtype=np.int64)
+        np.maximum.at(last, pair[rated], rated)
+        tied = rated[self.time[rated] == self.time[last][pair[rated]]]
+        total, count = (np.bincount(pair[tied], values, len(rows)) for values in (self.rating[tied], None))
         return replace(self.take(rows), rating=(total / np.where(count, count, np.nan))[pair[rows]])
 
     @cached_property

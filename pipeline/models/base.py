@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.config.section import ModelSettings
 from pipeline.data.log import Array, EventLog
+from pipeline.data.order import stable_order
 from pipeline.errors import FitError, InputError
 from pipeline.kernels.threads import serial_blas, thread_count
 from pipeline.models.biases import Biases
@@ -206,12 +207,17 @@ class Model(Generic[Settings, Learned]):
 def without_many_repeats(log: EventLog, rows: Array, weight: Array, most: int) -> Array:
     """Of `rows`, up to `most` for each user and item: the latest ratings, and then the weightiest events."""
     pair = log.user[rows].astype(np.int64) * len(log.items) + log.item[rows]
-    ordered = np.sort(pair)
-    is_kept = ordered[most:] != ordered[:-most]
-    if is_kept.all():
+    order = stable_order(pair)
+    pair = pair[order]
+    is_spare = pair[most:] == pair[:-most]
+    if not is_spare.any():
         return rows
-    worth = weight[rows] if log.rating is None else np.where(np.isnan(log.rating[rows]), weight[rows], np.inf)
-    return np.asarray(rows[np.sort(np.lexsort((worth, pair))[np.append(is_kept, [True] * most)])])
+    # Only the pairs with too many are put in order of worth, which leaves their spare events first.
+    crowded = np.flatnonzero(np.convolve(is_spare, np.ones(most + 1, bool)))
+    at = rows[order[crowded]]
+    worth = weight[at] if log.rating is None else np.where(np.isnan(log.rating[at]), weight[at], np.inf)
+    order[crowded] = order[crowded][np.lexsort((worth, pair[crowded]))]
+    return np.delete(rows, order[:-most][is_spare])
 
 
 def unit_rows(vectors: Array) -> Array:

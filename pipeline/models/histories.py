@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.data.order import stable_order
 
 
 def offsets(lengths: Array) -> Array:
@@ -43,7 +44,7 @@ class Histories:
     @classmethod
     def of(cls, log: EventLog) -> "Histories":
         """Every user of the log, in the order of its vocabulary."""
-        order = np.argsort(log.user, kind="stable")
+        order = stable_order(log.user)
         return cls(
             user=np.arange(len(log.users), dtype=np.int32),
             start=offsets(np.bincount(log.user, minlength=len(log.users))),

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.data.order import stable_order
 from pipeline.kernels.threads import blocks, kernel, run_jobs
 from pipeline.models.histories import Histories, offsets
 from pipeline.models.top_n import select
@@ -38,7 +39,7 @@ def find_links(
     must be strictly later. Sums are divided by the two items' totals, so popularity alone makes no link.
     """
     low, high = everyone.tied_runs
-    by_item = np.argsort(everyone.item, kind="stable")
+    by_item = stable_order(everyone.item)
     item_start = offsets(np.bincount(everyone.item, minlength=items))
     totals: Array = np.bincount(everyone.item, event_weight, items)
     totals += np.median(totals) + 1e-9

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.data.log import Array, EventLog
+from pipeline.data.order import stable_order
 from pipeline.kernels.sparse import entry_rows, with_values
 from pipeline.kernels.threads import run_jobs, serial_blas
 from pipeline.models.base import MOST_REPEATS, unit_rows, without_many_repeats
@@ -28,7 +29,7 @@ class Networks(NamedTuple):
         """From the events whose `weight` shows interest."""
         kept = np.zeros(len(log), dtype=bool)
         kept[without_many_repeats(log, np.flatnonzero(weight > 0), weight, MOST_REPEATS)] = True
-        everyone = Histories.of(log).only(kept[np.argsort(log.user, kind="stable")])
+        everyone = Histories.of(log).only(kept[stable_order(log.user)])
         items, clock = len(log.items), log.time[kept]
         age = 1 - np.searchsorted(clock, everyone.time, side="right") / len(clock)
 
