@@ -150,7 +150,7 @@ def test_a_new_default_faces_the_figures_of_a_champion_in_format_1(trained):
         client().set_model_version_tag("default-dlda", "1", f"temporec.{tag}", json.dumps(value))
     next(Path(files.repository(version.source).download_artifacts("data")).rglob("measured.parquet")).unlink()
 
-    result = trained("run").ok()
+    result = trained("run", "--data", "log.csv", "--accept-data-change").ok()  # With no catalogue, as then.
     assert (
         "dlda version 2: refused. Version 1 is the one that answers.\n  - The code has changed" in result.out
     )
@@ -174,7 +174,7 @@ def test_tuning_searches_earlier_windows_and_its_winner_faces_the_gate(trained, 
     log.loc[round(0.8 * len(log)) :, "item"] += "-other"
     log.to_csv(project / "changed.csv", index=False)
     trained("promote", "dlda", "1").ok(), trained("promote", "temporalmf", "1").ok()
-    trained("tune", "--data", "changed.csv", "--accept-data-change").ok()
+    trained("tune", "--data", "changed.csv", "--items", "items.csv", "--accept-data-change").ok()
     first, second = (
         [json.loads(p.read_text()) for p in sorted(f.iterdir())] for f in home.glob("work/*/*/trials")
     )

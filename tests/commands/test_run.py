@@ -156,7 +156,7 @@ def test_nothing_after_a_cut_reaches_what_is_fitted_or_chosen_for_it(trained, pr
     log.loc[later, "rating"] = 6 - log["rating"]
     log.loc[later, "timestamp"] += pd.Timedelta(days=100)
     log.to_csv(project / "changed.csv", index=False)
-    trained("run", "--data", "changed.csv", "--name", "changed").ok()
+    trained("run", "--data", "changed.csv", "--items", "items.csv", "--name", "changed").ok()
     (first,), (second,) = (list(home.glob(f"work/{name}/*")) for name in ("default", "changed"))
     for system in ("dlda", "temporalmf", "recent_popularity", "popularity", "biases"):
         fitted = [pd.read_json(work / system / "cut-1.json", typ="series") for work in (first, second)]
