@@ -17,7 +17,7 @@ import psutil
 from benchmarks.harness import Row, free_port, timed
 from pipeline.orchestration.servers import Servers
 
-CALLS, CLIENTS, LOAD_SECONDS = 300, 4, 10
+CALLS, CLIENTS, LOAD_SECONDS = 300, 16, 10
 _POSTED, _POST_SECONDS = 20, 0.04  # 500 events a second
 
 
