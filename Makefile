@@ -22,6 +22,7 @@ $(UV):
 
 .venv/installed: pyproject.toml constraints.txt | $(UV)
 	$(INSTALL) --editable '.[demo]' --group dev
+	$(BIN)/python -m compileall -q pipeline
 	touch $@
 
 run: install

@@ -17,10 +17,10 @@ from pipeline.tracking.location import shown_uri, tracking_uri
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Imports make many lasting objects. Walking them again and again, and at exit, is a quarter of a start.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     args = build_parser().parse_args(argv)
+    # Imports make many lasting objects. Walking them again and again, and at exit, is a quarter of a start.
+    gc.set_threshold(1_000_000 if args.function.startswith("pipeline.cli.answers:") else 100_000)
+    atexit.register(gc.freeze)
     if args.config:
         # Tasks and servers that this command starts read the same file.
         os.environ[CONFIG_VARIABLE] = str(Path(args.config).absolute())

@@ -3,7 +3,6 @@
 from functools import cache
 
 import numpy as np
-from scipy.special import ndtri
 
 from pipeline.data.log import Array
 from pipeline.kernels.simd import LANES
@@ -35,6 +34,8 @@ def random_place(seed: int, position: int) -> np.uint64:
 @cache
 def normals() -> Array:
     """Shuffled normal quantiles with mean 0 and variance 1. Picking one is the fastest way to draw."""
+    from scipy.special import ndtri  # Slow to import, and only a fit needs it.
+
     values = ndtri((np.random.default_rng(0).permutation(2**_PLACE_BITS) + 0.5) / 2**_PLACE_BITS)
     return np.asarray(np.r_[values, values[:LANES]] / values.std(), dtype=np.float32)
 

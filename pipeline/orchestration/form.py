@@ -17,6 +17,7 @@ from pipeline.config.section import flatten
 from pipeline.config.settings import PROJECT_ONLY, SOURCE_KEYS, SOURCES, Settings
 from pipeline.data.secrets import redact
 from pipeline.errors import InputError
+from pipeline.orchestration import watching
 
 _FIRST = ("study.kind", "data", "items", "name", "preset", "accept_data_change")
 _SECTIONS = {
@@ -46,6 +47,8 @@ def attach_form(dag: DAG, without: tuple[str, ...]) -> None:
 
     Call it once the tasks are made. Each would take a copy, which Airflow validates again and again.
     """
+    if watching.current:  # `temporec run` shows no form, and each task would validate it.
+        return
     fields = {
         key: field for key, field in Settings.fields() if key.split(".")[0] not in (*PROJECT_ONLY, *without)
     }

@@ -5,7 +5,7 @@ everyone else. So the sampler draws the opinion behind each top rating (a Tobit 
 """
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy  # It imports `special` on first use, which keeps a start quick.
 
 from pipeline.data.log import Array
 from pipeline.kernels.threads import blocks, run_jobs
@@ -36,8 +36,10 @@ class Ceiling:
             entry = self.entry[block]
             root = np.sqrt(precision * users.trust[self.user[block]] * items.trust[users.rows.other[entry]])
             mean = self.opinion[block] - users.residual[entry]
-            above = ndtr(((mean - self.threshold) * root).clip(-8, 8).astype(np.float64))
-            self.opinion[block] = np.maximum(mean - ndtri(lots[block] * above) / root, self.threshold)
+            above = scipy.special.ndtr(((mean - self.threshold) * root).clip(-8, 8).astype(np.float64))
+            self.opinion[block] = np.maximum(
+                mean - scipy.special.ndtri(lots[block] * above) / root, self.threshold
+            )
             users.residual[entry] = self.opinion[block] - mean
 
         run_jobs(draw_block, blocks(len(self.entry), _BLOCK), threads)
@@ -52,7 +54,7 @@ def expected_rating(constants: Array, mean: Array, variance: Array) -> Array:
     threshold, top, _ = constants
     spread = np.sqrt(variance)
     gap = (threshold - mean) / spread
-    below = ndtr(gap)
+    below = scipy.special.ndtr(gap)
     return np.asarray(mean * below - spread * np.exp(-(gap**2) / 2) / np.sqrt(2 * np.pi) + top * (1 - below))
 
 
