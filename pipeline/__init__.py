@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pipeline.models.catalogue import load_model, model_class
     from pipeline.models.histories import Histories
     from pipeline.ranking.classes import DLDA, TemporalMF
+    from pipeline.steps.erasure import forget
 
 __all__ = [
     "DLDA",
@@ -21,6 +22,7 @@ __all__ = [
     "RankerSettings",
     "TemporalMF",
     "Training",
+    "forget",
     "load_model",
     "model_class",
     "read_log",
@@ -38,6 +40,7 @@ _MODULES = {
     "model_class": "pipeline.models.catalogue",
     "DLDA": "pipeline.ranking.classes",
     "TemporalMF": "pipeline.ranking.classes",
+    "forget": "pipeline.steps.erasure",
     "read_log": "pipeline.data.reading",
 }
 

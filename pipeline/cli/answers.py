@@ -1,4 +1,4 @@
-"""The commands recommend, predict and similar."""
+"""The commands recommend, predict, similar and audience."""
 
 import argparse
 import sys
@@ -12,11 +12,14 @@ from pipeline.data.log import EventLog, Vocabulary
 from pipeline.data.posted.items import posted_changes
 from pipeline.data.reading import read_events
 from pipeline.data.writing import table_format, write_table
+from pipeline.errors import InputError
 from pipeline.tracking.pyfunc import Packaged
 from pipeline.tracking.registry import Registered
 
 
 def recommend(args: argparse.Namespace) -> None:
+    if not (args.user or args.users or args.all or args.basket):
+        raise InputError("Say whose list: give --user, --users or --all, or --basket for a guest.")
     settings = settings_from(args)
     packaged = _load(args, settings)
     log = packaged.model.log
@@ -27,7 +30,8 @@ def recommend(args: argparse.Namespace) -> None:
     elif args.users:
         users = read_users(args.users, settings, _users(log, events))
     else:
-        users = args.user
+        users = args.user or []
+    options["basket"] = args.basket if users or not (args.users or args.all) else None
     blocks = packaged.lists_in_blocks(users, args.n, events=events, **options)
     write_table(blocks, args.output)
 
@@ -44,8 +48,13 @@ def similar(args: argparse.Namespace) -> None:
     settings = settings_from(args)
     packaged = _load(args, settings)
     rules = _own_rules(args, settings, packaged.model.items)
-    lists = packaged.model.similar_items(args.item, args.n, **rules)
+    lists = packaged.model.similar_items(args.item or (), args.n, kind=args.kind, basket=args.basket, **rules)
     write_table([packaged.titled(lists, "similar")], args.output)
+
+
+def audience(args: argparse.Namespace) -> None:
+    model = _load(args, settings_from(args)).model
+    write_table([model.audience(args.item, args.n, repeats=args.repeats)], args.output)
 
 
 def _load(args: argparse.Namespace, settings: Settings) -> Packaged:

@@ -13,6 +13,7 @@ from pipeline.data.validation import validate
 from pipeline.data.writing import table_format, write_table
 from pipeline.errors import InputError
 from pipeline.steps.catalogues import gather
+from pipeline.steps.forgotten import forgotten_users, without_forgotten
 from pipeline.steps.snapshots import last_accepted, last_items
 
 
@@ -26,6 +27,7 @@ def run(args: argparse.Namespace) -> None:
 
     history = settings.history if args.source == POSTED else None
     reading = read_data(settings.model_copy(update={"data": args.source, "history": history}))
+    reading = without_forgotten(reading, forgotten_users(settings.name))
     lines = reading.summary()
     if reading.facts.reasons:
         lines += [reading.facts.bad_rows(), *(f"  {show_row(row)}" for row in reading.facts.examples)]

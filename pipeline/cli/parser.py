@@ -68,10 +68,11 @@ def build_parser() -> argparse.ArgumentParser:
     _add_output(sub, "write the cleaned log")
 
     sub = command("recommend", "answers:recommend", "List the best items for users.")
-    who = sub.add_mutually_exclusive_group(required=True)
+    who = sub.add_mutually_exclusive_group()
     who.add_argument("--user", action="append", metavar="ID", help="a user; may be repeated")
     who.add_argument("--users", metavar="FILE", help="a table with a column `user`")
     who.add_argument("--all", action="store_true", help="every user")
+    _add_basket(sub, "an item in the users' basket or, without users, in a guest's")
     sub.add_argument("--explain", action="store_true", help="say what drove each score")
     sub.add_argument("--repeats", choices=get_args(Repeats), help="of what the user has had")
     sub.add_argument("--variety", type=float, metavar="X", help="from 0 to 1, in place of rules.variety")
@@ -84,9 +85,18 @@ def build_parser() -> argparse.ArgumentParser:
     _add_events(sub)
     _add_answering(sub, DEFAULT_FOR_RATINGS)
 
-    sub = command("similar", "answers:similar", "List the items most like an item.")
-    sub.add_argument("--item", action="append", required=True, metavar="ID", help="may be repeated")
+    sub = command("similar", "answers:similar", "List the items that are like an item, or bought with it.")
+    what = sub.add_mutually_exclusive_group(required=True)
+    what.add_argument("--item", action="append", metavar="ID", help="may be repeated, for a list each")
+    _add_basket(what, "an item of a basket that gets one list")
+    sub.add_argument("--kind", choices=("alike", "together"), help="default: alike, or together for a basket")
     _add_listing(sub)
+    _add_answering(sub, DEFAULT_FOR_LISTS)
+
+    sub = command("audience", "answers:audience", "List the users who are likeliest to have an item soon.")
+    sub.add_argument("--item", action="append", required=True, metavar="ID", help="may be repeated")
+    sub.add_argument("-n", type=_positive, default=100, help="users per item (100)")
+    sub.add_argument("--repeats", choices=get_args(Repeats), help="of those who have had it")
     _add_answering(sub, DEFAULT_FOR_LISTS)
 
     sub = command("models", "versions:models", "List model versions, and why each is or isn't champion.")
@@ -103,6 +113,12 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("prune", "versions:prune", "List old versions, files and events; --yes deletes them.")
     sub.add_argument("--keep", type=_positive, default=3, help="newest versions and rollback steps (3)")
     sub.add_argument("--yes", action="store_true", help="delete what is listed")
+
+    sub = command("forget", "forget:run", "List what is kept of users; --yes erases it for good.")
+    who = sub.add_mutually_exclusive_group(required=True)
+    who.add_argument("--user", action="append", metavar="ID", help="a user; may be repeated")
+    who.add_argument("--users", metavar="FILE", help="a table with a column `user`")
+    sub.add_argument("--yes", action="store_true", help="erase it, and leave them out from now on")
 
     sub = command("up", "up:run", "Start Airflow's UI and scheduler and MLflow's UI, on loopback.")
     sub.add_argument("--airflow-port", type=_port, default=8080, metavar="P")
@@ -139,6 +155,10 @@ def _add_listing(sub: argparse.ArgumentParser) -> None:
     sub.add_argument(
         "--max-per", action="append", default=[], metavar="COLUMN=K", help="at most K items of one value"
     )
+
+
+def _add_basket(sub: argparse._ActionsContainer, summary: str) -> None:
+    sub.add_argument("--basket", action="append", metavar="ID", help=f"{summary}; may be repeated")
 
 
 def _add_events(sub: argparse.ArgumentParser) -> None:

@@ -1,7 +1,9 @@
 """A model, the state and a reranker, composed into something that answers in the caller's own ids."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, Unpack
 
@@ -9,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from pipeline.config.feedback import FeedbackSettings
-from pipeline.config.rules import RuleSettings
+from pipeline.config.rules import Repeats, RuleSettings
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.changes import Change, as_catalogue, as_changes
 from pipeline.data.events import as_time
-from pipeline.data.log import UNKNOWN, Array, EventLog, Vocabulary
+from pipeline.data.log import GUEST, UNKNOWN, Array, EventLog, Vocabulary
 from pipeline.errors import InputError
 from pipeline.kernels.threads import blocks, run_jobs, serial_blas, thread_count
 from pipeline.models.base import Model
@@ -25,11 +27,14 @@ from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.finishing import finish
 from pipeline.ranking.live import LiveStage
 from pipeline.ranking.ranker import ROWS_PER_BLOCK, Ask, Ranker, Ranking, rank
+from pipeline.ranking.removal import parts_for
 from pipeline.ranking.requests import ListOptions, OwnRules
 from pipeline.ranking.rules import Rulebook
 from pipeline.ranking.stage import FirstStage
 from pipeline.ranking.storage import Stored, write_model
+from pipeline.ranking.targeting import Targeting
 from pipeline.ranking.timelines import FOREVER
+from pipeline.ranking.together import Together, together_lists
 from pipeline.ranking.training import fit_ranking
 
 Ids = Iterable[Any]
@@ -165,8 +170,25 @@ class Recommender:
     def assemble(self, stage: FirstStage, model: Model[Any, Any], ranking: Ranking) -> Self:
         """Answer from a `stage`, a `model` and a `ranking` that were all made from one log."""
         self.log, self.model, self._live = stage.state.log, model, LiveStage(stage)
-        self.ranker = Ranker(model, ranking, self.log)
+        self.ranker, self._targeting = Ranker(model, ranking, self.log), Targeting(self._live)
+        self._together = cache(lambda: Together(stage.state.log, stage.state.feedback))
         return self
+
+    def without_users(self, users: Ids) -> Self:
+        """A copy without these users' events, or what was learned of each. It has none of `update`.
+
+        What they taught it of items stays, until it is fitted again.
+        """
+        self._require_fitted()
+        gone = np.isin(self.log.user, self.log.users.lookup(requests.distinct_ids(users)))
+        other, ranking = copy(self), self.ranker.ranking
+        if gone.any():
+            other.assemble(*parts_for(self.log.take(~gone), self.feedback, self.model, ranking, self.threads))
+        else:
+            other.assemble(self._live.stage.restarted(), self.model, ranking)
+        other._live.add_items(self.catalogue)
+        other._rulebook = Rulebook(self.rules)
+        return other
 
     def update(self, events: Events) -> int:
         """Let `events` count for everyone from now on, and return how many were new. `save` stores none.
@@ -195,12 +217,14 @@ class Recommender:
             with self._live.reading() as stage:  # So that no request waits for it.
                 self._rulebook.standing(stage.state.items, stage.state.catalogue)
 
-    def recommend(self, users: Ids, n: int = 10, **options: Unpack[ListOptions]) -> pd.DataFrame:
+    def recommend(self, users: Ids = (), n: int = 10, **options: Unpack[ListOptions]) -> pd.DataFrame:
         """Each user's best items: user, item, rank, score, source and, if asked for, explanation.
 
         users: their ids.
         n: the most items in a list.
         events: fresh events, which inform only their own users' lists, and only in this call.
+        basket: items that are being had at this moment, and so are not listed. Without `users` it is a
+            guest's, whose `user` is empty.
         allow, deny: the only items that lists may hold, and those that they may not.
         where: a SQL condition on the catalogue's columns.
         max_per: such as {"category": 2}, the most items that may share a value in a column.
@@ -225,21 +249,28 @@ class Recommender:
                 requests.distinct_ids(users, stage.state.users),
                 requests.list_length(n, len(stage.state.items)),
             )
+            basket = requests.basket_of(options.get("basket"))
+            ids = ids or [GUEST] * bool(basket)
+        if basket:
+            denied = options.get("deny")
+            options["deny"] = [*basket, *requests.distinct_ids(() if denied is None else denied)]
         own, rules = requests.OwnEvents(fresh), requests.RequestRules(self._rulebook, options)
 
         def answer(block: slice) -> tables.Answered:
             with self._live.reading() as stage:
                 state, rows = stage.state, block.stop - block.start
                 timelines = own.timelines(state, ids[block])
-                is_next = timelines.changed | bool(moment is not None or state.later_events)
                 now = np.full(rows, state.now if moment is None else moment)
+                if basket:
+                    timelines = requests.with_basket(timelines, state.items.lookup(basket), int(now[0]))
+                is_next = timelines.changed | bool(moment is not None or state.later_events)
                 ask = Ask(timelines, is_next, now, np.full(rows, FOREVER), n, rules.of(state), repeats)
                 ((lists, known),) = rank(stage, [self.ranker], ask)
                 reasons = self._explanations(stage, ask, lists, known) if explain else []
                 return tables.Answered.of(lists, state.items.ids, known, reasons)
 
         answers = run_jobs(answer, blocks(len(ids), self._rows_per_block), self.threads)
-        return tables.list_columns(("user", "item"), ids, answers, explain)
+        return tables.list_columns(("user", "item"), [""] if ids == [GUEST] else ids, answers, explain)
 
     def predict(self, pairs: pd.DataFrame, *, events: Events = None) -> pd.DataFrame:
         """Each pair's rating, in the order given: user, item, prediction, source.
@@ -274,13 +305,29 @@ class Recommender:
         run_jobs(answer, blocks(len(distinct), _RATED_USERS_PER_BLOCK), self.threads)
         return tables.predictions(users, items, prediction.clip(*model.log.scale), known)
 
-    def similar_items(self, items: Ids, n: int = 10, **options: Unpack[OwnRules]) -> pd.DataFrame:
-        """The items most like each of `items`: item, similar, rank, score, source.
+    def similar_items(
+        self,
+        items: Ids = (),
+        n: int = 10,
+        *,
+        kind: Literal["alike", "together"] | None = None,
+        basket: Ids | None = None,
+        **options: Unpack[OwnRules],
+    ) -> pd.DataFrame:
+        """The items that go with each of `items`: item, similar, rank, score, source.
 
+        kind: "alike" (the default) could take an item's place, and "together" goes into one basket with it.
+        basket: in place of `items`, several that get one list of the kind "together".
         n, allow, deny, where, max_per: as in `recommend`.
         """
         self._require(self.ranks, "does not rank items")
         requests.check(options, OwnRules)
+        if (baskets := requests.together_questions(items, kind, basket, self.items)) is not None:
+            together, own = self._together(), requests.RequestRules(self._rulebook, options)
+            with self._live.reading() as stage:
+                n = requests.list_length(n, len(stage.state.items))
+                rules, catalogue = own.of(stage.state), stage.state.catalogue
+            return together_lists(together, baskets, n, rules, catalogue)
         known_items = self.model.log.items
         ids, n = requests.distinct_ids(items, known_items), requests.list_length(n, len(known_items))
         positions = known_items.lookup(ids)
@@ -302,6 +349,19 @@ class Recommender:
         return tables.lists(
             ("item", "similar"), ids, run_jobs(answer, blocks(len(ids), size), self.threads), False
         )
+
+    def audience(self, items: Ids, n: int = 100, *, repeats: Repeats | None = None) -> pd.DataFrame:
+        """The users who are likeliest to have each of `items` soon: item, user, rank, score.
+
+        n: the most users for an item. Guests are never among them.
+        repeats: "none", "mixed" or "only" of those who have had it. By default, as `exclude_seen` says.
+
+        A score estimates that chance, so it compares across users.
+        """
+        self._require(self.ranks, "does not rank items")
+        requests.check({"repeats": repeats}, ListOptions)
+        ids = requests.distinct_ids(items, self.items)
+        return self._targeting.audience(ids, requests.list_length(n, FOREVER), repeats)
 
     def save(self, folder: Path | str) -> None:
         """Write the model to `folder`, where `load_model` can read it."""

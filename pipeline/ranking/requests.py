@@ -12,12 +12,13 @@ from pipeline.config.reading import DataSettings
 from pipeline.config.rules import Repeats, RuleSettings
 from pipeline.data.events import FIELDS, as_events, as_times
 from pipeline.data.ids import as_ids
-from pipeline.data.log import Array, EventLog, Vocabulary
+from pipeline.data.log import UNKNOWN, Array, EventLog, Vocabulary
 from pipeline.errors import InputError
 from pipeline.ranking.rules import Rulebook, Rules
 from pipeline.ranking.state import State
 from pipeline.ranking.timelines import Timelines
 
+MAX_BASKET = 1_000
 _NO_RULES = RuleSettings()
 
 
@@ -49,6 +50,7 @@ class ListOptions(OwnRules, total=False):
     """See `Recommender.recommend`."""
 
     events: Any
+    basket: Iterable[Any] | None
     explain: bool
     at: Any
     repeats: Repeats | None
@@ -112,6 +114,32 @@ class OwnEvents:
             last = self._last = state, state.own_events(self._log)
         more = last[1].take(self._log.users.lookup(users))
         return timelines.joined(more) if len(more.item) else timelines
+
+
+def basket_of(items: Any, known: Vocabulary | None = None) -> list[str]:
+    basket = [] if items is None else distinct_ids(items, known)
+    if len(basket) > MAX_BASKET:
+        raise InputError(f"A basket may hold {MAX_BASKET:,} items, not {len(basket):,}.")
+    return basket
+
+
+def with_basket(timelines: Timelines, items: Array, now: int) -> Timelines:
+    """Every row with a fresh event for each of the `items` that are known."""
+    items, rows = items[items != UNKNOWN], len(timelines)
+    count, start = rows * len(items), np.arange(rows + 1) * len(items)
+    columns = np.tile(items, rows), np.full(count, now), np.full(count, np.nan), np.ones(count, np.float32)
+    return timelines.joined(Timelines(timelines.user, start, *columns, *np.ones((2, count), bool)))
+
+
+def together_questions(items: Any, kind: Any, basket: Any, known: Vocabulary) -> list[list[str]] | None:
+    """The baskets that `similar_items` is asked about, or None if it is asked what is alike."""
+    if kind not in (None, "alike", "together"):
+        raise InputError(f"kind must be alike or together, not {kind!r:.60}.")
+    if basket is None:
+        return [[item] for item in distinct_ids(items, known)] if kind == "together" else None
+    if kind == "alike" or distinct_ids(items):
+        raise InputError("A basket stands in place of the items, and its kind is together.")
+    return [basket_of(basket, known)]
 
 
 def event_log(events: Any, log: EventLog) -> EventLog | None:

@@ -7,6 +7,7 @@ from pipeline.data.cuts import Cut
 from pipeline.data.log import EventLog
 from pipeline.evaluation.intervals import Summary
 from pipeline.evaluation.margins import Margin
+from pipeline.evaluation.shipped import Shipped
 from pipeline.evaluation.variety import Point
 
 
@@ -36,4 +37,5 @@ class RunResults:
     facts: dict[str, dict[str, float]]
     topics: dict[str, list[list[str]]]
     settings: dict[str, Any]
+    shipped: list[Shipped]
     variety: dict[str, list[Point]] = field(default_factory=dict)

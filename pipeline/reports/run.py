@@ -16,6 +16,7 @@ from pipeline.reports.captions import curve_caption, fact_meaning, in_reading_or
 from pipeline.reports.page import captioned, folded, heading, page, paragraph, table
 from pipeline.reports.plots import draw_intervals, image, panels
 from pipeline.reports.results import RunResults
+from pipeline.reports.shipped import shipped_blocks
 from pipeline.reports.variety import variety_curves, variety_notes
 from pipeline.words import counted
 
@@ -78,6 +79,7 @@ def _blocks(results: RunResults) -> Iterator[Markup]:
         "it is listed. The floor is the best simple baseline at a job."
     )
     yield from map(paragraph, [*results.notes, *variety_notes(results)])
+    yield from shipped_blocks(results.shipped)
     yield from _comparisons(results)
     yield from _variety(results)
     yield from _data(results)

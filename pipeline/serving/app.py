@@ -84,9 +84,9 @@ def create_app(
 
     def response(model: str, loaded: Loaded, table: Table, began: int) -> Response:
         columns = {name: column.tolist() for name, column in table.items()}
-        for source, count in Counter(columns["source"]).items():
+        for source, count in Counter(columns.get("source", ())).items():
             metrics.rows.labels(model, source).inc(count)
-        if "rank" in columns and "user" in columns:
+        if {"user", "rank", "source"} <= columns.keys():
             feed.hits.note(model, columns["user"], columns["item"], began)
         rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         body = to_json({"model": loaded.title, "version": loaded.version, "results": rows})
@@ -110,6 +110,7 @@ def create_app(
                 users,
                 request.n,
                 events=_events(request.events, packaged),
+                basket=request.basket,
                 explain=request.explain,
                 at=request.at,
                 repeats=request.repeats,
@@ -123,7 +124,9 @@ def create_app(
             options = id(loaded), request.n, request.at, request.repeats, request.variety
             lists = await batches.list_for(str(users[0]), options, partial(ask, loaded.packaged))
             return response(model, loaded, lists, began)
-        is_small = len(users) <= _SMALL_BATCH and len(request.events) <= _FEW_EVENTS
+        is_small = (
+            len(users) <= _SMALL_BATCH and len(request.events) + len(request.basket or ()) <= _FEW_EVENTS
+        )
         return await answer(model, ask, is_small and not (request.explain or any(rules.values())))
 
     @app.get("/recommend", response_model=schemas.Recommendations)
@@ -184,13 +187,38 @@ def create_app(
 
     @app.post("/similar", response_model=schemas.Similars)
     async def similar(request: schemas.SimilarRequest) -> Response:
-        """The items most like each one."""
+        """The items that are like each one, or that are bought with it."""
 
         def ask(packaged: Packaged) -> pd.DataFrame:
-            lists = packaged.model.similar_items(request.items, request.n, **request.own_rules())
+            lists = packaged.model.similar_items(
+                request.items,
+                request.n,
+                kind=request.kind,
+                basket=request.basket or None,
+                **request.own_rules(),
+            )
             return packaged.titled(lists, "similar")
 
         return await answer(request.model, ask)
+
+    @app.post("/audience", response_model=schemas.Audience)
+    async def audience(request: schemas.AudienceRequest) -> Response:
+        """The users who are likeliest to have each item soon."""
+
+        def ask(packaged: Packaged) -> pd.DataFrame:
+            return packaged.model.audience(request.items, request.n, repeats=request.repeats)
+
+        return await answer(request.model, ask)
+
+    @app.post("/forget", responses={500: {"model": schemas.Erasure, "description": "It is not complete"}})
+    def forget(request: schemas.ForgetRequest, response: Response) -> schemas.Erasure:
+        """Erase users from all that is kept, and leave them out for good. It may take minutes."""
+        from pipeline.steps import erasure
+
+        done = erasure.forget(request.users, champions.name, yes=request.yes)
+        champions.drop_forgotten()
+        response.status_code = 500 if done.failed else 200
+        return schemas.Erasure(**vars(done))
 
     @app.get("/health", responses={503: {"model": schemas.Health, "description": "There is no champion yet"}})
     async def health(response: Response) -> schemas.Health:

@@ -13,8 +13,10 @@ import pandas as pd
 
 from pipeline.config.models import trained_models
 from pipeline.config.project import Layer, read_project
+from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import Vocabulary
 from pipeline.data.posted.connections import StoreError
+from pipeline.data.posted.place import Place
 from pipeline.data.secrets import scrub
 from pipeline.errors import RunError
 from pipeline.ranking.finishing import load_kernels
@@ -36,6 +38,8 @@ class Loaded:
     version: int
     packaged: Packaged
     created: int  # Numbers start again when a registered model is deleted, so one alone names no version.
+    posted: Place | None = None  # where its events in the store begin
+    forgotten: int = 0  # the length of the list of forgotten users that it is rid of
 
 
 class Champions:
@@ -52,7 +56,7 @@ class Champions:
         self.feed, self.problems = Feed(name), Problems("Cannot follow the champion of %s: %s")
         self._failed: dict[str, tuple[tuple[int, int], float]] = {}
         self._changed = self._looked = 0.0
-        self._stop = threading.Event()
+        self._stop, self._swapping = threading.Event(), threading.Lock()
 
     def refresh(self) -> None:
         for model in self.models:
@@ -62,11 +66,21 @@ class Champions:
                 # Whatever went wrong, the model in memory still answers.
                 self.problems.note(model, scrub(str(error), location.tracking_uri()))
 
+    def drop_forgotten(self) -> None:
+        """From the models in memory, so that it needs neither MLflow nor the end of the erasure."""
+        with suppress(StoreError), self._swapping:
+            size = len(self.feed.store.forgotten())
+            for model, loaded in self.loaded.copy().items():
+                if loaded.forgotten < size:
+                    self._swap_in(model, loaded, is_answering=True)
+                    self.feed.hits.clear()
+
     def start(self) -> None:
         """Follow the aliases and the event store. Each has its thread, as either may hang."""
         self.repeat(self._refresh_if_changed, _POLL_SECONDS)
         self.repeat(self.feed.poll, _EVENT_POLL_SECONDS)
         self.repeat(self.feed.check, _POLL_SECONDS)
+        self.repeat(self.drop_forgotten, _EVENT_POLL_SECONDS)
 
     def repeat(self, step: Callable[[], None], seconds: float) -> None:
         """Until `stop`."""
@@ -103,7 +117,8 @@ class Champions:
                 f"{registered.title} has no champion any more. Version {current.version} answers from memory."
             )
         held = (current.version, current.created) if current else None
-        if champion and (wanted := (champion.number, champion.created)) != held:
+        is_rewritten = current and champion and champion.forgotten > current.forgotten
+        if champion and ((wanted := (champion.number, champion.created)) != held or is_rewritten):
             failed, when = self._failed.get(model, (None, 0.0))
             if failed == wanted and time.monotonic() - when < _RETRY_SECONDS:
                 return
@@ -113,14 +128,26 @@ class Champions:
             with suppress(StoreError):  # A rule may name a column that was only posted.
                 packaged.model.change_items(self.feed.items.read().changes)
             packaged.follow_rules(read_project(), self._rules)
-            _warm(packaged)
-            loaded = {model: Loaded(registered.title, champion.number, packaged, champion.created)}
-            self.feed.join(model, packaged.model, champion.origin.posted, partial(self.loaded.update, loaded))
+            about = champion.created, champion.origin.posted, champion.forgotten
+            with self._swapping:
+                self._swap_in(model, Loaded(registered.title, champion.number, packaged, *about))
             del self._failed[model]
             if current and champion.number <= current.version and champion.created > current.created:
                 log.warning("%s was registered anew, and its numbers have started again.", registered.title)
             log.info("Answering from %s version %d.", registered.title, champion.number)
         self.problems.clear(model)
+
+    def _swap_in(self, kind: str, loaded: Loaded, is_answering: bool = False) -> None:
+        """One that `is_answering` has taken posted events, so a copy starts over from its fit."""
+        forgotten, model = Forgotten(), loaded.packaged.model
+        with suppress(StoreError):  # `drop_forgotten` makes up for it once the store is back.
+            forgotten = self.feed.store.forgotten()
+        if (users := forgotten.known_to(model.log)) or is_answering:
+            model = model.without_users(users)
+        size = max(loaded.forgotten, len(forgotten))
+        loaded = replace(loaded, packaged=Packaged(model), forgotten=size)
+        _warm(loaded.packaged)
+        self.feed.join(kind, model, loaded.posted, forgotten, partial(self.loaded.update, {kind: loaded}))
 
 
 def _warm(packaged: Packaged) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from pipeline.data.changes import Change
+from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.items import ItemStore, Posted
@@ -27,6 +28,7 @@ PATIENCE_SECONDS = 5.0
 class _Follower:
     model: Recommender
     place: Place
+    forgotten: Forgotten  # Their events are deleted only after they are on the list.
     items_end: int = 0
 
     def take_items(self, posted: Posted) -> None:
@@ -36,6 +38,7 @@ class _Follower:
     def take(self, page: Page) -> None:
         if page.rows:
             is_new = ~held_by(self.model.log, page.log)
+            is_new &= ~self.forgotten.among(page.log.users.ids)[page.log.user]
             if is_new.any():
                 self.model.update(page.log if is_new.all() else page.log.take(is_new))
         self.place = page.end
@@ -93,9 +96,16 @@ class Feed:
             self.follow()
             self.follow_items()
 
-    def join(self, kind: str, model: Recommender, start: Place | None, swap: Callable[[], None]) -> None:
+    def join(
+        self,
+        kind: str,
+        model: Recommender,
+        start: Place | None,
+        forgotten: Forgotten,
+        swap: Callable[[], None],
+    ) -> None:
         """Catch `model` up from `start`, and call `swap` before any further event is taken."""
-        follower = _Follower(model, start or Place())
+        follower = _Follower(model, start or Place(), forgotten)
         try:
             self._catch_up(follower)
         except StoreError:

@@ -40,6 +40,11 @@ class Hits:
             while self._room < 0:
                 self._drop(next(iter(self._waiting)))
 
+    def clear(self) -> None:
+        with self._lock:
+            for user in list(self._waiting):
+                self._drop(user)
+
     def judge(self, page: Page) -> None:
         """Events that were posted together and share a time, such as a basket's, count as one."""
         steps: dict[str, dict[tuple[int, int], set[str]]] = defaultdict(dict)

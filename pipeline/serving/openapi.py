@@ -44,7 +44,7 @@ def _fill(document: dict[str, Any], user: str, item: str) -> None:
         return document["components"]["schemas"][schema]["examples"][0]
 
     example("RecommendRequest")["users"] = [user]
-    example("SimilarRequest")["items"] = [item]
+    example("SimilarRequest")["items"] = example("AudienceRequest")["items"] = [item]
     example("PredictRequest")["pairs"] = [{"user": user, "item": item}]
     example("EventsRequest")["events"][0]["item"] = item
     parameters = document["paths"]["/recommend"]["get"]["parameters"]

@@ -1,17 +1,18 @@
 """Requests and answers, with their limits."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, StrictStr
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS, trained_models
 from pipeline.config.rules import MAX_CONDITION, Repeats
-from pipeline.ranking.requests import OwnRules
+from pipeline.ranking.requests import MAX_BASKET, OwnRules
 
 MAX_BODY_BYTES = 2_000_000
 MAX_BATCH = 1_000
 MAX_ROWS = 10_000
 MAX_LENGTH = 100
+MAX_AUDIENCES = 20
 MAX_FILTER = 100_000
 MAX_LIMITS = 10
 
@@ -26,6 +27,7 @@ else:
     Model = Literal[*trained_models()]
 AT = "The moment of the question: ISO 8601, or Unix time. By default, that of the newest event."
 REPEATS = "Whether lists hold what the user has had. By default, as the model was trained."
+Basket = Annotated[list[Id], Field(max_length=MAX_BASKET)]
 Source = Literal["model", "fallback"]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH, description="Items per list.")]
 
@@ -72,12 +74,19 @@ class Listing(Strict):
 class RecommendRequest(Listing):
     model_config = ConfigDict(json_schema_extra={"examples": [{"users": ["7"], "n": 10}]})
 
-    users: list[Id] = Field(min_length=1, max_length=MAX_BATCH)
+    users: list[Id] = Field([], max_length=MAX_BATCH)
+    basket: Basket | None = Field(None, description="What the users, or else a guest, are having now.")
     events: Events = []
     explain: bool = False
     at: Time | None = Field(None, description=AT)
     repeats: Repeats | None = Field(None, description=REPEATS)
     variety: float | None = Field(None, ge=0, le=1, description="In place of the standing rules'.")
+
+    @model_validator(mode="after")
+    def _names_someone(self) -> Self:
+        if not (self.users or self.basket):
+            raise ValueError("users: Field required, unless there is a guest's basket")
+        return self
 
 
 class Item(BaseModel):
@@ -115,7 +124,31 @@ class EventsRequest(Strict):
 class SimilarRequest(Listing):
     model_config = ConfigDict(json_schema_extra={"examples": [{"items": ["1"], "n": 10}]})
 
-    items: list[Id] = Field(min_length=1, max_length=MAX_BATCH)
+    items: list[Id] = Field([], max_length=MAX_BATCH)
+    kind: Literal["alike", "together"] | None = Field(None, description="By default, alike for `items`.")
+    basket: Basket | None = Field(None, description="In place of `items`: one list of what goes with these.")
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not (self.items or self.basket):
+            raise ValueError("items: Field required, unless there is a basket")
+        return self
+
+
+class AudienceRequest(Strict):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"items": ["1"], "n": 10}]})
+
+    model: Model = DEFAULT_FOR_LISTS
+    items: list[Id] = Field(min_length=1, max_length=MAX_AUDIENCES)
+    n: int = Field(100, ge=1, le=MAX_ROWS, description="Users per item.")
+    repeats: Repeats | None = Field(None, description="Whether those who have had the item are listed.")
+
+
+class ForgetRequest(Strict):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"users": ["example"], "yes": False}]})
+
+    users: list[Id] = Field(min_length=1, max_length=MAX_ROWS)
+    yes: StrictBool = Field(False, description="Without it nothing changes, and the answer says what would.")
 
 
 class PredictRequest(Strict):
@@ -143,6 +176,13 @@ class Similar(Ranked):
     similar: str
 
 
+class Prospect(BaseModel):
+    item: str
+    user: str
+    rank: int
+    score: float
+
+
 class Prediction(BaseModel):
     user: str
     item: str
@@ -163,6 +203,10 @@ class Similars(Answer):
     results: list[Similar]
 
 
+class Audience(Answer):
+    results: list[Prospect]
+
+
 class Predictions(Answer):
     results: list[Prediction]
 
@@ -174,6 +218,14 @@ class Receipt(BaseModel):
 
 class ItemsReceipt(BaseModel):
     accepted: int = Field(description="The items of the batch. All of them are on disk.")
+
+
+class Erasure(BaseModel):
+    removed: list[str]
+    failed: list[str] = Field(
+        description="What keeps the erasure from being complete. Mend it and ask again."
+    )
+    waits_for_run: bool = Field(description="A run is under way, and erases the rest when it ends.")
 
 
 class Health(BaseModel):

@@ -5,7 +5,9 @@ from pipeline.errors import InputError
 from pipeline.steps import planning
 from pipeline.steps.context import RunContext, Trigger
 from pipeline.steps.fitting import SCRATCH
+from pipeline.steps.forgotten import is_erasure_pending
 from pipeline.steps.layers import layers
+from pipeline.steps.progress import say
 from pipeline.tracking import runs
 
 
@@ -24,3 +26,9 @@ def close(trigger: Trigger) -> None:
     except InputError:
         return  # With such settings no run was opened.
     runs.close_abandoned(name, trigger.owner, "FAILED")
+    if is_erasure_pending(name):
+        from pipeline.steps.erasure import finish_erasure
+
+        erasure = finish_erasure(name)
+        if not erasure.waits_for_run:
+            say(*(erasure.failed or ["Finished an erasure that was waiting."]))

@@ -7,6 +7,7 @@ from pipeline.data.posted.items import posted_changes
 from pipeline.data.writing import write_table
 from pipeline.models.catalogue import model_type
 from pipeline.steps.context import RunContext
+from pipeline.steps.forgotten import forgotten_users
 from pipeline.steps.progress import say
 from pipeline.steps.snapshots import export_folder
 from pipeline.tracking.registry import Registered
@@ -25,11 +26,12 @@ def shards(run: RunContext, model: str, version: int) -> list[dict[str, Any]]:
 def export(run: RunContext, shard: dict[str, Any]) -> None:
     packaged, settings = _load(run, shard["model"], shard["version"]), run.settings.export
     start = shard["shard"] * settings.shard_users
-    log = packaged.model.log
-    users = log.users.ids[~log.is_guest][start : start + settings.shard_users].tolist()
+    # The run's users and not the model's, which an erasure may change between two shards.
+    users = run.log.users.ids[~run.log.is_guest][start : start + settings.shard_users]
+    users = users[~forgotten_users(run.name).among(users)]
     folder = export_folder(run.name, shard["model"], shard["version"])
     with run.store.writing(f"{folder}/part-{shard['shard']:05}.parquet") as path:
-        write_table(packaged.lists_in_blocks(users, settings.top, repeats=settings.repeats), path)
+        write_table(packaged.lists_in_blocks(users.tolist(), settings.top, repeats=settings.repeats), path)
 
 
 def mark_complete(run: RunContext, model: str, version: int) -> None:

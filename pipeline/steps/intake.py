@@ -10,11 +10,12 @@ from pipeline.config.settings import Settings
 from pipeline.data.catalogue import EMPTY
 from pipeline.data.facts import ReadingFacts
 from pipeline.data.log import EventLog, iso_time
+from pipeline.data.mentions import without_in_text
 from pipeline.data.posted.source import NothingPosted, read_data
 from pipeline.data.reading import Reading
 from pipeline.data.secrets import redact
 from pipeline.data.writing import write_table
-from pipeline.errors import InputError, NothingToDo
+from pipeline.errors import InputError, NothingToDo, RunError
 from pipeline.evaluation.backtest import has_ratings
 from pipeline.evaluation.jobs import jobs_of
 from pipeline.home import home
@@ -22,10 +23,12 @@ from pipeline.reports.page import page, paragraph
 from pipeline.steps import catalogues, feedback, planning, rules, snapshots
 from pipeline.steps.code import model_code
 from pipeline.steps.context import WHOLE, Plan, RunContext, Trigger
+from pipeline.steps.forgotten import forgotten_users, without_forgotten
 from pipeline.steps.layers import layers
 from pipeline.steps.progress import bar_stream, say
 from pipeline.steps.store import Store
 from pipeline.tracking import location, runs
+from pipeline.tracking.lock import name_lock
 from pipeline.tracking.registry import Registered
 
 
@@ -41,7 +44,8 @@ def ingest(trigger: Trigger) -> str:
     for model in champions:
         Registered(name, model).copy_files_out_of_runs()
     try:
-        reading = _read(settings)
+        reading, forgotten = _read(settings), forgotten_users(name)
+        reading = without_forgotten(reading, forgotten)
         log, given, catalogue_notes = catalogues.gather(settings, reading.log)
         settings, notes = feedback.settle(settings, [*project, *changes], champions, log)
         settings, standing, rule_notes = rules.settle(settings, [*project, *changes], log)
@@ -49,6 +53,7 @@ def ingest(trigger: Trigger) -> str:
     except InputError as error:
         if trigger.unattended and isinstance(error, NothingPosted):
             raise NothingToDo(str(error)) from None
+        error.args = (without_in_text(str(error), forgotten_users(name)),)
         _record_unreadable(trigger, settings, error)
         raise
     is_rated = has_ratings(reading.log, settings)
@@ -66,7 +71,11 @@ def ingest(trigger: Trigger) -> str:
 
     # A cleared task finds its earlier work again, unless the source, the project file or the code changed.
     key = _key(trigger, snapshot, catalogue, standing.digest(), project, changes, code)
-    run_id, url = _open_run(trigger, name, key)
+    # Under the lock, so that either an erasure finds the run open, or the run finds its list.
+    with name_lock(name):
+        if len(forgotten_users(name)) != len(forgotten):
+            raise RunError("Users were forgotten while the log was read. It must be read again.")
+        run_id, url = _open_run(trigger, name, key)
     run = RunContext(f"work/{name}/{key}")
     snapshots.publish_snapshot(name, reading.log)
     run.store.write(run.key("reading.json"), reading.facts)

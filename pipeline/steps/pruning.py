@@ -1,8 +1,6 @@
 """Frees the versions, files and posted events that no champion and no rollback needs."""
 
-from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,16 +12,11 @@ from pipeline.data.posted.place import Place
 from pipeline.data.posted.store import EventStore
 from pipeline.errors import RunError
 from pipeline.steps import snapshots
+from pipeline.steps.removal import Removal
 from pipeline.steps.store import Store
 from pipeline.tracking import runs
 from pipeline.tracking.history import history, succession
 from pipeline.tracking.registry import Origin, Registered
-
-
-@dataclass(frozen=True)
-class Removal:
-    what: str
-    remove: Callable[[], None]
 
 
 def removals(name: str, keep: int) -> list[Removal]:

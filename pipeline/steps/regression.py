@@ -35,6 +35,13 @@ def add_measured(run: RunContext, system: System, folder: Path) -> None:
         (folder / _MEASURED).write_bytes(path.read_bytes())
 
 
+def drop_measured(folder: Path, users: list[str]) -> None:
+    """Anyone who has an id can tell its hash."""
+    if (path := folder / _MEASURED).exists():
+        measured, gone = pd.read_parquet(path), _without_ids(pd.DataFrame({"user": users}))
+        measured[~measured["user"].isin(gone["user"])].to_parquet(path)
+
+
 def code_verdicts(run: RunContext, model: str, per_user: dict[str, pd.DataFrame]) -> dict[str, Verdict]:
     """For each contender, by its label. None if the champion was made by this code."""
     champion, candidate = run.plan.champions.get(model), run.candidate(model)

@@ -9,6 +9,7 @@ from pipeline.steps.decisions import Decision, load_decisions
 from pipeline.steps.exporting import mark_complete
 from pipeline.steps.fitting import load_fitted
 from pipeline.steps.scoring import load_evaluation, topic_table
+from pipeline.steps.shipped import load_shipped
 from pipeline.steps.summary import summary_text
 from pipeline.tracking import runs
 
@@ -55,5 +56,6 @@ def _results(run: RunContext, decisions: list[Decision]) -> RunResults:
             if fit.topics
         },
         settings=run.plan.settings,
+        shipped=load_shipped(run),
         variety={names[label]: points for label, points in evaluation.variety.items() if label in decided},
     )

@@ -23,6 +23,7 @@ from pipeline.steps.intake import log_snapshot
 from pipeline.steps.progress import say
 from pipeline.steps.ranking import load_answers
 from pipeline.steps.regression import code_verdicts, keep_measured
+from pipeline.steps.shipped import score_exports
 from pipeline.tracking import runs
 from pipeline.tracking.promotion import Case
 from pipeline.tracking.registry import Registered
@@ -101,6 +102,7 @@ def load_evaluation(run: RunContext) -> Evaluation:
 
 def score_champions(run: RunContext) -> None:
     """Score each stored champion on the events that came after its snapshot, to show how it decays."""
+    score_exports(run)
     for model, champion in run.plan.champions.items():
         if champion.snapshot == run.plan.snapshot:
             continue

@@ -8,7 +8,9 @@ from pipeline.evaluation.backtest import System
 from pipeline.evaluation.sanity import fault_of
 from pipeline.steps.context import RunContext
 from pipeline.steps.decisions import Decision, load_decisions, save_decisions
+from pipeline.steps.erasure import in_mlflow
 from pipeline.steps.exporting import shards
+from pipeline.steps.forgotten import forgotten_users
 from pipeline.steps.ranking import load_answers, saved_model
 from pipeline.steps.regression import add_measured
 from pipeline.steps.scoring import Evaluation, load_evaluation
@@ -119,6 +121,9 @@ def _register(run: RunContext, evaluation: Evaluation, system: System) -> Versio
     with name_lock(run.name):
         if version := registered.of_run(run_id):
             return version
+        if forgotten := forgotten_users(run.name):  # The list may have grown since the log was read.
+            for removal in in_mlflow.model(source, f"The new {registered.title}", forgotten):
+                removal.remove()
         version = registered.add(run_id, source, system.recipe, origin, evaluation.headline(system.label))
         # Numbers start again when a registered model is deleted, and the old lists must not mix in.
         run.store.remove(export_folder(run.name, system.kind, version.number))

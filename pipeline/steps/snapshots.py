@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import EventLog
 from pipeline.data.snapshot import load_snapshot, save_snapshot
+from pipeline.steps.forgotten import forgotten_users
 from pipeline.steps.store import Store
 
 
@@ -84,8 +85,10 @@ def accepted(name: str) -> Accepted | None:
 
 
 def last_accepted(name: str) -> EventLog | None:
+    """Without forgotten users, even if their erasure is not finished."""
     record = accepted(name)
-    return open_snapshot(name, record.snapshot) if record else None
+    log = forgotten_users(name).left_out_of(open_snapshot(name, record.snapshot)) if record else None
+    return log or None
 
 
 def accepted_names() -> list[str]:

@@ -14,6 +14,7 @@ from pipeline.evaluation.metrics import point_metrics
 from pipeline.home import home
 from pipeline.steps import intake
 from pipeline.steps.context import RunContext, Trigger
+from pipeline.steps.forgotten import forgotten_users
 from pipeline.steps.layers import layers
 from pipeline.steps.progress import say
 from pipeline.steps.study_cells import CellStore
@@ -43,7 +44,10 @@ def ingest(trigger: Trigger) -> str:
     elif settings.data and settings.data.lower() in named.SETS:
         tags = named.fetch(settings.data, settings, home("downloads")).tags
         tables |= {} if tags is None else {"tags": tags}
+    forgotten = forgotten_users(run.name)
     for name, table in tables.items():
+        for column in {"user", "truster", "trusted"} & set(table.columns):
+            table = table[~forgotten.among(table[column].tolist())]
         with run.store.writing(run.key(f"{name}.parquet")) as path:
             table.to_parquet(path)
     return run.folder

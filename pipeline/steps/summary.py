@@ -8,6 +8,7 @@ from pipeline.config.models import DEFAULT_FOR_LISTS
 from pipeline.errors import RunError
 from pipeline.reports.results import RunResults
 from pipeline.reports.run import comparison_text
+from pipeline.reports.shipped import shipped_lines
 from pipeline.reports.variety import variety_notes
 from pipeline.steps.context import RunContext
 from pipeline.steps.decisions import Decision
@@ -19,6 +20,7 @@ def summary_text(run: RunContext, results: RunResults, decisions: list[Decision]
     paragraphs = [
         [comparison_text(results)],
         [*results.notes, *variety_notes(results)],
+        *([line] for line in shipped_lines(results.shipped)),
         *([str(decision)] for decision in decisions),
         _example(run, decisions),
         [f"Report: {report}"],

@@ -64,6 +64,6 @@ def _signature() -> ModelSignature:
         ParamSpec("explain", DataType.boolean, False),
         ParamSpec("variety", DataType.double, -1.0),  # -1 keeps the standing rules'.
         *(ParamSpec(name, text, "") for name in ("events", "where", "max_per", "repeats")),
-        *(ParamSpec(name, text, [], shape=(-1,)) for name in ("allow", "deny")),
+        *(ParamSpec(name, text, [], shape=(-1,)) for name in ("allow", "deny", "basket")),
     ]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)), ParamSchema(params))

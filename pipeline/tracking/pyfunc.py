@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,11 @@ from pipeline.errors import InputError
 from pipeline.ranking.loading import load
 from pipeline.ranking.recommender import Recommender
 from pipeline.ranking.requests import standing_rules
+from pipeline.ranking.storage import MANIFEST
 
 _TITLES_OF_FORMAT_1 = "titles.json"
+# While a model is rewritten, a whole copy lies beside it under this ending.
+SPARE_SUFFIX = ".next"
 _TITLE_COLUMN = 5
 _ROWS_PER_BLOCK = 100_000
 
@@ -30,6 +34,17 @@ class Packaged:
 
     @classmethod
     def load(cls, folder: Path, mapped: bool = False) -> "Packaged":
+        """An erasure may be replacing its files, or may have died at it."""
+        for candidate in (folder, folder.with_name(folder.name + SPARE_SUFFIX), folder):
+            with suppress(OSError, ValueError):
+                manifest = (candidate / MANIFEST).read_bytes()
+                packaged = cls._read(candidate, mapped)
+                if (candidate / MANIFEST).read_bytes() == manifest:
+                    return packaged
+        return cls._read(folder, mapped)
+
+    @classmethod
+    def _read(cls, folder: Path, mapped: bool) -> "Packaged":
         model = load(folder, mapped)
         if (folder / _TITLES_OF_FORMAT_1).exists():
             titles = json.loads((folder / _TITLES_OF_FORMAT_1).read_text(encoding="utf-8"))
@@ -76,14 +91,16 @@ class Packaged:
             except ValueError as error:
                 raise InputError(f"events is not valid JSON: {error}.") from None
             events = as_events(records, self.model.log)
+        basket = params.get("basket") or None
         if "user" not in model_input:
             raise InputError("The input needs a column `user`.")
         if "item" in model_input:
             return self.model.predict(model_input, events=events)
         lists = self.model.recommend(
-            as_ids(model_input["user"].explode()),
+            [user for user in as_ids(model_input["user"].explode()) if user or not basket],
             params.get("n", 10),
             events=events,
+            basket=basket,
             allow=params.get("allow") or None,
             deny=params.get("deny") or None,
             explain=params.get("explain", False),

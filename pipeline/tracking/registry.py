@@ -26,6 +26,8 @@ _NAME_TAG = "temporec.name"
 _RECIPE_TAG = "temporec.recipe"
 # Where a version's files were copied to. MLflow cannot change a version's source.
 _FILES_TAG = "temporec.files"
+# The length of the list of forgotten users when the version was last rid of them.
+_FORGOTTEN_TAG = "temporec.forgotten"
 Outcome = Literal["promoted", "refused"]
 
 
@@ -58,6 +60,7 @@ class Version:
     metrics: dict[str, float]
     outcome: str | None
     reason: str
+    forgotten: int = 0
 
     @classmethod
     def of(cls, stored: VersionRecord, model: str) -> "Version":
@@ -74,6 +77,7 @@ class Version:
             metrics=json.loads(tags["temporec.metrics"]),
             outcome=tags.get("decision"),
             reason=tags.get("reason", "its run ended before a decision"),
+            forgotten=int(tags.get(_FORGOTTEN_TAG, 0)),
         )
 
 
@@ -189,6 +193,10 @@ class Registered:
         for key, value in (("reason", reason), ("decision", outcome)):
             client().set_model_version_tag(self.title, number, key, value)
 
+    def mark_erased(self, version: Version, forgotten: int) -> None:
+        """So that a server which holds the version loads it again."""
+        client().set_model_version_tag(self.title, str(version.number), _FORGOTTEN_TAG, str(forgotten))
+
     def delete(self, version: Version) -> None:
         """The version, and its files unless a copy needs them. Its run keeps the figures and the decision."""
         sharing = client().search_model_versions(f"run_id = '{version.run_id}'")
@@ -219,8 +227,8 @@ class Registered:
             return self._loaded(version, location.path_of(version.source) / "data" / MODEL_FOLDER, mapped)
         # A failure to fetch says nothing of the version, as the server may be back for the next try.
         with tempfile.TemporaryDirectory() as scratch:
-            fetched = files.repository(version.source).download_artifacts(f"data/{MODEL_FOLDER}", scratch)
-            return self._loaded(version, Path(fetched))
+            fetched = files.repository(version.source).download_artifacts("data", scratch)
+            return self._loaded(version, Path(fetched, MODEL_FOLDER))
 
     def _loaded(self, version: Version, folder: Path, mapped: bool = False) -> "Packaged":
         from pipeline.tracking.pyfunc import Packaged

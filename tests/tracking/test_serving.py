@@ -180,3 +180,25 @@ def test_it_follows_a_model_that_was_deleted_and_numbered_again(add_version, sma
     assert http.get("/health").json()["status"] == "ok" and "numbers have started again" in caplog.text
     answered = champions.loaded["dlda"].packaged.model.recommend([user])
     assert answered.equals(small_models["dlda"][1].recommend([user]))
+
+
+def test_baskets_and_audiences(serve, add_version, small_models):
+    promote(DLDA, str(add_version().number))
+    (http, _), model = serve(), small_models["dlda"][0]
+    items = model.log.items.ids[:2].tolist()
+    for route, request, expected in (
+        ("/recommend", {"basket": items}, model.recommend(basket=items)),
+        ("/similar", {"items": items, "kind": "together"}, model.similar_items(items, kind="together")),
+        ("/similar", {"basket": items}, model.similar_items(basket=items)),
+        ("/audience", {"items": items, "n": 5}, model.audience(items, 5)),
+    ):
+        results = http.post(route, json=request).raise_for_status().json()["results"]
+        assert len(results) >= 10
+        pd.testing.assert_frame_equal(pd.DataFrame(results), expected)
+    for route, request in (
+        ("/recommend", {"basket": []}),
+        ("/similar", {"basket": items, "kind": "alike"}),
+        ("/audience", {"items": ["unheard-of"]}),
+        ("/forget", {"users": ["7"], "yes": "no"}),
+    ):
+        assert http.post(route, json=request).status_code == 422

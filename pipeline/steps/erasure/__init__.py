@@ -1,0 +1,119 @@
+"""Removes users from all that temporec keeps for a name.
+
+The list comes first, and all else follows from it alone. So any later call or run can finish an erasure.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.config.models import trained_models
+from pipeline.config.settings import Settings
+from pipeline.data.forgotten import Forgotten
+from pipeline.data.posted.store import EventStore
+from pipeline.errors import InputError, RunError
+from pipeline.home import STORE_VARIABLE, local_lock
+from pipeline.ranking.requests import distinct_ids
+from pipeline.steps.erasure import in_home, in_mlflow, in_store
+from pipeline.steps.forgotten import forgotten_users, is_erasure_pending, save_forgotten
+from pipeline.steps.removal import Removal
+from pipeline.steps.snapshots import snapshot_folder
+from pipeline.steps.store import Store
+from pipeline.tracking import holdings, location, runs
+from pipeline.tracking.lock import name_lock
+from pipeline.tracking.registry import Registered, registered_names
+from pipeline.words import counted
+
+
+@dataclass
+class Erasure:
+    """What was done, or would be."""
+
+    removed: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+    waits_for_run: bool = False  # A run is under way, and erases the rest when it ends.
+
+
+def forget(users: Any, name: str | None = None, *, yes: bool = False) -> Erasure:
+    """Remove users from the home, MLflow and the event store, and leave them out from now on.
+
+    users: their ids.
+    name: which log's. It may be left out where there is only one.
+    yes: without it nothing changes, and the answer says what would.
+    """
+    ids = [user for user in distinct_ids(users) if user]
+    if not ids:
+        raise InputError("There is no id among the users to forget.")
+    name = _checked(name)
+    with name_lock(name):
+        return _erase(name, forgotten_users(name).adding(ids), yes)
+
+
+def finish_erasure(name: str) -> Erasure:
+    """One that a run held up, or that was cut short."""
+    if not is_erasure_pending(name):
+        return Erasure()
+    with name_lock(name):
+        return _erase(name, forgotten_users(name), yes=True)
+
+
+def _checked(name: str | None) -> str:
+    """Erasing in the wrong place must not look like success."""
+    names = registered_names()
+    if name is None and len(names) > 1:
+        raise InputError(f"There are models for several logs. Give the name of one: {', '.join(names)}.")
+    name = Settings.parse({"name": name or names[0]} if name or names else {}).name
+    store = Store()
+    has_files = any(map(store.exists, (snapshot_folder(name), f"reports/{name}", f"forgotten/{name}")))
+    has_models = any(Registered(name, model).entry() for model in trained_models())
+    if has_models and not has_files and not location.is_in_home():
+        raise InputError(f"{store.url} has no snapshot of {name}. Set {STORE_VARIABLE} as it is for runs.")
+    with closing(EventStore(name)) as events:
+        if not (has_files or has_models or events.head().position):
+            raise InputError(f"Nothing is kept under the name {name!r} in {store.url}. Check the name.")
+    return name
+
+
+def _erase(name: str, forgotten: Forgotten, yes: bool) -> Erasure:
+    """The caller holds the name's lock, under which runs begin and versions are added."""
+    erasure = Erasure(waits_for_run=runs.is_busy(name))
+    if yes:
+        save_forgotten(name, forgotten, is_erased=False)
+
+    def attempt(step: Callable[[], object]) -> bool:
+        """One place that fails must not keep the user in the others."""
+        try:
+            step()
+        except (InputError, RunError, OSError) as error:
+            erasure.failed.append(str(error))
+            return False
+        return True
+
+    def carry_out(removals: Iterator[Removal]) -> None:
+        for removal in removals:
+            if not yes or attempt(removal.remove):
+                erasure.removed += [removal.what] * bool(removal.what)
+
+    # Names share the home's scratch folder, which each erasure both uses and empties.
+    with local_lock("erasure"):
+        held, is_busy = holdings.Holdings.of(name), erasure.waits_for_run
+        for removals in (
+            _posted_events(name, forgotten),
+            in_mlflow.models(name, held, forgotten, is_busy),
+            in_mlflow.records(held, forgotten),
+            in_store.removals(name, forgotten, is_busy),
+            in_home.removals(held, forgotten),
+        ):
+            attempt(lambda removals=removals: carry_out(removals))  # type: ignore[misc]
+    if yes and not erasure.failed and not erasure.waits_for_run:
+        save_forgotten(name, forgotten, is_erased=True)
+    return erasure
+
+
+def _posted_events(name: str, forgotten: Forgotten) -> Iterator[Removal]:
+    """Even with none, the store takes the list, so that it refuses their events and servers drop them."""
+    with closing(EventStore(name)) as events:
+        counts = events.everything()["user"].to_pandas().value_counts()
+        found = int(counts[forgotten.among(counts.index.tolist())].sum())
+        yield Removal(counted(found, "posted event") * bool(found), lambda: events.forget(forgotten))

@@ -1,0 +1,29 @@
+"""A report or table without the forgotten users, wherever it is kept."""
+
+import io
+from pathlib import Path
+
+import pandas as pd
+
+from pipeline.data.forgotten import Forgotten
+from pipeline.data.mentions import rows_of, without_in_page, without_in_text
+
+SUFFIXES = (".html", ".csv", ".txt", ".log")
+
+
+def cleaned(path: Path, forgotten: Forgotten) -> bytes | None:
+    """The file's new content, or None if it names none of them."""
+    text = path.read_bytes().decode(errors="surrogateescape")
+    clean = {".html": without_in_page, ".csv": _without_rows}.get(path.suffix, without_in_text)
+    left = clean(text, forgotten)
+    return None if left == text else left.encode(errors="surrogateescape")
+
+
+def _without_rows(text: str, forgotten: Forgotten) -> str:
+    if not text.strip():
+        return text
+    rows = pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False)
+    # A cell that a spreadsheet would take for a formula was written with an apostrophe before it.
+    unguarded = rows[rows.columns.intersection(["user"])].replace("^'", "", regex=True)
+    gone = rows_of(rows, forgotten) | rows_of(unguarded, forgotten)
+    return rows[~gone].to_csv(index=False, lineterminator="\r\n") if gone.any() else text

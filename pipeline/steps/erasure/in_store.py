@@ -1,0 +1,96 @@
+"""Erasure in the store: snapshots, exports, reports and work folders."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+from pipeline.data.forgotten import Forgotten
+from pipeline.data.log import EventLog
+from pipeline.data.mentions import rows_of
+from pipeline.data.snapshot import load_snapshot, save_snapshot
+from pipeline.data.writing import write_table
+from pipeline.errors import InputError
+from pipeline.steps import snapshots
+from pipeline.steps.erasure import documents
+from pipeline.steps.removal import Removal
+from pipeline.steps.store import Store
+from pipeline.words import counted
+
+# A command reads it after its run has ended.
+_KEPT_WORK = "/summary.txt"
+
+
+def removals(name: str, forgotten: Forgotten, is_busy: bool) -> Iterator[Removal]:
+    """A run under way needs its snapshot and its work as they are."""
+    store, work = Store(), []
+    for folder in ("exports", "reports", *["snapshots", "work"] * (not is_busy)):
+        for key in store.walk(f"{folder}/{name}"):
+            if "/." in key:  # What a writer that was killed has left.
+                work += [key] * (not is_busy)
+            elif folder == "work" and not key.endswith(_KEPT_WORK):
+                work.append(key)
+            elif key.endswith(documents.SUFFIXES):
+                yield from _document(store, key, forgotten)
+            elif folder == "exports" and key.endswith(".parquet"):
+                yield from _export(store, key, forgotten)
+            elif key == snapshots.snapshot_key(name, snapshot := key.rpartition("/")[2].partition(".")[0]):
+                # A catalogue's name has a prefix.
+                yield from _snapshot(store, name, snapshot, forgotten) if snapshot.isalnum() else ()
+    if work:
+        what = f"{counted(len(work), 'work file')} of runs and studies that have ended"
+        yield Removal(what, lambda: list(map(store.remove, work)))
+
+
+def _document(store: Store, key: str, forgotten: Forgotten) -> Iterator[Removal]:
+    def write(content: bytes) -> None:
+        with store.writing(key) as path:
+            path.write_bytes(content)
+
+    with store.reading(key) as path:
+        content = documents.cleaned(path, forgotten)
+    if content is not None:
+        yield Removal(f"their rows and mentions in {key}", partial(write, content))
+
+
+def _export(store: Store, key: str, forgotten: Forgotten) -> Iterator[Removal]:
+    def write(lists: pd.DataFrame) -> None:
+        with store.writing(key) as path:
+            write_table([lists], path)
+
+    try:
+        with store.reading(key) as path:
+            lists = pd.read_parquet(path)
+    except ValueError:
+        yield Removal(f"{key}, which is damaged", partial(store.remove, key))
+        return
+    if (gone := rows_of(lists, forgotten)).any():
+        yield Removal(f"{counted(int(gone.sum()), 'row')} of {key}", partial(write, lists[~gone]))
+
+
+def _snapshot(store: Store, name: str, snapshot: str, forgotten: Forgotten) -> Iterator[Removal]:
+    """It keeps its name, by which versions and the last accepted log refer to it."""
+    key = snapshots.snapshot_key(name, snapshot)
+
+    def write(log: EventLog) -> None:
+        with store.writing(key) as path:
+            save_snapshot(log, path)
+
+    def delete() -> None:
+        if (last := snapshots.accepted(name)) and last.snapshot == snapshot:
+            store.remove(snapshots.accepted_key(name))
+        store.remove(key)
+
+    try:
+        with store.reading(key) as path:
+            log = load_snapshot(path)
+    except InputError as error:
+        yield Removal("", partial(_fail, InputError(f"{key} cannot be read, so delete it. {error}")))
+        return
+    if (left := forgotten.left_out_of(log)) is not log:
+        what = f"{counted(len(log) - len(left), 'event')} of {key}"
+        yield Removal(what, partial(write, left) if len(left) else delete)
+
+
+def _fail(error: Exception) -> None:
+    raise error

@@ -1,0 +1,63 @@
+"""Each name's list of forgotten users, and how a run leaves them out."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from pipeline.data.forgotten import Forgotten
+from pipeline.data.mentions import rows_of
+from pipeline.data.reading import NO_ITEM, NO_USER, Reading
+from pipeline.errors import InputError
+from pipeline.steps.store import Store
+
+
+class _List(BaseModel):
+    format: Literal[1] = 1
+    hashes: list[str]
+    is_erased: bool  # False until nothing is left of these users
+
+
+def forgotten_users(name: str) -> Forgotten:
+    store = Store()
+    if not store.exists(_key(name, "users.json")):
+        return Forgotten()
+    hashes = store.read(_key(name, "users.json"), _List).hashes
+    return Forgotten(store.read_text(_key(name, "key")), frozenset(hashes))
+
+
+def save_forgotten(name: str, forgotten: Forgotten, is_erased: bool) -> None:
+    """The caller holds the name's lock."""
+    store = Store()
+    store.write_text(_key(name, "key"), forgotten.key)
+    store.write(_key(name, "users.json"), _List(hashes=sorted(forgotten.hashes), is_erased=is_erased))
+
+
+def is_erasure_pending(name: str) -> bool:
+    store, key = Store(), _key(name, "users.json")
+    return store.exists(key) and not store.read(key, _List).is_erased
+
+
+def without_forgotten(reading: Reading, forgotten: Forgotten) -> Reading:
+    """As if the source lacked their rows."""
+    log, gone = forgotten.left_out_of(reading.log), rows_of(reading.rejects, forgotten)
+    events, reasons = len(reading.log) - len(log), reading.rejects["reason"][gone]
+    if not events and not gone.any():
+        return reading
+    if not len(log):
+        raise InputError(f"Every event of {reading.source} is a forgotten user's.")
+    less = {key: int(np.sum(reasons == why)) for key, why in (("no_user", NO_USER), ("no_item", NO_ITEM))}
+    less |= {"rejected": len(reasons) - sum(less.values()), "set_aside": len(reasons)}
+    less |= {"kept": events, "read": events + len(reasons)}
+    return replace(
+        reading,
+        log=log,
+        rejects=reading.rejects[~gone],
+        counts={key: count - less.get(key, 0) for key, count in reading.counts.items()},
+        notes=[*reading.notes, f"Left out as forgotten: {less['read']:,} more rows"],
+    )
+
+
+def _key(name: str, file: str) -> str:
+    return f"forgotten/{name}/{file}"
