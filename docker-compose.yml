@@ -212,8 +212,9 @@ services:
     <<: *temporec
     command: temporec serve --host 0.0.0.0 --port 8000
     environment:
-      <<: [*quiet, *events]
+      <<: [*quiet, *s3, *events]
       MLFLOW_TRACKING_URI: http://mlflow:5000
+      TEMPOREC_STORE: s3://temporec/store  # for POST /forget
       TEMPOREC_HOME: /var/lib/temporec
       TEMPOREC_TOKEN: ${TEMPOREC_TOKEN:?run make secrets}
     volumes: ["${TEMPOREC_PROJECT:-./project}:/project:ro"]

@@ -22,6 +22,9 @@ def run(args: argparse.Namespace) -> None:
         )
     for what in erasure.removed:
         print(f"  {what}")
+    if unknown := erasure.unknown:
+        shown = ", ".join(map(repr, unknown[:10])) + " and more" * (len(unknown) > 10)
+        print(f"No event is in the last accepted log, and none was posted, for {shown}.")
     if erasure.waits_for_run:
         print("A run is under way. Snapshots and its own files follow when it ends.")
     if erasure.failed:

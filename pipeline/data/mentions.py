@@ -19,11 +19,12 @@ from pipeline.data.log import Array
 
 # They may overlap, as an apostrophe in a sentence looks like the start of one.
 _QUOTED = re.compile(r"""(?<!\w)(?=('(?:[^'\\]|\\.){1,2100}'|"(?:[^"\\]|\\.){1,2100}"))""")
-_NAMED = re.compile(r"For user (.+), from |--user[ =](\S+)")
+_NAMED = re.compile(r"For user (.+), from |^User (.+) has \d+ sessions|--user[ =]'?(.+?)'?(?: --version|$)")
 _SEPARATORS = re.compile(r"""::|[,;|\t"'\[\]{}]""")
-_TABLE, _ROW, _CELL, _PARAGRAPH = (
-    re.compile(rf"<{tag}\b[^>]*>(.*?)</{tag}>", re.DOTALL) for tag in ("table", "tr", "td", "p")
+_TABLE, _ROW, _CELL = (
+    re.compile(rf"<{tag}\b[^>]*>(.*?)</{tag}>", re.DOTALL) for tag in ("table", "tr", "td")
 )
+_PARAGRAPH = re.compile(r"(<p\b[^>]*>)(.*?)</p>(\s*<img[^>]*>)?", re.DOTALL)
 
 
 def rows_of(rows: pd.DataFrame, forgotten: Forgotten) -> Array:
@@ -50,7 +51,7 @@ def without_in_text(text: str, forgotten: Forgotten) -> str:
 
 
 def without_in_page(page: str, forgotten: Forgotten) -> str:
-    """The same for a report, whose tables of events lose their rows."""
+    """The same for a report, where their rows go too, and a picture that such a line introduces."""
 
     def row(match: re.Match[str]) -> str:
         cells = map(html.unescape, _CELL.findall(match[1]))
@@ -60,9 +61,9 @@ def without_in_page(page: str, forgotten: Forgotten) -> str:
         return _ROW.sub(row, match[0]) if re.search(r"<th[^>]*>(user|text)</th>", match[0]) else match[0]
 
     def paragraph(match: re.Match[str]) -> str:
-        text = html.unescape(match[1])
+        text = html.unescape(match[2])
         left = without_in_text(text, forgotten)
-        return match[0] if left == text else match[0].replace(match[1], html.escape(left))
+        return match[0] if left == text else f"{match[1]}{html.escape(left)}</p>"
 
     return _PARAGRAPH.sub(paragraph, _TABLE.sub(table, page))
 
@@ -74,7 +75,10 @@ def _holds(cell: str, forgotten: Forgotten) -> bool:
 
 
 def _names(line: str, forgotten: Forgotten) -> bool:
-    if any(forgotten.is_quoted(match[1] or match[2]) for match in _NAMED.finditer(line)):
+    named = (
+        "".join(groups).replace("'\"'\"'", "'") for groups in _NAMED.findall(line)
+    )  # as a shell reads it
+    if any(map(forgotten.is_quoted, named)):
         return True
     for match in _QUOTED.finditer(line):
         text = match[1][1:-1]

@@ -51,7 +51,8 @@ class Together:
         self._user[basket], age[basket] = log.user, 1 - np.searchsorted(log.time, log.time) / len(log)
         usual = np.quantile(size[size > 1], _USUAL_SIZE) if size.max() > 1 else 1
         self._weight = np.exp2(-age / _HALF_LIFE) * np.minimum(usual / size, 1) ** 0.5
-        popularity = self._weight @ self._holds
+        # A basket is met once for each of its items, up to a bound that keeps giants from deciding it.
+        popularity = (self._weight * np.minimum(size, np.quantile(size, 0.9))) @ self._holds
         self._popularity = popularity / popularity.sum()
 
     def has_baskets(self, items: Array) -> Array:

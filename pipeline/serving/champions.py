@@ -20,6 +20,7 @@ from pipeline.data.posted.place import Place
 from pipeline.data.secrets import scrub
 from pipeline.errors import RunError
 from pipeline.ranking.finishing import load_kernels
+from pipeline.ranking.removal import NothingLeft
 from pipeline.serving.feed import Feed
 from pipeline.serving.problems import Problems
 from pipeline.tracking import location
@@ -72,8 +73,11 @@ class Champions:
             size = len(self.feed.store.forgotten())
             for model, loaded in self.loaded.copy().items():
                 if loaded.forgotten < size:
-                    self._swap_in(model, loaded, is_answering=True)
                     self.feed.hits.clear()
+                    try:
+                        self._swap_in(model, loaded, is_answering=True)
+                    except NothingLeft:
+                        del self.loaded[model]
 
     def start(self) -> None:
         """Follow the aliases and the event store. Each has its thread, as either may hang."""

@@ -226,6 +226,7 @@ class Erasure(BaseModel):
         description="What keeps the erasure from being complete. Mend it and ask again."
     )
     waits_for_run: bool = Field(description="A run is under way, and erases the rest when it ends.")
+    unknown: list[str] = Field(description="Users with no event in the last accepted log, and none posted.")
 
 
 class Health(BaseModel):

@@ -1,5 +1,6 @@
 """Each name's list of forgotten users, and how a run leaves them out."""
 
+from contextlib import closing
 from dataclasses import replace
 from typing import Literal
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.mentions import rows_of
+from pipeline.data.posted.store import EventStore
 from pipeline.data.reading import NO_ITEM, NO_USER, Reading
 from pipeline.errors import InputError
 from pipeline.steps.store import Store
@@ -35,8 +37,13 @@ def save_forgotten(name: str, forgotten: Forgotten, is_erased: bool) -> None:
 
 
 def is_erasure_pending(name: str) -> bool:
+    """Also where the event store is a new one, which lacks the list."""
     store, key = Store(), _key(name, "users.json")
-    return store.exists(key) and not store.read(key, _List).is_erased
+    if not store.exists(key):
+        return False
+    listed = store.read(key, _List)
+    with closing(EventStore(name)) as events:
+        return not listed.is_erased or len(events.forgotten()) < len(listed.hashes)
 
 
 def without_forgotten(reading: Reading, forgotten: Forgotten) -> Reading:

@@ -12,6 +12,7 @@ from pipeline.reports.shipped import shipped_lines
 from pipeline.reports.variety import variety_notes
 from pipeline.steps.context import RunContext
 from pipeline.steps.decisions import Decision
+from pipeline.steps.forgotten import forgotten_users
 from pipeline.tracking.registry import Registered
 
 
@@ -33,7 +34,7 @@ def _example_user(run: RunContext) -> str:
     """Someone active lately who has a history, and has not had everything."""
     log = run.log
     events = pd.Series(log.user).value_counts().sort_index().to_numpy()[log.user]
-    is_known = ~log.is_guest[log.user]
+    is_known = ~(log.is_guest | forgotten_users(run.name).among(log.users.ids))[log.user]
     fitting = is_known & (events >= 5) & (events < len(log.items) / 2)
     users = log.user[fitting if fitting.any() else is_known]
     return str(log.users.ids[users[-1]]) if len(users) else "newcomer"

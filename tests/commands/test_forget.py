@@ -1,10 +1,13 @@
 import json
+import os
 import shutil
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import fsspec
 import mlflow.pyfunc
 import pandas as pd
 import pytest
@@ -14,6 +17,7 @@ import pipeline
 from pipeline.data.events import as_events
 from pipeline.data.posted.place import Place
 from pipeline.data.posted.store import EventStore
+from pipeline.orchestration.servers import Servers, module
 from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
 from pipeline.steps.forgotten import is_erasure_pending
@@ -22,6 +26,7 @@ from pipeline.tracking.client import client
 from pipeline.tracking.registry import Registered
 from tests.commanding import QUICK_TOML, ratings
 from tests.searching import holders
+from tests.services import free_ports
 
 LEAVER, SECOND, STAYER = "leaver-4711@example.com", "second-0815@example.com", "stayer-1234"
 
@@ -88,6 +93,7 @@ def test_no_byte_is_left_and_neither_a_later_run_nor_one_under_way_brings_a_user
 
     listed = used("forget", "--user", LEAVER).ok().out
     assert "With --yes" in listed and "default-dlda version 1" in listed and "3 posted events" in listed
+    assert "No event" not in listed and "for 'typo'." in used("forget", "--user", "typo").ok().out
     assert holders(home, LEAVER) == before and not (home / "forgotten").exists()
     assert used("forget", "--user", LEAVER, "--name", "misspelt", "--yes").code == 2
 
@@ -173,3 +179,40 @@ def test_servers_drop_the_user_and_answer_throughout(used, home):
                 champions.stop()
         asking.result()
     assert holders(home, LEAVER) == []
+
+
+@pytest.mark.services
+def test_it_reaches_a_teams_servers(temporec, home, tmp_path, monkeypatch, s3_endpoint, postgres_url):
+    (port,), team, name = free_ports(1), tmp_path / "team", f"shop{uuid.uuid4().hex[:8]}"
+    team.mkdir()
+    write_logs(tmp_path)
+    command = module("mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1)
+    command += [
+        "--backend-store-uri",
+        f"sqlite:///{team}/mlflow.db",
+        "--artifacts-destination",
+        f"{team}/files",
+    ]
+    with Servers(tmp_path) as servers:
+        servers.start(
+            "mlflow", command, os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}, tmp_path
+        )
+        servers.wait_for("mlflow", port, "/health")
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+        monkeypatch.setenv("TEMPOREC_EVENT_STORE", postgres_url)
+        bucket = {"TEMPOREC_STORE": f"s3://temporec/{name}"}
+
+        def holding():
+            shutil.rmtree(team / "bucket", ignore_errors=True)
+            fsspec.filesystem("s3", use_listings_cache=False).get(f"temporec/{name}/", f"{team}/bucket", True)
+            return {path.partition("/")[0] for folder in (team, home) for path in holders(folder, LEAVER)}
+
+        temporec("run", "--data", "log.csv", "--name", name, **bucket).ok()
+        with closing(EventStore(name)) as store:
+            store.append(as_events(events_of(LEAVER, STAYER)))
+            store.prune(store.read(Place(), 10), [0, 1])
+            assert holding() == {"bucket", "files", "logs"}
+            assert "Set TEMPOREC_STORE" in temporec("forget", "--user", LEAVER, "--yes").err
+            temporec("forget", "--user", LEAVER, "--yes", **bucket).ok()
+            assert holding() == set() and set(store.everything()["user"].to_pylist()) == {STAYER}
+        assert sources(temporec) == ["fallback", "model"]

@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pandas as pd
 import pytest
@@ -16,12 +17,13 @@ def test_a_forgotten_user_leaves_messages_logs_and_pages_and_all_else_stays(user
     theirs = [
         f"The shop's user {user[:60]!r} has half of the events.",
         show_row(rows[0]),
+        shlex.join(["temporec", "recommend", "--user", user]),
         f"For user {user}, from shop-dlda version 1:\n   1. a",
     ]
     others = ["Passed 7 checks.", show_row(rows[1])]
     assert without_in_text("\n".join([*theirs, *others]), forgotten) == "\n".join(others)
     logged = [json.dumps({"lineno": 7, "error": [{"value": text}]}) for text in (*theirs, *others)]
-    assert without_in_text("\n".join(logged), forgotten) == "\n".join(logged[3:])
+    assert without_in_text("\n".join(logged), forgotten) == "\n".join(logged[len(theirs) :])
 
     def report(lines, rows):
         counts = table(pd.DataFrame({"rows": [7]}))

@@ -10,7 +10,9 @@ from pipeline import read_log
 from pipeline.models.catalogue import load_model
 from pipeline.steps import snapshots
 from pipeline.tracking import location
+from pipeline.tracking.registry import Registered
 from tests.faults import all_runs, delete_and_collect
+from tests.searching import holders
 
 # The share of the release's top ten that a rebuilt ranker must keep. Chance gives about 0.17.
 OVERLAP = 0.5
@@ -99,3 +101,16 @@ def test_it_rolls_back_and_trains_on_after_its_runs_are_deleted(temporec):
     assert {row["model"] for row in rows if row["version"] == 3} == {"dlda", "temporalmf"}
     assert [row["version"] for row in rows if row["champion"] and row["model"] == "temporalmf"] == [1]
     assert temporec("recommend", "--user", "u000", "--version", "latest").table()["title"].count() == 10
+
+
+def test_a_user_is_erased_from_it(shop, temporec):
+    expected = recorded(shop, "shop-temporalmf-1", "predictions")
+    user = expected["user"][0]
+    assert holders(shop / ".temporec", user)
+    temporec("forget", "--user", user, "--yes").ok()
+    assert holders(shop / ".temporec", user) == [] and not (shop / ".temporec/migrated").exists()
+    expected = expected[expected["user"] != user].reset_index(drop=True)
+    stored = Registered("shop", "temporalmf")
+    packaged = stored.load(stored.find("1"))
+    assert_equal(packaged.model.predict(expected[["user", "item"]]), expected)
+    assert packaged.model.catalogue.has("title")

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
 from pipeline.tracking import runs
 from pipeline.tracking.client import client
+from tests.searching import holders
 
 FEW = [
     "--set",
@@ -43,11 +46,19 @@ def test_a_study_resumes_and_ships_nothing(temporec, data, side, home, tmp_path)
     assert not client().search_registered_models()
 
 
-def test_a_study_without_cells_keeps_ids_as_text(temporec, data, tmp_path):
+def test_a_study_without_cells_keeps_ids_as_text_until_they_are_forgotten(temporec, data, home, tmp_path):
     result = temporec("study", "activity", *data, "--since", "2020-03-01", "--output", "out").ok()
     html = (tmp_path / "out/activity.html").read_text()
     assert "from 2020-03-0" in html and "User &lt;b&gt;u" in html and "<b>" not in html
     assert "A larger δ gives fewer sessions: holds." in result.out
+
+    user = pd.read_csv(tmp_path / "out/activity-timeline.csv")["user"][0]
+    assert {"activity.html", "activity-timeline.csv"} <= {Path(path).name for path in holders(home, user[3:])}
+    temporec("forget", "--user", user, "--yes").ok()
+    assert holders(home, user[3:]) == []
+    assert (
+        next(home.glob("reports/default/*activity.html")).read_text().count("<img") == html.count("<img") - 1
+    )
 
 
 @pytest.mark.parametrize(

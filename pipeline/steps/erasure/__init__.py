@@ -4,21 +4,26 @@ The list comes first, and all else follows from it alone. So any later call or r
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
+
+from mlflow.exceptions import MlflowException
 
 from pipeline.config.models import trained_models
 from pipeline.config.settings import Settings
 from pipeline.data.forgotten import Forgotten
+from pipeline.data.log import UNKNOWN, Vocabulary
 from pipeline.data.posted.store import EventStore
+from pipeline.data.secrets import scrub
 from pipeline.errors import InputError, RunError
 from pipeline.home import STORE_VARIABLE, local_lock
 from pipeline.ranking.requests import distinct_ids
 from pipeline.steps.erasure import in_home, in_mlflow, in_store
 from pipeline.steps.forgotten import forgotten_users, is_erasure_pending, save_forgotten
 from pipeline.steps.removal import Removal
-from pipeline.steps.snapshots import snapshot_folder
+from pipeline.steps.snapshots import last_accepted, snapshot_folder
 from pipeline.steps.store import Store
 from pipeline.tracking import holdings, location, runs
 from pipeline.tracking.lock import name_lock
@@ -33,6 +38,7 @@ class Erasure:
     removed: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
     waits_for_run: bool = False  # A run is under way, and erases the rest when it ends.
+    unknown: list[str] = field(default_factory=list)  # no event of theirs is in the last log, or was posted
 
 
 def forget(users: Any, name: str | None = None, *, yes: bool = False) -> Erasure:
@@ -47,7 +53,8 @@ def forget(users: Any, name: str | None = None, *, yes: bool = False) -> Erasure
         raise InputError("There is no id among the users to forget.")
     name = _checked(name)
     with name_lock(name):
-        return _erase(name, forgotten_users(name).adding(ids), yes)
+        unknown = _without_events(name, ids)
+        return replace(_erase(name, forgotten_users(name).adding(ids), yes), unknown=unknown)
 
 
 def finish_erasure(name: str) -> Erasure:
@@ -75,6 +82,17 @@ def _checked(name: str | None) -> str:
     return name
 
 
+def _without_events(name: str, users: list[str]) -> list[str]:
+    """A misspelt id must not pass for an erased one."""
+    known = []
+    with suppress(InputError, RunError), closing(EventStore(name)) as events:  # The erasure reports these.
+        known += events.everything()["user"].unique().to_pylist()
+        known += log.users.ids.tolist() if (log := last_accepted(name)) else []
+    return [
+        user for user, code in zip(users, Vocabulary(known).lookup(users), strict=True) if code == UNKNOWN
+    ]
+
+
 def _erase(name: str, forgotten: Forgotten, yes: bool) -> Erasure:
     """The caller holds the name's lock, under which runs begin and versions are added."""
     erasure = Erasure(waits_for_run=runs.is_busy(name))
@@ -85,8 +103,8 @@ def _erase(name: str, forgotten: Forgotten, yes: bool) -> Erasure:
         """One place that fails must not keep the user in the others."""
         try:
             step()
-        except (InputError, RunError, OSError) as error:
-            erasure.failed.append(str(error))
+        except (InputError, RunError, OSError, MlflowException) as error:
+            erasure.failed.append(scrub(str(error), location.tracking_uri()))
             return False
         return True
 
@@ -105,7 +123,7 @@ def _erase(name: str, forgotten: Forgotten, yes: bool) -> Erasure:
             in_store.removals(name, forgotten, is_busy),
             in_home.removals(held, forgotten),
         ):
-            attempt(lambda removals=removals: carry_out(removals))  # type: ignore[misc]
+            attempt(partial(carry_out, removals))
     if yes and not erasure.failed and not erasure.waits_for_run:
         save_forgotten(name, forgotten, is_erased=True)
     return erasure

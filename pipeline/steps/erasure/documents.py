@@ -26,4 +26,5 @@ def _without_rows(text: str, forgotten: Forgotten) -> str:
     # A cell that a spreadsheet would take for a formula was written with an apostrophe before it.
     unguarded = rows[rows.columns.intersection(["user"])].replace("^'", "", regex=True)
     gone = rows_of(rows, forgotten) | rows_of(unguarded, forgotten)
-    return rows[~gone].to_csv(index=False, lineterminator="\r\n") if gone.any() else text
+    ending = "\r\n" if "\r" in text else "\n"  # Or a cell with a carriage return would lose its quotes.
+    return rows[~gone].to_csv(index=False, lineterminator=ending) if gone.any() else text
