@@ -6,12 +6,13 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.ticker import PercentFormatter
 
-from pipeline.evaluation.variety import Point
+from pipeline.evaluation.variety import STEPS, Point
 from pipeline.reports.page import folded, paragraph, table
 from pipeline.reports.plots import image, panels
 from pipeline.reports.results import RunResults
 
 _CONCENTRATED = 0.5
+_MEASURES = {"ndcg": "NDCG@10", "concentration": "Concentration", "novelty": "Novelty, in bits"}
 
 
 def variety_curves(results: RunResults) -> Iterator[Markup]:
@@ -19,24 +20,18 @@ def variety_curves(results: RunResults) -> Iterator[Markup]:
         return
     yield paragraph(
         "rules.variety trades accuracy for variety, and needs no new fit. "
-        f"It is {_chosen(results):g} in this run. The figures above and the gate are at 0. The curves are of "
-        "returning users' lists for later, at the last cut. The first one's dots show their settings."
+        f"It is {_chosen(results):g} in this run (dashed). The figures above and the gate are at 0. "
+        "The curves are of returning users' lists for later, at the last cut."
     )
-    figure, (by_concentration, by_novelty) = panels(2)
-    by_concentration.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    for panel, measure, label in (
-        (by_concentration, "concentration", "Concentration (lower is more varied)"),
-        (by_novelty, "novelty", "Novelty, in bits"),
-    ):
+    figure, axes = panels(3, height=2.7)
+    for panel, (measure, title) in zip(axes, _MEASURES.items(), strict=True):
         for model, points in results.variety.items():
-            places = [(getattr(point, measure), point.ndcg) for point in points]
-            panel.plot(*zip(*places, strict=True), "o-", label=model)
-            for point, place in zip(points, places, strict=True) if len(panel.lines) == 1 else ():
-                panel.annotate(f"{point.variety:g}", place, (0, -15), textcoords="offset points")
-        panel.set(xlabel=label, ylabel="NDCG@10")
-        panel.margins(0.08, 0.2)
-    by_novelty.legend(frameon=False)
-    yield image(figure, "NDCG@10 against concentration and against novelty, at each setting")
+            panel.plot([p.variety for p in points], [getattr(p, measure) for p in points], "o-", label=model)
+        panel.axvline(_chosen(results), color="C3", linestyle="--")
+        panel.set(title=title, xlabel="rules.variety", xticks=STEPS)
+    axes[0].legend(frameon=False)
+    axes[1].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    yield image(figure, "NDCG@10, concentration and novelty at each setting of rules.variety")
     rows = [
         (
             model,
