@@ -41,7 +41,7 @@ def removals(name: str, keep: int) -> list[Removal]:
                 what = f"{registered.title} version {version.number}"
                 found.append(Removal(what, partial(registered.delete, version)))
                 keys.append(snapshots.export_folder(name, model, version.number))
-    for folder in (snapshots.snapshot_folder(name), f"work/{name}"):
+    for folder in (snapshots.snapshot_folder(name), snapshots.catalogue_folder(name), f"work/{name}"):
         keys += [f"{folder}/{entry}" for entry in store.list(folder)]
     found += [
         Removal(f"{key} ({store.size(key) / 1e6:.1f} MB)", partial(store.remove, key))

@@ -35,8 +35,12 @@ def titles_key(name: str, titles: str) -> str:
     return f"{snapshot_folder(name)}/titles-{titles}.json"
 
 
+def catalogue_folder(name: str) -> str:
+    return f"catalogues/{name}"
+
+
 def catalogue_key(name: str, digest: str) -> str:
-    return f"{snapshot_folder(name)}/catalogue-{digest}.parquet"
+    return f"{catalogue_folder(name)}/{digest}.parquet"
 
 
 def accepted_key(name: str) -> str:
