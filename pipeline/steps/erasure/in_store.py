@@ -35,8 +35,7 @@ def removals(name: str, forgotten: Forgotten, is_busy: bool) -> Iterator[Removal
             elif folder == "exports" and key.endswith(".parquet"):
                 yield from _export(store, key, forgotten)
             elif key == snapshots.snapshot_key(name, snapshot := key.rpartition("/")[2].partition(".")[0]):
-                # A catalogue's name has a prefix.
-                yield from _snapshot(store, name, snapshot, forgotten) if snapshot.isalnum() else ()
+                yield from _snapshot(store, name, snapshot, forgotten)
     if work:
         what = f"{counted(len(work), 'work file')} of runs and studies that have ended"
         yield Removal(what, lambda: list(map(store.remove, work)))
