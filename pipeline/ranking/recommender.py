@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import asdict, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, Unpack
 
@@ -171,7 +171,7 @@ class Recommender:
         """Answer from a `stage`, a `model` and a `ranking` that were all made from one log."""
         self.log, self.model, self._live = stage.state.log, model, LiveStage(stage)
         self.ranker, self._targeting = Ranker(model, ranking, self.log), Targeting(self._live)
-        self._together = cache(lambda: Together(stage.state.log, stage.state.feedback))
+        self._together = cache(partial(Together, self.log, self.feedback))
         return self
 
     def without_users(self, users: Ids) -> Self:

@@ -21,7 +21,7 @@ from pipeline.orchestration.servers import Servers, module
 from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
 from pipeline.steps.forgotten import is_erasure_pending
-from pipeline.tracking import rewriting
+from pipeline.tracking import location, rewriting, runs
 from pipeline.tracking.client import client
 from pipeline.tracking.registry import Registered
 from tests.commanding import QUICK_TOML, ratings
@@ -140,6 +140,29 @@ def test_the_champion_answers_after_a_crash_and_a_second_call_finishes(used, hom
     assert sources(used)[1] == "model" and is_erasure_pending("default")
     assert not pipeline.forget(SECOND, yes=True).failed
     assert holders(home, LEAVER) == [] and sources(used) == ["fallback", "model"]
+
+
+def test_caches_leftovers_and_damaged_versions_go_and_what_cannot_be_erased_is_an_error(used, home):
+    runs.log(runs.open_run("default", "public", "public", {}).info.run_id, params={"data": "MovieLens:1M"})
+    left = ["downloads/movielens-1m/ratings.dat", "tmp/x/ids.json", "snapshots/default/.draft/log.parquet"]
+    for path in (*left, "airflow/logs/dag/attempt=1.log", "downloads/movielens-10m/other-names.dat"):
+        (home / path).parent.mkdir(parents=True, exist_ok=True)
+        (home / path).write_text(json.dumps({"event": f"The user {LEAVER!r} has half of the events."}))
+    source = location.path_of(Registered("default", "temporalmf").find("1").source)
+    (source / "data/recommender/arrays.npz").write_bytes(b"damaged")
+    (unreadable := home / "snapshots/default/0a1b.parquet").write_text(LEAVER)
+
+    result = used("forget", "--user", LEAVER, "--yes")
+    assert (
+        result.code == 1 and "0a1b.parquet cannot be read" in result.err and "which is damaged" in result.out
+    )
+    assert is_erasure_pending("default")
+    unreadable.unlink()
+    used("forget", "--user", LEAVER, "--yes").ok()
+    assert holders(home, LEAVER) == ["downloads/movielens-10m/other-names.dat"]
+    assert not is_erasure_pending("default")
+    shutil.rmtree(home / "events")
+    assert is_erasure_pending("default")
 
 
 def test_servers_drop_the_user_and_answer_throughout(used, home):
