@@ -14,6 +14,9 @@ class RankerSettings(Section):
     agreement: bool = Field(
         True, description="Use whether an item's admirers also liked what the user liked."
     )
+    words: bool = Field(
+        True, description="Use whether an item's title, category and text are like those of the user's items."
+    )
     momentum: bool = Field(True, description="Use an item's age, and its popularity at several half-lives.")
     audience: bool = Field(True, description="Use who has an item: returning, light or seasoned users.")
     quality: bool = Field(True, description="Use an item's mean rating.")
@@ -36,6 +39,7 @@ FEATURE_GROUPS = (
     "kinship",
     "company",
     "agreement",
+    "words",
     "momentum",
     "audience",
     "quality",

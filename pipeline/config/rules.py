@@ -30,6 +30,12 @@ class RuleSettings(Section):
     variety: float = Field(
         0, ge=0, le=1, description="How far lists favour less popular items, at a cost in accuracy."
     )
+    new_items: float = Field(
+        0,
+        ge=0,
+        le=0.5,
+        description="The share of each list that goes to new items, so that they earn events.",
+    )
 
     @field_validator("deny", mode="before")
     @classmethod
@@ -53,15 +59,15 @@ class RuleSettings(Section):
         return {column.encode(errors="replace").lower().decode(): most for column, most in limits.items()}
 
     def along_with(self, other: "RuleSettings") -> "RuleSettings":
-        """Both hold. A variety that `other` states replaces this one's."""
+        """Both hold. A variety or a share of new items that `other` states replaces this one's."""
         conditions = [f"({where.strip().rstrip(';')}\n)" for where in (self.where, other.where) if where]
         both = {
             "deny": tuple(dict.fromkeys(self.deny + other.deny)),
             "where": " AND ".join(dict.fromkeys(conditions)) or None,
             "max_per": self.max_per
             | {key: min(most, self.max_per.get(key) or most) for key, most in other.max_per.items() if most},
-            "variety": other.variety if "variety" in other.model_fields_set else self.variety,
         }
+        both |= {key: getattr(other, key) for key in other.model_fields_set & {"variety", "new_items"}}
         return self.model_copy(update=both)
 
     def digest(self) -> str | None:
@@ -71,7 +77,7 @@ class RuleSettings(Section):
     def describe(self) -> list[str]:
         """Each rule that is set, as a setting."""
         deny = ",".join(self.deny[:10]) + ",..." * (len(self.deny) > 10)
-        rules = {"deny": deny, "where": self.where, "variety": self.variety}
+        rules = {"deny": deny, "where": self.where, "variety": self.variety, "new_items": self.new_items}
         rules |= {f"max_per.{column}": most for column, most in self.max_per.items()}
         return [f"rules.{key}={value}" for key, value in rules.items() if value]
 

@@ -1,10 +1,11 @@
 """What a model is: it fits and scores. `pipeline.ranking` turns its scores into answers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from pipeline.config.section import ModelSettings
 from pipeline.data.log import Array, EventLog
@@ -84,6 +85,15 @@ class Model(Generic[Settings, Learned]):
     def retrieve(self, users: Any, items: Items) -> Array:
         """Like `score`, but its best become the reranker's candidates, so popularity should count in it."""
         return self.score(users, items)
+
+    def new_item_scoring(self, stand_ins: csr_array) -> Callable[[Any], Array]:
+        """A function from `users` to their scores for items that the log lacks. By default, a mean of scores.
+
+        stand_ins: those items × the log's, which are like them in words. A row sums to 1, or is empty.
+        """
+        items = np.unique(stand_ins.indices)
+        weights = stand_ins[:, items]
+        return lambda users: np.asarray(self.score(users, items) @ weights.T)
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
         """For one user, a phrase on each item's score. `names` holds what to call each item of the log.

@@ -6,12 +6,16 @@ import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.models.histories import spans
+from pipeline.models.top_n import Lists
+from pipeline.ranking.counts import USERS
 from pipeline.ranking.features import FEATURES
 from pipeline.ranking.history import LAST, LASTING, LIKED, RECENT
 from pipeline.ranking.links import Links
+from pipeline.ranking.new_items import Pool
 from pipeline.ranking.ranker import Ask, Ranker
 from pipeline.ranking.reranker import Reranker
 from pipeline.ranking.stage import FirstStage
+from pipeline.ranking.words import Words, pair_cosines
 
 _CAUSES = {
     "popularity": ("trend", "momentum", "audience"),
@@ -23,6 +27,7 @@ _CAUSES = {
             "kinship",
             "company",
             "agreement",
+            "words",
             "together",
             "following",
             "repeats",
@@ -31,12 +36,38 @@ _CAUSES = {
 }
 _GROUPS = np.array(list(FEATURES.values()))
 _MEMBERS = np.array([np.isin(_GROUPS, groups) for groups in _CAUSES.values()])
-_ABSENT_AT_ZERO = np.isin(_GROUPS, ("together", "following", "repeats"))
+_ABSENT_AT_ZERO = np.isin(_GROUPS, ("together", "following", "repeats", "words"))
 _MOST_REASONS = 3
 _LEAST_EFFECT = 0.005
 
 
-def explain(
+def explanations(stage: FirstStage, ranker: Ranker, ask: Ask, lists: Lists, known: Array) -> list[str]:
+    """One for each listed item, row after row."""
+    state, new, reasons = stage.state, ranker.new_items(stage), []
+
+    def name(item: int) -> str:
+        title = state.catalogue.title(state.items.ids[item])
+        return f'{state.items.ids[item]} "{title}"' if title else str(state.items.ids[item])
+
+    for row, listed in enumerate(lists.item):
+        items = listed[listed != UNKNOWN]
+        own = np.full(len(items), "popular, and nothing is known of this user", object)
+        has_events = state.counts.totals[USERS, items] > 0 if new else np.ones(len(items), bool)
+        if known[row] and has_events.any():
+            own[has_events] = _causes(stage, ranker, ask.take(np.array([row])), items[has_events], name)
+        if new and not has_events.all():
+            cosines = Pool(new, items[~has_events]).cosines
+            own[~has_events] = [
+                f"new, and described like {name(nearest)}" if count else "new"
+                for nearest, count in zip(
+                    np.ravel(cosines.argmax(axis=1)), np.diff(cosines.indptr), strict=True
+                )
+            ]
+        reasons += list(own)
+    return reasons
+
+
+def _causes(
     stage: FirstStage, ranker: Ranker, ask: Ask, items: Array, name: Callable[[int], str]
 ) -> list[str]:
     """For one question, each listed item's strongest causes. `name` says what to call an item."""
@@ -67,6 +98,11 @@ def explain(
         ("company", "had by those who had", _nearest(networks.company, had, shares[:, RECENT], items)),
         ("agreement", "liked by those who liked", _nearest(networks.agreement, had, shares[:, LIKED], items)),
         ("kinship", "similar to", alike),
+        (
+            "words",
+            "described like",
+            _described_like(stage.words, had, shares[:, LAST] + shares[:, LASTING], items),
+        ),
     ):
         phrases[cause] = [None if at == UNKNOWN else f"{words} {name(had[at])}" for at in source]
     return [_sentence(effects[:, at], [phrases[cause][at] for cause in _CAUSES]) for at in range(len(items))]
@@ -102,6 +138,14 @@ def _nearest(vectors: Array, had: Array, share: Array, items: Array) -> Array:
         added[items[known, None] == had[events]] = -np.inf  # That it was had before is a cause of its own.
         source[known] = np.where(np.isfinite(added.max(axis=1)), events[added.argmax(axis=1)], UNKNOWN)
     return source
+
+
+def _described_like(words: Words, had: Array, share: Array, items: Array) -> Array:
+    """The same by their words."""
+    added = np.zeros((len(items), len(had) + 1), np.float32)  # The first column stands for UNKNOWN.
+    if len(words.terms):
+        added[:, 1:] = pair_cosines(words.vectors, items, had) * share * (items[:, None] != had)
+    return np.asarray(added.argmax(axis=1) - 1)
 
 
 def _sentence(effects: Array, phrases: list[str | None]) -> str:

@@ -14,6 +14,7 @@ from pipeline.ranking.history import LINKS, Scratch, Timeline
 from pipeline.ranking.live_links import follow_users
 from pipeline.ranking.networks import Networks
 from pipeline.ranking.timelines import Store, first_from
+from pipeline.ranking.words import Words, follow_words, word_cosines
 
 # Each feature's group, in the order of the columns. Changing them changes the stored format.
 _ITEM = {
@@ -37,18 +38,19 @@ _OWN = dict.fromkeys(
     ["had", "visits", "frequency", "had_lately", "last_had", "due", "weight", "against"], "repeats"
 )
 _CROWD = {"company_last": "company", "company": "company", "agreement": "agreement"}
+_WORDS = dict.fromkeys(["words_last", "words"], "words")
 _MODEL = {
     "taste": "taste",
     "taste_rank": "taste",
     **dict.fromkeys(["like_last", "like", "like_liked"], "kinship"),
 }
-FEATURES = _ITEM | _USER | _LINK | _LINK_GAP | _OWN | _CROWD | _MODEL
+FEATURES = _ITEM | _USER | _LINK | _LINK_GAP | _OWN | _CROWD | _WORDS | _MODEL
 ITEM_FEATURES = len(_ITEM)
 COLUMN = {name: at for at, name in enumerate(FEATURES)}
-_USER_AT, _LINK_AT, _OWN_AT, _CROWD_AT, MODEL_AT = (
-    COLUMN[next(iter(part))] for part in (_USER, _LINK, _OWN, _CROWD, _MODEL)
+_USER_AT, _LINK_AT, _OWN_AT, _CROWD_AT, _WORDS_AT, MODEL_AT = (
+    COLUMN[next(iter(part))] for part in (_USER, _LINK, _OWN, _CROWD, _WORDS, _MODEL)
 )
-_LINK_SCALE = np.float32(100)
+_LINK_SCALE, _WORDS_SCALE = np.float32(100), np.float32(20)
 _LEAST_LOG_COUNT = -3.0
 
 
@@ -85,6 +87,7 @@ def describe(
     counts: Counts,
     store: Store,
     networks: Networks,
+    words: Words,
     constants: Constants,
     exclude_seen: bool,
     questions: Questions,
@@ -94,15 +97,13 @@ def describe(
 ) -> None:
     """Find the candidates of these rows, and their features as of the counts' moment."""
     for row in range(first, last):
-        at, events = slice(questions.start[row], questions.start[row + 1]), questions.events
-        own = Timeline(
-            events.item[at], events.time[at], events.rating[at], events.weight[at], events.seen[at]
-        )
-        shares, now = found.shares[at], questions.now[row]
+        at = slice(questions.start[row], questions.start[row + 1])
+        own, shares, now = history.part(questions.events, at), found.shares[at], questions.now[row]
         visits, sitting = history.read_own(scratch, counts, own, now, constants.rating_spread, shares)
         had = scratch.used[0]
         history.follow_links(scratch, networks.together, networks.following, own.item, shares)
         follow_users(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
+        follow_words(scratch, words, own.item, shares)
 
         chosen = found.item[row]
         count = found.own[row] = candidates.choose(scratch, counts, exclude_seen, chosen)
@@ -118,6 +119,12 @@ def describe(
         _of_own(scratch, chosen, visits, table[_OWN_AT:_CROWD_AT])
         cosines(networks.company, own.item, shares, 0, 2, chosen, table[_CROWD_AT:])
         cosines(networks.agreement, own.item, shares, 3, 4, chosen, table[_CROWD_AT + 2 :])
+        if len(words.terms):
+            word_cosines(scratch.profile, words.vectors, own.item, shares, chosen, table[_WORDS_AT:])
+            for column in range(_WORDS_AT, MODEL_AT):
+                for place in range(count):
+                    table[column, place] = 1 + _WORDS_SCALE * table[column, place]
+                log_in_place(table[column, :count])
         history.clear(scratch)
 
 

@@ -37,6 +37,30 @@ def finish(scores: Array, item: Array, n: int, rules: Rules, popularity: Array |
         depth *= 8
 
 
+def with_new_items(lists: Lists, scores: Array, item: Array, rules: Rules) -> Lists:
+    """The best of these new items take their share of the places, evenly spaced, and any that are empty.
+
+    scores: rows × the rising codes in `item`. One that follows a listed item repeats that one's score.
+    """
+    if not len(item):
+        return lists
+    n, scores = lists.item.shape[1], np.require(scores, np.float32, ["C", "W"])
+    column = np.searchsorted(item, lists.item).clip(max=len(item) - 1)
+    row, place = np.nonzero(item[column] == lists.item)
+    scores[row, column[row, place]] = -np.inf
+    new = finish(scores, item, n, rules)
+    is_kept_free = np.diff(np.floor(np.arange(2 * n + 1) * rules.new_items + 1e-9)) > 0
+    free = np.flatnonzero(is_kept_free[:n])
+    places = np.r_[np.flatnonzero(~is_kept_free)[:n], free, 2 * n + np.arange(len(free), n)]
+    both = np.hstack([lists.item, new.item])
+    order = np.argsort(np.where(both == UNKNOWN, 4 * n, places), axis=1, kind="stable")
+    both = np.take_along_axis(both, order, 1)
+    ahead = np.maximum.accumulate(np.where((order < n) & (both != UNKNOWN), order, -1), axis=1)
+    score = np.take_along_axis(np.hstack([lists.score, new.score]), np.where(ahead < 0, order, ahead), 1)
+    merged = Lists(both, np.where(both == UNKNOWN, -np.inf, score).astype(np.float32))
+    return _capped(merged, n, rules.caps) if rules.caps else padded(merged, n)
+
+
 def as_log_odds(scores: Array) -> Array:
     """For scores on an unknown scale: the k-th best is taken to be 1 / k as likely as the best."""
     rank = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1) + 1

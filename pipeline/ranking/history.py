@@ -12,8 +12,10 @@ from pipeline.ranking.timelines import first_from
 
 # The columns of `Scratch.sums`. The first LINKS of them come from other users.
 TOGETHER, TOGETHER_LAST, TOGETHER_LIKED, FOLLOWING, FOLLOWING_LAST, NEXT_LIVE, NEAR_LIVE = range(7)
-LINKS, _COLUMNS = 7, 16
-FREQUENCY, VISITS, LATELY, LAST_HAD, FIRST_HAD, LAST_VISIT, WEIGHT, AGAINST, SEEN = range(LINKS, _COLUMNS)
+LINKS, _COLUMNS = 7, 17
+FREQUENCY, WORDS, VISITS, LATELY, LAST_HAD, FIRST_HAD, LAST_VISIT, WEIGHT, AGAINST, SEEN = range(
+    LINKS, _COLUMNS
+)
 # The columns of `shares`: how much each event of the timeline speaks for the user.
 LAST, RECENT, LASTING, LIKED = range(4)
 SHARES = 4
@@ -30,11 +32,13 @@ class Scratch(NamedTuple):
     sums: Array
     place: Array  # per slot: its place among the candidates, or UNKNOWN
     used: Array  # one number
+    profile: Array  # the catalogue's terms × 2
 
     @classmethod
-    def of(cls, items: int) -> "Scratch":
+    def of(cls, items: int, terms: int = 0) -> "Scratch":
         slot, item, place = (np.full(items, UNKNOWN, np.int32) for _ in range(3))
-        return cls(slot, item, np.zeros((items, _COLUMNS), np.float32), place, np.zeros(1, np.int64))
+        sums, profile = np.zeros((items, _COLUMNS), np.float32), np.zeros((terms, 2), np.float32)
+        return cls(slot, item, sums, place, np.zeros(1, np.int64), profile)
 
 
 class Timeline(NamedTuple):
@@ -43,6 +47,11 @@ class Timeline(NamedTuple):
     rating: Array
     weight: Array
     seen: Array
+
+
+@kernel
+def part(events: Timeline, at: slice) -> Timeline:
+    return Timeline(events.item[at], events.time[at], events.rating[at], events.weight[at], events.seen[at])
 
 
 @inlined
@@ -121,6 +130,19 @@ def read_own(
         for column in range(SHARES):
             shares[at, column] /= total[column]
     return visit + (end > 0), sitting
+
+
+@kernel
+def lasting_shares(
+    scratch: Scratch, counts: Counts, start: Array, events: Timeline, now: int, spread: float
+) -> Array:
+    """That column of the shares, for rows of events. It does not depend on the counts."""
+    shares = np.zeros((len(events.item), SHARES), np.float32)
+    for row in range(len(start) - 1):
+        at = slice(start[row], start[row + 1])
+        read_own(scratch, counts, part(events, at), now, spread, shares[at])
+        clear(scratch)
+    return shares[:, LASTING]
 
 
 @inlined

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.data.order import stable_order
@@ -21,6 +22,15 @@ class Links(NamedTuple):
     start: Array
     target: Array
     weight: Array
+
+    @classmethod
+    def of(cls, matrix: csr_array) -> "Links":
+        return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data)
+
+    def matrix(self, sources: int, targets: int) -> csr_array:
+        """Sources past the last have no links."""
+        start = np.pad(self.start, (0, sources + 1 - len(self.start)), "edge")
+        return csr_array((self.weight, self.target, start), (sources, targets))
 
 
 def find_links(

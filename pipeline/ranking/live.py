@@ -49,7 +49,7 @@ class LiveStage:
     def add_items(self, changes: Catalogue) -> None:
         with self._writer, self._gate, self._idle:
             self._idle.wait_for(lambda: not self._readers)
-            self.stage.state.add_items(changes)
+            self.stage.add_items(changes)
 
     def _add(self, log: EventLog) -> int:
         with self._gate, self._idle:
@@ -69,7 +69,7 @@ class LiveStage:
         """The new stage is built aside, so questions are answered meanwhile."""
         assert self._taken
         old, stage = self.stage.state, self.stage.restarted()
-        stage.state.add_items(old.catalogue)
+        stage.add_items(old.catalogue)
         kept = self._taken.take(np.arange(MOST_EVENTS // 2, MOST_EVENTS))
         user, item = (
             stage.state.users.encode_rows(old.users.ids, kept.user),

@@ -18,6 +18,7 @@ from pipeline.ranking.recommender import Recommender
 from pipeline.ranking.stage import FirstStage
 from pipeline.ranking.state import Counted, State
 from pipeline.ranking.storage import FORMAT, MANIFEST, checksum, read_model
+from pipeline.ranking.words import Words
 
 
 def load(folder: Path, mapped: bool = False) -> Recommender:
@@ -41,7 +42,8 @@ def load(folder: Path, mapped: bool = False) -> Recommender:
     model.curves, model.facts = description["curves"], description["facts"]
     networks = from_arrays(Networks, ranking, "networks") if model.is_reranked else None
     counted = from_arrays(Counted, ranking, "counted") if "counted.is_tick" in ranking else None
-    stage = FirstStage(State(log, feedback, counted), networks)
+    words = from_arrays(Words, ranking, "words") if model.is_reranked else None
+    stage = FirstStage(State(log, feedback, counted), networks, words=words)
     recommender.rules = RuleSettings.model_validate(description.get("rules", {}))
     return recommender.assemble(stage, model, from_arrays(Ranking, ranking, "ranking"))
 

@@ -1,7 +1,6 @@
 """Lists for a block of questions: by the reranker, by the model alone, or by popularity."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,8 @@ from pipeline.config.rules import Repeats
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.models.base import Model
 from pipeline.models.top_n import Lists
-from pipeline.ranking.finishing import as_log_odds, finish, first_passing, no_lists
+from pipeline.ranking.finishing import as_log_odds, finish, first_passing, no_lists, with_new_items
+from pipeline.ranking.new_items import NewItems
 from pipeline.ranking.reranker import Reranker
 from pipeline.ranking.rules import Rules
 from pipeline.ranking.scoring import Scorer
@@ -70,6 +70,7 @@ class Ask(NamedTuple):
 class Ranker:
     def __init__(self, model: Model[Any, Any], ranking: Ranking, log: EventLog) -> None:
         self.model, self.ranking, self.scorer = model, ranking, Scorer(model, log)
+        self._new_items: NewItems | None = None
 
     def reranker(self, is_next: bool) -> Reranker:
         found = self.ranking.next if is_next else self.ranking.later
@@ -95,7 +96,7 @@ class Ranker:
     def fill(self, stage: FirstStage, ask: Ask, lists: Lists, rows: Array) -> None:
         """Rank these `rows` again, with popular items that pass the rules beside their candidates."""
         order = _by_popularity(stage, ask.rules, ask.n + _SPARE + int(ask.timelines.lengths[rows].max()))
-        for row in rows[:, None]:
+        for row in rows[: len(rows) if len(order) else 0, None]:
             one = ask.take(row)
             seen = one.timelines.item[one.timelines.seen & ask.excludes_seen(stage)]
             spare = first_passing(order[~np.isin(order, seen)], ask.n, ask.n + _SPARE, ask.rules)
@@ -122,7 +123,7 @@ class Ranker:
             scores = self._open(stage, ask, self.model.retrieve(folded.users, slice(None)))
             if ask.rules.variety:
                 scores, popularity = as_log_odds(scores), _popularity(stage)
-            found = finish(scores, self.items, ask.n, ask.rules, popularity)
+            found = finish(scores, self.scorer.items, ask.n, ask.rules, popularity)
             lists.item[folded.rows], lists.score[folded.rows] = found
             known[folded.rows] = True
         return known
@@ -130,12 +131,30 @@ class Ranker:
     def fallback(self, stage: FirstStage, ask: Ask) -> Lists:
         """Recent popularity as of the fit."""
         scores = np.tile(self.ranking.fallback, (len(ask.timelines), 1))
-        return finish(self._open(stage, ask, scores), self.items, ask.n, ask.rules)
+        return finish(self._open(stage, ask, scores), self.scorer.items, ask.n, ask.rules)
 
-    @cached_property
-    def items(self) -> Array:
-        """The state's code for each of the model's items."""
-        return self.scorer.to_state(np.arange(len(self.model.log.items)))
+    def new_items(self, stage: FirstStage) -> NewItems | None:
+        if not stage.state.catalogue:
+            return None
+        if not (self._new_items and self._new_items.suits(stage)):
+            self._new_items = NewItems(stage, self.scorer)
+        return self._new_items if len(self._new_items.items) else None
+
+    def with_new_items(self, stage: FirstStage, ask: Ask, lists: Lists, is_new: Array | None) -> None:
+        """In place. In a replay, `is_new` says which of the pool had few users at each row's moment."""
+        rows = np.flatnonzero((lists.item[:, -1] == UNKNOWN) | bool(ask.rules.new_items))
+        if not len(rows) or not (new := self.new_items(stage)):
+            return
+        pool, timelines = new.pool(ask.rules.passes), ask.timelines.take(rows)
+        if len(pool.items):
+            scores = np.where(
+                pool.has_few_users() if is_new is None else is_new, pool.scores(timelines), -np.inf
+            )
+            barred = timelines.only((timelines.seen & ask.excludes_seen(stage)) | (timelines.weight < 0))
+            barred = barred.only(np.isin(barred.item, pool.items))
+            scores[barred.row, np.searchsorted(pool.items, barred.item)] = -np.inf
+            own = Lists(lists.item[rows], lists.score[rows])
+            lists.item[rows], lists.score[rows] = with_new_items(own, scores, pool.items, ask.rules)
 
     def _open(self, stage: FirstStage, ask: Ask, scores: Array) -> Array:
         """`scores` of rows × the model's items, less those that the choice of repeats rules out."""
@@ -160,10 +179,16 @@ def rank(
     reranked = [ranker for ranker in rankers if ranker.model.is_reranked and known.any()]
     live = no_lists(rows, ask.n)
     is_live = ask.is_next & (~known | (len(reranked) < len(rankers))) & bool(state.later_events)
+    # A replay's counts move on, so it cannot fill lists afterwards, and must note what is new as it goes.
+    new = rankers[0].new_items(stage) if pace and ask.rules.new_items else None
+    pool = new.pool(ask.rules.passes) if new else None
+    is_new = np.zeros((rows, len(pool.items)), bool) if pool else None
 
     def with_popularity(run: Any) -> None:
         def step(first: int, last: int) -> None:
             run(first, last)
+            if pool and is_new is not None:
+                is_new[first:last] = pool.has_few_users()
             if len(at := first + np.flatnonzero(is_live[first:last])):
                 live.item[at], live.score[at] = _live_popularity(stage, ask.take(at))
 
@@ -171,7 +196,6 @@ def rank(
 
     if not reranked:
         with_popularity(lambda first, last: None)
-    # A replay's counts move on, so it cannot fill lists afterwards, and takes its spare items first.
     spare = None
     if pace and reranked and (ask.rules.passes is not None or ask.rules.caps):
         spare = first_passing(
@@ -196,6 +220,8 @@ def rank(
             lists.item[at], lists.score[at] = ranker.fallback(stage, ask.take(at))
         at = np.flatnonzero(is_common & is_live)
         lists.item[at], lists.score[at] = live.item[at], live.score[at]
+        if pool or not pace:
+            ranker.with_new_items(stage, ask, lists, is_new)
         answers.append((lists, is_model))
     return answers
 
@@ -206,9 +232,9 @@ def _popularity(stage: FirstStage) -> Array:
 
 
 def _by_popularity(stage: FirstStage, rules: Rules, enough: int) -> Array:
-    """The items that pass, or `enough` of the first. Under a limit per group, any may be needed."""
+    """The items with users that pass, or `enough` of the first. A limit per group may need any."""
     popularity = _popularity(stage)
-    items = np.arange(len(popularity)) if rules.passes is None else np.flatnonzero(rules.passes)
+    items = np.flatnonzero(np.isfinite(popularity) & (True if rules.passes is None else rules.passes))
     rarity = -popularity[items]
     if enough < len(items) and not rules.caps:
         is_kept = rarity <= np.partition(rarity, enough)[enough]

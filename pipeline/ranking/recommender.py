@@ -20,11 +20,10 @@ from pipeline.errors import InputError
 from pipeline.kernels.threads import blocks, run_jobs, serial_blas, thread_count
 from pipeline.models.base import Model
 from pipeline.models.learned import Arrays, to_arrays
-from pipeline.models.top_n import Lists
 from pipeline.ranking import requests, tables
-from pipeline.ranking.explanations import explain as explanations
+from pipeline.ranking.alike import alike_lists
+from pipeline.ranking.explanations import explanations
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.finishing import finish
 from pipeline.ranking.live import LiveStage
 from pipeline.ranking.ranker import ROWS_PER_BLOCK, Ask, Ranker, Ranking, rank
 from pipeline.ranking.removal import parts_for
@@ -109,7 +108,7 @@ class Recommender:
     def rules(self) -> RuleSettings:
         """The standing rules, which every list follows and `save` stores. Setting them needs no new fit.
 
-        Assign a dictionary with any of deny, where, max_per and variety.
+        Assign a dictionary with any of deny, where, max_per, variety and new_items.
         """
         return self._rulebook.settings
 
@@ -266,7 +265,7 @@ class Recommender:
                 is_next = timelines.changed | bool(moment is not None or state.later_events)
                 ask = Ask(timelines, is_next, now, np.full(rows, FOREVER), n, rules.of(state), repeats)
                 ((lists, known),) = rank(stage, [self.ranker], ask)
-                reasons = self._explanations(stage, ask, lists, known) if explain else []
+                reasons = explanations(stage, self.ranker, ask, lists, known) if explain else []
                 return tables.Answered.of(lists, state.items.ids, known, reasons)
 
         answers = run_jobs(answer, blocks(len(ids), self._rows_per_block), self.threads)
@@ -328,24 +327,18 @@ class Recommender:
                 n = requests.list_length(n, len(stage.state.items))
                 rules, catalogue = own.of(stage.state), stage.state.catalogue
             return together_lists(together, baskets, n, rules, catalogue)
-        known_items = self.model.log.items
-        ids, n = requests.distinct_ids(items, known_items), requests.list_length(n, len(known_items))
-        positions = known_items.lookup(ids)
-        with self._live.reading() as stage:
-            rules, names = requests.RequestRules(self._rulebook, options).of(stage.state), self.items.ids
+        ids, n = requests.distinct_ids(items, self.items), requests.list_length(n, len(self.items))
+        own = requests.RequestRules(self._rulebook, options)
 
         def answer(block: slice) -> tables.Answered:
-            item = positions[block]
-            known = item != UNKNOWN
-            scores = np.tile(self.ranker.ranking.fallback, (len(item), 1))
-            likeness = self.model.likeness(item[known])
-            if likeness is not None:
-                scores[known] = likeness
-            scores[known, item[known]] = -np.inf
-            lists = finish(scores, self.ranker.items, n, rules)
-            return tables.Answered.of(lists, names, known & (likeness is not None), [])
+            with self._live.reading() as stage:
+                state = stage.state
+                lists, known = alike_lists(
+                    stage, self.ranker, state.items.lookup(ids[block]), n, own.of(state)
+                )
+                return tables.Answered.of(lists, state.items.ids, known, [])
 
-        size = max(16, _SCORES_PER_BLOCK // len(known_items))
+        size = max(16, _SCORES_PER_BLOCK // len(self.items))
         return tables.lists(
             ("item", "similar"), ids, run_jobs(answer, blocks(len(ids), size), self.threads), False
         )
@@ -383,26 +376,12 @@ class Recommender:
         arrays, stage = to_arrays(self.ranker.ranking, "ranking"), self._live.stage
         if self.model.is_reranked:
             arrays |= to_arrays(stage.networks, "networks") | to_arrays(stage.state.counted, "counted")
+            arrays |= to_arrays(stage.fitted_words, "words")
         return arrays
 
     @property
     def _rows_per_block(self) -> int:
         return ROWS_PER_BLOCK if self.model.is_reranked else max(16, _SCORES_PER_BLOCK // len(self.log.items))
-
-    def _explanations(self, stage: FirstStage, ask: Ask, lists: Lists, known: Array) -> list[str]:
-        ids, reasons = stage.state.items.ids, []
-
-        def name(item: int) -> str:
-            title = stage.state.catalogue.title(ids[item])
-            return f'{ids[item]} "{title}"' if title else str(ids[item])
-
-        for row, listed in enumerate(lists.item):
-            items = listed[listed != UNKNOWN]
-            if known[row] and len(items):
-                reasons += explanations(stage, self.ranker, ask.take(np.array([row])), items, name)
-            else:
-                reasons += ["popular, and nothing is known of this user"] * len(items)
-        return reasons
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "log"):

@@ -24,11 +24,14 @@ class Rules(NamedTuple):
     passes: Array | None = None  # per item; None if all do
     caps: tuple[Cap, ...] = ()
     variety: float = 0.0
+    new_items: float = 0.0  # their share of a list
 
     def along_with(self, other: "Rules") -> "Rules":
-        """Both hold. The variety is this one's."""
+        """Both hold. The variety and the share of new items are this one's."""
         masks = [mask for mask in (self.passes, other.passes) if mask is not None]
-        return Rules(np.logical_and.reduce(masks) if masks else None, self.caps + other.caps, self.variety)
+        return self._replace(
+            passes=np.logical_and.reduce(masks) if masks else None, caps=self.caps + other.caps
+        )
 
     def longest(self, items: int) -> int:
         """No list can hold more."""
@@ -105,7 +108,9 @@ class _Judge:
             for column, most in settings.max_per.items()
             if most
         )
-        return Rules(np.logical_and.reduce(masks) if masks else None, caps, settings.variety)
+        return Rules(
+            np.logical_and.reduce(masks) if masks else None, caps, settings.variety, settings.new_items
+        )
 
     def _among(self, ids: Sequence[str]) -> Array:
         mask = np.zeros(len(self.items) + 1, bool)

@@ -37,6 +37,11 @@ class Scorer:
         self._item = np.append(model.log.items.lookup(log.items.ids), UNKNOWN).astype(np.int32)
         self._state_item = np.append(np.flatnonzero(self._item != UNKNOWN), UNKNOWN).astype(np.int32)
 
+    @property
+    def items(self) -> Array:
+        """The state's code for each of the model's items."""
+        return self._state_item[:-1]
+
     def to_model(self, item: Array) -> Array:
         return np.asarray(self._item[np.minimum(item, len(self._item) - 1)])
 
@@ -46,7 +51,7 @@ class Scorer:
     def names(self, name: Callable[[int], str]) -> Array:
         """What to call each of the model's items, given what to call the state's. Made once."""
         if self._names is None:
-            self._names = np.array([name(item) for item in self._state_item[:-1].tolist()], dtype=object)
+            self._names = np.array([name(item) for item in self.items.tolist()], dtype=object)
         return self._names
 
     def forget_names(self) -> None:
@@ -98,6 +103,11 @@ class Scorer:
     def vectors(self) -> Array:
         vectors = self.model.unit_item_vectors
         return np.zeros((0, 0), np.float32) if vectors is None else np.ascontiguousarray(vectors)
+
+    @property
+    def popular(self) -> Array:
+        """The model's items that were the most popular lately."""
+        return self._pool[0][:-1]
 
     @cached_property
     def _pool(self) -> tuple[Array, Array]:

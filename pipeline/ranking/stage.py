@@ -5,16 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.ranking import candidates
 from pipeline.ranking.features import FEATURES, Constants, Described, Questions, describe
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.history import SHARES, Scratch, Timeline
+from pipeline.ranking.history import SHARES, Scratch, Timeline, lasting_shares
 from pipeline.ranking.networks import Networks
 from pipeline.ranking.scoring import OFFERED, Scorer
 from pipeline.ranking.state import State
 from pipeline.ranking.timelines import Timelines
+from pipeline.ranking.words import COLUMNS, Words
 
 # Calls a function with each run of rows that share a moment, once the counts have reached that moment.
 Pace = Callable[[Callable[[int, int], None]], None]
@@ -31,8 +34,11 @@ class Candidates(NamedTuple):
 
 
 class FirstStage:
-    def __init__(self, state: State, networks: Networks | None = None, threads: int = 1) -> None:
-        """Without `networks`, they are counted on so many `threads` if a reranker comes to need them."""
+    def __init__(
+        self, state: State, networks: Networks | None = None, threads: int = 1, words: Words | None = None
+    ) -> None:
+        """Without `networks` or `words`, they are counted on so many `threads` when they are first needed."""
+        self._fitted_words = self._words = words
         self.state, self._networks, self._threads, self._local = state, networks, threads, threading.local()
         ratings = np.zeros(1) if state.log.rating is None else state.log.rating
         spread = float(np.nanstd(ratings)) or 1.0
@@ -44,8 +50,8 @@ class FirstStage:
 
     def restarted(self) -> "FirstStage":
         """As it was before any later event."""
-        state = self.state
-        return FirstStage(State(state.log, state.feedback, state.counted), self._networks, self._threads)
+        state = State(self.state.log, self.state.feedback, self.state.counted)
+        return FirstStage(state, self._networks, self._threads, self._fitted_words)
 
     @property
     def exclude_seen(self) -> bool:
@@ -57,6 +63,31 @@ class FirstStage:
             log = self.state.log
             self._networks = Networks.of(log, self.state.feedback.weight(log), self._threads)
         return self._networks
+
+    @property
+    def fitted_words(self) -> Words:
+        if self._fitted_words is None:
+            state = self.state
+            ids = state.items.ids[: state.fitted_items]
+            self._fitted_words = Words.of(state.log.catalogue or EMPTY, ids, state.fitted_popularity())
+        return self._fitted_words
+
+    @property
+    def words(self) -> Words:
+        return self._words or self.fitted_words
+
+    def add_items(self, changes: Catalogue) -> None:
+        """Unknown items join."""
+        items, catalogue = self.state.add_items(changes), self.state.catalogue
+        if any(changes.has(column) or changes.has(catalogue.name_of(column)) for column in COLUMNS):
+            self._words = self.words.changed(catalogue, self.state.items.ids, items)
+
+    def profiles(self, timelines: Timelines, items: int) -> csr_array:
+        """Rows × the first `items`: how much each of a user's items speaks for their lasting taste."""
+        context = self._scratch(), self.state.counts, timelines.start
+        shares = lasting_shares(*context, _events(timelines), 0, self._constants.rating_spread)
+        at, shape = np.flatnonzero(shares * (timelines.item < items)), (len(timelines), items)
+        return csr_array((shares[at], (timelines.row[at], timelines.item[at])), shape)
 
     def candidates(
         self,
@@ -74,7 +105,7 @@ class FirstStage:
         folded = [scorer.fold_in(timelines) for scorer in scorers]
         offered = [s.retrieve(timelines, f, exclude_seen) for s, f in zip(scorers, folded, strict=True)]
         offered += [] if spare is None else [np.tile(spare.astype(np.int32), (rows, 1))]
-        events = Timeline(timelines.item, timelines.time, timelines.rating, timelines.weight, timelines.seen)
+        events = _events(timelines)
         questions = Questions(timelines.user, timelines.start, events, now, before, np.hstack(offered))
         width = min(candidates.MOST + questions.offered.shape[1], len(state.items))
         found = Described(
@@ -84,10 +115,10 @@ class FirstStage:
             np.zeros((rows, len(FEATURES), width), np.float32),
             np.zeros((len(events.item), SHARES), np.float32),
         )
-        context = self._scratch(), state.counts, state.store.arrays, self.networks, self._constants
+        context = self._scratch(), state.counts, state.store.arrays, self.networks, self.words
 
         def run(first: int, last: int) -> None:
-            describe(*context, exclude_seen, questions, found, first, last)
+            describe(*context, self._constants, exclude_seen, questions, found, first, last)
 
         pace(run) if pace else run(0, rows)
         # In whole tiles of BLAS, or a row's scores would be rounded according to the rows beside it.
@@ -105,5 +136,9 @@ class FirstStage:
         items = self.state.counts.totals.shape[1]
         scratch: Scratch | None = getattr(self._local, "scratch", None)
         if scratch is None or len(scratch.slot) < items:
-            scratch = self._local.scratch = Scratch.of(items)
+            scratch = self._local.scratch = Scratch.of(items, len(self.words.terms))
         return scratch
+
+
+def _events(timelines: Timelines) -> Timeline:
+    return Timeline(timelines.item, timelines.time, timelines.rating, timelines.weight, timelines.seen)

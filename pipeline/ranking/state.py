@@ -71,7 +71,7 @@ class State:
         self.users, self.items = Ids(log.users), Ids(log.items)
         self.catalogue = log.catalogue or EMPTY
         self.items.encode_rows(self.catalogue.ids.ids, np.arange(len(self.catalogue)))
-        self.later_events = 0
+        self.fitted_items, self.later_events = len(self.items), 0
         self._fitted_now, self._counting = (
             _newest(log.time[-max(_ARRIVALS_FOR_NOW, len(log) // 250) :]),
             threading.RLock(),
@@ -131,11 +131,12 @@ class State:
         count(self.counts, events, precedents, 0, len(events.user))
         return precedents.is_new
 
-    def add_items(self, changes: Catalogue) -> None:
-        """Lay `changes` over the catalogue, which becomes a new object. Unknown items join."""
+    def add_items(self, changes: Catalogue) -> Array:
+        """Lay `changes` over the catalogue, which becomes a new object, and return their items' codes."""
         codes = self.items.encode_rows(changes.ids.ids, np.arange(len(changes)))
         self.catalogue = self.catalogue.changed(replace(changes, ids=Vocabulary(self.items.ids[codes])))
         self._counts = self.counts.with_room(len(self.items), 0)
+        return codes
 
     def timelines(self, user: Array, before: Array | None = None) -> Timelines:
         return self.store.timelines(user, np.full(len(user), FOREVER) if before is None else before)
@@ -161,6 +162,10 @@ class State:
         counts, trend = self.counts, self.best_trend
         faded = counts.log_count[trend, : len(self.items)] - counts.ticks[0] / counts.half_life[trend]
         return np.asarray(faded, dtype=np.float32)
+
+    def fitted_popularity(self) -> Array:
+        """Each of the log's items' log2 count at the fit, at a middling half-life. The constant is any."""
+        return np.asarray(self.counted.counts.log_count[TRENDS - 3, : len(self.log.items)])
 
     def _events(self, log: EventLog, user: Array, item: Array) -> Events:
         rating = np.full(len(log), np.nan) if log.rating is None else log.rating

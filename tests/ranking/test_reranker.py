@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from pipeline import DLDA
 from pipeline.config.ranker import FEATURE_GROUPS
+from pipeline.data.catalogue import Catalogue
 from pipeline.data.cuts import rolling_cuts
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
@@ -105,7 +106,8 @@ def test_whether_users_repeat_is_learned(repeating):
 @pytest.mark.parametrize("group", FEATURE_GROUPS)
 def test_a_group_that_is_off_has_no_weight(group):
     model = DLDA(**QUICK | {f"ranker.{group}": False, "ranker.windows": 1})
-    ranking = model.fit(LOG.take(slice(4000)), exclude_seen=False).ranker.ranking
+    titles = Catalogue.of_titles({item: f"kind {at % 7}" for at, item in enumerate(LOG.items.ids)})
+    ranking = model.fit(replace(LOG.take(slice(4000)), catalogue=titles), exclude_seen=False).ranker.ranking
     for weights in (ranking.later.weights, ranking.next.weights):
         weight = abs(weights.linear) + abs(weights.hidden).sum(axis=1)
         weighted = {FEATURES[name] for name, size in zip(FEATURES, weight, strict=True) if size}

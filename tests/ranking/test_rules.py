@@ -136,7 +136,7 @@ def test_what_is_due_comes_first():
 
 def test_variety_lists_less_popular_items(fresh):
     model = fresh()
-    lists = [model.recommend(USERS[:-1], variety=variety) for variety in (0, 0.5, 1)]
+    lists = [model.recommend(USERS[:-1], variety=variety) for variety in (0, 0.25, 1)]
     popularity = [COUNT[LOG.items.lookup(rows["item"])].mean() for rows in lists]
     assert popularity[0] > popularity[1] > popularity[2]
     assert lists[2].groupby("user")["score"].is_monotonic_decreasing.all()

@@ -68,7 +68,7 @@ def test_changing_later_events_changes_no_earlier_feature():
     one, other = training_features(FRAME), training_features(changed)
     pd.testing.assert_frame_equal(one.loc[: MOMENTS[1]], other.loc[: MOMENTS[1]], check_exact=True)
     assert not one.loc[MOMENTS[2]].equals(other.loc[MOMENTS[2]])
-    assert (one.nunique() > 1).mean() > 0.9
+    assert (one.drop(columns=["words_last", "words"]).nunique() > 1).mean() > 0.9
 
 
 def test_row_order_and_the_order_of_ties_change_nothing():

@@ -1,11 +1,12 @@
 """D-LDA: sessions by dynamic clustering, topics over the sessions, and a profile that decays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from pipeline.config.dlda import DLDASettings
 from pipeline.data.log import Array, EventLog
@@ -158,6 +159,13 @@ class DLDAModel(Model[DLDASettings, Topics]):
         profiles = unit_rows(users.profiles) if self.settings.ranking == "cosine" else users.profiles
         scores: Array = inner_products(profiles, self._item_side, items)
         return log_in_place(scores) if self.is_reranked else scores
+
+    def new_item_scoring(self, stand_ins: csr_array) -> Callable[[Users], Array]:
+        """A new item's topics are the mix of those in which its words occur."""
+        if not self.is_reranked:
+            return super().new_item_scoring(stand_ins)
+        lift = stand_ins @ self._item_side
+        return lambda users: np.log(users.profiles @ lift.T + 0.05)
 
     def retrieve(self, users: Users, items: Items) -> Array:
         if self.is_reranked:

@@ -1,9 +1,11 @@
 """TemporalMF."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from pipeline.config.temporalmf import TemporalMFSettings
 from pipeline.data.log import DAY, Array, EventLog
@@ -109,6 +111,11 @@ class TemporalMFModel(Factorization[TemporalMFSettings, Factors]):
 
     def score(self, users: Array, items: Items) -> Array:
         return inner_products(users, self._traits, items)
+
+    def new_item_scoring(self, stand_ins: csr_array) -> Callable[[Array], Array]:
+        """With no events, an item's vector is its prior: the mean of its influencers', here its stand-ins."""
+        traits = stand_ins @ self._traits
+        return lambda users: np.asarray(users @ traits.T)
 
     def item_vectors(self) -> Array:
         likeness = None if self.learned.events else self._solution.item.likeness
