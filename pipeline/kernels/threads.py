@@ -21,6 +21,7 @@ import numba
 from threadpoolctl import ThreadpoolController
 
 from pipeline.errors import InputError
+from pipeline.kernels.sources import digest_of_imports
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -38,10 +39,10 @@ class Abandoned(Exception):
 
 
 def kernel(function: Function, **options: Any) -> Function:
-    """Compile on first call, without the GIL, and cache on disk.
-
-    The cache notices changes to the kernel's own file only, not to kernels that it calls elsewhere.
-    """
+    """Compile on first call, without the GIL, and cache on disk."""
+    # Numba notices a change to a kernel's own file only, but compiles in constants and kernels from others.
+    if function.__module__.startswith("pipeline."):
+        function.__qualname__ += f"_{digest_of_imports(function.__code__.co_filename)}"
     compiler = numba.njit(nogil=True, cache=True, fastmath=_FAST_MATH, error_model="numpy", **options)
     try:
         return cast(Function, compiler(function))

@@ -58,7 +58,7 @@ def explanations(stage: FirstStage, ranker: Ranker, ask: Ask, lists: Lists, know
         if new and not has_events.all():
             cosines = Pool(new, items[~has_events]).cosines
             own[~has_events] = [
-                f"new, and described like {name(nearest)}" if count else "new"
+                f"new, and described like {name(int(nearest))}" if count else "new"
                 for nearest, count in zip(
                     np.ravel(cosines.argmax(axis=1)), np.diff(cosines.indptr), strict=True
                 )
