@@ -69,7 +69,7 @@ def test_the_examples_run(warm_commands, tmp_path, monkeypatch):
     monkeypatch.setenv("TEMPOREC_HOME", str(tmp_path / ".temporec"))
     monkeypatch.setenv("TEMPOREC_OVERRIDES", json.dumps(QUICK))
     ran = set()
-    for page in PAGES:
+    for page in (page for page in PAGES if page.name != "shop.md"):  # That one has a test of its own.
         for language, text in blocks(page, "sh", "http"):
             ran.add(language)
             if language == "http":
