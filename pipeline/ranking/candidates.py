@@ -9,7 +9,7 @@ from pipeline.ranking.history import SEEN, Scratch, touch
 
 # How many each source offers: the trends from the shortest half-life up, then the scratch's first columns.
 _FROM_TRENDS = np.array([16, 32, 40, 40, 48, 64, 48, 16])
-_FROM_SUMS = np.array([48, 24, 24, 32, 32, 24, 24, 96, 20])
+_FROM_SUMS = np.array([48, 24, 24, 32, 32, 24, 24, 24, 96, 20])
 _FEWEST = 160  # so a small catalogue is scored whole
 MOST = 384
 _LEVELS, _LOWEST = 320, (127 - 16) * 16  # sixteen to a doubling from 2^-16 up: a float's leading bits

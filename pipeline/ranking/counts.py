@@ -40,6 +40,7 @@ class Counts(NamedTuple):
     clock: Array  # the ticks' times, rising
     arrivals: Array  # one number: the ticks, and the events that came too late to be one
     arrival_user: Array
+    arrival_item: Array
     arrival_time: Array
     arrival_before: Array  # the same item's previous one, or UNKNOWN
 
@@ -60,7 +61,7 @@ class Counts(NamedTuple):
             np.zeros(1, np.int64),
             np.zeros(0, np.int64),
             np.zeros(1, np.int64),
-            *(np.zeros(0, kind) for kind in (np.int32, np.int64, np.int32)),
+            *(np.zeros(0, kind) for kind in (np.int32, np.int32, np.int64, np.int32)),
         )
 
     def with_room(self, items: int, more_ticks: int) -> "Counts":
@@ -72,6 +73,7 @@ class Counts(NamedTuple):
             place=grown(self.place, items, UNKNOWN),
             clock=grown(self.clock, ticks),
             arrival_user=grown(self.arrival_user, ticks),
+            arrival_item=grown(self.arrival_item, ticks),
             arrival_time=grown(self.arrival_time, ticks),
             arrival_before=grown(self.arrival_before, ticks),
         )
@@ -150,6 +152,7 @@ def count(counts: Counts, events: Events, precedents: Precedents, first: int, la
 
         arrival = counts.arrivals[0]
         counts.arrival_user[arrival], counts.arrival_time[arrival] = events.user[event], time
+        counts.arrival_item[arrival] = item
         counts.arrival_before[arrival], counts.last_arrival[item] = counts.last_arrival[item], arrival
         counts.arrivals[0] += 1
         is_late = time < counts.arrival_time[max(arrival - _LATE_ARRIVALS, 0)]

@@ -11,7 +11,8 @@ from pipeline.ranking import candidates, history
 from pipeline.ranking import counts as totals
 from pipeline.ranking.counts import Counts
 from pipeline.ranking.history import LINKS, Scratch, Timeline
-from pipeline.ranking.live_links import follow_users
+from pipeline.ranking.live_company import Sums, company_now
+from pipeline.ranking.live_links import follow_last, follow_users
 from pipeline.ranking.networks import Networks
 from pipeline.ranking.timelines import Store, first_from
 from pipeline.ranking.words import Words, follow_words, word_cosines
@@ -32,12 +33,14 @@ _LINK = {
     **dict.fromkeys(["together", "together_last", "together_liked"], "together"),
     **dict.fromkeys(["following", "following_last", "next_live"], "following"),
     "near_live": "together",
+    "right_after": "following",
 }
 _LINK_GAP = {f"{name}_gap": group for name, group in _LINK.items()}
 _OWN = dict.fromkeys(
     ["had", "visits", "frequency", "had_lately", "last_had", "due", "weight", "against"], "repeats"
 )
 _CROWD = {"company_last": "company", "company": "company", "agreement": "agreement"}
+_CROWD |= dict.fromkeys(["company_now_last", "company_now"], "company")
 _WORDS = dict.fromkeys(["words_last", "words"], "words")
 _MODEL = {
     "taste": "taste",
@@ -88,6 +91,7 @@ def describe(
     store: Store,
     networks: Networks,
     words: Words,
+    company: Sums,
     constants: Constants,
     exclude_seen: bool,
     questions: Questions,
@@ -103,6 +107,7 @@ def describe(
         had = scratch.used[0]
         history.follow_links(scratch, networks.together, networks.following, own.item, shares)
         follow_users(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
+        follow_last(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
         follow_words(scratch, words, own.item, shares)
 
         chosen = found.item[row]
@@ -119,6 +124,7 @@ def describe(
         _of_own(scratch, chosen, visits, table[_OWN_AT:_CROWD_AT])
         cosines(networks.company, own.item, shares, 0, 2, chosen, table[_CROWD_AT:])
         cosines(networks.agreement, own.item, shares, 3, 4, chosen, table[_CROWD_AT + 2 :])
+        company_now(company, networks.company, own.item, shares, chosen, table[_CROWD_AT + 3 :])
         if len(words.terms):
             word_cosines(scratch.profile, words.vectors, own.item, shares, chosen, table[_WORDS_AT:])
             for column in range(_WORDS_AT, MODEL_AT):

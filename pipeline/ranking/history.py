@@ -11,8 +11,10 @@ from pipeline.ranking.links import Links
 from pipeline.ranking.timelines import first_from
 
 # The columns of `Scratch.sums`. The first LINKS of them come from other users.
-TOGETHER, TOGETHER_LAST, TOGETHER_LIKED, FOLLOWING, FOLLOWING_LAST, NEXT_LIVE, NEAR_LIVE = range(7)
-LINKS, _COLUMNS = 7, 17
+TOGETHER, TOGETHER_LAST, TOGETHER_LIKED, FOLLOWING, FOLLOWING_LAST, NEXT_LIVE, NEAR_LIVE, RIGHT_AFTER = range(
+    8
+)
+LINKS, _COLUMNS = 8, 18
 FREQUENCY, WORDS, VISITS, LATELY, LAST_HAD, FIRST_HAD, LAST_VISIT, WEIGHT, AGAINST, SEEN = range(
     LINKS, _COLUMNS
 )

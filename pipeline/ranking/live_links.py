@@ -12,6 +12,7 @@ from pipeline.ranking.history import (
     NEAR_LIVE,
     NEXT_LIVE,
     RECENT,
+    RIGHT_AFTER,
     Scratch,
     Timeline,
     touch,
@@ -21,6 +22,7 @@ from pipeline.ranking.timelines import Store, first_from
 _SOURCES, _MOST_SOURCES = 10, 32  # of the user's last items, and of those with all that tie
 _LOOKS, _MOST_LOOKS = 256, 64  # at other users: in all, and for one source
 _REACH = 12  # events from a source to a target
+_LOOKS_AT_LAST, _MOST_TIED = 400, 3
 _INVERSE = 1 / np.arange(_REACH + 1, dtype=np.float32).clip(1)
 
 
@@ -53,6 +55,40 @@ def follow_users(
                 share = recency[look] / total
                 weights = np.float32(shares[at, LAST] * share), np.float32(shares[at, RECENT] * share)
                 _around(scratch, store, users[look], own.item[at], times[look], before, weights)
+
+
+@kernel
+def follow_last(
+    scratch: Scratch, counts: Counts, store: Store, user: int, own: Timeline, shares: Array, before: int
+) -> None:
+    """What came right after the user's very last item. That is quick to see, so many more users are asked."""
+    end = len(own.item)
+    first = first_from(own.time, 0, end, own.time[-1]) if end else 0
+    if not 0 < end - first <= _MOST_TIED:
+        return
+    looks = _LOOKS_AT_LAST // (end - first) + 1
+    users, times = np.empty(looks, np.int32), np.empty(looks, np.int64)
+    targets, weights = np.empty(looks * _MOST_TIED, np.int32), np.empty(looks * _MOST_TIED, np.float32)
+    for source in own.item[first:][shares[first:, LAST] > 0]:
+        # A user counts once. A collision in this table can only let one count again.
+        asked, found, later, total = np.full(1024, UNKNOWN, np.int32), 0, 0, 2.0
+        for look in range(_last_users(counts, source, users, times)):
+            other, later = users[look], later if times[look] == times[later] else look
+            if other == user or asked[other % len(asked)] == other:
+                continue
+            asked[other % len(asked)], stop = other, store.start[other] + store.length[other]
+            low = first_from(store.time, store.start[other], stop, times[look] + 1)
+            if low == stop or store.time[low] >= before:
+                continue
+            high, recency = first_from(store.time, low, stop, store.time[low] + 1), 32 / (32 + later)
+            if high - low <= _MOST_TIED:
+                total += recency
+                for at in range(low, high):
+                    if store.item[at] != source and store.weight[at] > 0:
+                        targets[found], weights[found] = store.item[at], recency / (high - low)
+                        found += 1
+        for at in range(found):
+            scratch.sums[touch(scratch, targets[at]), RIGHT_AFTER] += weights[at] / total / (end - first)
 
 
 @inlined

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from pipeline.ranking import candidates
 from pipeline.ranking.features import FEATURES, Constants, Described, Questions, describe
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.history import SHARES, Scratch, Timeline, lasting_shares
+from pipeline.ranking.live_company import LiveCompany
 from pipeline.ranking.networks import Networks
 from pipeline.ranking.scoring import OFFERED, Scorer
 from pipeline.ranking.state import State
@@ -117,8 +119,12 @@ class FirstStage:
         )
         context = self._scratch(), state.counts, state.store.arrays, self.networks, self.words
 
+        company = self._live_company
+
         def run(first: int, last: int) -> None:
-            describe(*context, self._constants, exclude_seen, questions, found, first, last)
+            describe(
+                *context, company.current(), self._constants, exclude_seen, questions, found, first, last
+            )
 
         pace(run) if pace else run(0, rows)
         # In whole tiles of BLAS, or a row's scores would be rounded according to the rows beside it.
@@ -130,6 +136,10 @@ class FirstStage:
             item, is_own = np.ascontiguousarray(found.item[:, :width]), is_own[:, :-1]
             is_spare = (item != UNKNOWN) & ~is_own & (spare is not None)
             yield Candidates(item, is_own, is_spare, found.table[:, :, :width], found.shares)
+
+    @cached_property
+    def _live_company(self) -> LiveCompany:
+        return LiveCompany(self.state, self.networks.company)
 
     def _scratch(self) -> Scratch:
         """One for each thread."""

@@ -52,14 +52,17 @@ class Counted(NamedTuple):
 
     @classmethod
     def of(cls, is_tick: Array, counts: Counts) -> "Counted":
-        repeats = {name: getattr(counts, name)[:0] for name in ("clock", "arrival_user", "arrival_time")}
+        repeats = {
+            name: getattr(counts, name)[:0]
+            for name in ("clock", "arrival_user", "arrival_item", "arrival_time")
+        }
         return cls(is_tick, Counts(*map(np.array, counts._replace(**repeats))))
 
     def restored(self, log: EventLog) -> Counts:
         """A copy, which later events may change."""
-        user, time = log.user[self.is_tick].astype(np.int32, copy=False), log.time[self.is_tick]
-        counts = Counts(*map(np.array, self.counts))
-        return counts._replace(clock=time.copy(), arrival_user=user, arrival_time=time)
+        user, item = (codes[self.is_tick].astype(np.int32, copy=False) for codes in (log.user, log.item))
+        counts, time = Counts(*map(np.array, self.counts)), log.time[self.is_tick]
+        return counts._replace(clock=time.copy(), arrival_user=user, arrival_item=item, arrival_time=time)
 
 
 class State:

@@ -15,7 +15,8 @@ from pipeline.ranking import counts, history
 from pipeline.ranking.features import COLUMN, FEATURES, MODEL_AT
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.links import find_links
-from pipeline.ranking.live_links import follow_users
+from pipeline.ranking.live_company import LiveCompany, company_now
+from pipeline.ranking.live_links import follow_last, follow_users
 from pipeline.ranking.networks import Networks
 from pipeline.ranking.replay import Replay
 from pipeline.ranking.scoring import Scorer
@@ -142,11 +143,48 @@ def test_live_links_are_the_plain_sums():
     me = state.timelines(state.users.lookup(["me"]))
     own, scratch = history.Timeline(me.item, me.time, me.rating, me.weight, me.seen), history.Scratch.of(4)
     shares = np.ones((1, history.SHARES), np.float32)
-    follow_users(scratch, state.counts, state.store.arrays, me.user[0], own, shares, FOREVER)
+    for follow in (follow_users, follow_last):
+        follow(scratch, state.counts, state.store.arrays, me.user[0], own, shares, FOREVER)
     sums = scratch.sums[scratch.slot[state.items.lookup(["x", "y", "z"])]]
     b, a = np.array([8 / 9, 8 / 10]) / (2 + 1 + 8 / 9 + 8 / 10)
     np.testing.assert_allclose(sums[:, history.NEXT_LIVE], [a + b / 4, a / 4, b / 4], rtol=1e-6)
     np.testing.assert_allclose(sums[:, history.NEAR_LIVE], [a / 2 + b / 3, a / 3 + b / 2, b / 3], rtol=1e-6)
+    b, a = np.array([32 / 33, 32 / 34]) / (2 + 32 / 33 + 32 / 34)
+    np.testing.assert_allclose(sums[:, history.RIGHT_AFTER], [a + b / 2, 0, b / 2], rtol=1e-6)
+
+
+def test_an_items_company_since_the_fit_is_the_plain_sum_of_its_users_tastes():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers(0, [32, 150, 60], (3500, 3)), columns=["user", "item", "timestamp"])
+    frame = frame.drop_duplicates(["user", "item"]).sort_values("timestamp")
+    is_fitted = frame["timestamp"] < 30
+    frame = frame[~is_fitted | (frame["item"] < 140)].astype({"user": str, "item": str})
+    stage = FirstStage.of(log_of(frame[is_fitted[frame.index]]), Feedback(), 1)
+    state, company = stage.state, stage.networks.company
+    live = LiveCompany(state, company)
+    for rows in np.array_split(frame.index[~is_fitted[frame.index]], 9):
+        state.add(state.encode(log_of(frame.loc[rows])))
+        sums = live.current()
+
+    vectors, expected = np.zeros((2, len(state.items), company.shape[1]))
+    vectors[: len(company)], users = company, np.zeros(len(vectors))
+    frame["code"] = state.items.lookup(frame["item"])
+    for event in frame[~is_fitted[frame.index]].itertuples():
+        had = frame[(frame["user"] == event.user) & (frame["timestamp"] < event.timestamp)]
+        later = had["timestamp"].rank(method="min", ascending=False).to_numpy() - 1
+        taste = (later < 32) / (later + 3) @ vectors[had["code"]]
+        expected[event.code] += taste / np.linalg.norm(taste)
+        users[event.code] += 1
+    found = np.where(users[:, None], sums.tastes[sums.row[: len(users)]], 0)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+    table, shares = np.zeros((2, len(users)), np.float32), np.ones((1, history.SHARES), np.float32)
+    centred = expected - np.outer(users, expected.sum(axis=0) / users.sum())
+    for item, vector in ((0, company[0]), (len(users) - 1, centred[-1])):
+        company_now(sums, company, np.int32([item]), shares, np.arange(len(users), dtype=np.int32), table)
+        np.testing.assert_allclose(
+            table[0], centred @ vector / np.linalg.norm(vector) / (users + 5), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("directed", [False, True])
