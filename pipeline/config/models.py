@@ -45,6 +45,9 @@ BUILT_IN = {
     "bptf": Entry(f"{_PEERS}.bptf:BPTF", "BPTF"),
     "timesvdpp": Entry(f"{_PEERS}.timesvd:TimeSVDpp", "TimeSVD++"),
     "ease": Entry(f"{_PEERS}.ease:EASE", "EASE"),
+    "als": Entry(f"{_PEERS}.als:ImplicitALS", "implicit ALS"),
+    "tifuknn": Entry(f"{_PEERS}.tifuknn:TIFUKNN", "TIFU-KNN"),
+    "sequential_rules": Entry(f"{_PEERS}.sequential_rules:SequentialRules", "sequential rules"),
 }
 
 

@@ -1,6 +1,7 @@
 """Every system on every metric: the first paper's table 1 and figure 9, with the second's systems too."""
 
 from pipeline.evaluation.holdout import LENGTHS
+from pipeline.evaluation.jobs import NEXT_LISTS
 from pipeline.studies.cells import Task
 from pipeline.studies.design import Claim, Design, Experiment, Point
 from pipeline.studies.folds import StudyData
@@ -34,6 +35,8 @@ def design(data: StudyData, tuned: Tuned) -> Design:
         )
         for n in LENGTHS
     ]
+    if data.settings.study.split == "time":
+        experiments.append(_next_item(list(ranking), tuned))
     variety = (
         "For lists of 10. Novelty is in bits: each one halves the share of users who have had a listed item. "
         "Diversity is 1 less the mean cosine between two listed items. Coverage is the share of items listed."
@@ -56,3 +59,14 @@ def design(data: StudyData, tuned: Tuned) -> Design:
         for better, worse in ((points[better], points[worse]) for better, worse in pairs):
             claims.append(Claim(f"{better.series} {what} than {worse.series}", metric, better, worse))
     return Design(experiments, claims)
+
+
+def _next_item(systems: list[str], tuned: Tuned) -> Experiment:
+    metric = NEXT_LISTS.metric
+    note = (
+        "Each user is asked at one random moment of the window, with the recipe that did best at this "
+        "question. Every system knows the user's own events until then. D-LDA, TemporalMF and recent "
+        "popularity follow everyone's."
+    )
+    points = [Point(SYSTEMS[system].label, tuned(system, "ranking", metric)) for system in systems]
+    return Experiment("The next item", note, points, (metric,), paired=(metric,), against_best=True)

@@ -86,7 +86,7 @@ def _against_equal_windows(data: StudyData, paper: Cell) -> Design:
 
     @cache
     def sessions(cut: int) -> Array:
-        train, holdout = data.folds("test")[cut]
+        train, holdout, _ = data.folds("test")[cut]
         return np.asarray(session_counts(Histories.of(train), days)[train.users.lookup(holdout.users.index)])
 
     def with_at_least(least: int) -> Users:

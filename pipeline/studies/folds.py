@@ -25,6 +25,7 @@ LEAST_USER_EVENTS, LEAST_ITEM_EVENTS = 20, 5
 class Fold(NamedTuple):
     train: EventLog
     holdout: Holdout
+    window: EventLog | None  # all that followed `train`, if the split is in time
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +121,7 @@ class StudyData:
                     Feedback.given(self.log, self.feedback),
                     settings.evaluation.max_users,
                 )
-                folds.append(Fold(train, holdout))
+                folds.append(Fold(train, holdout, future if settings.study.split == "time" else None))
         return folds
 
 

@@ -34,6 +34,9 @@ SYSTEMS = {
     "socialmf": System("SocialMF", "socialmf"),
     "tagmf": System("TagMF", "tagmf"),
     "ease": System("EASE", "ease"),
+    "als": System("Implicit ALS", "als"),
+    "tifuknn": System("TIFU-KNN", "tifuknn"),
+    "sequential_rules": System("Sequential rules", "sequential_rules"),
     "recent_popularity": System("Recent popularity", "recent_popularity"),
     "own_frequent": System("Own most frequent", "own_frequent"),
     "popularity": System("Popularity", "popularity"),
@@ -80,13 +83,13 @@ class Tuned:
     data: StudyData
     result: Callable[[Cell], Result]
 
-    def __call__(self, system: str, task: Task) -> Cell:
-        start = untuned(self.data, system, task)
-        return replace(min(trials(self.data, system, task), key=self._loss, default=start), phase="test")
+    def __call__(self, system: str, task: Task, metric: str | None = None) -> Cell:
+        def trial_loss(trial: Cell) -> float:
+            per_user = self.result(trial).per_user
+            return loss(metric or TUNED_ON[task], {} if per_user is None else point_metrics(per_user))
 
-    def _loss(self, trial: Cell) -> float:
-        per_user = self.result(trial).per_user
-        return loss(TUNED_ON[trial.task], {} if per_user is None else point_metrics(per_user))
+        start = untuned(self.data, system, task)
+        return replace(min(trials(self.data, system, task), key=trial_loss, default=start), phase="test")
 
 
 def _search_space(system: str) -> dict[str, Any]:

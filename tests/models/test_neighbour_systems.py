@@ -1,4 +1,4 @@
-"""TItemKNN, TUserKNN, E-LDA, EASE and the walk, each on data that only its own mechanism can get right."""
+"""The peers for lists and the walk, each beside a plain reference or on data that needs its mechanism."""
 
 import numpy as np
 import pandas as pd
@@ -154,3 +154,65 @@ def test_the_walk_folds_in_events_and_names_where_it_came_from(planted, walker):
         listed = walker.recommend(["new"], n=8, events=events, deny=theirs, explain=True)
         assert (planted.item_topic[log.items.lookup(listed["item"])] == topic).mean() >= 0.75
         assert listed["explanation"].str.contains("|".join([*theirs, "like profile"])).all()
+
+
+def all_scores(kind, log, **settings):
+    model = model_class(kind).model_type(**settings).fitted(log)
+    return model, model.score(model.fold_in(model.histories), slice(None))
+
+
+@pytest.fixture(scope="module")
+def shop():
+    """A log with repeats, and each user's baskets as rows of 0 and 1, the newest first."""
+    user, item, day = np.random.default_rng(0).integers([20, 30, 12], size=(400, 3)).T
+    log = EventLog.from_columns(user.astype(str), item.astype(str), day * DAY)
+    held = np.zeros((20, 12, 30))
+    held[log.user, log.time // DAY, log.item] = 1
+    return log, [own[own.any(axis=1)][::-1] for own in held]
+
+
+def test_tifu_mixes_decayed_frequencies_with_the_nearest_users(shop):
+    def decayed_mean(rows, decay):
+        return np.mean([decay**back * row for back, row in enumerate(rows)], axis=0)
+
+    def frequencies(baskets):
+        group = np.arange(len(baskets)) * 3 // len(baskets)
+        return decayed_mean([decayed_mean(baskets[group == each], 0.9) for each in range(3)], 0.7)
+
+    own = np.array([frequencies(baskets) for baskets in shop[1]])
+    own /= np.linalg.norm(own, axis=1, keepdims=True)
+    nearest = np.linalg.norm(own[:, None] - own, axis=2).argsort(axis=1)[:, 1:5]
+    _, scores = all_scores("tifuknn", shop[0], neighbours=4, groups=3)
+    np.testing.assert_allclose(scores.clip(0), 0.7 * own + 0.3 * own[nearest].mean(axis=1), atol=1e-6)
+
+
+def test_tifu_with_a_half_life_prefers_the_recent_to_the_frequent():
+    log = log_of([("a", "old", day, 3) for day in range(4)] + [("a", "new", day, 3) for day in (99, 100)])
+    for half_life, expected in ((None, "old"), (0.1, "new")):
+        model = model_class("tifuknn")(group_decay=1, half_life=half_life).fit(log, exclude_seen=False)
+        assert top(model, "a") == expected
+
+
+def test_sequential_rules_count_what_follows_by_its_distance(shop):
+    rules = np.zeros((30, 30))
+    for baskets in shop[1]:
+        for distance, weight in enumerate([0.25, 1, 1 / 2]):
+            rules += weight * baskets[distance:].T @ baskets[: len(baskets) - distance]
+    np.fill_diagonal(rules, 0)
+    rules /= rules.sum(axis=1, keepdims=True) + 1
+    votes = np.array([0.7 ** np.arange(len(baskets)) @ baskets for baskets in shop[1]])
+    _, scores = all_scores("sequential_rules", shop[0], steps=2, same_basket=0.25)
+    np.testing.assert_allclose(scores.clip(0), votes @ rules, atol=1e-5)
+
+
+def test_als_ends_where_the_weighted_loss_is_flat(shop):
+    model, scores = all_scores("als", shop[0], factors=3, regularisation=2, confidence=4, sweeps=200)
+    wanted = np.array([baskets.max(axis=0) for baskets in shop[1]])
+    errors, users, items = (
+        (1 + 4 * wanted) * (wanted - scores),
+        model.fold_in(model.histories),
+        model.learned.items,
+    )
+    assert abs(items).max() > 0.1
+    np.testing.assert_allclose(errors @ items, 2 * users, atol=0.01)
+    np.testing.assert_allclose(errors.T @ users, 2 * items, atol=0.01)

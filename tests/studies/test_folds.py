@@ -31,7 +31,7 @@ def test_tuning_never_sees_a_tested_event(study_of, split):
     data = study_of({"study.split": split, "study.cuts": 2, "study.tuning_cuts": 2})
     tested = set().union(*(pairs(fold.holdout.pairs) for fold in data.folds("test")))
     assert data.folds("tuning")
-    for train, holdout in data.folds("tuning"):
+    for train, holdout, _ in data.folds("tuning"):
         assert not tested & (pairs(train.to_frame()) | pairs(holdout.pairs))
         if split == "time":
             assert holdout.pairs["timestamp"].max() < data.folds("test")[0].holdout.pairs["timestamp"].min()
@@ -39,7 +39,7 @@ def test_tuning_never_sees_a_tested_event(study_of, split):
 
 
 def test_the_papers_filter_counts_the_past_alone(study_of):
-    ((whole, _),), ((train, holdout),) = (
+    ((whole, _, _),), ((train, holdout, _),) = (
         study_of({"study.paper_filter": on}).folds("test") for on in (False, True)
     )
     assert set(train.users.ids) == set(whole.users.ids[np.bincount(whole.user) >= 20])
@@ -62,7 +62,7 @@ def test_both_days_of_the_range_are_kept_whole(study_of):
 def test_tags_on_held_out_events_are_held_out(study_of, side):
     outsider = pd.DataFrame({"user": ["critic"], "item": ["i01"], "tag": ["fine"]})
     data = study_of(side={"tags": pd.concat([side["tags"], outsider])})
-    ((train, _),) = data.folds("test")
+    ((train, _, _),) = data.folds("test")
     assert pairs(data.side_for("tags", train)) == pairs(train.to_frame()) | pairs(outsider)
 
 

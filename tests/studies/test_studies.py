@@ -9,6 +9,8 @@ from pipeline.config import study
 from pipeline.config.dlda import DLDASettings
 from pipeline.config.models import BUILT_IN
 from pipeline.config.temporalmf import TemporalMFSettings
+from pipeline.data.cuts import rolling_cuts
+from pipeline.evaluation.backtest import System, backtest
 from pipeline.evaluation.metrics import point_metrics, user_metrics
 from pipeline.models.catalogue import model_class
 from pipeline.studies import ablation, catalogue, compare
@@ -74,7 +76,7 @@ def test_every_system_gets_the_same_number_of_trials(study_of):
 @pytest.mark.parametrize(("task", "best"), [("ranking", 3), ("rating", 1)])
 def test_tuning_takes_the_best_trial_that_ran(study_of, task, best):
     data = study_of({"study.trials": 4})
-    tried, ((_, holdout),) = trials(data, "tuserknn", task), data.folds("tuning")
+    tried, ((_, holdout, _),) = trials(data, "tuserknn", task), data.folds("tuning")
     columns = [f"{name}_at_{n}" for name in ("precision", "recall", "ndcg") for n in (10, 20, 30)]
 
     def result(cell):
@@ -87,7 +89,7 @@ def test_tuning_takes_the_best_trial_that_ran(study_of, task, best):
 
 def test_cells_that_share_a_fit_score_as_if_fitted_alone(study_of):
     data = study_of(SMALL)
-    base, ((train, holdout),) = untuned(data, "dlda", "ranking"), data.folds("test")
+    base, ((train, holdout, _),) = untuned(data, "dlda", "ranking"), data.folds("test")
     cells = [base.changed({"ranking": "walk"}), base, base.changed({"ranker.taste": False})]
     cells.append(
         replace(base.changed({"neighbours": 3, "predict_from": "items", "baseline": "mean"}), task="rating")
@@ -96,7 +98,17 @@ def test_cells_that_share_a_fit_score_as_if_fitted_alone(study_of):
     for cell, result in zip(cells, run_cells(data, cells, 1), strict=True):
         model = model_class("dlda")(**cell.recipe).fit(train, threads=1)
         alone = user_metrics(holdout, holdout.ask(model, cell.task == "ranking", cell.task == "rating"))
-        assert point_metrics(result.per_user) == point_metrics(alone)
+        assert point_metrics(result.per_user).items() >= point_metrics(alone).items()
+
+
+def test_a_cell_is_asked_for_the_next_item_as_a_run_would_ask(study_of):
+    data = study_of()
+    (result,) = run_cells(data, [untuned(data, "sequential_rules", "ranking")], 1)
+    system = System("", "sequential_rules", {}, data.feedback)
+    cuts = rolling_cuts(data.log, 1, data.settings.evaluation.window)
+    in_a_run = backtest(system, data.log, cuts, seed=0, threads=1, max_users=None).query("group != 'new'")
+    assert result.per_user["next/ndcg_at_10"].any()
+    assert result.per_user["next/ndcg_at_10"].tolist() == in_a_run["next/ndcg_at_10"].tolist()
 
 
 def test_verdicts():
@@ -138,7 +150,7 @@ def test_compare_measures_every_system_against_the_best(study_of, side):
     figures = report.tables["figures"]
     assert set(figures["series"]) == {system.label for system in SYSTEMS.values()}
     assert report.tables["not-run"].empty and not report.warnings
-    for metric, sign in (("ndcg_at_10", 1), ("rmse", -1)):
+    for metric, sign in (("ndcg_at_10", 1), ("next/ndcg_at_10", 1), ("rmse", -1)):
         rows = figures[figures["metric"] == metric].set_index("series")
         best = (sign * rows["value"]).idxmax()
         others = rows.drop(best)

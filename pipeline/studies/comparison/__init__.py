@@ -1,1 +1,1 @@
-"""The systems that the papers compare with, and EASE."""
+"""The systems that the papers compare with, and the usual peers for lists."""

@@ -13,6 +13,7 @@ from pipeline.kernels.threads import blocks, run_jobs
 from pipeline.models.base import Learned, Model
 from pipeline.models.histories import Histories
 from pipeline.models.sparse import by_item
+from pipeline.studies.comparison.votes import last_resort, with_ties_broken
 
 _SIMILARITIES_PER_BLOCK = 1 << 21
 _MOST_HALVINGS = 30
@@ -88,12 +89,11 @@ class TimeWeightedKNN(Model[NeighbourSettings, Learned]):
 
     def _with_ties_broken(self, votes: csr_array) -> Array:
         """Items that no neighbour speaks for come last, the popular ones first."""
-        scores = votes.toarray()
-        return np.where(scores > 0, scores, self._last_resort)
+        return with_ties_broken(votes, self._last_resort)
 
     @cached_property
     def _last_resort(self) -> Array:
-        return np.asarray(-1 / np.bincount(self.log.item), dtype=np.float32)
+        return last_resort(self.log)
 
     def _shifted(self, histories: Histories, row: Array, item: Array, total: Array, weight: Array) -> Array:
         """The biases' prediction, moved by the neighbours' weighted mean deviation."""
