@@ -17,9 +17,9 @@ FEWEST_USERS = 30
 # With few users a clearly worse recipe often leads on average, so a loss this large must be ruled out.
 LARGEST_LOSS = 0.1
 # With many users any trifle is significant, so at a job that does not lead a loss must exceed this.
-TOLERATED_LOSS = 0.01
-# The same for changed code, as refitting alone moves a figure. It moves an error far less than a list's.
-CODE_LOSS_IN_LISTS, CODE_LOSS_IN_RATINGS = 0.01, 0.0025
+TOLERATED_IN_LISTS, TOLERATED_IN_RATINGS = 0.005, 0.01
+# Changed code has no gain at another job to set against a loss.
+CODE_TOLERATED_IN_RATINGS = 0.0025
 # Lists for later say nothing where the best reach less than this share of the next item's NDCG.
 NEGLIGIBLE = 0.1
 _INCUMBENT = "the champion's recipe"
@@ -103,12 +103,15 @@ def judge_code(
         if measured is None:
             comparison = compare_with_figure(ours, figures[job.metric], job.metric)
         else:
-            comparison = compare(ours, measured, job.metric)
-        tolerated = CODE_LOSS_IN_RATINGS if job.metric in RATING_METRICS else CODE_LOSS_IN_LISTS
-        if comparison and comparison.is_worse_by(tolerated):
+            comparison = compare(ours, measured, job.metric, seeded=2)
+        if comparison and _is_loss(comparison, CODE_TOLERATED_IN_RATINGS):
             loss_in = f"the code has changed, and its {job.name} are significantly worse on {version}'s cuts"
             return Verdict(passed=False, reason=f"{loss_in}: {_words(comparison, version)}")
     return Verdict(passed=True, reason=f"the changed code shows no significant loss on {version}'s cuts")
+
+
+def _is_loss(comparison: Comparison, in_ratings: float = TOLERATED_IN_RATINGS) -> bool:
+    return comparison.is_worse_by(in_ratings if comparison.metric in RATING_METRICS else TOLERATED_IN_LISTS)
 
 
 def _words(comparison: Comparison, other: str, with_interval: bool = True) -> str:
@@ -130,14 +133,14 @@ def standing_at(
     job: Job, ours: pd.DataFrame, baselines: Mapping[str, pd.DataFrame], champion: pd.DataFrame | None
 ) -> _Standing:
     def beats(first: pd.DataFrame | None, second: pd.DataFrame) -> bool:
-        comparison = None if first is None else compare(first, second, job.metric)
+        comparison = None if first is None else compare(first, second, job.metric, seeded=1)
         return comparison is not None and comparison.gain.low > 0
 
     kind = min(job.floors, key=lambda kind: loss(job.metric, point_metrics(baselines[kind])))
     floor = baselines[kind]
-    to_floor = compare(ours, floor, job.metric)
+    to_floor = compare(ours, floor, job.metric, seeded=1)
     assert to_floor, "The floor is asked all that a model is."
-    to_champion = None if champion is None else compare(ours, champion, job.metric)
+    to_champion = None if champion is None else compare(ours, champion, job.metric, seeded=2)
     beats_floor = to_floor.gain.low > 0 or beats(champion, floor)
     is_noise = not any(beats(system, baselines[CHANCE]) for system in (floor, ours, champion))
     if job.asked == LISTS.asked:
@@ -162,7 +165,7 @@ def _at_leading_job(standing: _Standing, users: int, must_gain: bool) -> Verdict
 
     words = _words(to_champion, _INCUMBENT)
     if not must_gain:
-        if to_champion.is_worse_by(TOLERATED_LOSS):
+        if _is_loss(to_champion):
             return Verdict(passed=False, reason=f"significantly worse than {_INCUMBENT}: {words}")
         return Verdict(passed=True, reason=f"level with {_INCUMBENT} or better: {words}; and {above_floor}")
     if to_champion.gain.value < 0:
@@ -181,7 +184,7 @@ def _at_other_job(standing: _Standing) -> Verdict:
         ("the floor", standing.floor, standing.to_floor),
         (_INCUMBENT, _INCUMBENT, standing.to_champion),
     ):
-        if comparison and comparison.is_worse_by(TOLERATED_LOSS):
+        if comparison and _is_loss(comparison):
             words = _words(comparison, label)
             return Verdict(passed=False, reason=f"{its} are significantly worse than {what}: {words}")
     words = _words(standing.to_floor, standing.floor, with_interval=False)

@@ -1,5 +1,6 @@
-"""Bootstrap intervals and paired comparisons. The unit that is resampled is the user."""
+"""Bootstrap intervals and paired comparisons. Users are resampled, and a seed's noise is added."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import pandas as pd
 from pipeline.data.log import Array
 from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.metrics import (
+    NEXT,
     RATING_METRICS,
     metrics_of,
     point_metrics,
@@ -21,7 +23,11 @@ from pipeline.evaluation.variety import NOVELTY, Exposure
 GROUPS = ("all", "new", "light", "heavy")
 _DRAWS = 1000
 _DRAWS_PER_BLOCK = 100
-_BOUNDS = (0.025, 0.975)
+_BOUNDS, _STANDARD_ERRORS = (0.025, 0.975), 1.96
+# A seed moves an item in everyone's list at once, which no resample of users shows. These are the standard
+# deviations of that shared move in one fit, which `benchmarks.gate` checks. On logs whose NDCG lies far
+# apart they follow its root, and for ratings they are a share of the error.
+_SEED_IN_LISTS, _SEED_IN_NEXT_LISTS, _SEED_IN_RATINGS = 0.0035, 0.0015, 0.0003
 
 
 class Estimate(NamedTuple):
@@ -71,8 +77,11 @@ def estimates(per_user: pd.DataFrame) -> dict[str, Estimate]:
     return {name: _estimate(value, draws[name]) for name, value in point_metrics(per_user).items()}
 
 
-def compare(ours: pd.DataFrame, theirs: pd.DataFrame, metric: str) -> Comparison | None:
-    """A paired bootstrap of two systems' per-user metrics; None if no user tells the metric."""
+def compare(ours: pd.DataFrame, theirs: pd.DataFrame, metric: str, seeded: int = 0) -> Comparison | None:
+    """A paired bootstrap of two systems' per-user metrics; None if no user tells the metric.
+
+    `seeded` says how many of the two stand for a recipe, which another seed would have fitted otherwise.
+    """
     if not ours["user"].equals(theirs["user"]):
         raise ValueError("A paired comparison needs metrics of the same users.")
     our_value, their_value = point_metrics(ours).get(metric), point_metrics(theirs).get(metric)
@@ -81,14 +90,30 @@ def compare(ours: pd.DataFrame, theirs: pd.DataFrame, metric: str) -> Comparison
     sign = -1 if metric in RATING_METRICS else 1
     our_draws, their_draws = _resampled_metrics(ours, theirs)
     gains = sign * (our_draws[metric] - their_draws[metric])
-    return Comparison(metric, our_value, their_value, _estimate(sign * (our_value - their_value), gains))
+    gain = _estimate(sign * (our_value - their_value), gains)
+    return Comparison(metric, our_value, their_value, _with_seeds(gain, ours, metric, our_value, seeded))
 
 
 def compare_with_figure(ours: pd.DataFrame, figure: float, metric: str) -> Comparison:
-    """Against a system whose per-user metrics are lost. Unpaired, so the interval is wider."""
+    """Against a recipe whose per-user metrics are lost. Unpaired, so the interval is wider."""
     estimate, sign = estimates(ours)[metric], -1 if metric in RATING_METRICS else 1
     value, *bounds = (sign * (each - figure) for each in estimate)
-    return Comparison(metric, estimate.value, figure, Estimate(value, *sorted(bounds)))
+    gain = _with_seeds(Estimate(value, *sorted(bounds)), ours, metric, estimate.value, seeded=2)
+    return Comparison(metric, estimate.value, figure, gain)
+
+
+def _with_seeds(gain: Estimate, per_user: pd.DataFrame, metric: str, figure: float, seeded: int) -> Estimate:
+    """Each cut has its own fit, so their noise averages out."""
+    if not seeded:
+        return gain
+    if metric in RATING_METRICS:
+        one_fit = _SEED_IN_RATINGS * figure
+    else:
+        one_fit = (_SEED_IN_NEXT_LISTS if metric.startswith(NEXT) else _SEED_IN_LISTS) * math.sqrt(figure)
+    cuts = per_user["cut"].nunique() if "cut" in per_user else 1
+    reach = _STANDARD_ERRORS * one_fit * math.sqrt(seeded / cuts)
+    below, above = (math.hypot(end - gain.value, reach) for end in (gain.low, gain.high))
+    return Estimate(gain.value, gain.value - below, gain.value + above)
 
 
 def _resamples(users: int, draws: int = _DRAWS) -> Iterator[Array]:

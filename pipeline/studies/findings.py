@@ -110,7 +110,7 @@ class Findings:
             return mean_over_users(ours["user"], ours[metric] - theirs[metric])
         if their_metric != metric:
             theirs = theirs.assign(**{metric: theirs[their_metric]})
-        comparison = compare(ours, theirs, metric)
+        comparison = compare(ours, theirs, metric, seeded=2)
         return comparison.gain if comparison else None
 
 

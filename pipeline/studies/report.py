@@ -29,8 +29,9 @@ LEAK = (
 )
 _READING = (
     "Brackets hold 95% bootstrap intervals over users. A gain is paired on the same users, and a positive "
-    "one is better whatever the metric. A star marks a gain whose interval leaves out 0. No interval is "
-    "widened for the number of tests, so about one in twenty will do so by chance."
+    "one is better whatever the metric. In accuracy, its interval also allows for the usual effect of a "
+    "seed. A star marks a gain whose interval leaves out 0. No interval is widened for the number of tests, "
+    "so about one in twenty will do so by chance."
 )
 _MOST_COLUMNS = 7
 _MARKERS = "osD^vP*X"

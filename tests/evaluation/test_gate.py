@@ -9,6 +9,7 @@ from pipeline.data.cuts import rolling_cuts
 from pipeline.data.generator import generate
 from pipeline.evaluation.gate import CHANCE, judge, judge_code
 from pipeline.evaluation.holdout import LENGTHS, Holdout
+from pipeline.evaluation.intervals import compare
 from pipeline.evaluation.jobs import LISTS, RATINGS, jobs_of
 from pipeline.evaluation.metrics import point_metrics
 from pipeline.evaluation.sanity import fault_of
@@ -128,7 +129,8 @@ def test_a_change_of_what_events_mean_need_not_gain_and_must_not_lose():
     [
         (BASE, 1, None, None),
         (BASE + NOISE - 0.002, 1.001, None, None),
-        (BASE * 0.98, 1, "lists", None),
+        (BASE * 0.98, 1, None, None),
+        (BASE * 0.97, 1, "lists", None),
         (BASE * 0.9, 1, "lists", "lists"),
         (BASE * 2, 1.005, "ratings", None),
         (BASE, 1.1, "ratings", "ratings"),
@@ -140,6 +142,33 @@ def test_changed_code_faces_what_the_champion_measured(ndcg, size, paired, unpai
         verdict = judge_code([LISTS, RATINGS], ours, point_metrics(then), measured, "version 1")
         assert verdict.passed == (lost is None)
         assert verdict.passed or f"its {lost} are significantly worse on version 1's cuts" in verdict.reason
+
+
+def refitted(seed, cuts):
+    """One recipe's NDCG of 0.15. A seed moves each user, and all of a cut's by as much as on real logs."""
+    random, users = np.random.default_rng(seed), 2000
+    moves = random.normal(0, 0.02, (cuts, users)) + random.normal(0, 0.0013, (cuts, 1))
+    return per_user(0.15 + moves.ravel()).assign(cut=np.repeat(range(cuts), users))
+
+
+@pytest.mark.parametrize("cuts", [1, 3])
+def test_the_interval_of_a_gain_is_as_wide_as_seeds_make_it(cuts):
+    figures = [refitted(seed, cuts)["ndcg_at_10"].mean() for seed in range(400)]
+    gains = np.subtract.outer(figures, figures)
+    by_users, by_seeds_too = (
+        compare(refitted(0, cuts), refitted(1, cuts), LISTS.metric, seeded).gain for seeded in (0, 2)
+    )
+    assert np.mean(abs(gains) > (by_users.high - by_users.low) / 2) > 0.4
+    assert 0.025 < np.mean(abs(gains) > (by_seeds_too.high - by_seeds_too.low) / 2) < 0.075
+
+
+@pytest.mark.parametrize(("share", "passed"), [(0.98, True), (0.96, False)])
+def test_a_loss_that_a_seed_could_cause_refuses_nothing(share, passed):
+    champion = per_user(BASE / 2).assign(cut=0)
+    ours, floor = per_user(share * BASE / 2).assign(cut=0), baselines(per_user(BASE / 4))
+    assert judge([LISTS], ours, floor, champion, must_gain=False).passed == passed
+    # The floor has no seed, so against it the interval is narrower.
+    assert judge([LISTS], per_user((share + 0.01) * BASE / 2), baselines(champion)).passed == passed
 
 
 @pytest.fixture(
