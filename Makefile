@@ -40,7 +40,12 @@ test-cluster: install | .services
 	$(INSTALL) --editable '.[cluster]'
 	$(PYTEST) -m services --durations 10
 
-bench: install
+.venv-sasrec/installed: pyproject.toml | $(UV)
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(UV) pip install --quiet --python $(@D)/bin/python --group sasrec
+	touch $@
+
+bench: install $(if $(filter sasrec,$(PARTS)),.venv-sasrec/installed)
 	$(INSTALL) --group peers
 	$(BIN)/python -m benchmarks.peers $(or $(DATA),demo) $(PARTS)
 

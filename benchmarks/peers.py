@@ -1,4 +1,4 @@
-"""temporec beside its peers: python -m benchmarks.peers SOURCE [accuracy|lda|temporalmf]..."""
+"""temporec beside its peers: python -m benchmarks.peers SOURCE [accuracy|ratings|lda|temporalmf|sasrec]..."""
 
 import importlib
 import sys
@@ -7,16 +7,19 @@ import pandas as pd
 
 from pipeline import read_log
 
-PARTS = ("accuracy", "lda", "temporalmf")
-REPEATS = 3
+PARTS, OPTIONAL = ("accuracy", "ratings", "lda", "temporalmf"), ("sasrec",)
+TIMED, REPEATS = ("lda", "temporalmf"), 3
 
 
-def main(source, *parts):
+def main(source=None, *parts):
+    if source is None or set(parts) - {*PARTS, *OPTIONAL}:
+        sys.exit(__doc__)
     log = read_log(source)
     for part in parts or PARTS:
         compare = importlib.import_module(f"benchmarks.{part}").compare
-        rows = compare(log) if part == "accuracy" else compare(log, REPEATS)
-        print(pd.DataFrame(rows).to_string(index=False, float_format="{:.4f}".format), end="\n\n", flush=True)
+        table = pd.DataFrame(compare(log, REPEATS) if part in TIMED else compare(log))
+        text = table.to_string(index=False, float_format="{:.4f}".format)
+        print(f"{part}:\n{text if len(table) else 'The log has nothing to measure this on.'}\n", flush=True)
 
 
 if __name__ == "__main__":
