@@ -16,7 +16,8 @@ GRIDS = {
     "tifuknn": {
         "own_share": (0.3, 0.7),
         "groups": (1, 7),
-        "basket_decay": (0.9, 1),
+        "basket_decay": (1,),
+        "neighbours": (30, 300),
         "half_life": (None, 0.15),
     },
     "titemknn": {"shrinkage": (1, 30), "list_half_life": (1e-7, 1e-4, 0.003, 0.03, 0.3)},

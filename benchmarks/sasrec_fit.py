@@ -37,5 +37,5 @@ def main(folder, exclude_seen, history, *epochs):
 
 if __name__ == "__main__":
     logging.disable(logging.INFO)
-    warnings.simplefilter("ignore", UserWarning)
+    warnings.simplefilter("ignore")
     main(sys.argv[1], *map(int, sys.argv[2:]))

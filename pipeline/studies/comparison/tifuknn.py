@@ -30,7 +30,12 @@ class TIFUSettings(ModelSettings):
         description="Not in the paper: the age that halves a basket, as a share of the log's span.",
     )
 
-    search_space = {"own_share": (0.15, 0.9), "groups": (1, 7), "half_life": (0.1, 1.0)}
+    search_space = {
+        "neighbours": (30, 500),
+        "own_share": (0.15, 0.9),
+        "groups": (1, 7),
+        "half_life": (0.1, 1.0),
+    }
 
 
 class TIFUKNN(Model[TIFUSettings, Nothing]):
