@@ -22,7 +22,8 @@ def digest_of_imports(file: str) -> str:
 
 @cache
 def _text(path: Path) -> bytes:
-    return path.read_bytes()
+    """Nothing for the code that a version carries, which is in a zip file and never changes."""
+    return path.read_bytes() if path.is_file() else b""
 
 
 @cache
