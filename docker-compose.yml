@@ -58,6 +58,9 @@ x-airflow-environment: &airflow-environment
   AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT: "40"
   # A task may wait a day for a free worker. By default it is failed after about half an hour.
   AIRFLOW__SCHEDULER__TASK_QUEUED_TIMEOUT: "86400"
+  # A worker often misses a task's exit, and then idles until the next heartbeat is due.
+  AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL: "1"
+  AIRFLOW__WORKERS__MAX_FAILED_HEARTBEATS: "15"
 
 x-airflow: &airflow
   <<: *temporec

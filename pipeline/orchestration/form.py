@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from airflow.sdk import DAG, Param
+from airflow.sdk import DAG, Param, get_parsing_context
 from airflow.sdk.definitions.param import ParamsDict
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
@@ -47,7 +47,7 @@ def attach_form(dag: DAG, without: tuple[str, ...]) -> None:
 
     Call it once the tasks are made. Each would take a copy, which Airflow validates again and again.
     """
-    if watching.current:  # `temporec run` shows no form, and each task would validate it.
+    if watching.current or get_parsing_context().task_id:  # Whatever runs a task shows no form.
         return
     fields = {
         key: field for key, field in Settings.fields() if key.split(".")[0] not in (*PROJECT_ONLY, *without)

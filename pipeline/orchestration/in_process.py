@@ -64,9 +64,15 @@ def _start_airflow() -> None:
     os.environ.clear()
     os.environ.update(environment)
 
+    from airflow import settings as airflow
     from airflow.utils.db import initdb
+    from sqlalchemy import event
 
     initdb()
+    # Nothing in it has to outlive a crash, so no commit waits for the disk.
+    engine = airflow.get_engine()
+    event.listen(engine, "connect", lambda database, _: database.execute("PRAGMA synchronous = OFF"))
+    engine.dispose()
 
 
 def _load(dag_id: str) -> Any:
@@ -78,6 +84,7 @@ def _load(dag_id: str) -> Any:
     dag: Any = bag.dags[dag_id]
     for task in dag.tasks:
         task.on_failure_callback = [*task.on_failure_callback, _stop]
+        task.operator_extra_links = ()  # No UI shows them, and each costs two requests.
     return dag
 
 

@@ -3,6 +3,7 @@
 import pkgutil
 from contextlib import nullcontext
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, BaseOperatorLink, Context, conf
@@ -164,7 +165,7 @@ def _open_run(folder: str, context: Context) -> "RunContext":
     celery = "celery" in str(conf.get("core", "executor")).lower()
     side_by_side = conf.getint(*(("celery", "worker_concurrency") if celery else ("core", "parallelism")))
     run = RunContext(folder, max(1, side_by_side))
-    context["ti"].xcom_push(_URL_KEY, run.plan.url)
+    _link_to(context, run.plan.url)
     return run
 
 
@@ -182,5 +183,10 @@ def _trigger(context: Context) -> "Trigger":
         changes=changes_in(run.conf or {}),
         unattended=run.run_type != "manual",
         owner=this_process() if watching.current else f"airflow {deployment} {run.dag_id}",
-        link_to=lambda url: context["ti"].xcom_push(_URL_KEY, url),
+        link_to=partial(_link_to, context),
     )
+
+
+def _link_to(context: Context, url: str) -> None:
+    if not watching.current:
+        context["ti"].xcom_push(_URL_KEY, url)

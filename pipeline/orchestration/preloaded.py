@@ -7,6 +7,7 @@ import importlib
 import pkgutil
 
 from pipeline.config.models import BUILT_IN
+from pipeline.kernels.randomness import uniform
 
 _MODULES = (
     "pipeline.steps.reporting",
@@ -24,6 +25,7 @@ def main() -> None:
     for found in BUILT_IN.values():
         if found.settings:
             pkgutil.resolve_name(found.path)
+    uniform(0, 0)  # Numba sets itself up at the first call of any kernel.
     airflow()
 
 

@@ -99,6 +99,9 @@ def _settings(port: int) -> dict[str, object]:
         "logging.file_task_handler_new_file_permissions": "0o600",
         "scheduler.task_instance_heartbeat_timeout": HEARTBEAT_TIMEOUT_SECONDS,
         "scheduler.task_queued_timeout": QUEUED_TIMEOUT_SECONDS,
+        # A worker often misses a task's exit, and then idles until the next heartbeat is due.
+        "workers.min_heartbeat_interval": 1,
+        "workers.max_failed_heartbeats": 15,  # as patient as Airflow's three, five seconds apart
     }
 
 
