@@ -3,8 +3,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
-# By file, because tests in one file share trained models and servers.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# By file, because tests in one file share trained models and servers. tests/conftest.py orders the files.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 # Every Airflow task is a new process, and without bytecode each would compile its imports again.
 INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 
@@ -29,7 +29,7 @@ run: install
 	$(BIN)/temporec run --data demo
 
 test: install
-	$(PYTEST)
+	$(PYTEST) --durations 10
 
 # The servers that the slow tests start. With no micromamba, put them on PATH and `mkdir .services`.
 .services:

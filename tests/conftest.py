@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -16,6 +17,38 @@ settings.load_profile("seeded")
 for variable in list(os.environ):
     if variable.startswith(("AIRFLOW", "TEMPOREC_", "MLFLOW_TRACKING_", "MLFLOW_REGISTRY_")):
         del os.environ[variable]
+
+# As the command does. Walking the libraries' objects again and again is much of a short test.
+gc.set_threshold(100_000)
+
+# These go first, so that both processes end on short files. While one compiles the kernels for the first
+# file, the other has the tests of reading, which need none.
+FIRST = (
+    "commands/test_champions",
+    "deployment/test_schedule",
+    "deployment/test_cluster",
+    "deployment/test_faults",
+    "data/",
+    "posted/",
+    "commands/",
+    "deployment/",
+    "test_docs",
+    "studies/",
+    "released/",
+    "test_accuracy",
+    "ranking/",
+    "tracking/",
+    "models/",
+)
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        return next(
+            (at for at, name in enumerate(FIRST) if item.nodeid.startswith(f"tests/{name}")), len(FIRST)
+        )
+
+    items.sort(key=place)
 
 
 @pytest.fixture(autouse=True)
