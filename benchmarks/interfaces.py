@@ -33,6 +33,17 @@ def run(side):
     yield Row("The stored models", sum(path.stat().st_size for path in stored) / 1e6, "MB")
 
 
+def retraining(side):
+    """A run on the whole log, in a home that has had one on 99% of it."""
+    events = side.events
+    side = replace(side, folder=side.folder / "retraining", log=side.folder / "grown.parquet")
+    shutil.rmtree(side.folder, ignore_errors=True)
+    events[events["timestamp"] <= events["timestamp"].quantile(0.99)].to_parquet(side.log, index=False)
+    yield from side.train().rows("The first run")
+    events.to_parquet(side.log, index=False)
+    yield from side.train().rows("After 1% more events")
+
+
 def commands(side):
     fresh = side.trained().later_events(1000)
     user, item = fresh.iloc[0][["user", "item"]]
@@ -109,6 +120,7 @@ def awkward(side):
 
 PARTS = {
     "run": run,
+    "retraining": retraining,
     "commands": commands,
     "http": serving.one_at_a_time,
     "load": serving.under_load,

@@ -20,7 +20,7 @@ from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.ranker import Ranking
 from pipeline.ranking.recommender import Recommender
 from pipeline.ranking.stage import FirstStage
-from pipeline.ranking.training import Trainer, earlier_cuts, windows_of
+from pipeline.ranking.training import Trainer, earlier_cuts, fallbacks, windows_of
 
 Fitted = Model[Any, Any]
 
@@ -98,6 +98,22 @@ def walk(
                 rankings = trainer.rankings_while_studying(models, stage, learning, window)
                 yield _outcome(cut, stage, models, rankings, holdouts, window, shipping, threads)
             del past, interactions, models, learning, stage  # Or two cuts would be in memory at once.
+
+
+def with_rerankers(
+    systems: Sequence[System], log: EventLog, fit: Fit, earlier: Callable[[System], Ranking], threads: int
+) -> Iterator[Outcome]:
+    """The last outcomes of `walk`, for systems that keep the rerankers of their `earlier` rankings."""
+    for settings in dict.fromkeys(system.feedback for system in systems if system.ships):
+        feedback = Feedback.given(log, settings).as_of(log)
+        interactions = feedback.interactions(log)
+        due = [s for s in systems if s.ships and s.feedback == settings]
+        models = {s.label: fit(s, None, interactions) for s in due if s.model().can_learn_from(interactions)}
+        found = fallbacks(models, feedback.exclude_seen)
+        rankings = {s.label: earlier(s)._replace(fallback=found[s.label]) for s in due if s.label in models}
+        yield _outcome(
+            None, FirstStage.of(log, feedback, threads), models, rankings, {}, None, set(), threads
+        )
 
 
 def _outcome(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.data.cuts import Cut, rolling_cuts
-from pipeline.data.log import EventLog
+from pipeline.data.log import Array, EventLog
 from pipeline.kernels.threads import run_jobs, serial_blas
 from pipeline.models.base import Model
 from pipeline.models.popularity import choose_half_life, recent_popularity
@@ -37,6 +37,20 @@ def earlier_cuts(log: EventLog, cuts: Sequence[Cut], windows: int) -> list[Cut]:
     count = min(max(1, windows - len(cuts)), int(0.9 * rows / size)) if windows else 0
     times = {int(log.time[max(round(rows - back * size), 1) - 1]) for back in range(1, count + 1)}
     return [Cut(*bounds) for bounds in pairwise(sorted({*times, end}))]
+
+
+def fallbacks(models: Mapping[Any, Model[Any, Any]], exclude_seen: bool) -> dict[Any, Array]:
+    """Each model's scores for a newcomer. They were all fitted on one log."""
+    found, common = {}, None
+    for label, model in models.items():
+        fallback = model.newcomer_scores() if model.ranks else np.zeros(0, np.float32)
+        if fallback is None:
+            if common is None:
+                half_life = choose_half_life(model.log, exclude_seen, newcomers=True)
+                common = recent_popularity(model.log, half_life).astype(np.float32)
+            fallback = common
+        found[label] = fallback
+    return found
 
 
 class Trainer:
@@ -81,17 +95,8 @@ class Trainer:
                 model.facts[f"{prefix}candidate_recall"] = sum(window.found for window in windows) / targets
             if curve:
                 model.curves[f"{prefix}ranker_loss"] = curve
-
-        rankings, common = {}, None
-        for label, model in models.items():
-            fallback = model.newcomer_scores() if model.ranks else np.zeros(0, np.float32)
-            if fallback is None:
-                if common is None:
-                    half_life = choose_half_life(model.log, exclude_seen, newcomers=True)
-                    common = recent_popularity(model.log, half_life).astype(np.float32)
-                fallback = common
-            rankings[label] = Ranking(fallback, **rerankers[label])
-        return rankings
+        found = fallbacks(models, exclude_seen)
+        return {label: Ranking(found[label], **rerankers[label]) for label in models}
 
     def rankings_while_studying(
         self,

@@ -46,6 +46,21 @@ class Champion(BaseModel):
     snapshot: str
     read_at: float
     conditions: Conditions
+    tested_until: int | None = None  # as in its `Origin`
+
+
+class Backtest(BaseModel):
+    """One that a run has finished, as later runs find it."""
+
+    snapshot: str
+    events: int
+    cuts: list[Cut]
+    systems: list[str] = []  # a digest of each
+    files: list[str] = []  # in the run's folder
+
+    @property
+    def until(self) -> int:
+        return self.cuts[-1].until
 
 
 class Plan(BaseModel):
@@ -66,6 +81,7 @@ class Plan(BaseModel):
     code: dict[str, str]  # a digest for each model that the run trains
     notes: list[str]  # what it chose and why
     posted: Place | None = None
+    reused: Backtest | None = None  # an earlier run's, which stands for this one's
 
 
 class RunContext:
@@ -100,8 +116,8 @@ class RunContext:
 
     @cached_property
     def cuts(self) -> dict[str, Cut]:
-        evaluation = self.settings.evaluation
-        cuts = rolling_cuts(self.log, evaluation.cuts, evaluation.window)
+        evaluation, reused = self.settings.evaluation, self.plan.reused
+        cuts = reused.cuts if reused else rolling_cuts(self.log, evaluation.cuts, evaluation.window)
         return {f"cut-{number}": cut for number, cut in enumerate(cuts, 1)}
 
     @cached_property

@@ -40,7 +40,7 @@ def fit(run: RunContext, cut: str, model: str) -> None:
 
 
 def fit_baselines(run: RunContext) -> None:
-    for cut in run.cuts:
+    for cut in () if run.plan.reused else run.cuts:
         _fit(run, run.baselines, cut)
 
 

@@ -20,7 +20,7 @@ from pipeline.evaluation.backtest import has_ratings
 from pipeline.evaluation.jobs import jobs_of
 from pipeline.home import home
 from pipeline.reports.page import page, paragraph
-from pipeline.steps import catalogues, feedback, planning, rules, snapshots
+from pipeline.steps import catalogues, feedback, planning, reuse, rules, snapshots
 from pipeline.steps.code import model_code
 from pipeline.steps.context import WHOLE, Plan, RunContext, Trigger
 from pipeline.steps.forgotten import forgotten_users, without_forgotten
@@ -80,7 +80,7 @@ def ingest(trigger: Trigger) -> str:
     snapshots.publish_snapshot(name, reading.log)
     run.store.write(run.key("reading.json"), reading.facts)
     if not run.store.exists(run.key("plan.json")):
-        plan = Plan(
+        run.plan = Plan(
             key=key,
             run_id=run_id,
             url=url,
@@ -98,7 +98,9 @@ def ingest(trigger: Trigger) -> str:
             notes=notes,
             posted=reading.posted,
         )
-        run.store.write(run.key("plan.json"), plan)
+        if trigger.dag_id == "retrain":
+            reuse.take_over(run)
+        run.store.write(run.key("plan.json"), run.plan)
     _log_reading(run, reading)
     return run.folder
 
@@ -152,6 +154,9 @@ def split(run: RunContext) -> list[str]:
     times = {label: iso_time(cut.time) for label, cut in run.cuts.items()}
     recipes = {key: value for key, value in run.plan.settings.items() if key.split(".")[0] in run.models}
     runs.log(run.plan.run_id, params=recipes, tags=times)
+    if run.plan.reused:
+        say(f"Keeping an earlier run's tests on what follows {', '.join(times.values())}.")
+        return [WHOLE]
     say(f"Testing on what follows {', '.join(times.values())}.")
     return [*run.all_cuts, WHOLE]
 

@@ -31,6 +31,7 @@ def champions_of(name: str) -> dict[str, Champion]:
             snapshot=champion.origin.snapshot,
             read_at=champion.origin.read_at,
             conditions=champion.origin.conditions or _unrecorded_conditions(registered, champion),
+            tested_until=champion.origin.tested_until,
         )
         for registered in (Registered(name, model) for model in trained_models())
         if (champion := registered.champion())

@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,41 +13,49 @@ import pandas as pd
 
 from pipeline.data.cuts import Cut
 from pipeline.data.log import EventLog
-from pipeline.evaluation.backtest import System, walk
-from pipeline.evaluation.holdout import Answers
+from pipeline.evaluation.backtest import System, walk, with_rerankers
+from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.variety import STEPS
 from pipeline.home import home
 from pipeline.models.base import Model
+from pipeline.models.learned import from_arrays, to_arrays
+from pipeline.ranking.npz import read_arrays, write_arrays
+from pipeline.ranking.ranker import Ranking
 from pipeline.ranking.recommender import Recommender
 from pipeline.steps.context import WHOLE, RunContext
-from pipeline.steps.fitting import SCRATCH, fitted_key, load_fitted, load_model
+from pipeline.steps.fitting import SCRATCH, Fitted, fitted_key, load_fitted, load_model
 
 _PARTS = ("lists", "predictions", "next_lists", "varied")
+_RANKING = "ranking"
 
 
 def rank(run: RunContext) -> None:
     systems = {system.label: system for system in run.systems}
     labels: dict[Cut | None, str] = {cut: label for label, cut in run.all_cuts.items()}
     labels[None] = WHOLE
-    holdouts = {cut: run.holdout_at(label) for label, cut in run.cuts.items()}
-    last = max(holdouts)
-    holdouts[last] = replace(holdouts[last], varieties=tuple(sorted({*STEPS, run.plan.rules.variety})))
 
     def stored(system: System, cut: Cut | None, interactions: EventLog) -> Model[Any, Any]:
-        return load_model(run, system, labels[cut], interactions)
+        model = load_model(run, system, labels[cut], interactions)
+        if run.plan.reused:  # What was measured of the rerankers comes with them.
+            then = load_fitted(run, system, _RANKING)
+            model.facts, model.curves = then.facts | model.facts, then.curves | model.curves
+        return model
 
-    for cut, recommenders, answers in walk(
-        run.systems, run.log, holdouts, stored, run.settings.seed, run.threads
-    ):
+    if run.plan.reused:
+        outcomes = with_rerankers(run.systems, run.log, stored, partial(_load_ranking, run), run.threads)
+    else:
+        outcomes = walk(run.systems, run.log, _holdouts(run), stored, run.settings.seed, run.threads)
+    for cut, recommenders, answers in outcomes:
         for label, recommender in recommenders.items():
             system = systems[label]
+            fitted = load_fitted(run, system, labels[cut])
+            fitted.facts, fitted.curves = recommender.facts, recommender.curves
             if cut:
                 _save_answers(run, system, labels[cut], answers[label])
             else:
                 recommender.rules = run.plan.rules
                 _save_model(run, system, recommender)
-            fitted = load_fitted(run, system, labels[cut])
-            fitted.facts, fitted.curves = recommender.facts, recommender.curves
+                _save_ranking(run, system, recommender.ranker.ranking, fitted)
             run.store.write(fitted_key(run, system, labels[cut]), fitted)
             del recommender
         recommenders.clear()  # Or two cuts would be in memory at once.
@@ -70,6 +79,25 @@ def saved_model(run: RunContext, system: System, folder_name: str) -> Iterator[P
         with zipfile.ZipFile(path) as archive:
             archive.extractall(Path(scratch, folder_name))
         yield Path(scratch, folder_name)
+
+
+def _holdouts(run: RunContext) -> dict[Cut, Holdout]:
+    holdouts = {cut: run.holdout_at(label) for label, cut in run.cuts.items()}
+    last = max(holdouts)
+    holdouts[last] = replace(holdouts[last], varieties=tuple(sorted({*STEPS, run.plan.rules.variety})))
+    return holdouts
+
+
+def _save_ranking(run: RunContext, system: System, ranking: Ranking, fitted: Fitted) -> None:
+    """For a later run that reuses the backtest."""
+    with run.store.writing(run.key(system.label, f"{_RANKING}.npz")) as path:
+        write_arrays(path, to_arrays(ranking))
+    run.store.write(fitted_key(run, system, _RANKING), fitted)
+
+
+def _load_ranking(run: RunContext, system: System) -> Ranking:
+    with run.store.reading(run.key(system.label, f"{_RANKING}.npz")) as path:
+        return from_arrays(Ranking, read_arrays(path))
 
 
 def _save_answers(run: RunContext, system: System, cut: str, answers: Answers) -> None:

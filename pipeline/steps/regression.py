@@ -66,6 +66,9 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
 
     is_same_log = champion.snapshot == run.plan.snapshot
     log = run.log if is_same_log else open_snapshot(run.name, champion.snapshot)
+    if champion.tested_until is not None:
+        log = log.until(champion.tested_until)
+    is_same_log &= int(log.time[-1]) == max(run.cuts.values()).until
     jobs = jobs_of(system.kind, has_ratings(log, then.feedback), bool(then.feedback.exclude_seen))
     version, rules = Registered(run.name, system.kind).find(str(number)), run.plan.rules
     is_same_shop = (then.catalogue, then.rules) == (run.plan.catalogue, rules.digest())

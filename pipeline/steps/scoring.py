@@ -17,6 +17,7 @@ from pipeline.evaluation.intervals import Summary, summarise
 from pipeline.evaluation.margins import Margin, margins
 from pipeline.evaluation.metrics import metric_label, point_metrics, user_metrics, user_metrics_by_cut
 from pipeline.evaluation.variety import Point, curve
+from pipeline.steps import reuse
 from pipeline.steps.context import WHOLE, RunContext
 from pipeline.steps.fitting import load_fitted
 from pipeline.steps.intake import log_snapshot
@@ -30,6 +31,7 @@ from pipeline.tracking.registry import Registered
 from pipeline.words import counted
 
 _MAIN = ("ndcg_at_10", "next/ndcg_at_10", "rmse")
+_FILE = "evaluation.json"
 
 
 class Evaluation(BaseModel):
@@ -48,16 +50,16 @@ class Evaluation(BaseModel):
 
 def evaluate(run: RunContext) -> None:
     holdouts = [run.holdout_at(cut) for cut in run.cuts]
-    systems = run.systems
+    systems, earlier = run.systems, load_evaluation(run) if run.plan.reused else None
     summaries, per_user, run_ids, variety = {}, {}, {}, {}
     for system in systems:
         answers = [load_answers(run, system, cut) for cut in run.cuts]
         per_user[system.label] = user_metrics_by_cut(holdouts, answers)
         if system.ships:
             keep_measured(run, system, per_user[system.label])
-        summaries[system.label] = summarise(holdouts, answers)
+        summaries[system.label] = earlier.summaries[system.label] if earlier else summarise(holdouts, answers)
         if (varied := answers[-1].varied) is not None:
-            variety[system.label] = curve(holdouts[-1], varied)
+            variety[system.label] = earlier.variety[system.label] if earlier else curve(holdouts[-1], varied)
         points = variety.get(system.label, [])
         run_ids[system.label] = _log_child(
             run, system, summaries[system.label], per_user[system.label], points
@@ -78,7 +80,9 @@ def evaluate(run: RunContext) -> None:
             for label, case in _cases(run, model, per_user, baselines).items()
         },
         margins={
-            system.label: margins(run.jobs(system.kind), per_user[system.label], baselines)
+            system.label: earlier.margins[system.label]
+            if earlier
+            else margins(run.jobs(system.kind), per_user[system.label], baselines)
             for system in systems
             if system.ships
         },
@@ -93,11 +97,12 @@ def evaluate(run: RunContext) -> None:
         for margin in evaluation.margins[model]
     }
     runs.log(run.plan.run_id, metrics=metrics | main | runs.sorting_first(main))
-    run.store.write(run.key("evaluation.json"), evaluation)
+    run.store.write(run.key(_FILE), evaluation)
+    reuse.offer(run, _FILE)
 
 
 def load_evaluation(run: RunContext) -> Evaluation:
-    return run.store.read(run.key("evaluation.json"), Evaluation)
+    return run.store.read(run.key(_FILE), Evaluation)
 
 
 def score_champions(run: RunContext) -> None:

@@ -117,6 +117,7 @@ def _register(run: RunContext, evaluation: Evaluation, system: System) -> Versio
         source = log_model(run_id, system.kind, folder)
     plan, conditions = run.plan, run.conditions(system)
     origin = Origin(snapshot=plan.snapshot, read_at=plan.read_at, conditions=conditions, posted=plan.posted)
+    origin.tested_until = plan.reused.until if plan.reused else None
     # A task that was given up for dead may still be running beside its retry.
     with name_lock(run.name):
         if version := registered.of_run(run_id):

@@ -39,6 +39,7 @@ class Origin(BaseModel):
     read_at: float  # Unix seconds
     conditions: Conditions | None = None  # since format 2
     posted: Place | None = None  # how far the event store was read, if it was the source
+    tested_until: int | None = None  # where its backtest ended, if that was an earlier run's
 
     def is_newer_than(self, other: "Origin") -> bool:
         return self._data != other._data and self.read_at > other.read_at
