@@ -28,8 +28,9 @@ def later_lists(
 def varied_lists(
     stage: FirstStage, rankers: Mapping[str, Ranker], holdout: Holdout, threads: int
 ) -> dict[str, pd.DataFrame]:
-    """The same for some users, at each of the holdout's `varieties`."""
-    rules, users = holdout.rulebook.standing(stage.state.items, stage.state.catalogue), holdout.varied_users
+    """The same for some users, at each of the holdout's `varieties`. New items would hide their effect."""
+    rules = holdout.rulebook.standing(stage.state.items, stage.state.catalogue)._replace(new_items=0)
+    users = holdout.varied_users
     found = {
         variety: _at_the_cut(stage, rankers, users, LENGTHS[0], rules._replace(variety=variety), threads)
         for variety in holdout.varieties

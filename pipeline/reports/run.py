@@ -37,7 +37,7 @@ _COUNT_WORDS = {
     "barred": "less items that the rules or the catalogue keep out of lists",
     "targets": "Targets for the lists",
     "targets_of_new_users": "of which by new users",
-    "targets_of_new_items": "of which for new items, which no list can hold",
+    "targets_of_new_items": "of which for items with no event before the cut",
 }
 
 
@@ -119,7 +119,7 @@ def _data(results: RunResults) -> Iterator[Markup]:
     log = results.log
     yield heading("Data")
     yield paragraph(
-        f"{counted(len(log), 'event')} by {counted(len(log.users), 'user')} on "
+        f"{counted(len(log), 'event')} by {counted(int((~log.is_guest).sum()), 'user')} on "
         f"{counted(len(log.items), 'item')}, from {iso_time(log.time[0])} to {iso_time(log.time[-1])}."
     )
     yield _timeline(results)

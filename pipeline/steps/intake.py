@@ -180,7 +180,7 @@ def _open_run(trigger: Trigger, name: str, key: str) -> tuple[str, str]:
 
 def _log_reading(run: RunContext, reading: Reading) -> None:
     log, run_id, models = reading.log, run.plan.run_id, trained_models()
-    sizes = {"events": len(log), "users": len(log.users), "items": len(log.items)}
+    sizes = {"events": len(log), "users": int((~log.is_guest).sum()), "items": len(log.items)}
     runs.log(
         run_id,
         params={key: value for key, value in run.plan.settings.items() if key.split(".")[0] not in models},

@@ -50,7 +50,7 @@ def compose(
     """The frame that all studies share. `log` is what the study looked at."""
     settings, claims = data.settings, tables["claims"]
     about = (
-        f"{len(log):,} events of {len(log.users):,} users and {len(log.items):,} items, "
+        f"{len(log):,} events of {(~log.is_guest).sum():,} users and {len(log.items):,} items, "
         f"from {iso_time(log.time[0])} to {iso_time(log.time[-1])}."
     )
     if settings.study.paper_filter:

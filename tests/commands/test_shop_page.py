@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,8 @@ def test_the_page_does_what_it_says(temporec, project, monkeypatch):
     _, first_run, page, again, other, guest, together, alike, audience, _, next_run, _ = results
 
     assert "rules.deny=POST" in first_run.out
+    report = Path(first_run.out.split("Report: ")[1].split()[0]).read_text()
+    assert f"by {orders['CustomerID'].nunique()} users" in report, "Guests are no users."
     lists = pd.read_csv(project / "lists.csv", dtype=str).join(products.drop(columns="title"), on="item")
     assert (lists.groupby("user").size() == 10).all()
     assert lists["available"].all() and lists["price"].max() < 50 and "POST" not in set(lists["item"])
