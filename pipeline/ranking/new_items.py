@@ -59,11 +59,15 @@ class NewItems:
         return self.stage.networks.together.matrix(self.fitted, self.fitted)
 
     @cached_property
-    def popularity(self) -> Array:
-        """Of the log's items, with a mean of 1."""
-        log_count = self.stage.state.fitted_popularity()
-        count = np.exp2(log_count - log_count.max())
-        return np.asarray(count / count.mean(), np.float32)
+    def standing(self) -> Array:
+        """The log's items × their popularity at two half-lives, with a mean of 1, and how late they came."""
+        counts = self.stage.state.counted.counts
+        log_count, first_tick = (
+            counts.log_count[[3, 5], : self.fitted],
+            counts.totals[FIRST_TICK, : self.fitted],
+        )
+        count = np.exp2(log_count - log_count.max(axis=1, keepdims=True))
+        return np.column_stack([count.T / count.mean(axis=1), first_tick / max(first_tick.max(), 1)])
 
 
 class Pool:
@@ -96,14 +100,20 @@ class Pool:
         profiles = source.stage.profiles(timelines, source.vectors.shape[0])
         had = csr_array(profiles[:, : source.fitted])
         scores = (
-            0.55 * np.log((self.words @ (profiles @ source.vectors).T).T.toarray() + 0.01)
-            + 0.35 * np.log((stand_ins @ had.T).T.toarray() + 0.001)
-            + 0.2 * np.log((stand_ins @ (had @ source.together).T).T.toarray() + 0.0002)
-            + 2.5 * (had @ source.stage.networks.company) @ self._company.T
-            + 0.35 * self._taste(timelines) * stand_ins.sum(axis=1)
-            + 0.35 * np.log(stand_ins @ source.popularity + 0.1)
+            0.4 * np.log((self.words @ (profiles @ source.vectors).T).T.toarray() + 0.01)
+            + 0.15 * np.log((stand_ins @ had.T).T.toarray() + 0.001)
+            + 0.4 * np.log((stand_ins @ (had @ source.together).T).T.toarray() + 0.0002)
+            + 0.8 * (had @ source.stage.networks.company) @ self._company.T
+            + 0.45 * self._taste(timelines) * stand_ins.sum(axis=1)
+            + self._appeal
         )
         return np.ascontiguousarray(scores, np.float32)
+
+    @cached_property
+    def _appeal(self) -> Array:
+        """To anyone. An item that is like other late arrivals is likelier to be in demand."""
+        short, long, lateness = (self._stand_ins @ self._source.standing).T
+        return np.asarray(0.14 * np.log((short + 0.1) * (long + 0.1)) + lateness)
 
     @cached_property
     def _company(self) -> Array:

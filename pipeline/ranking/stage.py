@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.ranking import candidates
+from pipeline.ranking.counts import TRENDS
 from pipeline.ranking.features import FEATURES, Constants, Described, Questions, describe
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.history import SHARES, Scratch, Timeline, lasting_shares
@@ -71,7 +72,8 @@ class FirstStage:
         if self._fitted_words is None:
             state = self.state
             ids = state.items.ids[: state.fitted_items]
-            self._fitted_words = Words.of(state.log.catalogue or EMPTY, ids, state.fitted_popularity())
+            popularity = state.counted.counts.log_count[TRENDS - 3, : len(state.log.items)]
+            self._fitted_words = Words.of(state.log.catalogue or EMPTY, ids, popularity)
         return self._fitted_words
 
     @property

@@ -166,10 +166,6 @@ class State:
         faded = counts.log_count[trend, : len(self.items)] - counts.ticks[0] / counts.half_life[trend]
         return np.asarray(faded, dtype=np.float32)
 
-    def fitted_popularity(self) -> Array:
-        """Each of the log's items' log2 count at the fit, at a middling half-life. The constant is any."""
-        return np.asarray(self.counted.counts.log_count[TRENDS - 3, : len(self.log.items)])
-
     def _events(self, log: EventLog, user: Array, item: Array) -> Events:
         rating = np.full(len(log), np.nan) if log.rating is None else log.rating
         if self.log.scale:
