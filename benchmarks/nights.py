@@ -46,8 +46,8 @@ def with_earlier_rerankers(tonight, earlier, settings):
     return outcome.recommenders["kept"]
 
 
-def simulate(log, kind, nights, threads):
-    settings, tested = Settings(), None
+def simulate(log, kind, nights, share, threads):
+    settings, tested = Settings(reuse_backtest=share), None
     for night, cut in enumerate(cuts(log, nights)):
         past, window = cut.split(log)
         found = {"scratch": model_class(kind)().fit(past, threads=threads)}
@@ -65,9 +65,10 @@ def main():
     parser.add_argument("log", type=Path)
     parser.add_argument("--model", choices=trained_models(), default="dlda")
     parser.add_argument("--nights", type=int, default=30, help="each adds 1%% to the log (30)")
+    parser.add_argument("--share", type=float, default=0.05, help="as `reuse_backtest` (0.05)")
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
-    rows = list(simulate(read_log(args.log), args.model, args.nights, args.threads))
+    rows = list(simulate(read_log(args.log), args.model, args.nights, args.share, args.threads))
     table = pd.DataFrame(rows, range(1, len(rows) + 1), pd.MultiIndex.from_tuples(rows[0]))
     print(table.round(4).to_string())
     kept = table[table["grown", "%"] > 0][METRICS]

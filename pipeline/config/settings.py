@@ -70,11 +70,11 @@ class Settings(FeedbackSettings, DataSettings):
         None, ge=1, description="Threads per task. By default the cores, shared among side-by-side tasks."
     )
     reuse_backtest: float = Field(
-        0.05,
+        0.0,
         ge=0,
         le=1,
         description="Keep the last test results and rerankers until the log has grown by this share, "
-        "if nothing else has changed. At 0 every run tests anew.",
+        "such as 0.05, if nothing else has changed. At 0 every run tests anew.",
     )
     schedule: str | None = Field(None, description="When to retrain: a cron expression, in UTC.")
     asset: str = Field(

@@ -24,7 +24,9 @@ def same(one, other):
 def test_only_the_models_that_ship_are_fitted_and_new_code_still_faces_what_was_measured(trained, project):
     for share, growth in ((0.92, "2.2%"), (0.94, "4.4%")):
         ratings(share).to_csv(project / "log.csv", index=False)
-        result = trained("run", "--data", "log.csv", "--items", "items.csv").ok()
+        result = trained(
+            "run", "--data", "log.csv", "--items", "items.csv", "--set", "reuse_backtest=0.05"
+        ).ok()
         assert re.findall(r"\] fit_dlda \((.*)\)", result.err) == ["whole"]
         assert f"has grown by {growth}" in result.out and result.out.count("promoted to champion") == 2
     assert_registry_is_whole()
@@ -38,7 +40,7 @@ def test_only_the_models_that_ship_are_fitted_and_new_code_still_faces_what_was_
     # Code that does the same must measure the same, which it does only on the first run's cuts.
     kept.origin.conditions.code = "other"
     client().set_model_version_tag("default-dlda", "3", "temporec.origin", kept.origin.model_dump_json())
-    result = trained("run", "--set", "reuse_backtest=0").ok()
+    result = trained("run").ok()
     assert "version 3's cuts too" in result.err and "has grown" not in result.out
     anew = DLDA.champion()
     assert anew.number == 4 and "changed code shows no significant loss" in anew.reason
@@ -51,7 +53,7 @@ def is_reused(trained, project, monkeypatch):
 
     def planned(log, dag="retrain", **changes):
         log.to_csv("log.csv", index=False)
-        changes = {"data": "log.csv", "items": "items.csv"} | changes
+        changes = {"data": "log.csv", "items": "items.csv", "reuse_backtest": 0.05} | changes
         return bool(
             RunContext(ingest(Trigger(dag, "a", "20240101-030000", changes, False, "me"))).plan.reused
         )
