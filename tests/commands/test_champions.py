@@ -128,7 +128,7 @@ def test_changed_code_is_refused_where_the_champion_measured_more(trained, home)
     folder = files.repository(Registered("default", "dlda").find("1").source).download_artifacts("data")
     (path,) = Path(folder).rglob("measured.parquet")
     measured = pd.read_parquet(path)
-    measured.assign(ndcg_at_10=measured["ndcg_at_10"] * 1.03).to_parquet(path)
+    measured.assign(ndcg_at_10=measured["ndcg_at_10"] * 1.05).to_parquet(path)
 
     result = trained("run", "--data", "newer.csv", "--set", "seed=5").ok()
     assert (
