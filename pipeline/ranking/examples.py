@@ -31,7 +31,10 @@ def window_examples(
     item = state.items.lookup(window.items.ids)[wanted["item"].to_numpy()]
     pairs = np.unique(wanted["index"].to_numpy() << 32 | item)
     counts = np.bincount(pairs >> 32, minlength=len(questions))
-    is_next, moment = questions["is_next"].to_numpy(bool), questions["time"].to_numpy(np.int64, copy=True)
+    is_next, moment = (
+        questions["is_next"].to_numpy(bool, copy=True),
+        questions["time"].to_numpy(np.int64, copy=True),
+    )
     user = state.users.lookup(window.users.ids)[questions["user"].to_numpy()]
     keys = pd.util.hash_array(moment + seed) ^ user.astype(np.uint64) << np.uint64(32)
     # A hit is worth what it adds to NDCG, and less where a user had many items or is asked many times.
@@ -41,7 +44,7 @@ def window_examples(
     parts: list[dict[Horizon, list[Examples]]] = [{horizon: [] for horizon in HORIZONS} for _ in scorers]
     priors = [{h: Reranker.prior(h, scorer.model.settings.ranker) for h in HORIZONS} for scorer in scorers]
     for rows, timelines, pace in replay.blocks(user, moment):
-        drawn = stage.candidates(scorers, timelines, moment[rows], moment[rows], pace=pace)
+        drawn = stage.candidates(scorers, timelines, is_next[rows], moment[rows], moment[rows], pace=pace)
         lots = None
         for found, own, prior in zip(drawn, parts, priors, strict=True):
             asked = np.arange(rows.start, rows.stop)[:, None] << 32 | found.item.view(np.uint32)

@@ -71,6 +71,7 @@ class Questions(NamedTuple):
     user: Array
     start: Array
     events: Timeline
+    is_next: Array  # the next item, and not lists for later
     now: Array
     before: Array  # other users' events from then on are unknown
     offered: Array  # rows × more candidates, or UNKNOWN
@@ -107,7 +108,8 @@ def describe(
         had = scratch.used[0]
         history.follow_links(scratch, networks.together, networks.following, own.item, shares)
         follow_users(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
-        follow_last(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
+        if questions.is_next[row]:  # For later it would add time and nothing else.
+            follow_last(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
         follow_words(scratch, words, own.item, shares)
 
         chosen = found.item[row]

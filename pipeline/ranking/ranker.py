@@ -59,8 +59,8 @@ class Ask(NamedTuple):
         spare: Array | None = None,
         pace: Pace | None = None,
     ) -> Iterator[Candidates]:
-        moments = self.now, self.before
-        return stage.candidates(scorers, self.timelines, *moments, spare, pace, self.excludes_seen(stage))
+        questions = self.timelines, self.is_next, self.now, self.before
+        return stage.candidates(scorers, *questions, spare, pace, self.excludes_seen(stage))
 
     def had(self) -> Timelines:
         """The events that make an item one to have again. A mere view or a refund does not."""

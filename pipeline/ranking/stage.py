@@ -97,6 +97,7 @@ class FirstStage:
         self,
         scorers: Sequence[Scorer],
         timelines: Timelines,
+        is_next: Array,
         now: Array,
         before: Array,
         spare: Array | None = None,
@@ -110,7 +111,9 @@ class FirstStage:
         offered = [s.retrieve(timelines, f, exclude_seen) for s, f in zip(scorers, folded, strict=True)]
         offered += [] if spare is None else [np.tile(spare.astype(np.int32), (rows, 1))]
         events = _events(timelines)
-        questions = Questions(timelines.user, timelines.start, events, now, before, np.hstack(offered))
+        questions = Questions(
+            timelines.user, timelines.start, events, is_next, now, before, np.hstack(offered)
+        )
         width = min(candidates.MOST + questions.offered.shape[1], len(state.items))
         found = Described(
             np.full((rows, width), UNKNOWN, np.int32),

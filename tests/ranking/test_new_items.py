@@ -218,7 +218,7 @@ def test_the_reranker_is_given_the_cosines_of_words():
     model = model_class("dlda")(**SMALL["dlda"]).fit(LOG)
     stage, always = model._live.stage, np.full(len(FANS), FOREVER)
     timelines = stage.state.timelines(stage.state.users.lookup(FANS))
-    (found,) = stage.candidates([model.ranker.scorer], timelines, always, always)
+    (found,) = stage.candidates([model.ranker.scorer], timelines, always > 0, always, always)
     row = ITEMS.set_index("item").index.get_indexer(stage.state.items.ids)
     expected = stage.profiles(timelines, len(ITEMS)) @ plain_cosines(ITEMS["title"])[row][:, row]
     expected = np.log1p(20 * np.take_along_axis(expected, found.item, 1))

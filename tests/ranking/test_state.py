@@ -55,7 +55,9 @@ def training_features(frame, asked=ASKED):
     replay = Replay(stage.state, log_of(frame[frame["timestamp"] > CUT]))
     users, moment, tables = np.tile(asked, len(MOMENTS)), np.repeat(MOMENTS, len(asked)), []
     for rows, timelines, pace in replay.blocks(stage.state.users.lookup(users), moment):
-        (found,) = stage.candidates([scorer], timelines, moment[rows], moment[rows], pace=pace)
+        (found,) = stage.candidates(
+            [scorer], timelines, moment[rows] > 0, moment[rows], moment[rows], pace=pace
+        )
         tables.append(table_of(stage, found, users[rows], moment[rows]))
     return pd.concat(tables).sort_index()
 
@@ -94,7 +96,7 @@ def test_a_live_state_gives_the_features_that_training_had():
     for rows in np.array_split(np.arange(len(since)), 7):
         stage.state.add(stage.state.encode(since.take(rows)))
     timelines = stage.state.timelines(stage.state.users.lookup(ASKED))
-    (found,) = stage.candidates([scorer], timelines, moment, np.full(len(ASKED), FOREVER))
+    (found,) = stage.candidates([scorer], timelines, moment > 0, moment, np.full(len(ASKED), FOREVER))
     live = table_of(stage, found, np.array(ASKED), moment).sort_index()
     pd.testing.assert_frame_equal(live, training_features(FRAME).loc[MOMENTS[1] : MOMENTS[1]], atol=1e-5)
 
@@ -103,7 +105,7 @@ def test_candidates_are_a_few_hundred_however_large_the_catalogue():
     log = generate(users=400, items=6000, events=20_000).log
     scorer = Scorer(DLDA(topics=4, sweeps=3, chains=1).model.fitted(log), log)
     stage, user = FirstStage.of(log, Feedback(), 1), np.arange(50, dtype=np.int32)
-    (found,) = stage.candidates([scorer], stage.state.timelines(user), *[np.full(50, FOREVER)] * 2)
+    (found,) = stage.candidates([scorer], stage.state.timelines(user), user >= 0, *[np.full(50, FOREVER)] * 2)
     assert len(log.items) > 2000
     assert 160 <= found.is_own.sum(axis=1).min() <= found.table.shape[2] < 450
 
