@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.reading import DataSettings
-from pipeline.data.cleaning import clean_numbers, is_missing
+from pipeline.data.cleaning import clean_numbers, is_missing, without_currency
 from pipeline.data.log import Array
 from pipeline.data.names import folded, listed, looks_like_date
 from pipeline.data.times import UNREADABLE, matches, parse_times
@@ -71,12 +71,13 @@ def rows_meeting(
 def _typed(text: pa.Array, settings: DataSettings) -> tuple[str, Array]:
     """A column's SQL type, and its values. Ids such as 007 keep a column text."""
     values = np.array(text.to_pylist(), dtype=object)
-    numbers, missing = clean_numbers(pa.chunked_array([text])), is_missing(pa.chunked_array([text]))
+    plain = without_currency(text)
+    numbers, missing = clean_numbers(pa.chunked_array([plain])), is_missing(pa.chunked_array([text]))
     is_number, is_truth = ~np.isnan(numbers), matches(pc.utf8_lower(text), "^(true|false)$")
     if is_truth.any() and (is_truth | missing | np.isin(numbers, (0, 1))).all():
         values[:], values[missing] = matches(text, "^[tT1]").tolist(), None
         return "NUMERIC", values
-    if 2 * is_number.sum() >= (~missing).sum() and not matches(text, r"^-?0\d|^\d{19}").any():
+    if 2 * is_number.sum() >= (~missing).sum() and not matches(plain, r"^-?0\d|^\d{19}").any():
         # SQLite turns digits into integers itself, and so loses none.
         fractions = is_number & ~matches(text, r"^-?\d+$")
         values[fractions], values[missing] = numbers[fractions], None

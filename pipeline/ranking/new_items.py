@@ -5,6 +5,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 from scipy.sparse import csr_array, vstack
 
 from pipeline.data.log import Array
@@ -14,6 +15,7 @@ from pipeline.ranking.counts import FIRST_TICK, USERS
 from pipeline.ranking.scoring import Scorer
 from pipeline.ranking.stage import FirstStage
 from pipeline.ranking.timelines import Timelines
+from pipeline.ranking.words import COLUMNS
 
 ENOUGH_USERS = 10
 _YOUNG = 0.02  # as a share of the log
@@ -23,7 +25,7 @@ _POOLS_KEPT, _ITEMS_PER_BLOCK, _USUAL_ITEMS = 4, 512, 256
 
 
 class NewItems:
-    """The catalogue's items that the fitted log lacks, or that came at its very end and have few users."""
+    """Described items that the fitted log lacks, or that came at its very end and have few users."""
 
     def __init__(self, stage: FirstStage, scorer: Scorer) -> None:
         state = stage.state
@@ -31,15 +33,16 @@ class NewItems:
         totals, self.fitted = state.counted.counts.totals, len(state.log.items)
         users, first_tick = totals[USERS, : self.fitted], totals[FIRST_TICK, : self.fitted]
         is_young = (users > 0) & (users < ENOUGH_USERS) & (first_tick >= (1 - _YOUNG) * state.fitted_ticks)
-        listed = np.sort(state.items.lookup(state.catalogue.ids.ids)).astype(np.int32)
+        # A row with no words may be no item at all, such as a spreadsheet's total.
+        has_text = np.any([np.asarray(pc.binary_length(state.catalogue.text(c))) for c in COLUMNS], axis=0)
+        listed = np.sort(state.items.lookup(state.catalogue.ids.ids[has_text])).astype(np.int32)
         self.items = listed[np.append(is_young, True)[listed.clip(max=self.fitted)]]
-        self._sizes = len(listed), len(state.items)
+        self._item_count = len(state.items)
         self._pools = lru_cache(_POOLS_KEPT)(lambda key: Pool(self, np.frombuffer(key, np.int32)))
 
     def suits(self, stage: FirstStage) -> bool:
-        """Whether no post has added an item or changed a word since."""
-        is_same = stage is self.stage and stage.words is self._words
-        return is_same and len(stage.state.catalogue) == self._sizes[0]
+        """Whether no post has changed a word since."""
+        return stage is self.stage and stage.words is self._words
 
     def pool(self, passes: Array | None) -> "Pool":
         """Of those that pass. Where they are too many, the posted ones and those whose ids come last."""
@@ -48,7 +51,7 @@ class NewItems:
 
     @cached_property
     def vectors(self) -> csr_array:
-        return self._words.vectors.matrix(self._sizes[1], len(self._words.terms))
+        return self._words.vectors.matrix(self._item_count, len(self._words.terms))
 
     @cached_property
     def holders(self) -> csr_array:

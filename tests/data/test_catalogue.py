@@ -7,6 +7,7 @@ import pytest
 from pipeline import read_log
 from pipeline.config.reading import DataSettings
 from pipeline.data.catalogue import Catalogue
+from pipeline.data.conditions import meeting
 from pipeline.data.fees import likely_fees
 from pipeline.data.lists import read_catalogue
 from pipeline.data.log import EventLog
@@ -31,6 +32,21 @@ def test_any_columns_are_kept_under_their_names_and_roles():
         "2": ["Pot", "Pot", "", "4", ""],
         "9": ["Jug", "Jug", "cups", "", ""],
     }
+
+
+@pytest.mark.parametrize(
+    "prices",
+    [
+        ["$2.55", "$12", "$1,250.50"],
+        ["2,55 €", "12\xa0€", "1.250,50€"],
+        ["R$ 2,55", "US$12", "1,250.50"],
+        ["CHF 2.55", "12 EUR", "£1250.5"],
+    ],
+)
+def test_prices_compare_as_numbers_in_any_currency(prices):
+    catalogue = Catalogue.of(["a", "b", "c"], {"price": prices})
+    for condition, met in (("price < 10", "a"), ("price = 12", "b"), ("price = 1250.5", "c")):
+        assert catalogue.ids.ids[meeting(catalogue, condition, "where")[:-1]].tolist() == [met]
 
 
 def test_files_may_differ_in_their_other_columns(tmp_path):

@@ -128,7 +128,7 @@ BAD_CATALOGUES = {
     "some item is available": Catalogue.of(IDS, {"available": ["0"] * len(IDS)}),
     "the catalogue has the log's items": Catalogue.of(IDS[:3], {}),
     "the catalogue continues the last": Catalogue.of(IDS[:3], {}),
-    "prices are numbers": Catalogue.of(IDS, {"price": ["£2"] * len(IDS)}),
+    "prices are numbers": Catalogue.of(IDS, {"price": ["on request"] * len(IDS)}),
 }
 
 

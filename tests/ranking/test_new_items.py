@@ -85,6 +85,8 @@ def test_they_get_no_place_unless_one_is_empty_or_kept_for_them(fresh):
     model = fresh()
     plain = model.recommend([*FANS, "newcomer"], 10)
     assert not plain["item"].isin(NEW).any()
+    model.update_items([{"item": "Total", "shelf": 180}])
+    assert model.recommend(FANS, allow=["Total"]).empty
     short = model.recommend(FANS[0], 10, allow=["toy-1", "toy-2", *NEW])
     assert short["item"].isin(NEW).tolist() == [False] * 2 + [True] * 8
 

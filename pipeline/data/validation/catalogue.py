@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.cleaning import clean_numbers, is_missing
+from pipeline.data.cleaning import clean_numbers, is_missing, without_currency
 from pipeline.data.conditions import is_available
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.data.validation.suites import Examples
@@ -17,7 +17,7 @@ def measure(log: EventLog, catalogue: Catalogue) -> tuple[dict[str, float], dict
     rows, latest = catalogue.ids.lookup(log.items.ids), _latest(log)
     lacking = np.unique(latest[rows[latest] == UNKNOWN])
     prices = pa.chunked_array([catalogue.text("price")])
-    odd = np.flatnonzero(np.isnan(clean_numbers(prices)) & ~is_missing(prices))
+    odd = np.flatnonzero(np.isnan(clean_numbers(without_currency(prices))) & ~is_missing(prices))
     figures = {
         "available_items": float(is_available(catalogue)[rows].sum()),
         "known_share": float(np.mean(rows[latest] != UNKNOWN)),
