@@ -55,7 +55,7 @@ class LiveStage:
         with self._gate, self._idle:
             self._idle.wait_for(lambda: not self._readers)
             events = self.stage.state.encode(log)
-            events = events.take(self.stage.state.add(events))
+            events = events.take(self.stage.add(events))
         count = self._count + len(events.user)
         self._taken = Events(
             *(grown(column, count) for column in self._taken or events.take(np.zeros(0, int)))
@@ -76,5 +76,5 @@ class LiveStage:
             stage.state.items.encode_rows(old.items.ids, kept.item),
         )
         kept = kept._replace(user=user, item=item)
-        stage.state.add(kept)
+        stage.add(kept)
         self.stage, self._taken, self._count = stage, kept, len(user)

@@ -19,7 +19,7 @@ from pipeline.ranking.live_company import LiveCompany
 from pipeline.ranking.networks import Networks
 from pipeline.ranking.scoring import OFFERED, Scorer
 from pipeline.ranking.state import State
-from pipeline.ranking.timelines import Timelines
+from pipeline.ranking.timelines import Events, Timelines
 from pipeline.ranking.words import COLUMNS, Words
 
 # Calls a function with each run of rows that share a moment, once the counts have reached that moment.
@@ -79,6 +79,13 @@ class FirstStage:
     @property
     def words(self) -> Words:
         return self._words or self.fitted_words
+
+    def add(self, events: Events) -> Array:
+        """As `State.add`, and with the work done that would otherwise hold up the next question."""
+        is_new = self.state.add(events)
+        if self._networks:
+            self._live_company.current()
+        return is_new
 
     def add_items(self, changes: Catalogue) -> None:
         """Unknown items join."""

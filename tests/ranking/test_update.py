@@ -60,7 +60,6 @@ def test_batches_retries_and_trained_events_change_nothing(fresh):
     assert_frame_equal(pieces.recommend(USERS), fresh().recommend(USERS), check_exact=True)
     for part in np.array_split(rows, 23):
         assert [pieces.update(LATER.take(part)) for _ in range(2)] == [len(part), 0]
-        pieces.recommend(USERS[:1])  # Some sums are brought up to date only by a question.
     assert_frame_equal(pieces.recommend(USERS), whole.recommend(USERS), check_exact=True)
     assert whole.recommend(USERS).merge(WHOLE.to_frame(), on=["user", "item"]).empty
 
