@@ -14,9 +14,9 @@ from pipeline.ranking.feedback import Feedback
 
 PYTHON = Path(__file__).parents[1] / ".venv-sasrec/bin/python"
 SCRIPT = Path(__file__).with_name("sasrec_fit.py")
-EPOCHS = (10, 25, 50, 100, 200)
+USERS_PER_STEP, STEPS = 128, (600, 1200, 2400, 4800)
 # Every user is padded to this length, so it is the longest only where one user in twenty needs it.
-SHORTEST_HISTORY, LONGEST_HISTORY = 64, 200
+SHORTEST_HISTORY, LONGEST_HISTORY = 32, 100
 
 
 def history_length(log):
@@ -60,11 +60,11 @@ def answers_after(epochs, exam):
 def compare(log):
     if not PYTHON.exists():
         sys.exit("SASRec has no environment yet. `make bench PARTS=sasrec` makes one.")
-    validation, test = Exam.validation_and_test(log)
-    tried = list(answers_after(EPOCHS, validation).values())
-    best = {question: EPOCHS[validation.best(tried, question)] for question in QUESTIONS}
-    answers, rows = answers_after(sorted(set(best.values())), test), []
-    for question, epochs in best.items():
-        recipe = {"history": history_length(test.train), "epochs": epochs}
-        rows += test.table(question, {"SASRec": (answers[epochs], recipe)})
-    return rows
+    _, test = Exam.validation_and_test(log)
+    epochs = sorted({-(-steps * USERS_PER_STEP // len(test.train.users)) for steps in STEPS})
+    # A second training to choose the epochs would double the time, so each number gets its own row.
+    peers = {
+        f"SASRec, {count} epochs": (answers, {"history": history_length(test.train)})
+        for count, answers in answers_after(epochs, test).items()
+    }
+    return [row for question in QUESTIONS for row in test.table(question, peers)]

@@ -12,6 +12,17 @@ from pytorch_lightning import seed_everything
 from rectools import Columns
 from rectools.dataset import Dataset
 from rectools.models import SASRecModel
+from rectools.models.nn.transformers.lightning import TransformerLightningModule
+from torch.nn.functional import cross_entropy
+
+
+class Unpadded(TransformerLightningModule):
+    """RecTools' softmax loss, without the logits of padding, which take most of its time."""
+
+    def training_step(self, batch, batch_idx):
+        items, is_event = self.torch_model.item_model.get_all_embeddings(), batch["y"] != 0
+        states = self.torch_model.encode_sessions(batch, items)
+        return cross_entropy(states[is_event] @ items.T, batch["y"][is_event])
 
 
 def dataset(path):
@@ -23,7 +34,8 @@ def dataset(path):
 def main(folder, exclude_seen, history, *epochs):
     seed_everything(0)
     train, asked = dataset(f"{folder}/train.csv"), dataset(f"{folder}/asked.csv")
-    model, done = SASRecModel(n_factors=64, n_heads=2, session_max_len=history, deterministic=True), 0
+    model = SASRecModel(n_factors=64, n_heads=2, session_max_len=history, lightning_module_type=Unpadded)
+    done = 0
     for count in epochs:
         model.fit_partial(train, count - done, count - done)
         lists = model.recommend(
