@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 from pipeline.data.log import Array
+from pipeline.kernels.threads import inlined
 
 LANES = 16
 # An intrinsic is called without its first argument, which its declared type does not show.
@@ -102,6 +103,18 @@ def count_below(_: Any, lanes: Any, bound: Any) -> Any:
 
 
 @intrinsic
+def pick(_: Any, condition: Any, one: Any, other: Any) -> Any:
+    """`one if condition else other`, for a toss-up. The compiler would turn that into a branch."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        chosen = builder.select(*values)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.intp(types.boolean, types.intp, types.intp), build
+
+
+@intrinsic
 def any_above(_: Any, lanes: Any, bound: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         above = builder.fcmp_ordered(">", values[0], _spread(builder, values[1]))
@@ -125,6 +138,16 @@ multiply = _operation("fmul")
 
 
 @intrinsic
+def larger(_: Any, left: Any, right: Any) -> Any:
+    """`right` where `left` is NaN."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *values), *values)
+
+    return _lanes(left, right), build
+
+
+@intrinsic
 def total(_: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         sums = values[0]
@@ -134,6 +157,15 @@ def total(_: Any, lanes: Any) -> Any:
         return builder.extract_element(sums, ir.IntType(32)(0))
 
     return types.float32(lanes), build
+
+
+@inlined
+def dot(one: Array, at: int, other: Array, other_at: int, width: int) -> np.float32:
+    """Of `width` values of each, in whole lanes, from these flat positions."""
+    sums = spread(0)
+    for k in range(0, width, LANES):
+        sums = add(sums, multiply(load(one, at + k), load(other, other_at + k)))
+    return np.float32(total(sums))
 
 
 @intrinsic

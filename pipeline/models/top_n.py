@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
-from pipeline.kernels.simd import LANES, any_above, load
-from pipeline.kernels.threads import kernel
+from pipeline.kernels.simd import LANES, any_above, count_below, larger, load, store
+from pipeline.kernels.threads import inlined, kernel
 from pipeline.models.histories import Histories
+
+_MOST_KEPT, _LOWEST = 256, np.finfo(np.float32).min
 
 
 class Lists(NamedTuple):
@@ -42,8 +44,42 @@ def _strike(scores: Array, start: Array, item: Array) -> None:
 
 @kernel
 def _select_rows(scores: Array, best_item: Array, best_score: Array) -> None:
+    n = best_item.shape[1]
+    tops, kept = np.empty(2 * LANES * (n // LANES + 1), np.float32), np.empty(_MOST_KEPT + LANES, np.int32)
+    values = np.empty(len(kept), np.float32)
     for row in range(len(scores)):
-        select(scores[row], best_item[row], best_score[row])
+        count = _contenders(scores[row], n, tops, kept, values) if 0 < n <= _MOST_KEPT // 2 else 0
+        if not n <= count <= _MOST_KEPT:
+            select(scores[row], best_item[row], best_score[row])
+            continue
+        for at in range(count):  # Counting has no branch to mispredict, as a heap has.
+            rank = np.int32(0)
+            for other in range(count):
+                rank += (values[other] > values[at]) | ((values[other] == values[at]) & (other < at))
+            if rank < n:
+                best_item[row, rank], best_score[row, rank] = kept[at], values[at]
+
+
+@inlined
+def _contenders(scores: Array, n: int, tops: Array, kept: Array, values: Array) -> int:
+    """Keep a few items that include the best `n`: those that reach the n-th best of some groups' `tops`."""
+    for at in range(len(tops)):
+        tops[at] = -np.inf
+    count, floor, whole = 0, _LOWEST, len(scores) - LANES + 1
+    for first in range(0, whole, LANES):
+        at = first % len(tops)
+        store(tops, at, larger(load(scores, first), load(tops, at)))
+    for top in tops:
+        below = 0
+        for at in range(0, len(tops), LANES):
+            below += count_below(load(tops, at), top)
+        floor = max(floor, top if len(tops) - below >= n else floor)
+    for first in range(0, len(scores), LANES):
+        if count <= _MOST_KEPT and (first >= whole or count_below(load(scores, first), floor) < LANES):
+            for item in range(first, min(first + LANES, len(scores))):
+                kept[np.uint64(count)], values[np.uint64(count)] = item, scores[np.uint64(item)]
+                count += scores[np.uint64(item)] >= floor
+    return count
 
 
 @kernel

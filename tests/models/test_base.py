@@ -34,7 +34,9 @@ def log_of(user, item, days, rating=None):
     return EventLog.from_columns(list(user), list(item), (np.array(days) * DAY).astype(np.int64), rating)
 
 
-@given(st.integers(1, 70), st.integers(1, 80), st.integers(1, 50), st.integers(0, 99))
+@given(
+    st.integers(1, 70) | st.integers(1, 2000), st.integers(1, 150), st.integers(1, 500), st.integers(0, 99)
+)
 def test_top_n_is_a_stable_sort(items, n, levels, seed):
     rng = np.random.default_rng(seed)
     scores, barred = rng.integers(-levels, levels, (3, items)).astype(np.float32), rng.integers(0, items, 4)

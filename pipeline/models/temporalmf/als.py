@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 
 from pipeline.config.temporalmf import ALSSettings
 from pipeline.data.log import UNKNOWN, Array, EventLog
-from pipeline.kernels.simd import LANES, add, aligned_zeros, load, multiply, padded, spread, store, total
+from pipeline.kernels.simd import LANES, add, aligned_zeros, dot, load, multiply, padded, spread, store
 from pipeline.kernels.threads import kernel
 from pipeline.models.histories import Histories
 from pipeline.models.temporalmf.networks import Networks
@@ -159,10 +159,8 @@ def solve_rows(
             for column in range(0, width, LANES):
                 store(image, column, load(direction, column))
             for at in range(np.uint64(start[row]), np.uint64(start[row + 1])):
-                place, dot = np.int64(other[at]) * width, spread(np.float32(0))
-                for column in range(0, width, LANES):
-                    dot = add(dot, multiply(load(table, place + column), load(direction, column)))
-                error = total(dot) - target
+                place = np.int64(other[at]) * width
+                error = dot(table, place, direction, 0, width) - target
                 errors += target * confidence[at] * error * error
                 scale = spread(confidence[at] * error)
                 for column in range(0, width, LANES):
@@ -173,22 +171,14 @@ def solve_rows(
                 for k in range(width):
                     residual[k] = pulls[row, k] - image[k]
             else:
-                length = size / _dot(direction, image)
+                length = size / dot(direction, 0, image, 0, width)
                 for k in range(width):
                     vectors[row, k] += length * direction[k]
                     residual[k] -= length * image[k]
-            before, size = size, _dot(residual, residual)
+            before, size = size, dot(residual, 0, residual, 0, width)
             if size < 1e-14:
                 break
             kept = size / before if step else np.float32(0)
             for k in range(width):
                 direction[k] = residual[k] + kept * direction[k]
     return errors
-
-
-@kernel
-def _dot(one: Array, other: Array) -> np.float32:
-    found = spread(np.float32(0))
-    for column in range(0, len(one), LANES):
-        found = add(found, multiply(load(one, column), load(other, column)))
-    return np.float32(total(found))

@@ -1,0 +1,215 @@
+"""The Gibbs sampler's inner loop: one job's tokens, each drawn once.
+
+A draw is a long chain of steps that each wait for the last. So several sessions take turns, and the processor
+works on their draws at once. Those of one turn share no session or item, which keeps them exact.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.data.log import Array
+from pipeline.kernels.simd import LANES, add, count_below, load, multiply, pick, running_sum, spread, store
+from pipeline.kernels.threads import inlined, kernel
+
+STREAMS = 4
+# A stream's row of scratch holds running sums down 16 columns, across them (after zeros), and copies' pulls.
+SPARE = 3 * LANES
+_UNIT = np.float32(2.0**-24)
+_u = np.uint64  # Unsigned positions spare a check for negative ones.
+
+
+class State(NamedTuple):
+    session_start: Array  # in tokens
+    entries: Array  # in the order of the jobs: rows of item, first token and end
+    topic: Array  # per token
+    item_counts: Array  # items × topics
+    # Long sessions keep a row of topic counts. A short one (-1) borrows its stream's spare row on each visit.
+    session_row: Array
+    session_counts: Array
+
+
+class Priors(NamedTuple):
+    alpha: np.float32
+    beta: np.float32
+    inverse: Array  # per topic: 1 / (its total + items × β), and 0 in the padding
+    topics: int
+
+
+@kernel
+def resample(
+    state: State, visits: Array, spare_row: int, priors: Priors, seed: np.uint64, scratch: Array
+) -> None:
+    """`visits` has rows of session, first entry and end. `STREAMS` rows from `spare_row` are this job's."""
+    streams = np.zeros((4, STREAMS), np.int64)
+    turn = np.empty((STREAMS, 4), np.int64)  # each draw's row, item, first token and end
+    is_in_turn = np.zeros(len(state.item_counts), np.uint8)
+    _take_turns(
+        state,
+        visits,
+        spare_row,
+        priors,
+        seed,
+        scratch,
+        streams,
+        turn,
+        is_in_turn,
+    )
+
+
+@inlined
+def _take_turns(
+    state: State,
+    visits: Array,
+    spare_row: int,
+    priors: Priors,
+    seed: np.uint64,
+    scratch: Array,
+    streams: Array,
+    turn: Array,
+    is_in_turn: Array,
+) -> None:
+    entry, end, session, rows, taken = streams[0], streams[1], streams[2], streams[3], 0
+    while True:
+        number = 0
+        for stream in range(STREAMS):
+            if entry[stream] == end[stream]:
+                if rows[stream] == spare_row + stream and end[stream]:
+                    _borrow(state, session[stream], rows[stream], 0)
+                entry[stream] = end[stream] = 0
+                if taken == len(visits):
+                    continue
+                session[stream], entry[stream], end[stream] = (
+                    visits[taken, 0],
+                    visits[taken, 1],
+                    visits[taken, 2],
+                )
+                rows[stream], taken = state.session_row[_u(session[stream])], taken + 1
+                if rows[stream] < 0:
+                    rows[stream] = spare_row + stream
+                    _borrow(state, session[stream], rows[stream], 1)
+            at = _u(entry[stream])
+            item = state.entries[at, 0]
+            if not is_in_turn[_u(item)]:
+                first, last = state.entries[at, 1], state.entries[at, 2]
+                turn[number, 0], turn[number, 1], turn[number, 2], turn[number, 3] = (
+                    rows[stream],
+                    item,
+                    first,
+                    last,
+                )
+                is_in_turn[_u(item)], entry[stream], number = 1, entry[stream] + 1, number + 1
+                _count(state, rows[stream], item, first, last, np.float32(-1))
+        if not number:
+            return
+        for draw in range(number):
+            _sum_weights(state, priors, turn[draw, 0], turn[draw, 1], scratch[draw])
+        for draw in range(number):
+            row, item, first, last = turn[draw, 0], turn[draw, 1], turn[draw, 2], turn[draw, 3]
+            if last - first == 1:
+                seed, _, where = _uniforms(seed)
+                state.topic[_u(first)] = _topic_at(priors, scratch[draw], where)
+            else:
+                seed = _draw_copies(state, priors, row, item, first, last, seed, scratch[draw])
+        for draw in range(number):
+            _count(state, turn[draw, 0], turn[draw, 1], turn[draw, 2], turn[draw, 3], np.float32(1))
+            is_in_turn[_u(turn[draw, 1])] = 0
+
+
+@inlined
+def _borrow(state: State, session: int, row: int, begins: int) -> None:
+    """Count a short session into a spare row, or empty that again."""
+    for token in range(_u(state.session_start[_u(session)]), _u(state.session_start[_u(session + 1)])):
+        k = _u(state.topic[token])
+        state.session_counts[_u(row), k] = state.session_counts[_u(row), k] + 1 if begins else 0
+
+
+@inlined
+def _count(state: State, row: int, item: int, first: int, last: int, step: np.float32) -> None:
+    token = first
+    while True:  # An entry has a token, and mostly one. The compiler would unroll a range for many.
+        k = _u(state.topic[_u(token)])
+        state.session_counts[_u(row), k] += step
+        state.item_counts[_u(item), k] += step
+        token += 1
+        if token == last:
+            break
+
+
+@inlined
+def _sum_weights(state: State, priors: Priors, row: int, item: int, sums: Array) -> None:
+    width, total = len(priors.inverse), spread(0)
+    for at in range(0, width, LANES):
+        in_session = add(load(state.session_counts, row * width + at), spread(priors.alpha))
+        in_item = add(load(state.item_counts, item * width + at), spread(priors.beta))
+        total = add(total, multiply(multiply(in_item, load(priors.inverse, at)), in_session))
+        store(sums, at, total)
+    store(sums, width + LANES, running_sum(total))
+
+
+@inlined
+def _topic_at(priors: Priors, sums: Array, share: np.float32) -> int:
+    """The topic at which the summed weights pass this `share` of their total."""
+    across, rows = len(priors.inverse) + LANES, len(priors.inverse) // LANES
+    where = share * sums[_u(across + LANES - 1)]
+    at = count_below(load(sums, across), where)
+    where -= sums[_u(across + at - 1)]
+    while rows > 1:
+        half = rows >> 1
+        at = pick(sums[_u(at + (half - 1) * LANES)] < where, at + half * LANES, at)
+        rows -= half
+    return int(min(at, priors.topics - 1))
+
+
+@inlined
+def _draw_copies(
+    state: State, priors: Priors, row: int, item: int, first: int, last: int, seed: np.uint64, sums: Array
+) -> np.uint64:
+    """The weights were summed with all of the entry's copies taken out.
+
+    Let a and b be what remains of the session's and the item's counts, priors included. The m other copies
+    that are in a topic raise its weight from a·b to (a + m)(b + m), which is a + b + m for each of them. So a
+    token takes its topic either from the sums or from another copy, the latter by rejection under the bound
+    m < copies.
+    """
+    topic, pulls, copies = state.topic, len(priors.inverse) + 2 * LANES, last - first
+    mass, slack = sums[_u(pulls - 1)], priors.alpha + priors.beta + np.float32(copies - 1)
+    store(sums, pulls, spread(0))
+    pull = np.float32(0)
+    for copy in range(copies):
+        k = _u(topic[_u(first + copy)])
+        own = (state.session_counts[_u(row), k] + state.item_counts[_u(item), k] + slack) * priors.inverse[k]
+        sums[_u(pulls + copy)] = own
+        pull += own
+    for copy in range(copies):
+        pull -= sums[_u(pulls + copy)]
+        sums[_u(pulls + copy)] = 0
+        while True:
+            seed, which, where = _uniforms(seed)
+            which *= mass + pull
+            if which >= pull:
+                k = _u(_topic_at(priors, sums, where))
+                break
+            other = min(count_below(running_sum(load(sums, pulls)), which), copies - 1)
+            k, elsewhere = _u(topic[_u(first + other)]), 0
+            bound = where * (state.session_counts[_u(row), k] + state.item_counts[_u(item), k] + slack)
+            for other in range(copies if bound < copies else 0):
+                elsewhere += (other != copy) & (topic[_u(first + other)] != k)
+            if bound >= elsewhere:
+                break
+        topic[_u(first + copy)] = k
+        own = (state.session_counts[_u(row), k] + state.item_counts[_u(item), k] + slack) * priors.inverse[k]
+        sums[_u(pulls + copy)] = own
+        pull += own
+    return seed
+
+
+@inlined
+def _uniforms(seed: np.uint64) -> tuple[np.uint64, np.float32, np.float32]:
+    """The next state of a SplitMix64 stream, and two numbers in [0, 1)."""
+    seed += np.uint64(0x9E3779B97F4A7C15)
+    bits = (seed ^ (seed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    high, low = np.int32(bits >> np.uint64(40)), np.int32(bits & np.uint64(0xFFFFFF))
+    return seed, np.float32(high) * _UNIT, np.float32(low) * _UNIT
