@@ -11,7 +11,7 @@ from pipeline.config.section import ModelSettings
 class DLDASettings(ModelSettings):
     topics: int = Field(48, ge=2, le=2000, description="The number of topics, K.")
     sweeps: int = Field(
-        60, ge=1, le=100_000, description="Gibbs sweeps per chain. Ten make one pass of gensim."
+        40, ge=1, le=100_000, description="Gibbs sweeps per chain. Ten make one pass of gensim."
     )
     chains: int = Field(3, ge=1, le=16, description="Chains whose answers are averaged.")
     delta_days: float | None = Field(

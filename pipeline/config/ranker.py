@@ -8,7 +8,7 @@ from pipeline.config.section import Section
 class RankerSettings(Section):
     taste: bool = Field(True, description="Use the model's own view of the user: topics or factors.")
     kinship: bool = Field(
-        True, description="Use how near an item is, in topics or factors, to what the user last had or liked."
+        True, description="Use how near an item and its users are to this user, in topics or factors."
     )
     company: bool = Field(True, description="Use whether an item's users also had the user's last items.")
     agreement: bool = Field(
@@ -19,7 +19,6 @@ class RankerSettings(Section):
     )
     momentum: bool = Field(True, description="Use an item's age, and its popularity at several half-lives.")
     audience: bool = Field(True, description="Use who has an item: returning, light or seasoned users.")
-    quality: bool = Field(True, description="Use an item's mean rating.")
     together: bool = Field(True, description="Use what others had together with the user's items.")
     following: bool = Field(True, description="Use what others had right after the user's last items.")
     habits: bool = Field(True, description="Let the user's activity and idle time change how features count.")
@@ -42,7 +41,6 @@ FEATURE_GROUPS = (
     "words",
     "momentum",
     "audience",
-    "quality",
     "together",
     "following",
     "habits",

@@ -52,6 +52,7 @@ def migrated(kind: str, settings: Recipe, format: int) -> Recipe:
         # The ranker was replaced. What were its defaults stand for its successor's.
         defaults = {("ranker.hidden_units", 24): 32, ("ranker.windows", 6): 4}
         settings = {key: defaults.get((key, value), value) for key, value in settings.items()}
+        settings.pop("ranker.quality", None)
     return settings
 
 

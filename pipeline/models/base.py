@@ -115,8 +115,12 @@ class Model(Generic[Settings, Learned]):
         return self.biases.predict(histories, row, item)
 
     def item_vectors(self) -> Array | None:
-        """Items × anything. Their cosines give similar items, and tell the reranker what is alike."""
+        """Items × anything. Their cosines give similar items."""
         return None
+
+    def item_directions(self) -> Array | None:
+        """Short unit vectors, which tell the reranker what is alike, and who has each item lately."""
+        return self.unit_item_vectors
 
     def likeness(self, items: Array) -> Array | None:
         """These items × all items. Replace it where likeness is no cosine of vectors."""

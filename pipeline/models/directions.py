@@ -26,6 +26,15 @@ def whitening(columns: Array) -> Array:
     return np.linalg.inv(np.linalg.cholesky(gram)).T.astype(columns.dtype)
 
 
+def whitened(rows: Array, most: int) -> Array:
+    """On up to `most` principal axes, each of the same spread. Every column weighs the same."""
+    gram = (rows.T @ rows).astype(np.float64)
+    scale = (np.diag(gram) + 1e-9) ** -0.5
+    variance, axes = np.linalg.eigh(gram * scale * scale[:, None])
+    axes = axes[:, -most:] * scale[:, None] / np.sqrt(variance[-most:].clip(0.01))
+    return np.asarray(rows @ axes.astype(rows.dtype))
+
+
 def damped(matrix: csr_array) -> csr_array:
     lengths, counts = np.diff(matrix.indptr), np.bincount(matrix.indices)
     scale = np.repeat(damping(lengths.clip(1)), lengths) * damping(counts.clip(1))[matrix.indices]

@@ -15,7 +15,7 @@ from pipeline.ranking.stage import FirstStage
 def alike_lists(stage: FirstStage, ranker: Ranker, items: Array, n: int, rules: Rules) -> tuple[Lists, Array]:
     """A list for each of `items`, and which are not the fallback."""
     scorer, new = ranker.scorer, ranker.new_items(stage)
-    own = np.where(items == UNKNOWN, UNKNOWN, scorer.to_model(items))
+    own = scorer.to_model(items)
     scores, known = np.tile(ranker.ranking.fallback, (len(items), 1)), own != UNKNOWN
     likeness = ranker.model.likeness(own[known])
     if likeness is None:

@@ -18,7 +18,7 @@ from pipeline.ranking.timelines import NEVER, Events, Precedents, first_from, gr
 TRENDS = 8
 RETURNING, LIGHT = TRENDS, TRENDS + 2
 # The rows of `Counts.totals`.
-FIRST_TICK, LAST_TICK, USERS, RETURNED, DEPTH, RATING, RATED = range(7)
+FIRST_TICK, LAST_TICK, USERS, RETURNED, DEPTH = range(5)
 _SHORTEST_HALF_LIFE = 8.0
 _LEADERS = np.array([48, 64, 128, 256, 512, 1024, 1024, 1024])  # for each trend: enough for a heavy user
 _DISCOUNTS = ndcg(np.eye(10), np.ones(10, dtype=int))
@@ -53,7 +53,7 @@ class Counts(NamedTuple):
         return cls(
             half_life,
             np.zeros((len(half_life), 0)),
-            np.zeros((RATED + 1, 0)),
+            np.zeros((DEPTH + 1, 0)),
             np.zeros(0, np.int32),
             np.zeros((TRENDS, 0), np.int16),
             np.full((TRENDS, _LEADERS.max()), UNKNOWN, np.int32),
@@ -167,9 +167,6 @@ def count(counts: Counts, events: Events, precedents: Precedents, first: int, la
         depth = np.log2(precedents.depth[event] + 1)
         totals[USERS, item] += 1
         totals[DEPTH, item] += depth
-        if not np.isnan(events.rating[event]):
-            totals[RATING, item] += events.rating[event]
-            totals[RATED, item] += 1
         for row in range(2):
             value = tick / half_life[LIGHT + row]
             log_count[LIGHT + row, item] = _log_sum(log_count[LIGHT + row, item], value - depth / 2)

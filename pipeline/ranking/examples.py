@@ -20,8 +20,8 @@ _SAMPLED = 48  # of a question's other candidates, the likelier by the prior mor
 
 def window_examples(
     stage: FirstStage, scorers: Sequence[Scorer], window: EventLog, seed: int
-) -> list[dict[Horizon, Examples]]:
-    """For each model. The stage and the models must know nothing of `window`, which the state then holds."""
+) -> list[dict[Horizon, list[Examples]]]:
+    """For each model, in parts. No model may know of `window`, nor the state, which then holds it."""
     state = stage.state
     targets = window_targets(state.log, window, state.feedback)
     questions = _questions(targets, int(state.log.time[-1]), window, seed)
@@ -53,8 +53,10 @@ def window_examples(
             for horizon, chosen in zip(HORIZONS, (~is_next[rows], is_next[rows]), strict=True):
                 gain = is_hit * (worth[rows] * chosen)[:, None]
                 sample = _sampled(found, gain, prior[horizon], lots)
-                own[horizon].append(Examples(*sample, counts[rows][chosen].sum(), is_hit[chosen].sum()))
-    return [{horizon: _joined(own[horizon]) for horizon in HORIZONS if own[horizon]} for own in parts]
+                own[horizon].append(
+                    Examples(*sample, int(counts[rows][chosen].sum()), int(is_hit[chosen].sum()))
+                )
+    return parts
 
 
 def _questions(targets: pd.DataFrame, start: int, window: EventLog, seed: int) -> pd.DataFrame:
@@ -89,9 +91,3 @@ def _sampled(
     kept = lots[rows] < chance
     offset = (scores[kept] - np.log(chance[kept])).astype(np.float32)
     return table.transpose(0, 2, 1)[kept], offset, gain[kept], kept.sum(axis=1)
-
-
-def _joined(parts: list[Examples]) -> Examples:
-    *columns, targets, found = zip(*parts, strict=True)
-    table, offset, gain, lengths = map(np.concatenate, columns)
-    return Examples(table, offset, gain, lengths, int(sum(targets)), int(sum(found)))

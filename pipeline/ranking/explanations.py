@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pipeline.config.ranker import FEATURE_GROUPS
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.models.histories import spans
 from pipeline.models.top_n import Lists
@@ -19,20 +20,7 @@ from pipeline.ranking.words import Words, pair_cosines
 
 _CAUSES = {
     "popularity": ("trend", "momentum", "audience"),
-    **{
-        group: (group,)
-        for group in (
-            "quality",
-            "taste",
-            "kinship",
-            "company",
-            "agreement",
-            "words",
-            "together",
-            "following",
-            "repeats",
-        )
-    },
+    **{group: (group,) for group in FEATURE_GROUPS if group not in ("momentum", "audience", "habits")},
 }
 _GROUPS = np.array(list(FEATURES.values()))
 _MEMBERS = np.array([np.isin(_GROUPS, groups) for groups in _CAUSES.values()])
@@ -87,11 +75,10 @@ def _causes(
     is_had = np.isin(items, timeline.item[timeline.weight > 0])
     phrases: dict[str, list[str | None]] = {
         "popularity": ["popular lately"] * len(items),
-        "quality": ["its ratings"] * len(items),
         "taste": list(tastes),
         "repeats": ["had before" if own else "often had again" for own in is_had],
     }
-    alike = _nearest(scorer.vectors, scorer.to_model(had), shares[:, RECENT] + shares[:, LIKED], own)
+    alike = _nearest(scorer.vectors, had, shares[:, RECENT] + shares[:, LIKED], items)
     for cause, words, source in (
         ("together", "often had with", _linked(networks.together, had, shares[:, LASTING], items)),
         ("following", "often follows", _linked(networks.following, had, shares[:, RECENT], items)),

@@ -11,7 +11,6 @@ from pipeline.ranking import candidates, history
 from pipeline.ranking import counts as totals
 from pipeline.ranking.counts import Counts
 from pipeline.ranking.history import LINKS, Scratch, Timeline
-from pipeline.ranking.live_company import Sums, company_now
 from pipeline.ranking.live_links import follow_last, follow_users
 from pipeline.ranking.networks import Networks
 from pipeline.ranking.timelines import Store, first_from
@@ -22,7 +21,6 @@ _ITEM = {
     **{f"count_{trend}": "trend" if trend == 4 else "momentum" for trend in range(totals.TRENDS)},
     **dict.fromkeys(["returning_short", "returning_long", "light_short", "light_long", "depth"], "audience"),
     **dict.fromkeys(["rise_short", "rise", "rise_long", "age", "rest", "is_new"], "momentum"),
-    "rating": "quality",
     "repeat_rate": "repeats",
 }
 _USER = dict.fromkeys(
@@ -41,11 +39,12 @@ _OWN = dict.fromkeys(
 )
 _CROWD = {"company_last": "company", "company": "company", "agreement": "agreement"}
 _CROWD |= dict.fromkeys(["company_now_last", "company_now"], "company")
+_CROWD |= dict.fromkeys(["lift_last", "lift"], "following")
 _WORDS = dict.fromkeys(["words_last", "words"], "words")
 _MODEL = {
     "taste": "taste",
     "taste_rank": "taste",
-    **dict.fromkeys(["like_last", "like", "like_liked"], "kinship"),
+    **dict.fromkeys(["like_last", "like", "like_liked", "like_now_last", "like_now"], "kinship"),
 }
 FEATURES = _ITEM | _USER | _LINK | _LINK_GAP | _OWN | _CROWD | _WORDS | _MODEL
 ITEM_FEATURES = len(_ITEM)
@@ -61,7 +60,6 @@ class Constants(NamedTuple):
     """Of the log that was fitted on."""
 
     ticks: int
-    rating_mean: float
     rating_spread: float
 
 
@@ -81,8 +79,9 @@ class Described(NamedTuple):
     item: Array  # rows × candidates, and then UNKNOWN
     own: Array  # per row: how many of the first are the state's own
     place: Array  # where each offered item stands among the candidates, or UNKNOWN
-    table: Array  # rows × FEATURES × candidates. The model's columns are left to it.
+    table: Array  # rows × FEATURES × candidates. The model and the sums over arrivals fill in their own.
     shares: Array  # events × history.SHARES
+    arrivals: Array  # per row: how many the counts held
 
 
 @kernel
@@ -92,7 +91,6 @@ def describe(
     store: Store,
     networks: Networks,
     words: Words,
-    company: Sums,
     constants: Constants,
     exclude_seen: bool,
     questions: Questions,
@@ -105,7 +103,7 @@ def describe(
         at = slice(questions.start[row], questions.start[row + 1])
         own, shares, now = history.part(questions.events, at), found.shares[at], questions.now[row]
         visits, sitting = history.read_own(scratch, counts, own, now, constants.rating_spread, shares)
-        had = scratch.used[0]
+        had, found.arrivals[row] = scratch.used[0], counts.arrivals[0]
         history.follow_links(scratch, networks.together, networks.following, own.item, shares)
         follow_users(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
         if questions.is_next[row]:  # For later it would add time and nothing else.
@@ -126,7 +124,6 @@ def describe(
         _of_own(scratch, chosen, visits, table[_OWN_AT:_CROWD_AT])
         cosines(networks.company, own.item, shares, 0, 2, chosen, table[_CROWD_AT:])
         cosines(networks.agreement, own.item, shares, 3, 4, chosen, table[_CROWD_AT + 2 :])
-        company_now(company, networks.company, own.item, shares, chosen, table[_CROWD_AT + 3 :])
         if len(words.terms):
             word_cosines(scratch.profile, words.vectors, own.item, shares, chosen, table[_WORDS_AT:])
             for column in range(_WORDS_AT, MODEL_AT):
@@ -144,7 +141,7 @@ def _of_items(counts: Counts, constants: Constants, chosen: Array, table: Array)
         now, whole = ticks / counts.half_life[row], np.log2(min(counts.half_life[row], constants.ticks))
         for at in range(size):
             table[row, at] = max(counts.log_count[row, np.uint64(chosen[at])] - now, _LEAST_LOG_COUNT) - whole
-    depth, rise_short, rise, rise_long, age, rest, is_new, rating, repeat_rate = range(12, 21)
+    depth, rise_short, rise, rise_long, age, rest, is_new, repeat_rate = range(12, 20)
     for at in range(size):
         item = np.uint64(chosen[at])
         users, first_tick = sums[totals.USERS, item], sums[totals.FIRST_TICK, item]
@@ -155,9 +152,6 @@ def _of_items(counts: Counts, constants: Constants, chosen: Array, table: Array)
         table[age, at] = (ticks - first_tick + 1) / constants.ticks
         table[rest, at] = ticks - sums[totals.LAST_TICK, item] + 1
         table[is_new, at] = first_tick >= constants.ticks
-        rated = sums[totals.RATED, item]
-        above = (sums[totals.RATING, item] - rated * constants.rating_mean) / constants.rating_spread
-        table[rating, at] = above / (rated + 5)
         table[repeat_rate, at] = 0.1 + sums[totals.RETURNED, item] / (users + 5)
     for row in (age, rest, repeat_rate):
         log_in_place(table[row, :size])

@@ -135,14 +135,12 @@ def read_own(
 
 
 @kernel
-def lasting_shares(
-    scratch: Scratch, counts: Counts, start: Array, events: Timeline, now: int, spread: float
-) -> Array:
+def lasting_shares(scratch: Scratch, counts: Counts, start: Array, events: Timeline, spread: float) -> Array:
     """That column of the shares, for rows of events. It does not depend on the counts."""
     shares = np.zeros((len(events.item), SHARES), np.float32)
     for row in range(len(start) - 1):
         at = slice(start[row], start[row + 1])
-        read_own(scratch, counts, part(events, at), now, spread, shares[at])
+        read_own(scratch, counts, part(events, at), 0, spread, shares[at])
         clear(scratch)
     return shares[:, LASTING]
 

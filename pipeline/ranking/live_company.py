@@ -1,160 +1,165 @@
-"""Who has had each item since the fit: the sum of their tastes, in the directions of who had what.
+"""Who has had each item lately: the sum of their tastes, as vectors of the items that they had before.
 
 It places an item that the fit never saw, and notices when an old one finds another audience.
 """
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.simd import LANES, add, dot, load, multiply, padded, spread, store
 from pipeline.kernels.threads import inlined, kernel
+from pipeline.ranking.arrivals import (
+    SHRINK,
+    ArrivalSums,
+    Asked,
+    Clock,
+    ends_an_era,
+    had_before,
+    next_weight,
+    weight_of,
+)
 from pipeline.ranking.counts import Counts
 from pipeline.ranking.history import LAST, LASTING
 from pipeline.ranking.state import State
-from pipeline.ranking.timelines import Store, first_from, grown
+from pipeline.ranking.timelines import Store, grown
 
-_ITEMS_IN_TASTE, _MOST_STEPS = 32, 512
-_SHRINKAGE = 5
+_ITEMS_IN_TASTE, _WITH_TIES = 32, 256
+_SHORTEST_HALF_LIFE = 10_000
+_SHRINKAGE = np.float32(5)
 
 
 class Sums(NamedTuple):
     row: Array  # per item: its row, or 0 while it has none
+    rows: Array  # one number
     tastes: Array  # rows × directions. Row 0 is for all items together.
     users: Array  # per row
-    # Each user's arrivals since the fit, linked. A timeline would show later posts, and so depend on batches.
-    latest: Array  # per user
-    earlier: Array  # per arrival: the one before it, and the last before it with another time
 
 
-class LiveCompany:
-    def __init__(self, state: State, company: Array) -> None:
-        self._state, self._company, self._lock = state, company, threading.Lock()
-        self._taken, self._rows = state.fitted_ticks, 1
-        none, tastes = np.zeros(0, np.int32), np.zeros((1, company.shape[1]))
-        self._sums = Sums(none, tastes, np.zeros(1), none, np.zeros((2, 0), np.int32))
+class LiveCompany(ArrivalSums):
+    def __init__(self, state: State, vectors: Array) -> None:
+        """`vectors` are those of the log's items, at unit length."""
+        super().__init__(state, max(_SHORTEST_HALF_LIFE, state.fitted_ticks // 128))
+        spare = padded(vectors.shape[1]) - vectors.shape[1]
+        self._vectors = np.pad(vectors, ((0, 0), (0, spare))) if spare else vectors
+        tastes = np.zeros((1, self._vectors.shape[1]), np.float32)
+        self._sums = Sums(np.zeros(0, np.int32), np.ones(1, np.int64), tastes, np.zeros(1, np.float32))
 
-    def current(self) -> Sums:
-        """As of the counts."""
-        state, counts = self._state, self._state.counts
-        with self._lock:
-            more, sums = int(counts.arrivals[0]) - self._taken, self._sums
-            if more:
-                rows = min(self._rows + more, len(state.items) + 1)
-                if rows > len(sums.users):
-                    tastes = np.ascontiguousarray(grown(sums.tastes.T, rows).T)
-                    sums = sums._replace(tastes=tastes, users=grown(sums.users, rows))
-                self._sums = sums = sums._replace(
-                    row=grown(sums.row, len(state.items)),
-                    latest=grown(sums.latest, len(state.users), UNKNOWN),
-                    earlier=grown(sums.earlier, self._taken + more - state.fitted_ticks),
-                )
-                fit = state.fitted_ticks, int(state.log.time[-1])
-                self._rows = _add(
-                    sums, counts, state.store.arrays, self._company, *fit, self._taken, self._rows
-                )
-                self._taken += more
-            return sums
+    def _make_room(self, more: int) -> None:
+        (row, rows, tastes, users), items = self._sums, len(self._state.items)
+        users = grown(users, min(rows[0] + more, items + 1))
+        if len(users) > len(tastes):
+            tastes = np.pad(tastes, ((0, len(users) - len(tastes)), (0, 0)))
+        self._sums = Sums(grown(row, items), rows, tastes, users)
+
+    def _run(self, asked: Asked, column: int) -> None:
+        log = self._state.counts, self._state.store.arrays, self._clock
+        _run(self._sums, self._vectors, *log, self._taken, asked, column)
 
 
 @kernel
-def _add(
-    sums: Sums, counts: Counts, store: Store, company: Array, fitted: int, end: int, first: int, rows: int
-) -> int:
-    """Take in the arrivals from `first` on, and return how many rows are then in use."""
-    taste = np.zeros(company.shape[1], np.float32)
-    items, times = np.empty(_MOST_STEPS, np.int32), np.empty(_MOST_STEPS, np.int64)
-    count = 0
-    for arrival in range(first, counts.arrivals[0]):
-        user, item = counts.arrival_user[arrival], counts.arrival_item[arrival]
-        time, previous = counts.arrival_time[arrival], np.int64(sums.latest[user])
-        is_tied = previous != UNKNOWN and counts.arrival_time[previous] == time
-        sums.latest[user], sums.earlier[0, arrival - fitted] = arrival, previous
-        sums.earlier[1, arrival - fitted] = sums.earlier[1, previous - fitted] if is_tied else previous
-        if not (is_tied and first <= previous == arrival - 1):  # A basket's items share one taste.
-            count, steps, previous = 0, 0, np.int64(sums.earlier[1, arrival - fitted])
-            while previous != UNKNOWN and steps < _MOST_STEPS and not _enough(times, count):
-                if counts.arrival_time[previous] < time:
-                    items[count], times[count] = counts.arrival_item[previous], counts.arrival_time[previous]
-                    count += 1
-                previous, steps = np.int64(sums.earlier[0, previous - fitted]), steps + 1
-            start = store.start[user]
-            at = first_from(store.time, start, start + store.length[user], min(time, end + 1))
-            while at > start and count < _MOST_STEPS and not _enough(times, count):
-                at -= 1
-                if store.weight[at] > 0 and not store.fresh[at]:
-                    items[count], times[count] = store.item[at], store.time[at]
-                    count += 1
-            count -= _enough(times, count)
-            _taste(company, items[:count], times, taste)
-        # Coming back for an item adds nothing, so one account cannot decide its company.
-        if taste.any() and item not in items[:count]:
-            if not sums.row[item]:
-                sums.row[item], rows = rows, rows + 1
-            for row in (0, np.int64(sums.row[item])):
-                sums.users[row] += 1
-                for k in range(len(taste)):
-                    sums.tastes[row, k] += taste[k]
-    return rows
+def _run(
+    sums: Sums,
+    vectors: Array,
+    counts: Counts,
+    log: Store,
+    clock: Clock,
+    taken: int,
+    asked: Asked,
+    column: int,
+) -> None:
+    items, later = np.empty(_WITH_TIES, np.int32), np.empty(_WITH_TIES, np.int32)
+    weights, blends = np.empty(_WITH_TIES, np.float32), np.empty((4, vectors.shape[1]), np.float32)
+    for row in range(len(asked.arrivals) + 1):
+        due = asked.arrivals[row] if row < len(asked.arrivals) else counts.arrivals[0]
+        for arrival in range(taken, due):
+            weight = next_weight(clock, counts, arrival)
+            count = had_before(counts, log, clock, arrival, _ITEMS_IN_TASTE, items, later)
+            if _taste(vectors, items[:count], later, weights, blends[0]):
+                _add(sums, counts.arrival_item[arrival], blends[0], weight)
+            if ends_an_era(clock, arrival):
+                sums.tastes[:] *= SHRINK
+                sums.users[:] *= SHRINK
+        taken = due
+        if row < len(asked.arrivals) and sums.users[0]:
+            at = slice(asked.start[row], asked.start[row + 1])
+            _blend(sums, vectors, asked.item[at], asked.shares[at], blends)
+            doubt = _SHRINKAGE * weight_of(clock, due)
+            _resemblance(sums, blends, doubt, asked.candidates[row], asked.table[row, column:])
 
 
 @inlined
-def _enough(times: Array, count: int) -> bool:
-    """Whether the last is one too many. Ties are all in or all out."""
-    return bool(count > _ITEMS_IN_TASTE and times[count - 1] != times[count - 2])
-
-
-@inlined
-def _taste(company: Array, items: Array, times: Array, taste: Array) -> None:
-    """A unit vector for these items, the latest first. It is 0 if the fit knew none of them."""
-    for k in range(len(taste)):
-        taste[k] = 0
-    later = 0
+def _taste(vectors: Array, items: Array, later: Array, weights: Array, taste: Array) -> bool:
+    """A unit vector for these items, unless the fit knew none of them."""
+    known, width = 0, len(taste)
     for at in range(len(items)):
-        later = later if times[at] == times[later] else at
-        if items[at] < len(company):
-            for k in range(len(taste)):
-                taste[k] += company[items[at], k] / np.float32(later + 3)
-    _normalise(taste)
+        items[known], weights[known] = items[at], 1 / np.float32(later[at] + 3)
+        known += items[at] < len(vectors)
+    for k in range(0, width, LANES):
+        lanes = spread(0)
+        for at in range(known):
+            lanes = add(lanes, multiply(spread(weights[at]), load(vectors, np.int64(items[at]) * width + k)))
+        store(taste, k, lanes)
+    return _normalise(taste)
 
 
 @inlined
-def _normalise(vector: Array) -> None:
-    length = np.float32(0)
-    for value in vector:
-        length += value * value
-    for k in range(len(vector) if length else 0):
-        vector[k] /= np.sqrt(length)
+def _add(sums: Sums, item: int, taste: Array, weight: np.float32) -> None:
+    if not sums.row[item]:
+        sums.row[item] = sums.rows[0]
+        sums.rows[0] += 1
+    for row in (0, np.int64(sums.row[item])):
+        sums.users[row] += weight
+        _add_to(sums.tastes[row], weight, taste)
 
 
-@kernel
-def company_now(sums: Sums, company: Array, item: Array, shares: Array, chosen: Array, table: Array) -> None:
-    """How much more each candidate's users resemble this one than all users do: lately, and lastingly."""
-    if not sums.users[0]:
-        return
-    size, mean = company.shape[1], sums.tastes[0] / sums.users[0]
-    blends, vector = np.zeros((2, size), np.float32), np.empty(size, np.float32)
-    for event in np.flatnonzero(shares[:, LAST]):
-        row = sums.row[item[event]] if item[event] < len(sums.row) else 0
-        for k in range(size):
-            if item[event] < len(company):
-                vector[k] = company[item[event], k]
-            else:
-                vector[k] = sums.tastes[row, k] - sums.users[row] * mean[k] if row else 0
-        if item[event] >= len(company):
-            _normalise(vector)
-        for k in range(size):
-            blends[0, k] += shares[event, LAST] * vector[k]
-            blends[1, k] += shares[event, LASTING] * vector[k]
+@inlined
+def _blend(sums: Sums, vectors: Array, item: Array, shares: Array, blends: Array) -> None:
+    """Rows 0 and 1 become the user's taste, lately and lastingly, and row 2 everyone's."""
+    mean, spare = blends[2], blends[3]
+    blends[:] = 0
+    _add_to(mean, 1 / sums.users[0], sums.tastes[0])
+    for event in range(len(item)):
+        if not shares[event, LAST]:
+            continue
+        if item[event] < len(vectors):
+            vector = vectors[item[event]]
+        elif item[event] < len(sums.row) and sums.row[item[event]]:
+            row, vector = sums.row[item[event]], spare
+            for k in range(len(spare)):
+                spare[k] = sums.tastes[row, k] - sums.users[row] * mean[k]
+            _normalise(spare)
+        else:
+            continue
+        _add_to(blends[0], shares[event, LAST], vector)
+        _add_to(blends[1], shares[event, LASTING], vector)
+    _normalise(blends[0])
+    _normalise(blends[1])
+
+
+@inlined
+def _resemblance(sums: Sums, blends: Array, doubt: np.float32, candidates: Array, table: Array) -> None:
+    """How much more each candidate's users resemble this one than all users do."""
+    width = blends.shape[1]
     for column in range(2):
-        blend = blends[column]
-        _normalise(blend)
-        usual = np.sum(blend * mean)
-        for at in range(len(chosen)):
-            row = sums.row[chosen[at]] if chosen[at] < len(sums.row) else 0
+        usual = dot(blends, column * width, blends, 2 * width, width)
+        for at, item in enumerate(candidates):
+            row = np.int64(sums.row[item]) if UNKNOWN < item < len(sums.row) else 0
             if row:
-                total = 0.0
-                for k in range(size):
-                    total += blend[k] * sums.tastes[row, k]
-                table[column, at] = (total - sums.users[row] * usual) / (sums.users[row] + _SHRINKAGE)
+                total = dot(blends, column * width, sums.tastes, row * width, width)
+                table[column, at] = (total - sums.users[row] * usual) / (sums.users[row] + doubt)
+
+
+@inlined
+def _add_to(sums: Array, weight: np.float32, vector: Array) -> None:
+    for k in range(0, len(sums), LANES):
+        store(sums, k, add(load(sums, k), multiply(spread(weight), load(vector, k))))
+
+
+@inlined
+def _normalise(vector: Array) -> bool:
+    length = np.sqrt(dot(vector, 0, vector, 0, len(vector)))
+    for k in range(0, len(vector) if length else 0, LANES):
+        store(vector, k, multiply(spread(1 / length), load(vector, k)))
+    return bool(length)

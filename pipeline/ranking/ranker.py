@@ -96,7 +96,9 @@ class Ranker:
     def fill(self, stage: FirstStage, ask: Ask, lists: Lists, rows: Array) -> None:
         """Rank these `rows` again, with popular items that pass the rules beside their candidates."""
         order = _by_popularity(stage, ask.rules, ask.n + _SPARE + int(ask.timelines.lengths[rows].max()))
-        for row in rows[: len(rows) if len(order) else 0, None]:
+        if not len(order):
+            return
+        for row in rows[:, None]:
             one = ask.take(row)
             seen = one.timelines.item[one.timelines.seen & ask.excludes_seen(stage)]
             spare = first_passing(order[~np.isin(order, seen)], ask.n, ask.n + _SPARE, ask.rules)

@@ -6,9 +6,9 @@ import numpy as np
 
 from pipeline.config.ranker import RankerSettings
 from pipeline.data.log import Array
-from pipeline.kernels.threads import kernel
+from pipeline.kernels.threads import inlined, kernel
 from pipeline.models.histories import offsets, spans
-from pipeline.ranking.features import FEATURES, ITEM_FEATURES
+from pipeline.ranking.features import FEATURES, ITEM_FEATURES, MODEL_AT
 
 # Lists for the time to come, or the very next item or basket.
 Horizon = Literal["later", "next"]
@@ -23,14 +23,16 @@ _PRIORS = {
     | {"together_last": 0.5, "following_last": 0.5, "near_live": 0.5, "next_live": 0.3, **_OWN},
 }
 _BATCH = 64
-_EPOCHS, _MOST_STEPS = 12, 1000
+_STEPS = 7  # times the root of the number of questions
 _RATE = 0.012
 _PENALTY = 8.0
 _MEMBERS = 2  # networks from different starts, whose mean is a little more accurate, and steadier
 # A few best-sellers make up much of any window. Blurring their features keeps them from being memorised.
 _BLUR = 0.15
+# A model's features vary with its seed. Scaled down, they get a weight only where they earn it.
+_MODEL_SCALE = 0.3
 # The future is less like the windows than they are like each other, so only this share of a fit is kept.
-_TRUST = 0.8
+_TRUST = {"later": 0.8, "next": 0.9}
 
 
 class Examples(NamedTuple):
@@ -45,7 +47,7 @@ class Examples(NamedTuple):
 
 
 class Weights(NamedTuple):
-    """score = features · linear + max(0, features · hidden + bias) · output"""
+    """score = features · linear + ramp(features · hidden + bias) · output"""
 
     linear: Array
     hidden: Array
@@ -66,9 +68,27 @@ class Reranker(NamedTuple):
     def scores(self, table: Array) -> Array:
         """The last two axes of `table` are FEATURES and candidates."""
         linear, hidden, bias, output = self.weights
-        units = hidden.T @ table
-        units += bias[:, None]
-        return np.asarray(linear @ table + output @ np.maximum(units, 0, out=units))
+        tables = table if table.ndim == 3 else table[None]
+        scores = linear @ tables
+        _add_units(scores, hidden.T @ tables, bias, output)
+        return np.asarray(scores if table.ndim == 3 else scores[0])
+
+
+@inlined
+def _ramp(value: np.float32) -> tuple[np.float32, np.float32]:
+    """max(0, value) with its corner rounded, which makes fits more alike. Also its slope."""
+    zero, one = np.float32(0), np.float32(1)
+    slope = min(max((value + one) * np.float32(0.5), zero), one)
+    return slope * slope + max(value - one, zero), slope
+
+
+@kernel
+def _add_units(scores: Array, units: Array, bias: Array, output: Array) -> None:
+    for row in range(len(scores)):
+        for unit in range(len(bias)):
+            shift, weight = bias[unit], output[unit]
+            for at in range(scores.shape[1]):
+                scores[row, at] += weight * _ramp(units[row, unit, at] + shift)[0]
 
 
 def _used(settings: RankerSettings) -> Array:
@@ -76,14 +96,20 @@ def _used(settings: RankerSettings) -> Array:
 
 
 def train(
-    windows: list[Examples], horizon: Horizon, settings: RankerSettings, seed: int
+    parts: list[Examples], horizon: Horizon, settings: RankerSettings, seed: int
 ) -> tuple[Reranker, list[float]]:
     """A correction to the prior, by Adam on a softmax loss, and its curve."""
-    prior, lengths = Reranker.prior(horizon, settings), np.concatenate([[], *(w.lengths for w in windows)])
+    prior, lengths = (
+        Reranker.prior(horizon, settings),
+        np.concatenate([[], *(part.lengths for part in parts)]),
+    )
     if not len(lengths):
         return prior, []
-    table, offset = np.concatenate([w.table for w in windows]), np.concatenate([w.offset for w in windows])
-    gain = np.concatenate([w.gain for w in windows])
+    table, offset = (
+        np.concatenate([part.table for part in parts]),
+        np.concatenate([part.offset for part in parts]),
+    )
+    gain = np.concatenate([part.gain for part in parts])
     lengths, rng = lengths.astype(np.int64), np.random.default_rng(seed)
     questions, start, size = len(lengths), offsets(lengths), min(_BATCH, len(lengths))
     gain *= questions / gain.sum()
@@ -92,15 +118,16 @@ def train(
     # A feature that never varied teaches nothing, and must not get a weight by chance.
     varies = np.ptp(some, axis=0) > 0
     scale = ((_used(settings) & varies) / (some.std(axis=0) + 0.05)).astype(np.float32)
+    scale[MODEL_AT:] *= _MODEL_SCALE
     blur = rng.standard_normal((4096, len(mean)), dtype=np.float32) * np.float32(_BLUR)
     blur *= (scale > 0) & (np.arange(len(mean)) < ITEM_FEATURES)
     blur -= mean * scale
 
     units, curves, members = settings.hidden_units, [], []
-    steps = min(_MOST_STEPS, 50 + _EPOCHS * questions // size)
+    steps = 30 + round(_STEPS * questions**0.5)
     for _ in range(_MEMBERS if units else 1):
         order = np.concatenate([rng.permutation(questions) for _ in range(-(-steps * size // questions))])
-        hidden = rng.normal(0, len(mean) ** -0.5, (len(mean), units)).astype(np.float32)
+        hidden = rng.normal(0, 0.5 * len(mean) ** -0.5, (len(mean), units)).astype(np.float32)
         weights = Weights(
             np.zeros_like(mean), hidden, np.zeros(units, np.float32), np.zeros(units, np.float32)
         )
@@ -116,7 +143,7 @@ def train(
 
     linears, *layers = zip(*members, strict=True)
     hidden, bias, output = (np.concatenate(parts, axis=-1) for parts in layers)
-    share, hidden = _TRUST / len(members), hidden * scale[:, None]
+    share, hidden = _TRUST[horizon] / len(members), hidden * scale[:, None]
     unscaled = (
         prior.weights.linear + share * sum(linears) * scale,
         hidden,
@@ -149,7 +176,7 @@ def gradient(
     """The mean over questions of -Σ gain × log softmax(score + offset), and its gradient."""
     units = table @ weights.hidden
     loss, slope, output = _backward(table @ weights.linear + offset, units, weights, gain, start)
-    return loss, Weights(slope @ table, table.T @ units, units.sum(axis=0), output)
+    return loss, Weights(slope @ table, table.T @ units, np.ones_like(slope) @ units, output)
 
 
 @kernel
@@ -175,8 +202,7 @@ def _backward(
         for at in rows:
             score = scores[at]
             for unit in range(len(bias)):
-                units[at, unit] = max(units[at, unit] + bias[unit], zero)
-                score += units[at, unit] * output[unit]
+                score += _ramp(units[at, unit] + bias[unit])[0] * output[unit]
             scores[at], best = score, max(best, score)
         for at in rows:
             slope[at] = np.exp(max(scores[at] - best, np.float32(-30)))
@@ -186,6 +212,7 @@ def _backward(
             loss += gain[at] * (whole - scores[at])
             own = slope[at] = (slope[at] / total * gains - gain[at]) / np.float32(len(start) - 1)
             for unit in range(len(bias)):
-                output_slope[unit] += own * units[at, unit]
-                units[at, unit] = own * output[unit] if units[at, unit] > 0 else zero
+                value, rise = _ramp(units[at, unit] + bias[unit])
+                output_slope[unit] += own * value
+                units[at, unit] = own * output[unit] * rise
     return loss / (len(start) - 1), slope, output_slope

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
-from pipeline.kernels.threads import kernel
+from pipeline.kernels.simd import aligned_zeros, padded
+from pipeline.kernels.threads import kernel, serial_blas
 from pipeline.models.base import Model
 from pipeline.models.histories import Histories
 from pipeline.models.top_n import top_n
@@ -96,13 +97,17 @@ class Scorer:
         asked = asked[asked != UNKNOWN]
         scores = self.model.score(folded.users, asked) if len(asked) else np.zeros((len(folded.rows), 0))
         scores = np.require(scores, np.float32, ["C", "W"])
-        history = timelines.start, self.to_model(timelines.item)
-        _describe(found, item, folded.rows, asked, scores, self.vectors, *history)
+        _describe(found, item, folded.rows, asked, scores, self.vectors, timelines.start, timelines.item)
 
     @cached_property
     def vectors(self) -> Array:
-        vectors = self.model.unit_item_vectors
-        return np.zeros((0, 0), np.float32) if vectors is None else np.ascontiguousarray(vectors)
+        """The model's directions for the log's items, or 0."""
+        with serial_blas():
+            own = self.model.item_directions()
+        vectors = aligned_zeros(len(self._item) - 1, 0 if own is None else padded(own.shape[1]))
+        if own is not None:
+            vectors[self.items, : own.shape[1]] = own
+        return vectors
 
     @property
     def popular(self) -> Array:
@@ -158,5 +163,5 @@ def _describe(
             if own[at] != UNKNOWN:
                 table[1, at] = min(max((table[0, at] - mean) / spread, -8), 8)
         events = slice(start[row], start[row + 1])
-        cosines(vectors, had[events], found.shares[events], LAST, LAST + 2, own, table[2:])
-        cosines(vectors, had[events], found.shares[events], LIKED, LIKED + 1, own, table[4:])
+        cosines(vectors, had[events], found.shares[events], LAST, LAST + 2, found.item[row], table[2:])
+        cosines(vectors, had[events], found.shares[events], LIKED, LIKED + 1, found.item[row], table[4:])

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -11,11 +12,13 @@ from scipy.sparse import csr_array
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.ranking import candidates
+from pipeline.ranking.arrivals import Asked
 from pipeline.ranking.counts import TRENDS
-from pipeline.ranking.features import FEATURES, Constants, Described, Questions, describe
+from pipeline.ranking.features import COLUMN, FEATURES, Constants, Described, Questions, describe
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.history import SHARES, Scratch, Timeline, lasting_shares
 from pipeline.ranking.live_company import LiveCompany
+from pipeline.ranking.live_pairs import LivePairs
 from pipeline.ranking.networks import Networks
 from pipeline.ranking.scoring import OFFERED, Scorer
 from pipeline.ranking.state import State
@@ -43,9 +46,9 @@ class FirstStage:
         """Without `networks` or `words`, they are counted on so many `threads` when they are first needed."""
         self._fitted_words = self._words = words
         self.state, self._networks, self._threads, self._local = state, networks, threads, threading.local()
-        ratings = np.zeros(1) if state.log.rating is None else state.log.rating
-        spread = float(np.nanstd(ratings)) or 1.0
-        self._constants = Constants(max(state.fitted_ticks, 1), float(np.nanmean(ratings)), spread)
+        spread = 0.0 if state.log.rating is None else float(np.nanstd(state.log.rating))
+        self._constants = Constants(max(state.fitted_ticks, 1), spread or 1.0)
+        self._kin: WeakKeyDictionary[Scorer, LiveCompany] = WeakKeyDictionary()
 
     @classmethod
     def of(cls, log: EventLog, feedback: Feedback, threads: int) -> "FirstStage":
@@ -54,7 +57,9 @@ class FirstStage:
     def restarted(self) -> "FirstStage":
         """As it was before any later event."""
         state = State(self.state.log, self.state.feedback, self.state.counted)
-        return FirstStage(state, self._networks, self._threads, self._fitted_words)
+        stage = FirstStage(state, self._networks, self._threads, self._fitted_words)
+        stage._kin.update({scorer: LiveCompany(state, scorer.vectors) for scorer in list(self._kin)})
+        return stage
 
     @property
     def exclude_seen(self) -> bool:
@@ -84,7 +89,8 @@ class FirstStage:
         """As `State.add`, and with the work done that would otherwise hold up the next question."""
         is_new = self.state.add(events)
         if self._networks:
-            self._live_company.current()
+            for sums in (self._company, self._pairs, *self._kin.values()):
+                sums.catch_up()
         return is_new
 
     def add_items(self, changes: Catalogue) -> None:
@@ -96,7 +102,7 @@ class FirstStage:
     def profiles(self, timelines: Timelines, items: int) -> csr_array:
         """Rows × the first `items`: how much each of a user's items speaks for their lasting taste."""
         context = self._scratch(), self.state.counts, timelines.start
-        shares = lasting_shares(*context, _events(timelines), 0, self._constants.rating_spread)
+        shares = lasting_shares(*context, _events(timelines), self._constants.rating_spread)
         at, shape = np.flatnonzero(shares * (timelines.item < items)), (len(timelines), items)
         return csr_array((shares[at], (timelines.row[at], timelines.item[at])), shape)
 
@@ -128,21 +134,25 @@ class FirstStage:
             np.full(questions.offered.shape, UNKNOWN, np.int32),
             np.zeros((rows, len(FEATURES), width), np.float32),
             np.zeros((len(events.item), SHARES), np.float32),
+            np.zeros(rows, np.int64),
         )
         context = self._scratch(), state.counts, state.store.arrays, self.networks, self.words
 
-        company = self._live_company
-
         def run(first: int, last: int) -> None:
-            describe(
-                *context, company.current(), self._constants, exclude_seen, questions, found, first, last
-            )
+            describe(*context, self._constants, exclude_seen, questions, found, first, last)
 
         pace(run) if pace else run(0, rows)
+        own = timelines.start, timelines.item, timelines.time, found.shares
+        asked = Asked(*own, is_next, found.arrivals, found.item, found.table)
+        self._company.describe(asked, COLUMN["company_now_last"])
+        if is_next.any():
+            self._pairs.describe(asked, COLUMN["lift_last"])
         # In whole tiles of BLAS, or a row's scores would be rounded according to the rows beside it.
         width = min(width, (int(np.count_nonzero((found.item != UNKNOWN).any(axis=0))) // 16 + 1) * 16)
         for at, (scorer, users) in enumerate(zip(scorers, folded, strict=True)):
             scorer.describe(timelines, users, found)
+            kin = self._kin.get(scorer) or self._kin.setdefault(scorer, LiveCompany(state, scorer.vectors))
+            kin.describe(asked, COLUMN["like_now_last"])
             is_own = np.arange(width + 1) < found.own[:, None]
             np.put_along_axis(is_own, found.place[:, at * OFFERED : (at + 1) * OFFERED], True, axis=1)
             item, is_own = np.ascontiguousarray(found.item[:, :width]), is_own[:, :-1]
@@ -150,8 +160,12 @@ class FirstStage:
             yield Candidates(item, is_own, is_spare, found.table[:, :, :width], found.shares)
 
     @cached_property
-    def _live_company(self) -> LiveCompany:
+    def _company(self) -> LiveCompany:
         return LiveCompany(self.state, self.networks.company)
+
+    @cached_property
+    def _pairs(self) -> LivePairs:
+        return LivePairs(self.state)
 
     def _scratch(self) -> Scratch:
         """One for each thread."""

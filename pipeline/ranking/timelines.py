@@ -59,7 +59,7 @@ class Store(NamedTuple):
     time: Array
     rating: Array
     weight: Array
-    fresh: Array
+    serial: Array  # 0 for the log's events, and rising from 1 for later ones as they come
     seen: Array
 
 
@@ -75,9 +75,9 @@ def grown(array: Array, size: int, fill: float = 0) -> Array:
 
 class TimelineStore:
     def __init__(self) -> None:
-        types = np.int64, np.int64, np.int64, np.int32, np.int64, np.float64, np.float32, bool, bool
+        types = np.int64, np.int64, np.int64, np.int32, np.int64, np.float64, np.float32, np.int32, bool
         self.arrays = Store(*(np.zeros(0, dtype=kind) for kind in types))
-        self._used = 0
+        self._used = self._later = 0
 
     @classmethod
     def of(cls, events: Events) -> "TimelineStore":
@@ -91,7 +91,8 @@ class TimelineStore:
         self._make_room(events.user, spare=fresh)
         types = bool, np.int64, np.float32, bool, np.int64, np.int64
         found = Precedents(*(np.empty(len(events.user), kind) for kind in types))
-        _insert(self.arrays, events, fresh, found)
+        _insert(self.arrays, events, self._later + 1 if fresh else 0, found)
+        self._later += int(found.is_new.sum()) * fresh
         return found
 
     def _make_room(self, user: Array, spare: bool) -> None:
@@ -109,7 +110,8 @@ class TimelineStore:
     def timelines(self, user: Array, before: Array) -> Timelines:
         """For each row, the user's events strictly before that row's time. UNKNOWN has none."""
         start, at = _spans(self.arrays, user, before)
-        return Timelines(user, start, *(column[at] for column in self.arrays[3:]))
+        *columns, serial, seen = (column[at] for column in self.arrays[3:])
+        return Timelines(user, start, *columns, serial > 0, seen)  # type: ignore[call-arg]
 
 
 @inlined
@@ -122,9 +124,9 @@ def _move(store: Store, source: int, target: int, count: int) -> None:
             store.time[old],
             store.rating[old],
         )
-        store.weight[new], store.fresh[new], store.seen[new] = (
+        store.weight[new], store.serial[new], store.seen[new] = (
             store.weight[old],
-            store.fresh[old],
+            store.serial[old],
             store.seen[old],
         )
 
@@ -159,7 +161,8 @@ def first_from(time: Array, low: int, high: int, moment: int) -> int:
 
 
 @kernel
-def _insert(store: Store, events: Events, fresh: bool, found: Precedents) -> None:
+def _insert(store: Store, events: Events, serial: int, found: Precedents) -> None:
+    """`serial` is the first event's."""
     items, times, ratings, weights = store.item, store.time, store.rating, store.weight
     for event in range(len(events.user)):
         user, item, time = events.user[event], events.item[event], events.time[event]
@@ -168,7 +171,7 @@ def _insert(store: Store, events: Events, fresh: bool, found: Precedents) -> Non
         end = first + store.length[user]
         low, place = first_from(times, first, end, time), first_from(times, first, end, time + 1)
         is_new = True
-        for at in range(low, place if fresh else low):  # A log has no exact repeats.
+        for at in range(low, place if serial else low):  # A log has no exact repeats.
             if items[at] == item and weights[at] == weight and (ratings[at] == rating or np.isnan(rating)):
                 is_new = False
         found.is_new[event] = is_new
@@ -187,7 +190,8 @@ def _insert(store: Store, events: Events, fresh: bool, found: Precedents) -> Non
         if place < end:
             _move(store, place, place + 1, end - place)
         items[place], times[place], ratings[place], weights[place] = item, time, rating, weight
-        store.fresh[place], store.seen[place] = fresh, events.seen[event]
+        store.serial[place], store.seen[place] = serial, events.seen[event]
+        serial += serial > 0
         store.length[user] += 1
         found.last_time[event], found.top_weight[event] = last_time, top_weight
         found.has_returned[event] = last_time >= since + DAY

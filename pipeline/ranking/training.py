@@ -58,7 +58,7 @@ class Trainer:
 
     def __init__(self, seed: int, threads: int) -> None:
         self._seed, self._threads = seed, threads
-        self._examples: dict[tuple[Hashable, Horizon], list[Examples]] = defaultdict(list)
+        self._examples: dict[tuple[Hashable, Horizon], list[list[Examples]]] = defaultdict(list)
 
     def study(self, stage: FirstStage, models: Mapping[Any, Model[Any, Any]], window: EventLog) -> None:
         """Replay the window that follows the log of `stage` and `models`. The stage is used up."""
@@ -71,7 +71,7 @@ class Trainer:
         for (label, model), by_horizon in zip(learning.items(), found, strict=True):
             for horizon, examples in by_horizon.items():
                 kept = self._examples[label, horizon]
-                kept[:] = [*kept, examples][-windows_of(model) :]
+                kept[:] = [*kept, examples][-windows_of(model) :] if examples else kept
 
     def rankings(self, models: Mapping[Any, Model[Any, Any]], exclude_seen: bool) -> dict[Any, Ranking]:
         """From the windows so far. What was measured joins each model's facts and curves."""
@@ -80,19 +80,19 @@ class Trainer:
         ]
 
         def fit(job: tuple[Hashable, Horizon]) -> Any:
-            (label, horizon), windows = job, self._examples[job]
-            reranker, curve = train(windows, horizon, models[label].settings.ranker, self._seed)
-            return reranker, curve, windows
+            (label, horizon), parts = job, [part for window in self._examples[job] for part in window]
+            reranker, curve = train(parts, horizon, models[label].settings.ranker, self._seed)
+            return reranker, curve, parts
 
         rerankers: dict[Any, dict[str, Any]] = defaultdict(dict)
-        for (label, horizon), (reranker, curve, windows) in zip(
+        for (label, horizon), (reranker, curve, parts) in zip(
             jobs, run_jobs(fit, jobs, self._threads), strict=True
         ):
             rerankers[label][horizon], model = reranker, models[label]
             prefix = "next_" * (horizon == "next")
-            model.facts[f"{prefix}ranker_users"] = sum(len(window.lengths) for window in windows)
-            if targets := sum(window.targets for window in windows):
-                model.facts[f"{prefix}candidate_recall"] = sum(window.found for window in windows) / targets
+            model.facts[f"{prefix}ranker_users"] = sum(len(part.lengths) for part in parts)
+            if targets := sum(part.targets for part in parts):
+                model.facts[f"{prefix}candidate_recall"] = sum(part.found for part in parts) / targets
             if curve:
                 model.curves[f"{prefix}ranker_loss"] = curve
         found = fallbacks(models, exclude_seen)

@@ -1,6 +1,7 @@
 """The one pass: what a question's features may depend on, and the kernels against plain references."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,13 @@ from pipeline.data.log import DAY, UNKNOWN, EventLog
 from pipeline.kernels.logarithm import log_in_place
 from pipeline.models.histories import Histories
 from pipeline.ranking import counts, history
+from pipeline.ranking.arrivals import Asked
 from pipeline.ranking.features import COLUMN, FEATURES, MODEL_AT
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.links import find_links
-from pipeline.ranking.live_company import LiveCompany, company_now
+from pipeline.ranking.live_company import LiveCompany
 from pipeline.ranking.live_links import follow_last, follow_users
+from pipeline.ranking.live_pairs import LivePairs
 from pipeline.ranking.networks import Networks
 from pipeline.ranking.replay import Replay
 from pipeline.ranking.scoring import Scorer
@@ -29,6 +32,7 @@ LOG = generate(users=200, items=140, events=5000, seed=4).log
 FRAME = LOG.to_frame().assign(timestamp=LOG.time // (7 * DAY) * 7 * DAY)
 CUT, MOMENTS = FRAME["timestamp"].iloc[3500], FRAME["timestamp"].iloc[[3800, 4200, 4600]].tolist()
 ASKED = LOG.users.ids[::5].tolist()
+HALF_LIFE = 140  # so short that an era ends
 
 
 def log_of(frame):
@@ -155,38 +159,72 @@ def test_live_links_are_the_plain_sums():
     np.testing.assert_allclose(sums[:, history.RIGHT_AFTER], [a + b / 2, 0, b / 2], rtol=1e-6)
 
 
-def test_an_items_company_since_the_fit_is_the_plain_sum_of_its_users_tastes():
+@cache
+def posted():
+    """A state that took half of its events late, in batches, and what each one's user had before."""
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.integers(0, [32, 150, 60], (3500, 3)), columns=["user", "item", "timestamp"])
-    frame = frame.drop_duplicates(["user", "item"]).sort_values("timestamp")
-    is_fitted = frame["timestamp"] < 30
-    frame = frame[~is_fitted | (frame["item"] < 140)].astype({"user": str, "item": str})
-    stage = FirstStage.of(log_of(frame[is_fitted[frame.index]]), Feedback(), 1)
-    state, company = stage.state, stage.networks.company
-    live = LiveCompany(state, company)
-    for rows in np.array_split(frame.index[~is_fitted[frame.index]], 9):
-        state.add(state.encode(log_of(frame.loc[rows])))
-        sums = live.current()
+    frame = frame.drop_duplicates(["user", "item"])
+    fitted, later = frame.query("timestamp < 30 and item < 140"), frame.query("timestamp >= 30")
+    stage = FirstStage.of(log_of(fitted.astype({"user": str, "item": str})), Feedback(), 1)
+    state, frames = stage.state, [stage.state.log.to_frame()]
+    sums = LiveCompany(state, stage.networks.company), LivePairs(state)
+    for each in sums:
+        each._clock = each._clock._replace(half_life=HALF_LIFE)
+    for rows in np.array_split(later.index, 9):
+        batch = log_of(later.loc[rows].astype({"user": str, "item": str}))
+        batch = batch.take(rng.permutation(len(batch)))
+        state.add(state.encode(batch))
+        frames.append(batch.to_frame())
+        for each in sums:
+            each.catch_up()
+    frame = pd.concat(frames, ignore_index=True)
+    user, item, time = (
+        frame["user"].to_numpy(),
+        state.items.lookup(frame["item"]),
+        frame["timestamp"].to_numpy("M8[us]"),
+    )
+    arrivals, tied = [], 0
+    for at in range(len(frame)):
+        had = np.flatnonzero((user[:at] == user[at]) & (time[:at] < time[at]))
+        tied = tied if time[at] == time[tied] else at
+        weight = 2 ** ((tied - len(frame)) / HALF_LIFE)
+        arrivals.append((item[at], weight, item[had], (time[had] > time[had, None]).sum(axis=1)))
+    return stage, sums, arrivals
 
-    vectors, expected = np.zeros((2, len(state.items), company.shape[1]))
-    vectors[: len(company)], users = company, np.zeros(len(vectors))
-    frame["code"] = state.items.lookup(frame["item"])
-    for event in frame[~is_fitted[frame.index]].itertuples():
-        had = frame[(frame["user"] == event.user) & (frame["timestamp"] < event.timestamp)]
-        later = had["timestamp"].rank(method="min", ascending=False).to_numpy() - 1
-        taste = (later < 32) / (later + 3) @ vectors[had["code"]]
-        expected[event.code] += taste / np.linalg.norm(taste)
-        users[event.code] += 1
-    found = np.where(users[:, None], sums.tastes[sums.row[: len(users)]], 0)
-    np.testing.assert_allclose(found, expected, atol=1e-5)
 
-    table, shares = np.zeros((2, len(users)), np.float32), np.ones((1, history.SHARES), np.float32)
-    centred = expected - np.outer(users, expected.sum(axis=0) / users.sum())
-    for item, vector in ((0, company[0]), (len(users) - 1, centred[-1])):
-        company_now(sums, company, np.int32([item]), shares, np.arange(len(users), dtype=np.int32), table)
-        np.testing.assert_allclose(
-            table[0], centred @ vector / np.linalg.norm(vector) / (users + 5), atol=1e-5
-        )
+def features_after(sums, state, had):
+    """Of every item, for a user who had these in turn. The last one alone is in their latest taste."""
+    shares, items = np.ones((len(had), history.SHARES), np.float32), len(state.items)
+    shares[:-1, history.LAST] = 1e-12
+    table, events = np.zeros((1, 2, items), np.float32), (np.int32(had), np.arange(len(had)), shares)
+    moment, candidates = (np.ones(1, bool), state.counts.arrivals), np.arange(items, dtype=np.int32)[None]
+    sums.describe(Asked(np.array([0, len(had)]), *events, *moment, candidates, table), 0)
+    return table[0]
+
+
+def test_an_items_company_is_the_plain_sum_of_its_users_tastes():
+    stage, (company, _), arrivals = posted()
+    vectors, tastes = np.zeros((2, len(stage.state.items), stage.networks.company.shape[1]))
+    vectors[:140], users = stage.networks.company, np.zeros(len(vectors))
+    for item, weight, had, later in arrivals:
+        if (taste := (later < 32) / (later + 3) @ vectors[had]).any():
+            tastes[item] += weight * taste / np.linalg.norm(taste)
+            users[item] += weight
+    centred = tastes - np.outer(users, tastes.sum(axis=0) / users.sum())
+    for item, vector in ((0, vectors[0]), (149, centred[149])):
+        expected = centred @ vector / np.linalg.norm(vector) / (users + 5)
+        np.testing.assert_allclose(features_after(company, stage.state, [5, item])[0], expected, atol=1e-5)
+
+
+def test_a_pairs_lift_is_its_plain_count_over_what_chance_gives():
+    stage, (_, pairs), arrivals = posted()
+    sums = np.zeros((150, 150))
+    for item, weight, had, later in arrivals:
+        sums[had, item] += weight * (later < 16) / np.sqrt(1 + later)
+    lift = np.log((sums + 1) / (np.outer(sums.sum(axis=1), sums.sum(axis=0)) / sums.sum() + 1))
+    expected = [lift[149], np.average(lift[[149, 5]], axis=0, weights=[1, 0.5**0.5])]
+    np.testing.assert_allclose(features_after(pairs, stage.state, [5, 149]), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("directed", [False, True])

@@ -14,6 +14,7 @@ from pipeline.kernels.logarithm import log_in_place
 from pipeline.kernels.products import inner_products
 from pipeline.kernels.threads import run_jobs
 from pipeline.models.base import Items, Model, Training, unit_rows
+from pipeline.models.directions import whitened
 from pipeline.models.dlda.coherence import coherence
 from pipeline.models.dlda.corpus import Corpus, word_counts
 from pipeline.models.dlda.neighbours import Neighbours
@@ -24,6 +25,8 @@ from pipeline.models.dlda.walk import Walk
 from pipeline.models.dlda.widths import chain_widths
 from pipeline.models.histories import Histories
 from pipeline.models.learned import Arrays
+
+_DIRECTIONS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,6 +193,10 @@ class DLDAModel(Model[DLDASettings, Topics]):
 
     def item_vectors(self) -> Array:
         return self._item_topics
+
+    def item_directions(self) -> Array:
+        """The principal axes keep what the chains agree on, and count a topic that they share once."""
+        return unit_rows(whitened(np.sqrt(self.learned.counts), _DIRECTIONS))
 
     @cached_property
     def _neighbours(self) -> Neighbours:
