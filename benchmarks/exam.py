@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from weakref import WeakValueDictionary
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from pipeline.evaluation.intervals import compare, estimates
 from pipeline.evaluation.jobs import LISTS, NEXT_LISTS
 from pipeline.evaluation.metrics import point_metrics, user_metrics
 from pipeline.kernels.threads import thread_count
+from pipeline.models.learned import to_arrays
 from pipeline.ranking.feedback import Feedback
 
 QUESTIONS = {"later": LISTS.metric, "next": NEXT_LISTS.metric}
@@ -38,9 +40,9 @@ class Exam:
         exclude_seen = Feedback.given(log.until(cuts[-1].time), FeedbackSettings()).exclude_seen
         return [cls(log, cut, exclude_seen) for cut in cuts]
 
-    def answers(self, models):
+    def answers(self, models, seed=0):
         """Of each (kind, recipe), from the code that tests a run's models."""
-        return self._answers(models, {self.cut: self.holdout})[0]
+        return self._answers(models, {self.cut: self.holdout}, seed)[0]
 
     def refitted(self, kind, recipe, times):
         """Next-item lists of a model that is fitted anew, up to so many `times`, as the window goes by."""
@@ -55,14 +57,20 @@ class Exam:
         found = [answers for (answers,) in self._answers([(kind, recipe)], holdouts)]
         return replace(found[0], lists=None, next_lists=pd.concat(each.next_lists for each in found))
 
-    def _answers(self, models, holdouts):
-        threads = thread_count(None)
+    def _answers(self, models, holdouts, seed=0):
+        threads, learned = thread_count(None), WeakValueDictionary()
 
         def fit(system, cut, interactions):
-            return system.model().fitted(interactions, 0, threads, self.exclude_seen)
+            """Recipes that differ only in their reranker share a fit."""
+            own = {key: value for key, value in system.recipe.items() if not key.startswith("ranker.")}
+            model, key = system.model(), (system.kind, cut, *own.items())
+            if twin := learned.get(key):
+                return model.restored(twin.log, to_arrays(twin.learned))
+            learned[key] = fitted = model.fitted(interactions, seed, threads, self.exclude_seen)
+            return fitted
 
         systems = [System(str(at), *model, self.feedback) for at, model in enumerate(models)]
-        outcomes = walk(systems, self.log, holdouts, fit, 0, threads)
+        outcomes = walk(systems, self.log, holdouts, fit, seed, threads)
         return [[outcome.answers[system.label] for system in systems] for outcome in outcomes]
 
     def per_user(self, answers, question):
