@@ -114,10 +114,11 @@ class Holdout:
     def rulebook(self) -> Rulebook:
         return Rulebook(self.rules)
 
-    @property
+    @cached_property
     def varied_users(self) -> list[str]:
         """Returning users who have a target."""
-        users = self.users.index[(self.users["history"] > 0) & self.users.index.isin(self.targets["user"])]
+        has_target = self.users.index.isin(self.targets["user"].unique())
+        users = self.users.index[(self.users["history"] > 0) & has_target]
         return list(users[np.argsort(pd.util.hash_array(users.to_numpy(object)))[:_MOST_VARIED]])
 
     def novelty(self, items: Iterable[str]) -> Array:

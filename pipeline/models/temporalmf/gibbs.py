@@ -21,6 +21,7 @@ from pipeline.models.temporalmf.trends import Trends
 _LONGEST_BURN_IN = 20
 _SETTLING_SWEEPS = 2  # until then the residuals say too little to learn variances from
 _RELAXATION = 0.75
+_DRIFT_EVERY = 2  # sweeps, after burn-in. A draw of it is exact, so needs few repeats, and it is slow.
 _USER_STEADINESS, _ITEM_STEADINESS = 10.0, 30.0
 
 
@@ -57,7 +58,8 @@ class Sampler:
         burn_in = min(self.settings.sweeps // 3, _LONGEST_BURN_IN)
         for sweep in range(self.settings.sweeps):
             # The curves are smooth and well known, so ever rarer refits do. They rest while samples are kept.
-            self._sweep(sweep, refit_trends=0 < sweep <= burn_in and sweep.bit_count() == 1)
+            refit_trends = 0 < sweep <= burn_in and sweep.bit_count() == 1
+            self._sweep(sweep, refit_trends, drift=sweep <= burn_in or sweep % _DRIFT_EVERY == 0)
             if sweep >= burn_in:
                 means.add()
         found = means.solution(self.ratings, self.precision, self.settings.drift, self.settings.local)
@@ -88,10 +90,10 @@ class Sampler:
         vectors[:, : known.shape[1]] += 0.15 * len(counts) ** 0.5 * known * (counts / (counts + 10))[:, None]
         return vectors
 
-    def _sweep(self, sweep: int, refit_trends: bool) -> None:
+    def _sweep(self, sweep: int, refit_trends: bool, drift: bool) -> None:
         users, items, settled = self.users, self.items, sweep >= _SETTLING_SWEEPS
         relaxation = _RELAXATION if sweep > _SETTLING_SWEEPS else 0.0
-        users.draw(items, self.precision, relaxation, self.threads)
+        users.draw(items, self.precision, relaxation, drift, self.threads)
         if settled and self.settings.own_noise:
             users.draw_trust(self.precision, _USER_STEADINESS)
         if self.ceiling:
@@ -100,16 +102,16 @@ class Sampler:
             self.scales.draw(self.precision, self.threads)
         if refit_trends and self.trends:
             self.trends.refit(users.residual)
-        items.draw(users, self.precision, relaxation, self.threads)
+        items.draw(users, self.precision, relaxation, drift, self.threads)
         if settled and self.settings.own_noise:
             items.draw_trust(self.precision, _ITEM_STEADINESS)
         self.precision = (len(self.ratings) + 10) / (float(items.trust @ items.errors[0]) + 5)
 
         def learn(side: Side) -> None:
-            if settled:
+            if settled and drift:
                 side.drift.learn()
-                if side is items and self.scales:
-                    self.scales.learn()
+            if settled and side is items and self.scales:
+                self.scales.learn()
             side.update_prior()
 
         run_jobs(learn, [users, items], self.threads)

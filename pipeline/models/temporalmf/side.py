@@ -28,8 +28,8 @@ class Side:
         place[other.rows.event] = np.arange(len(place), dtype=np.uint32)
         self.partner = place[self.rows.event]
 
-    def draw(self, other: "Side", precision: float, relaxation: float, threads: int) -> None:
-        """Take over the residuals, and redraw every row's bias, vector and drift."""
+    def draw(self, other: "Side", precision: float, relaxation: float, drift: bool, threads: int) -> None:
+        """Take over the residuals, and redraw every row's bias and vector, and perhaps its `drift`."""
         root_trust = np.sqrt(other.trust)
         design = other.draws * root_trust[:, None]
         design[:, 0] = other.scale * root_trust
@@ -39,7 +39,7 @@ class Side:
         trust, seeds = self.trust * np.float32(precision), (new_seed(self.rng), new_seed(self.rng))
         start, ends, residual = self.rows.start, self.rows.other, self.residual
 
-        def draw_rows(first: int, last: int) -> Array:
+        def draw_rows(first: int, last: int) -> Array | None:
             entries, mean = slice(start[first], start[last]), self.prior.mean[first:last]
             copy_from(other.residual, self.partner[entries], residual[entries])
             vectors = (self.draws[first:last] - mean) @ to_axes.T
@@ -49,17 +49,20 @@ class Side:
             )
             model = vectors, trust, table, root_trust, relaxation
             draw_vectors(first, start, ends, residual, *model, normals(), seeds[0], scratch)
-            own = vectors @ axes.T
-            level = np.stack([own[:, 0], own[:, 0]])
-            found = self.drift.draw(
-                first, last, ends, residual, trust, other.trust, other.scale, level, seeds[1]
-            )
-            own[:, 0] = level[0]
-            self.draws[first:last], self.bias_mean[first:last] = mean + own, mean[:, 0] + level[1]
+            own, found = vectors @ axes.T, None
+            if drift:
+                level = np.stack([own[:, 0], own[:, 0]])
+                found = self.drift.draw(
+                    first, last, ends, residual, trust, other.trust, other.scale, level, seeds[1]
+                )
+                own[:, 0], self.bias_mean[first:last] = level[0], mean[:, 0] + level[1]
+            self.draws[first:last] = mean + own
             squared_errors(first, last, start, ends, residual, other.trust, self.errors)
             return found
 
-        self.drift.excitement = np.array(self.rows.run(threads, draw_rows), dtype=np.float64).sum(axis=0)
+        excitement = self.rows.run(threads, draw_rows)
+        if drift:
+            self.drift.excitement = np.array(excitement, dtype=np.float64).sum(axis=0)
 
     def draw_trust(self, precision: float, steadiness: float) -> None:
         """The prior counts as `steadiness` ratings with the common precision."""
