@@ -105,8 +105,8 @@ def describe(
         visits, sitting = history.read_own(scratch, counts, own, now, constants.rating_spread, shares)
         had, found.arrivals[row] = scratch.used[0], counts.arrivals[0]
         history.follow_links(scratch, networks.together, networks.following, own.item, shares)
-        follow_users(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
-        if questions.is_next[row]:  # For later it would add time and nothing else.
+        if questions.is_next[row]:  # For later they would add time and nothing else.
+            follow_users(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
             follow_last(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
         follow_words(scratch, words, own.item, shares)
 
