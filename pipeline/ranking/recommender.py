@@ -173,6 +173,10 @@ class Recommender:
         self._together = cache(partial(Together, self.log, self.feedback))
         return self
 
+    def restarted_stage(self) -> FirstStage:
+        """A stage of its own for a replay, which shares what was counted at the fit."""
+        return self._live.stage.restarted()
+
     def without_users(self, users: Ids) -> Self:
         """A copy without these users' events, or what was learned of each. It has none of `update`.
 
@@ -184,7 +188,7 @@ class Recommender:
         if gone.any():
             other.assemble(*parts_for(self.log.take(~gone), self.feedback, self.model, ranking, self.threads))
         else:
-            other.assemble(self._live.stage.restarted(), self.model, ranking)
+            other.assemble(self.restarted_stage(), self.model, ranking)
         other._live.add_items(self.catalogue)
         other._rulebook = Rulebook(self.rules)
         return other

@@ -1,5 +1,6 @@
 """From features to scores: a weighted sum, plus one small layer through which features interact."""
 
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -99,21 +100,17 @@ def train(
     parts: list[Examples], horizon: Horizon, settings: RankerSettings, seed: int
 ) -> tuple[Reranker, list[float]]:
     """A correction to the prior, by Adam on a softmax loss, and its curve."""
-    prior, lengths = (
-        Reranker.prior(horizon, settings),
-        np.concatenate([[], *(part.lengths for part in parts)]),
-    )
-    if not len(lengths):
+    prior, rng = Reranker.prior(horizon, settings), np.random.default_rng(seed)
+    # A view for each question, as one copy of all would double the memory.
+    tables = [part.table[low:high] for part in parts for low, high in pairwise(offsets(part.lengths))]
+    if not tables:
         return prior, []
-    table, offset = (
-        np.concatenate([part.table for part in parts]),
-        np.concatenate([part.offset for part in parts]),
+    offset, gain, lengths = map(
+        np.concatenate, zip(*((p.offset, p.gain, p.lengths) for p in parts), strict=True)
     )
-    gain = np.concatenate([part.gain for part in parts])
-    lengths, rng = lengths.astype(np.int64), np.random.default_rng(seed)
     questions, start, size = len(lengths), offsets(lengths), min(_BATCH, len(lengths))
     gain *= questions / gain.sum()
-    some = table[:: -(-len(table) // 50_000)].astype(np.float64)
+    some = np.concatenate([part.table[:: -(-len(gain) // 50_000)] for part in parts], dtype=np.float64)
     mean = some.mean(axis=0).astype(np.float32)
     # A feature that never varied teaches nothing, and must not get a weight by chance.
     varies = np.ptp(some, axis=0) > 0
@@ -134,8 +131,9 @@ def train(
         adam, losses = _Adam(weights, _PENALTY / questions), []
         for step, batch in enumerate(order[: steps * size].reshape(steps, size), 1):
             rows = spans(start[batch], lengths[batch])
-            standard = _standardised(table, rows, scale, blur, int(rng.integers(len(blur))))
-            loss, slopes = gradient(weights, standard, offset[rows], gain[rows], offsets(lengths[batch]))
+            table = np.concatenate([tables[question] for question in batch.tolist()])
+            _standardise(table, scale, blur, int(rng.integers(len(blur))))
+            loss, slopes = gradient(weights, table, offset[rows], gain[rows], offsets(lengths[batch]))
             adam.step(slopes, step, _RATE * min(1, 2 * (1 - step / steps)))
             losses.append(loss)
         members.append(weights)
@@ -180,13 +178,11 @@ def gradient(
 
 
 @kernel
-def _standardised(table: Array, rows: Array, scale: Array, shift: Array, first: int) -> Array:
-    standard = np.empty((len(rows), len(scale)), np.float32)
-    for at in range(len(rows)):
-        row, noise = np.uint64(rows[at]), np.uint64((first + at) % len(shift))
+def _standardise(table: Array, scale: Array, shift: Array, first: int) -> None:
+    for row in range(len(table)):
+        noise = np.uint64((first + row) % len(shift))
         for feature in range(len(scale)):
-            standard[at, feature] = table[row, feature] * scale[feature] + shift[noise, feature]
-    return standard
+            table[row, feature] = table[row, feature] * scale[feature] + shift[noise, feature]
 
 
 @kernel
