@@ -1,18 +1,23 @@
-"""TemporalMF on two threads, and its peers' RMSE: python -m benchmarks.temporalmf RATINGS."""
+"""TemporalMF's speed, and its peers' RMSE: python -m benchmarks.temporalmf RATINGS."""
 
 import statistics
 import sys
 import time
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
 
+from pipeline import TemporalMF, read_log
 from pipeline.data.log import UNKNOWN, EventLog
 from pipeline.models.learned import to_arrays
 from pipeline.models.temporalmf.model import TemporalMFModel
+from pipeline.ranking.feedback import Feedback
 
 _MYFM_RANK, _MYFM_SWEEPS = 16, 200
+_LADDER = (5, 7, 10, 14, 20, 28, 40, 56, 80)
 
 
 def compare(log: EventLog, repeats: int) -> list[dict]:
@@ -29,8 +34,35 @@ def compare(log: EventLog, repeats: int) -> list[dict]:
             "one thread",
             *map(statistics.median, seconds),
             "The models are identical." if same else "THE MODELS DIFFER.",
-        )
+        ),
+        *([] if log.rating is None else [_to_equal_rmse(log.rated().latest())]),
     ]
+
+
+def _to_equal_rmse(log):
+    """Both get ids and ratings alone, and as many factors. The goal is myFM's RMSE at the ladder's top."""
+    is_held = np.random.default_rng(0).random(len(log)) < 0.1
+    train, test = log.take(~is_held), log.take(is_held).to_frame()
+    train = replace(train, time=np.zeros_like(train.time))
+
+    def theirs(sweeps, seconds):
+        return _predict_myfm(_timed(seconds, _fit_myfm, train, sweeps), train, test)
+
+    def ours(sweeps, seconds):
+        model = TemporalMFModel(factors=_MYFM_RANK, sweeps=sweeps, **{"ranker.windows": 0})
+        fitted = TemporalMF().compose(train, Feedback(), _timed(seconds, model.fitted, train))
+        return fitted.predict(test[["user", "item"]])["prediction"]
+
+    @cache
+    def tried(system, sweeps):
+        seconds = []
+        return _rmse(system(sweeps, seconds), train, test), seconds[0]
+
+    goal = tried(theirs, _LADDER[-1])[0]
+    needed = [next((n for n in _LADDER if tried(each, n)[0] <= goal), None) for each in (theirs, ours)]
+    seconds = [tried(each, n)[1] if n else np.nan for each, n in zip((theirs, ours), needed, strict=True)]
+    note = f"RMSE {goal:.4f} on a random tenth takes myFM {needed[0]} sweeps, and TemporalMF {needed[1]}."
+    return _row("A fit to equal RMSE", "myFM", *seconds, note)
 
 
 def peer_rmse(train: EventLog, test: pd.DataFrame) -> dict[str, float]:
@@ -65,12 +97,18 @@ def _one_hot(train, user, item):
     return csr_matrix((np.ones(known.sum()), (rows[known], columns[known])), shape)
 
 
-def _fit_myfm(train):
+def _fit_myfm(train, sweeps=_MYFM_SWEEPS):
     from myfm import MyFMRegressor
 
     features, groups = _one_hot(train, train.user, train.item), [len(train.users), len(train.items)]
     model = MyFMRegressor(rank=_MYFM_RANK, random_seed=0)
-    return model.fit(features, train.rating, n_iter=_MYFM_SWEEPS, group_shapes=groups)
+    return model.fit(
+        features,
+        train.rating,
+        n_iter=sweeps,
+        n_kept_samples=sweeps - min(sweeps // 3, 20),
+        group_shapes=groups,
+    )
 
 
 def _predict_myfm(model, train, test):
@@ -97,6 +135,4 @@ def _predict_surprise(train, test):
 
 
 if __name__ == "__main__":
-    from pipeline import read_log
-
     print(pd.DataFrame(compare(read_log(sys.argv[1]), repeats=3)).to_string(index=False))

@@ -11,7 +11,7 @@ from pipeline.kernels.threads import blocks, kernel, run_jobs
 from pipeline.models.histories import Histories, offsets
 from pipeline.models.top_n import select
 
-MOST_LINKS = 64
+MOST_LINKS, _LINKS_PER_EVENT = 64, 16
 _ITEMS_PER_JOB = 256
 _DAMPING = 0.4  # At 0 a link is a conditional probability, and at 0.5 a cosine.
 
@@ -64,7 +64,8 @@ def find_links(
             item_start[block.start :], by_item, *events, closeness, directed, target_scale, target, weight
         )
         # Links that tie with the first one left out go too, or ids would choose among them.
-        kept = weight > weight[:, -1:]
+        most = np.minimum(_LINKS_PER_EVENT * np.diff(item_start[block.start : block.stop + 1]), MOST_LINKS)
+        kept = weight > np.take_along_axis(weight, most[:, None], 1)
         return kept.sum(axis=1), target[kept], (weight * source_scale[block, None])[kept]
 
     parts = run_jobs(work, blocks(items, max(_ITEMS_PER_JOB, items // 64)), threads)
