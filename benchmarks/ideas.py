@@ -16,15 +16,17 @@ from pipeline.evaluation.intervals import compare
 from pipeline.evaluation.metrics import point_metrics, user_metrics
 
 _NO_MODEL, _NO_COMPANY = {"ranker.taste": False, "ranker.kinship": False}, {"ranker.company": False}
+_NO_RATINGS = {"ranker.agreement": False}  # It is a small TemporalMF.
 _NETWORKS = {"no networks": {"networks": "none"}, "shuffled times": {"shuffle_times": True}}
 LISTS = {
     "dlda": {
         "no topics": _NO_MODEL,
         "no company": _NO_COMPANY,
         "neither": _NO_MODEL | _NO_COMPANY,
+        "no factors": _NO_RATINGS,
         "fixed windows": {"sessions": "fixed"},
     },
-    "temporalmf": {"no factors": _NO_MODEL, **_NETWORKS},
+    "temporalmf": {"no factors": _NO_MODEL | _NO_RATINGS, **_NETWORKS},
 }
 RATINGS = _NETWORKS | {f"no {term}": {term: False} for term in ADDITIONS}
 DEFAULT = "default"

@@ -11,9 +11,7 @@ class RankerSettings(Section):
         True, description="Use how near an item and its users are to this user, in topics or factors."
     )
     company: bool = Field(True, description="Use whether an item's users also had the user's last items.")
-    agreement: bool = Field(
-        True, description="Use whether an item's admirers also liked what the user liked."
-    )
+    agreement: bool = Field(True, description="Use what a small TemporalMF makes of the user's ratings.")
     words: bool = Field(
         True, description="Use whether an item's title, category and text are like those of the user's items."
     )

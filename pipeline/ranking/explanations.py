@@ -83,7 +83,11 @@ def _causes(
         ("together", "often had with", _linked(networks.together, had, shares[:, LASTING], items)),
         ("following", "often follows", _linked(networks.following, had, shares[:, RECENT], items)),
         ("company", "had by those who had", _nearest(networks.company, had, shares[:, RECENT], items)),
-        ("agreement", "liked by those who liked", _nearest(networks.agreement, had, shares[:, LIKED], items)),
+        (
+            "agreement",
+            "liked by those who liked",
+            _nearest(networks.opinions.directions, had, shares[:, LIKED], items),
+        ),
         ("kinship", "similar to", alike),
         (
             "words",

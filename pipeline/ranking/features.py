@@ -13,6 +13,7 @@ from pipeline.ranking.counts import Counts
 from pipeline.ranking.history import LINKS, Scratch, Timeline
 from pipeline.ranking.live_links import follow_last, follow_users
 from pipeline.ranking.networks import Networks
+from pipeline.ranking.opinions import liking
 from pipeline.ranking.timelines import Store, first_from
 from pipeline.ranking.words import Words, follow_words, word_cosines
 
@@ -37,7 +38,7 @@ _LINK_GAP = {f"{name}_gap": group for name, group in _LINK.items()}
 _OWN = dict.fromkeys(
     ["had", "visits", "frequency", "had_lately", "last_had", "due", "weight", "against"], "repeats"
 )
-_CROWD = {"company_last": "company", "company": "company", "agreement": "agreement"}
+_CROWD = {"company_last": "company", "company": "company", "agreement": "agreement", "liking": "agreement"}
 _CROWD |= dict.fromkeys(["company_now_last", "company_now"], "company")
 _CROWD |= dict.fromkeys(["lift_last", "lift"], "following")
 _WORDS = dict.fromkeys(["words_last", "words"], "words")
@@ -123,7 +124,9 @@ def describe(
         _of_links(scratch, chosen, found.own[row], table[_LINK_AT:_OWN_AT])
         _of_own(scratch, chosen, visits, table[_OWN_AT:_CROWD_AT])
         cosines(networks.company, own.item, shares, 0, 2, chosen, table[_CROWD_AT:])
-        cosines(networks.agreement, own.item, shares, 3, 4, chosen, table[_CROWD_AT + 2 :])
+        if len(networks.opinions.level):
+            cosines(networks.opinions.directions, own.item, shares, 3, 4, chosen, table[_CROWD_AT + 2 :])
+            liking(networks.opinions, own, constants.rating_spread, chosen, table[_CROWD_AT + 3])
         if len(words.terms):
             word_cosines(scratch.profile, words.vectors, own.item, shares, chosen, table[_WORDS_AT:])
             for column in range(_WORDS_AT, MODEL_AT):

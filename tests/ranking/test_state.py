@@ -21,6 +21,7 @@ from pipeline.ranking.live_company import LiveCompany
 from pipeline.ranking.live_links import follow_last, follow_users
 from pipeline.ranking.live_pairs import LivePairs
 from pipeline.ranking.networks import Networks
+from pipeline.ranking.opinions import Opinions, liking
 from pipeline.ranking.replay import Replay
 from pipeline.ranking.scoring import Scorer
 from pipeline.ranking.stage import FirstStage
@@ -258,9 +259,21 @@ def test_company_and_agreement_each_find_their_own_families_of_items():
     rating = rng.normal(size=2000)[user] * np.where(item < 8, 1, -1)
     log = EventLog.from_columns(user, [f"{each:02}" for each in item], user, rating)
     found = Networks.of(log, np.ones(len(log)), threads=2)
-    company, agreement = (vectors @ vectors[0] for vectors in (found.company, found.agreement))
+    company, agreement = (vectors @ vectors[0] for vectors in (found.company, found.opinions.directions))
     assert company[::2].min() > 0.9 > 0.1 > company[1::2].max()
     assert agreement[2:8:2].min() > 0.9 > -0.9 > agreement[8::2].max()
+
+
+def test_liking_is_the_plain_product_with_a_users_surprises():
+    rng = np.random.default_rng(0)
+    level, factors = np.float32(rng.uniform(2, 4, 9)), np.float32(rng.normal(size=(9, 4)))
+    item, rating = np.int32([0, 3, 4, 5, 9, 6]), np.array([5, 1, 4, np.nan, 5, 2])
+    own = history.Timeline(item, np.arange(6), rating, np.float32([1, 1, 1, 1, 1, -1]), np.ones(6, bool))
+    found = np.ones(10, np.float32)
+    liking(Opinions(level, factors, factors), own, 2.0, np.arange(10, dtype=np.int32), found)
+    surprise = (rating[:3] - level[item[:3]]) / 2
+    taste = (surprise - surprise.sum() / (3 + 4)) @ factors[item[:3]]
+    np.testing.assert_allclose(found, [*factors @ taste / (np.linalg.norm(taste) + 3), 0], atol=1e-6)
 
 
 def test_an_event_from_long_ago_counts_and_ages_nothing():
