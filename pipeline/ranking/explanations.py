@@ -79,15 +79,12 @@ def _causes(
         "repeats": ["had before" if own else "often had again" for own in is_had],
     }
     alike = _nearest(scorer.vectors, had, shares[:, RECENT] + shares[:, LIKED], items)
+    liked = _nearest(networks.opinions.directions, had, shares[:, LIKED], items)
     for cause, words, source in (
         ("together", "often had with", _linked(networks.together, had, shares[:, LASTING], items)),
         ("following", "often follows", _linked(networks.following, had, shares[:, RECENT], items)),
         ("company", "had by those who had", _nearest(networks.company, had, shares[:, RECENT], items)),
-        (
-            "agreement",
-            "liked by those who liked",
-            _nearest(networks.opinions.directions, had, shares[:, LIKED], items),
-        ),
+        ("agreement", "liked by those who liked", liked),
         ("kinship", "similar to", alike),
         (
             "words",

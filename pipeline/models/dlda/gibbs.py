@@ -13,7 +13,7 @@ from pipeline.data.log import Array
 from pipeline.kernels.simd import aligned_zeros, padded
 from pipeline.kernels.threads import kernel, run_jobs
 from pipeline.models.dlda.corpus import Corpus
-from pipeline.models.dlda.resampling import SPARE, STREAMS, Priors, State, resample
+from pipeline.models.dlda.resampling import STREAMS, Priors, State, Workspace, resample
 from pipeline.models.histories import offsets
 
 _MOST_GROUPS = 8
@@ -53,7 +53,7 @@ class Sampler:
         )
         _count(self._state)
         self._totals = self._state.item_counts.sum(axis=0, dtype=np.float64)
-        self._scratch = aligned_zeros(groups * STREAMS, width + SPARE).reshape(groups, STREAMS, -1)
+        self._work = [Workspace.of(group, corpus.items, width) for group in range(groups)]
 
     def sweep(self, threads: int) -> None:
         """Draw every token's topic once."""
@@ -63,8 +63,7 @@ class Sampler:
 
         def work(job: tuple[int, int, np.uint64]) -> Array:
             group, items, seed = job
-            visits, scratch = self._visits[group * groups + items], self._scratch[group]
-            resample(self._state, visits, group * STREAMS, priors, seed, scratch)
+            resample(self._state, self._visits[group * groups + items], priors, seed, self._work[group])
             return _column_sums(self._state.item_counts[bounds[items] : bounds[items + 1]])
 
         for shift, seeds in enumerate(self._rng.integers(0, 2**64, (groups, groups), dtype=np.uint64)):

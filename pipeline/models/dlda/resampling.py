@@ -9,12 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.data.log import Array
-from pipeline.kernels.simd import LANES, add, count_below, load, multiply, pick, running_sum, spread, store
-from pipeline.kernels.threads import inlined, kernel
+from pipeline.kernels.simd import (
+    LANES,
+    add,
+    aligned_zeros,
+    count_below,
+    load,
+    multiply,
+    pick,
+    running_sum,
+    spread,
+    store,
+)
+from pipeline.kernels.threads import inlined
 
 STREAMS = 4
-# A stream's row of scratch holds running sums down 16 columns, across them (after zeros), and copies' pulls.
-SPARE = 3 * LANES
+_SESSION, _ENTRY, _END, _ROW = range(4)  # of a stream
 _UNIT = np.float32(2.0**-24)
 _u = np.uint64  # Unsigned positions spare a check for negative ones.
 
@@ -36,88 +46,73 @@ class Priors(NamedTuple):
     topics: int
 
 
-@kernel
-def resample(
-    state: State, visits: Array, spare_row: int, priors: Priors, seed: np.uint64, scratch: Array
-) -> None:
-    """`visits` has rows of session, first entry and end. `STREAMS` rows from `spare_row` are this job's."""
-    streams = np.zeros((4, STREAMS), np.int64)
-    turn = np.empty((STREAMS, 4), np.int64)  # each draw's row, item, first token and end
-    is_in_turn = np.zeros(len(state.item_counts), np.uint8)
-    _take_turns(
-        state,
-        visits,
-        spare_row,
-        priors,
-        seed,
-        scratch,
-        streams,
-        turn,
-        is_in_turn,
-    )
+class Workspace(NamedTuple):
+    """One for each group of sessions, with a row for each stream."""
+
+    spare_row: int  # the first of its rows of session counts
+    streams: Array
+    turn: Array  # each draw's row of session counts, item, first token and end
+    sums: Array  # running sums down 16 columns, across them (after zeros), and then the copies' pulls
+    is_in_turn: Array  # per item
+
+    @classmethod
+    def of(cls, group: int, items: int, width: int) -> "Workspace":
+        streams, turn = np.zeros((2, STREAMS, 4), np.int64)
+        return cls(
+            group * STREAMS, streams, turn, aligned_zeros(STREAMS, width + 3 * LANES), np.zeros(items, bool)
+        )
 
 
 @inlined
-def _take_turns(
-    state: State,
-    visits: Array,
-    spare_row: int,
-    priors: Priors,
-    seed: np.uint64,
-    scratch: Array,
-    streams: Array,
-    turn: Array,
-    is_in_turn: Array,
-) -> None:
-    entry, end, session, rows, taken = streams[0], streams[1], streams[2], streams[3], 0
+def resample(state: State, visits: Array, priors: Priors, seed: np.uint64, work: Workspace) -> None:
+    """`visits` has rows of session, first entry and end."""
+    streams, turn, taken = work.streams, work.turn, 0
     while True:
-        number = 0
+        draws = 0
         for stream in range(STREAMS):
-            if entry[stream] == end[stream]:
-                if rows[stream] == spare_row + stream and end[stream]:
-                    _borrow(state, session[stream], rows[stream], 0)
-                entry[stream] = end[stream] = 0
-                if taken == len(visits):
-                    continue
-                session[stream], entry[stream], end[stream] = (
-                    visits[taken, 0],
-                    visits[taken, 1],
-                    visits[taken, 2],
-                )
-                rows[stream], taken = state.session_row[_u(session[stream])], taken + 1
-                if rows[stream] < 0:
-                    rows[stream] = spare_row + stream
-                    _borrow(state, session[stream], rows[stream], 1)
-            at = _u(entry[stream])
-            item = state.entries[at, 0]
-            if not is_in_turn[_u(item)]:
-                first, last = state.entries[at, 1], state.entries[at, 2]
-                turn[number, 0], turn[number, 1], turn[number, 2], turn[number, 3] = (
-                    rows[stream],
-                    item,
-                    first,
-                    last,
-                )
-                is_in_turn[_u(item)], entry[stream], number = 1, entry[stream] + 1, number + 1
-                _count(state, rows[stream], item, first, last, np.float32(-1))
-        if not number:
+            if streams[stream, _ENTRY] == streams[stream, _END]:
+                taken = _next_visit(state, visits, taken, streams[stream], work.spare_row + stream)
+            row, entry = streams[stream, _ROW], _u(streams[stream, _ENTRY])
+            item, first, last = state.entries[entry, 0], state.entries[entry, 1], state.entries[entry, 2]
+            if streams[stream, _END] and not work.is_in_turn[_u(item)]:
+                turn[draws, 0], turn[draws, 1], turn[draws, 2], turn[draws, 3] = row, item, first, last
+                work.is_in_turn[_u(item)], draws = True, draws + 1
+                streams[stream, _ENTRY] += 1
+                _count(state, row, item, first, last, np.float32(-1))
+        if not draws:
             return
-        for draw in range(number):
-            _sum_weights(state, priors, turn[draw, 0], turn[draw, 1], scratch[draw])
-        for draw in range(number):
+        for draw in range(draws):
+            _sum_weights(state, priors, turn[draw, 0], turn[draw, 1], work.sums[draw])
+        for draw in range(draws):
             row, item, first, last = turn[draw, 0], turn[draw, 1], turn[draw, 2], turn[draw, 3]
             if last - first == 1:
                 seed, _, where = _uniforms(seed)
-                state.topic[_u(first)] = _topic_at(priors, scratch[draw], where)
+                state.topic[_u(first)] = _topic_at(priors, work.sums[draw], where)
             else:
-                seed = _draw_copies(state, priors, row, item, first, last, seed, scratch[draw])
-        for draw in range(number):
+                seed = _draw_copies(state, priors, row, item, first, last, seed, work.sums[draw])
+        for draw in range(draws):
             _count(state, turn[draw, 0], turn[draw, 1], turn[draw, 2], turn[draw, 3], np.float32(1))
-            is_in_turn[_u(turn[draw, 1])] = 0
+            work.is_in_turn[_u(turn[draw, 1])] = False
 
 
 @inlined
-def _borrow(state: State, session: int, row: int, begins: int) -> None:
+def _next_visit(state: State, visits: Array, taken: int, stream: Array, spare_row: int) -> int:
+    """End the stream's visit, and begin one if any is left. Returns how many are then taken."""
+    if stream[_END] and stream[_ROW] == spare_row:
+        _borrow(state, stream[_SESSION], spare_row, False)
+    if taken == len(visits):
+        stream[_ENTRY] = stream[_END] = 0
+        return taken
+    stream[_SESSION], stream[_ENTRY], stream[_END] = visits[taken, 0], visits[taken, 1], visits[taken, 2]
+    stream[_ROW] = state.session_row[_u(stream[_SESSION])]
+    if stream[_ROW] < 0:
+        stream[_ROW] = spare_row
+        _borrow(state, stream[_SESSION], spare_row, True)
+    return taken + 1
+
+
+@inlined
+def _borrow(state: State, session: int, row: int, begins: bool) -> None:
     """Count a short session into a spare row, or empty that again."""
     for token in range(_u(state.session_start[_u(session)]), _u(state.session_start[_u(session + 1)])):
         k = _u(state.topic[token])
