@@ -8,7 +8,7 @@ from pipeline.config.section import Section
 class RankerSettings(Section):
     taste: bool = Field(True, description="Use the model's own view of the user: topics or factors.")
     kinship: bool = Field(
-        True, description="Use how near an item and its users are to this user, in topics or factors."
+        True, description="Use how near an item is, in topics or factors, to what the user last had or liked."
     )
     company: bool = Field(True, description="Use whether an item's users also had the user's last items.")
     agreement: bool = Field(True, description="Use what a small TemporalMF makes of the user's ratings.")

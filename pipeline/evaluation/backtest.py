@@ -1,6 +1,7 @@
 """Walks through a log's cuts. Each one's models are tested on its window, and teach later rerankers."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -95,8 +96,9 @@ def walk(
             if cut and window is not None and cut not in holdouts:
                 trainer.study(stage, learning, window)
             else:
-                rankings = trainer.rankings_while_studying(models, stage, learning, window)
-                yield _outcome(cut, stage, models, rankings, holdouts, window, shipping, threads)
+                test = partial(_tested, cut, stage, models, holdouts, window, shipping)
+                yield trainer.while_studying(test, stage, learning, window)
+                del test
             del past, interactions, models, learning, stage  # Or two cuts would be in memory at once.
 
 
@@ -111,22 +113,26 @@ def with_rerankers(
         models = {s.label: fit(s, None, interactions) for s in due if s.model().can_learn_from(interactions)}
         found = fallbacks(models, feedback.exclude_seen)
         rankings = {s.label: earlier(s)._replace(fallback=found[s.label]) for s in due if s.label in models}
-        yield _outcome(
-            None, FirstStage.of(log, feedback, threads), models, rankings, {}, None, set(), threads
-        )
+        yield Outcome(None, _assembled(FirstStage.of(log, feedback, threads), models, rankings), {})
 
 
-def _outcome(
+def _assembled(
+    stage: FirstStage, models: dict[str, Fitted], rankings: dict[str, Ranking]
+) -> dict[str, Recommender]:
+    return {k: model_class(m.kind)().assemble(stage, m, rankings[k]) for k, m in models.items()}
+
+
+def _tested(
     cut: Cut | None,
     stage: FirstStage,
     models: dict[str, Fitted],
-    rankings: dict[str, Ranking],
     holdouts: dict[Cut, Holdout],
     window: EventLog | None,
     shipping: set[str],
+    trainer: Trainer,
     threads: int,
 ) -> Outcome:
-    recommenders = {k: model_class(m.kind)().assemble(stage, m, rankings[k]) for k, m in models.items()}
+    recommenders = _assembled(stage, models, trainer.rankings(models, stage.exclude_seen))
     if cut is None or window is None:
         return Outcome(cut, recommenders, {})
     rankers = {label: found.ranker for label, found in recommenders.items() if found.ranks}

@@ -119,7 +119,7 @@ class Model(Generic[Settings, Learned]):
         return None
 
     def item_directions(self) -> Array | None:
-        """Short unit vectors, which tell the reranker what is alike, and who has each item lately."""
+        """Short unit vectors, which tell the reranker what is alike."""
         return self.unit_item_vectors
 
     def likeness(self, items: Array) -> Array | None:

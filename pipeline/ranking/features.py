@@ -45,7 +45,7 @@ _WORDS = dict.fromkeys(["words_last", "words"], "words")
 _MODEL = {
     "taste": "taste",
     "taste_rank": "taste",
-    **dict.fromkeys(["like_last", "like", "like_liked", "like_now_last", "like_now"], "kinship"),
+    **dict.fromkeys(["like_last", "like", "like_liked"], "kinship"),
 }
 FEATURES = _ITEM | _USER | _LINK | _LINK_GAP | _OWN | _CROWD | _WORDS | _MODEL
 ITEM_FEATURES = len(_ITEM)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
-from pipeline.kernels.simd import aligned_zeros, padded
 from pipeline.kernels.threads import kernel, serial_blas
 from pipeline.models.base import Model
 from pipeline.models.histories import Histories
@@ -104,9 +103,10 @@ class Scorer:
         """The model's directions for the log's items, or 0."""
         with serial_blas():
             own = self.model.item_directions()
-        vectors = aligned_zeros(len(self._item) - 1, 0 if own is None else padded(own.shape[1]))
-        if own is not None:
-            vectors[self.items, : own.shape[1]] = own
+        if own is None:
+            return np.zeros((0, 0), np.float32)
+        vectors = np.zeros((len(self._item) - 1, own.shape[1]), np.float32)
+        vectors[self.items] = own
         return vectors
 
     @property

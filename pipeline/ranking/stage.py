@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -48,7 +47,6 @@ class FirstStage:
         self.state, self._networks, self._threads, self._local = state, networks, threads, threading.local()
         spread = 0.0 if state.log.rating is None else float(np.nanstd(state.log.rating))
         self._constants = Constants(max(state.fitted_ticks, 1), spread or 1.0)
-        self._kin: WeakKeyDictionary[Scorer, LiveCompany] = WeakKeyDictionary()
 
     @classmethod
     def of(cls, log: EventLog, feedback: Feedback, threads: int) -> "FirstStage":
@@ -57,9 +55,7 @@ class FirstStage:
     def restarted(self) -> "FirstStage":
         """As it was before any later event."""
         state = State(self.state.log, self.state.feedback, self.state.counted)
-        stage = FirstStage(state, self._networks, self._threads, self._fitted_words)
-        stage._kin.update({scorer: LiveCompany(state, scorer.vectors) for scorer in list(self._kin)})
-        return stage
+        return FirstStage(state, self._networks, self._threads, self._fitted_words)
 
     @property
     def exclude_seen(self) -> bool:
@@ -89,8 +85,8 @@ class FirstStage:
         """As `State.add`, and with the work done that would otherwise hold up the next question."""
         is_new = self.state.add(events)
         if self._networks:
-            for sums in (self._company, self._pairs, *self._kin.values()):
-                sums.catch_up()
+            self._company.catch_up()
+            self._pairs.catch_up()
         return is_new
 
     def add_items(self, changes: Catalogue) -> None:
@@ -151,8 +147,6 @@ class FirstStage:
         width = min(width, (int(np.count_nonzero((found.item != UNKNOWN).any(axis=0))) // 16 + 1) * 16)
         for at, (scorer, users) in enumerate(zip(scorers, folded, strict=True)):
             scorer.describe(timelines, users, found)
-            kin = self._kin.get(scorer) or self._kin.setdefault(scorer, LiveCompany(state, scorer.vectors))
-            kin.describe(asked, COLUMN["like_now_last"])
             is_own = np.arange(width + 1) < found.own[:, None]
             np.put_along_axis(is_own, found.place[:, at * OFFERED : (at + 1) * OFFERED], True, axis=1)
             item, is_own = np.ascontiguousarray(found.item[:, :width]), is_own[:, :-1]

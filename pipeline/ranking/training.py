@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from pipeline.ranking.reranker import HORIZONS, Examples, Horizon, train
 from pipeline.ranking.scoring import Scorer
 from pipeline.ranking.stage import FirstStage
 
+Result = TypeVar("Result")
 _WINDOW = 0.1
 
 
@@ -98,24 +99,24 @@ class Trainer:
         found = fallbacks(models, exclude_seen)
         return {label: Ranking(found[label], **rerankers[label]) for label in models}
 
-    def rankings_while_studying(
+    def while_studying(
         self,
-        models: Mapping[Any, Model[Any, Any]],
+        work: Callable[["Trainer", int], Result],
         stage: FirstStage,
-        learning: Mapping[Any, Model[Any, Any]],
+        models: Mapping[Any, Model[Any, Any]],
         window: EventLog | None,
-    ) -> dict[Any, Ranking]:
-        """The rankings from the windows before `window`, whose replay keeps only one core busy."""
-        if window is None or not learning:
-            return self.rankings(models, stage.exclude_seen)
+    ) -> Result:
+        """`work` gets a trainer without `window`, and the threads that its replay leaves, which needs one."""
+        if window is None or not models:
+            return work(self, self._threads)
         before = Trainer(self._seed, max(1, self._threads - 1))
         before._examples.update({key: [*windows] for key, windows in self._examples.items()})
-        stage.networks  # noqa: B018  Counted on all threads, and once.
+        stage.networks, stage.fitted_words  # noqa: B018  Counted on all threads, and once.
         jobs: list[Callable[[], Any]] = [
-            lambda: before.rankings(models, stage.exclude_seen),
-            lambda: self.study(stage.restarted(), learning, window),
+            lambda: work(before, before._threads),
+            lambda: self.study(stage.restarted(), models, window),
         ]
-        return dict(run_jobs(lambda job: job(), jobs, self._threads)[0])
+        return cast(Result, run_jobs(lambda job: job(), jobs, self._threads)[0])
 
 
 def fit_ranking(
