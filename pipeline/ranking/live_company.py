@@ -28,6 +28,7 @@ from pipeline.ranking.timelines import Store, grown
 _ITEMS_IN_TASTE, _WITH_TIES = 32, 256
 _SHORTEST_HALF_LIFE = 10_000
 _SHRINKAGE = np.float32(5)
+_FADED = 1e-6  # of all users together. Far below it, dividing by them would overflow.
 
 
 class Sums(NamedTuple):
@@ -82,7 +83,7 @@ def _run(
                 sums.tastes[:] *= SHRINK
                 sums.users[:] *= SHRINK
         taken = due
-        if row < len(asked.arrivals) and sums.users[0]:
+        if row < len(asked.arrivals) and sums.users[0] > _FADED:
             at = slice(asked.start[row], asked.start[row + 1])
             _blend(sums, vectors, asked.item[at], asked.shares[at], blends)
             doubt = _SHRINKAGE * weight_of(clock, due)

@@ -79,7 +79,8 @@ def test_changing_later_events_changes_no_earlier_feature():
     assert (one.drop(columns=["words_last", "words"]).nunique() > 1).mean() > 0.9
 
 
-def test_row_order_and_the_order_of_ties_change_nothing():
+def test_row_order_and_the_order_of_ties_change_nothing(monkeypatch):
+    monkeypatch.setattr("pipeline.ranking.arrivals._BEFORE_THE_FIT", 2000)
     one = training_features(FRAME)
     pd.testing.assert_frame_equal(
         one, training_features(FRAME.sample(frac=1, random_state=0)), check_exact=True
@@ -216,6 +217,18 @@ def test_an_items_company_is_the_plain_sum_of_its_users_tastes():
     for item, vector in ((0, vectors[0]), (149, centred[149])):
         expected = centred @ vector / np.linalg.norm(vector) / (users + 5)
         np.testing.assert_allclose(features_after(company, stage.state, [5, item])[0], expected, atol=1e-5)
+
+
+def test_a_company_that_only_strangers_follow_fades_to_nothing():
+    stage = FirstStage.of(LOG, Feedback(), 1)
+    state, company = stage.state, LiveCompany(stage.state, stage.networks.company)
+    company._clock = company._clock._replace(half_life=1)
+    for batch in range(12):
+        users = [f"stranger {batch} {at}" for at in range(16)]
+        state.add(state.encode(EventLog.from_columns(users, ["i001"] * 16, [LOG.time[-1] + batch] * 16)))
+        found = features_after(company, state, [5])
+        assert np.isfinite(found).all()
+    assert not found.any()
 
 
 def test_a_pairs_lift_is_its_plain_count_over_what_chance_gives():
