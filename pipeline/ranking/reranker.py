@@ -135,9 +135,10 @@ def train(
             _standardise(table, scale, blur, int(rng.integers(len(blur))))
             loss, slopes = gradient(weights, table, offset[rows], gain[rows], offsets(lengths[batch]))
             adam.step(slopes, step, _RATE * min(1, 2 * (1 - step / steps)))
-            losses.append(loss)
+            losses.append((loss * size, gain[rows].sum()))
         members.append(weights)
-        curves.append([part.mean() for part in np.array_split(losses, 10)])
+        # By gain and not by question, or the curve would mostly show which batches had many targets.
+        curves.append([np.divide(*part.sum(axis=0)) for part in np.array_split(losses, 10)])
 
     linears, *layers = zip(*members, strict=True)
     hidden, bias, output = (np.concatenate(parts, axis=-1) for parts in layers)
