@@ -5,12 +5,13 @@ from statistics import median
 
 import numpy as np
 
+from pipeline.kernels.order import offsets
 from pipeline.kernels.threads import thread_count
 from pipeline.models.dlda.corpus import Corpus, word_counts
 from pipeline.models.dlda.gibbs import Sampler
 from pipeline.models.dlda.profiles import Blender
 from pipeline.models.dlda.topics import item_given_topic
-from pipeline.models.histories import Histories, offsets
+from pipeline.models.histories import Histories
 
 BETA = 0.01
 BURN_IN = 40

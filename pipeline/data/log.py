@@ -9,15 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from pipeline.data.ids import without_float
-from pipeline.data.order import stable_order
+from pipeline.kernels import Array as Array
 
 if TYPE_CHECKING:
     from pipeline.data.catalogue import Catalogue
-
-Array = NDArray[Any]
 
 # Times are microseconds since 1970, UTC.
 SECOND = 1_000_000
@@ -70,6 +67,8 @@ class Vocabulary:
     def compacted(self, codes: Array) -> tuple["Vocabulary", Array]:
         """Only the ids that `codes` use, and the codes renumbered to match."""
         used = np.bincount(codes, minlength=len(self)) > 0
+        if used.all():
+            return self, codes
         return Vocabulary(self.ids[used]), (np.cumsum(used, dtype=np.int32) - 1)[codes]
 
 
@@ -146,6 +145,8 @@ class EventLog:
 
         One sort by time does most of the work. Ties are then settled in stretches that fit the cache.
         """
+        if rows is None and (self.time[1:] > self.time[:-1]).all():  # As a request's few events mostly are.
+            return self.take(slice(None))
         rows = np.argsort(self.time) if rows is None else rows[np.argsort(self.time[rows])]
         time = self.time[rows]
         edges = np.unique(np.searchsorted(time, time[::_STRETCH]))
@@ -186,9 +187,9 @@ class EventLog:
         time, optional = self.time[rows], (event, quantity, basket, weight, self.catalogue)
         return EventLog(users, items, user, item, time, rating, self.declared_scale, *optional)
 
-    def some_users(self, most: int) -> Array:
-        """The rows of up to `most` users, guests aside. By a hash of the id, so any log has much the same."""
-        users = np.flatnonzero(~self.is_guest)
+    def some_users(self, most: int, guests: bool = False) -> Array:
+        """The rows of up to `most` users. By a hash of the id, so any log has much the same."""
+        users = np.flatnonzero(~self.is_guest | guests)
         if len(users) > most:
             users = users[np.argsort(pd.util.hash_array(self.users.ids[users]))[:most]]
         return np.flatnonzero(np.isin(self.user, users))
@@ -209,14 +210,23 @@ class EventLog:
         start, stop = np.searchsorted(self.time, [after, until], side="right")
         return self.take(slice(start, stop))
 
+    @cached_property
+    def most_repeats(self) -> int:
+        """The most events that one user has of one item."""
+        from pipeline.kernels.order import most_equal  # Numba is slow to import, and reading needs none.
+
+        return most_equal(self.user, self.item)
+
     def latest(self) -> "EventLog":
         """One row per user and item: the last. Its rating is the last given; those that tie are averaged."""
-        pair = self.user.astype(np.int64) * len(self.items) + self.item
-        order = stable_order(pair)
-        is_last = np.diff(pair[order], append=-1) != 0
-        if is_last.all():
+        from pipeline.kernels.order import pair_order
+
+        if self.most_repeats <= 1:
             return self
-        rows = np.sort(order[is_last])
+        pair = self.user.astype(np.int64) * len(self.items) + self.item
+        order = pair_order(self.user, self.item)
+        is_last = np.diff(pair[order], append=-1) != 0
+        rows = np.flatnonzero(np.bincount(order[is_last]))
         if self.rating is None:
             return self.take(rows)
         pair[order] = np.cumsum(is_last) - is_last

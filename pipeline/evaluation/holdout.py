@@ -75,11 +75,9 @@ class Holdout:
         light = history <= (np.median(returning) if len(returning) else 0)
         group = np.select([history == 0, light], ["new", "light"], "heavy")
 
-        user = train.users.lookup(last.users.ids)[last.user].astype(np.int64)
-        item, width = train.items.lookup(last.items.ids)[last.item], len(train.items)
-        seen = (train.user.astype(np.int64) * width + train.item)[feedback.is_seen(train)]
-        had = pd.Index(user * width + item).isin(seen)
-        left_out = had & (user != UNKNOWN) & (item != UNKNOWN) & feedback.exclude_seen
+        user = train.users.lookup(last.users.ids)[last.user]
+        item = train.items.lookup(last.items.ids)[last.item]
+        left_out = feedback.has_seen(train, user, item) & feedback.exclude_seen
         barred = ~in_test[test.items.lookup(last.items.ids)][last.item] & ~left_out
         is_kept = ~left_out & ~barred
         has_pairs = rated.rating is not None and len(rated) > 0
@@ -150,8 +148,7 @@ class Holdout:
 
 def novelty_of(log: EventLog) -> Array:
     """Each item's -log2(the share of users who had it), in bits, and then that of an item that nobody had."""
-    pairs = pd.unique(log.user.astype(np.int64) << 32 | log.item)
-    users = np.bincount(pairs & 0xFFFFFFFF, minlength=len(log.items) + 1)
+    users = np.bincount(log.latest().item, minlength=len(log.items) + 1)
     return np.asarray(-np.log2(users.clip(1) / len(log.users)))
 
 

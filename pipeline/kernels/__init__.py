@@ -1,1 +1,7 @@
 """Compiled helpers that know nothing of recommending: threads, SIMD, sparse matrices."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]

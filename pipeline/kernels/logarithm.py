@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.data.log import Array
+from pipeline.kernels import Array
 from pipeline.kernels.threads import kernel
 
 _FRACTION_BITS = 23

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.data.log import Array
+from pipeline.kernels import Array
 from pipeline.kernels.threads import kernel
 
 # Up to so many vectors, each gets the very products that it would get alone. With more, BLAS pays.

@@ -4,14 +4,14 @@ from functools import cache
 
 import numpy as np
 
-from pipeline.data.log import Array
+from pipeline.kernels import Array
 from pipeline.kernels.simd import LANES
-from pipeline.kernels.threads import kernel
+from pipeline.kernels.threads import kernel, subroutine
 
 _PLACE_BITS = 12
 
 
-@kernel
+@subroutine
 def _random_bits(seed: int, position: int) -> np.uint64:
     """The output of SplitMix64 at this position."""
     bits = np.uint64(seed) + np.uint64(position) * np.uint64(0x9E3779B97F4A7C15)
@@ -25,7 +25,7 @@ def uniform(seed: int, position: int) -> float:
     return float(_random_bits(seed, position) >> np.uint64(11)) * 2.0**-53
 
 
-@kernel
+@subroutine
 def random_place(seed: int, position: int) -> np.uint64:
     """Where in `normals` to read one value, or a run of 16."""
     return _random_bits(seed, position) >> np.uint64(64 - _PLACE_BITS)

@@ -12,7 +12,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, register_model
 
-from pipeline.data.log import Array
+from pipeline.kernels import Array
 from pipeline.kernels.threads import inlined
 
 LANES = 16
@@ -24,6 +24,13 @@ _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 
 def padded(length: int) -> int:
     return -(-length // LANES) * LANES
+
+
+def in_lanes(vectors: Array) -> Array:
+    """As float32, with zeros up to whole lanes."""
+    wide = aligned_zeros(len(vectors), padded(vectors.shape[1]))
+    wide[:, : vectors.shape[1]] = vectors
+    return wide
 
 
 def aligned_zeros(rows: int, columns: int) -> Array:

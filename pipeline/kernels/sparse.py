@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse import csr_array
 
-from pipeline.data.log import Array
+from pipeline.kernels import Array
 
 
 def with_values(matrix: csr_array, values: Array) -> csr_array:

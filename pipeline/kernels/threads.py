@@ -9,6 +9,7 @@ import os
 import stat
 import tempfile
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 from threadpoolctl import ThreadpoolController
 
 from pipeline.errors import InputError
@@ -29,6 +31,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Enough for sums to vectorise, while infinities and NaN keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+_OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
+_MOST_HELPERS = 256
 
 # Where one is given and set, nobody waits for the result any more.
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
@@ -43,7 +47,7 @@ def kernel(function: Function, **options: Any) -> Function:
     # Numba notices a change to a kernel's own file only, but compiles in constants and kernels from others.
     if function.__module__.startswith("pipeline."):
         function.__qualname__ += f"_{digest_of_imports(function.__code__.co_filename)}"
-    compiler = numba.njit(nogil=True, cache=True, fastmath=_FAST_MATH, error_model="numpy", **options)
+    compiler = numba.njit(nogil=True, cache=True, **_OPTIONS, **options)
     try:
         return cast(Function, compiler(function))
     except RuntimeError:  # Neither the install nor the user's cache folder can be written.
@@ -51,9 +55,14 @@ def kernel(function: Function, **options: Any) -> Function:
         return cast(Function, compiler(function))
 
 
+def subroutine(function: Function, **options: Any) -> Function:
+    """Compiled only as part of the kernels that call it. An entry for Python would take as long again."""
+    return cast(Function, register_jitable(no_cpython_wrapper=True, **_OPTIONS, **options)(function))  # type: ignore[no-untyped-call]
+
+
 def inlined(function: Function) -> Function:
-    """For a kernel in an inner loop. It may allocate nothing, so it need not count references."""
-    return kernel(function, forceinline=True, _nrt=False)
+    """A subroutine in an inner loop. It may allocate nothing, so it need not count references."""
+    return subroutine(function, forceinline=True, _nrt=False)
 
 
 def _private_folder() -> str:
@@ -77,19 +86,43 @@ def thread_count(threads: int | None) -> int:
 
 def run_jobs(function: Callable[[Job], Result], jobs: Iterable[Job], threads: int | None) -> list[Result]:
     """`function` of each job, in order, on at most `threads` threads. None starts once `abandoned`."""
-    jobs, stop = list(jobs), abandoned.get()
+    waiting, stop = deque(enumerate(jobs)), abandoned.get()
+    results: list[Any] = [None] * len(waiting)
 
-    def run(job: Job) -> Result:
-        if stop and stop.is_set():
-            raise Abandoned
-        return function(job)
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    at, job = waiting.popleft()
+                except IndexError:
+                    return
+                if stop and stop.is_set():
+                    raise Abandoned
+                results[at] = function(job)
+        finally:
+            waiting.clear()
 
-    workers = min(thread_count(threads), len(jobs))
+    # The caller works too, so jobs that run jobs of their own never wait for a thread.
     with serial_blas():
-        if workers <= 1:
-            return [run(job) for job in jobs]
-        with ThreadPoolExecutor(workers) as pool:
-            return list(pool.map(run, jobs))
+        more = min(thread_count(threads), len(results)) - 1 if len(results) > 1 else 0
+        helpers = [_helpers().submit(work) for _ in range(more)]
+        try:
+            work()
+        finally:
+            started = [helper for helper in helpers if not helper.cancel()]
+            errors = [helper.exception() for helper in started]
+    if error := next(filter(None, errors), None):
+        raise error
+    return results
+
+
+@cache
+def _helpers() -> ThreadPoolExecutor:
+    """Kept, as a sweep's round is hardly longer than starting a thread. It grows only as needed."""
+    return ThreadPoolExecutor(_MOST_HELPERS, "jobs")
+
+
+os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
 def blocks(count: int, size: int) -> list[slice]:

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 
 from pipeline.config.section import ModelSettings
 from pipeline.data.log import Array, EventLog
-from pipeline.data.order import stable_order
 from pipeline.errors import FitError, InputError
+from pipeline.kernels.order import pair_order
 from pipeline.kernels.threads import serial_blas, thread_count
 from pipeline.models.biases import Biases
 from pipeline.models.histories import Histories
@@ -174,7 +174,7 @@ class Model(Generic[Settings, Learned]):
 
     def capped(self, log: EventLog) -> EventLog:
         """With at most `most_repeats` events of any user and item."""
-        if self.most_repeats is None:
+        if self.most_repeats is None or log.most_repeats <= self.most_repeats:
             return log
         weight = np.ones(len(log)) if log.weight is None else log.weight
         rows = without_many_repeats(log, np.arange(len(log)), weight, self.most_repeats)
@@ -220,9 +220,11 @@ class Model(Generic[Settings, Learned]):
 
 def without_many_repeats(log: EventLog, rows: Array, weight: Array, most: int) -> Array:
     """Of `rows`, up to `most` for each user and item: the latest ratings, and then the weightiest events."""
-    pair = log.user[rows].astype(np.int64) * len(log.items) + log.item[rows]
-    order = stable_order(pair)
-    pair = pair[order]
+    if log.most_repeats <= most:
+        return rows
+    user, item = log.user[rows], log.item[rows]
+    order = pair_order(user, item)
+    pair = (user.astype(np.int64) * len(log.items) + item)[order]
     is_spare = pair[most:] == pair[:-most]
     if not is_spare.any():
         return rows

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.kernels.threads import kernel
 from pipeline.models.histories import Histories
 
 _SHRINKAGE = 4.0
@@ -26,8 +27,8 @@ class Biases(NamedTuple):
         item_weight = np.bincount(item, minlength=items) + _SHRINKAGE
         user_bias = np.zeros(users)
         for _ in range(_ROUNDS):
-            item_bias = np.bincount(item, rest - user_bias[user], items) / item_weight
-            user_bias = np.bincount(user, rest - item_bias[item], users) / user_weight
+            item_bias = _sums(item, user, rest, user_bias, items) / item_weight
+            user_bias = _sums(user, item, rest, item_bias, users) / user_weight
         return cls(float(mean), item_bias)
 
     def of_users(self, rated: Histories) -> Array:
@@ -39,3 +40,11 @@ class Biases(NamedTuple):
         """An unknown user or item has no bias."""
         item_bias = np.where(item == UNKNOWN, 0, self.items[item])
         return np.asarray(self.mean + self.of_users(histories.latest())[row] + item_bias)
+
+
+@kernel
+def _sums(owner: Array, other: Array, rest: Array, other_bias: Array, owners: int) -> Array:
+    sums = np.zeros(owners)
+    for at in range(len(rest)):
+        sums[np.uint32(owner[at])] += rest[at] - other_bias[np.uint32(other[at])]
+    return sums

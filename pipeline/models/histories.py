@@ -7,14 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
-from pipeline.data.order import stable_order
-
-
-def offsets(lengths: Array) -> Array:
-    """Where each run of these lengths starts, and where the last one ends."""
-    start = np.zeros(len(lengths) + 1, dtype=np.int64)
-    np.cumsum(lengths, out=start[1:])
-    return start
+from pipeline.kernels.order import grouped, most_equal, offsets
 
 
 def spans(first: Array, lengths: Array) -> Array:
@@ -42,17 +35,18 @@ class Histories:
     columns: ClassVar[tuple[str, ...]] = ("item", "time", "rating", "weight", "fresh")
 
     @classmethod
-    def of(cls, log: EventLog) -> "Histories":
-        """Every user of the log, in the order of its vocabulary."""
-        order = stable_order(log.user)
+    def of(cls, log: EventLog, kept: Array | None = None) -> "Histories":
+        """Every user of the log, in the order of its vocabulary, with all events or the `kept`."""
+        rows = slice(None) if kept is None else kept
+        start, order = grouped(log.user[rows], np.arange(len(log), dtype=np.int32)[rows], len(log.users))
         return cls(
             user=np.arange(len(log.users), dtype=np.int32),
-            start=offsets(np.bincount(log.user, minlength=len(log.users))),
+            start=start,
             item=log.item[order],
             time=log.time[order],
-            rating=np.full(len(log), np.nan) if log.rating is None else log.rating[order],
-            weight=np.ones(len(log), dtype=np.float32) if log.weight is None else log.weight[order],
-            fresh=np.zeros(len(log), dtype=bool),
+            rating=np.full(len(order), np.nan) if log.rating is None else log.rating[order],
+            weight=np.ones(len(order), dtype=np.float32) if log.weight is None else log.weight[order],
+            fresh=np.zeros(len(order), dtype=bool),
         )
 
     def __len__(self) -> int:
@@ -81,7 +75,7 @@ class Histories:
         opens = np.ones(len(self.time) + 1, dtype=bool)
         opens[1:-1] = self.time[1:] != self.time[:-1]
         opens[self.start] = True
-        bounds = np.flatnonzero(opens)
+        bounds = np.flatnonzero(opens).astype(np.int32)
         lengths = np.diff(bounds)
         return np.repeat(bounds[:-1], lengths), np.repeat(bounds[1:], lengths)
 
@@ -118,7 +112,10 @@ class Histories:
 
     def latest(self) -> "Histories":
         """One rated event per row and item: the last. Ratings that tie for last are averaged."""
-        rated = np.flatnonzero(~np.isnan(self.rating))
+        is_rated = ~np.isnan(self.rating)
+        if is_rated.all() and most_equal(self.row, self.item) <= 1:
+            return self
+        rated = np.flatnonzero(is_rated)
         pairs, pair = np.unique(
             self.row[rated].astype(np.int64) << 32 | self.item[rated], return_inverse=True
         )

@@ -1,10 +1,10 @@
 """Recent popularity, and the half-life that suits a log. Each user counts once for an item."""
 
 import numpy as np
-import pandas as pd
 
 from pipeline.data.cuts import rolling_cuts
 from pipeline.data.log import DAY, UNKNOWN, Array, EventLog
+from pipeline.kernels.order import pairs_among
 from pipeline.kernels.threads import kernel
 from pipeline.models.histories import Histories
 from pipeline.models.ndcg import ndcg
@@ -20,13 +20,19 @@ def present(log: EventLog) -> int:
     return int(log.time[max(0, len(log) - 2 - len(log) // 1000)])
 
 
+def ages(time: Array) -> Array:
+    """For each of these sorted times, the share of them that come after all that equal it."""
+    ends = np.append(np.flatnonzero(time[1:] != time[:-1]) + 1, len(time))
+    return np.repeat((1 - ends / len(time)).astype(np.float32), np.diff(ends, prepend=0))
+
+
 def recent_popularity(log: EventLog, half_life_days: float) -> Array:
     """Each item's users, one counting half as much for every half-life since they last had it."""
     log = log.latest()
-    return np.asarray(_decayed_counts(log.item, _ages(log) / half_life_days, len(log.items), 1)[:, 0])
+    return np.asarray(_decayed_counts(log.item, _days_old(log) / half_life_days, len(log.items), 1)[:, 0])
 
 
-def _ages(log: EventLog) -> Array:
+def _days_old(log: EventLog) -> Array:
     return np.asarray(np.maximum(present(log) - log.time, 0) / DAY)
 
 
@@ -68,17 +74,15 @@ def _window_ndcg(past: EventLog, future: EventLog, exclude_seen: bool) -> tuple[
     future = future.take(future.some_users(_MOST_USERS)).latest()
     past, item = past.latest(), past.items.lookup(future.items.ids)[future.item]
     user = past.users.lookup(future.users.ids)
-    seen = Histories.of(past).take(user if exclude_seen else np.full_like(user, UNKNOWN))
-    width = np.int64(len(past.items) + 1)  # with room for UNKNOWN
-    pairs = future.user * width + item
-    wanted = ~pd.Index(pairs).isin(seen.row * width + seen.item)
+    seen = Histories.of(past, np.isin(past.user, user) & exclude_seen).take(user)
+    wanted = ~pairs_among(future.user, item, seen.row, seen.item)
     targets = np.bincount(future.user[wanted], minlength=len(user))
     lists = np.full((len(HALF_LIVES_DAYS), len(user), 10), UNKNOWN, dtype=np.int32)
-    counts = _decayed_counts(past.item, _ages(past) / HALF_LIVES_DAYS[-1], len(past.items), len(lists))
+    counts = _decayed_counts(past.item, _days_old(past) / HALF_LIVES_DAYS[-1], len(past.items), len(lists))
     for own, column in zip(lists, counts.T, strict=True):
         first_unseen(np.argsort(-column, kind="stable"), seen.start, seen.item, own)
-    listed = np.arange(len(user))[:, None] * width + lists
-    hits = pd.Index(listed.ravel()).isin(pairs[wanted & (item != UNKNOWN)]).reshape(lists.shape)
+    row, known = np.broadcast_to(np.arange(len(user))[:, None], lists.shape), wanted & (item != UNKNOWN)
+    hits = pairs_among(row.ravel(), lists.ravel(), future.user[known], item[known]).reshape(lists.shape)
     return user == UNKNOWN, np.array([ndcg(own, targets) for own in hits])
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.kernels.simd import LANES, any_above, count_below, larger, load, store
-from pipeline.kernels.threads import inlined, kernel
+from pipeline.kernels.threads import inlined, kernel, subroutine
 from pipeline.models.histories import Histories
 
 _MOST_KEPT, _LOWEST = 256, np.finfo(np.float32).min
@@ -99,7 +99,7 @@ def select(scores: Array, items: Array, values: Array) -> None:
         items[size], values[size] = worst_item, worst_value
 
 
-@kernel
+@subroutine
 def _replace_worst(items: Array, values: Array, size: int, item: Any, value: float) -> None:
     at, child = 0, 1
     while child < size:

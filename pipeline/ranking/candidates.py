@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
-from pipeline.kernels.threads import inlined, kernel
+from pipeline.kernels.threads import inlined, subroutine
 from pipeline.ranking.counts import TRENDS, USERS, Counts
 from pipeline.ranking.history import SEEN, Scratch, touch
 
@@ -15,7 +15,7 @@ MOST = 384
 _LEVELS, _LOWEST = 320, (127 - 16) * 16  # sixteen to a doubling from 2^-16 up: a float's leading bits
 
 
-@kernel
+@subroutine
 def choose(scratch: Scratch, counts: Counts, exclude_seen: bool, chosen: Array) -> int:
     """Fill `chosen` with the state's own candidates, and return how many there are."""
     # Levels, and not a sort, find each column's best. They are quicker, and ties are all in or all out.

@@ -25,6 +25,7 @@ _DISCOUNTS = ndcg(np.eye(10), np.ones(10, dtype=int))
 # A late event counts, but must not age the others. It adds no tick if it is older than the event that came
 # so many before it, or if so many ticks lie after it.
 _LATE_ARRIVALS, _LATE_TICKS = 256, 1 << 15
+_WITHOUT_LEADERS = 0.75  # of a log. The rest is four half-lives of the gains.
 
 
 class Counts(NamedTuple):
@@ -79,6 +80,22 @@ class Counts(NamedTuple):
         )
 
 
+def count_log(events: Events, precedents: Precedents, items: int) -> Counts:
+    """Keeping the leaders in order is most of the work. Only late gains count, so it starts late."""
+    ticks, late = int(np.count_nonzero(is_tick(events, precedents))), int(len(events.time) * _WITHOUT_LEADERS)
+    counts, late = (
+        Counts.empty(ticks).with_room(items, ticks),
+        int(np.searchsorted(events.time, events.time[late])),
+    )
+    count(counts, events, precedents, 0, late, False)
+    for trend, size in enumerate(_LEADERS):
+        best = np.argsort(-counts.log_count[trend], kind="stable")[:size]
+        best = best[np.isfinite(counts.log_count[trend, best])]
+        counts.leaders[trend, : len(best)], counts.place[trend, best] = best, np.arange(len(best))
+    count(counts, events, precedents, late, len(events.time), True)
+    return counts
+
+
 def is_tick(events: Events, precedents: Precedents) -> Array:
     return np.asarray(precedents.is_new & (events.weight > 0) & (events.time - precedents.last_time >= DAY))
 
@@ -121,8 +138,10 @@ def _insert_sorted(values: Array, size: int, value: int) -> None:
 
 
 @kernel
-def count(counts: Counts, events: Events, precedents: Precedents, first: int, last: int) -> None:
-    """Take in events[first:last]. How they are cut into calls changes nothing."""
+def count(
+    counts: Counts, events: Events, precedents: Precedents, first: int, last: int, leading: bool
+) -> None:
+    """Take in events[first:last], and if `leading` keep the leaders. How they are cut changes nothing."""
     half_life, log_count, totals, clock = counts.half_life, counts.log_count, counts.totals, counts.clock
     place, leaders, gains = counts.place, counts.leaders, counts.gains
     fading = np.exp2(-4 / half_life[TRENDS - 2])
@@ -137,16 +156,16 @@ def count(counts: Counts, events: Events, precedents: Precedents, first: int, la
         tick = first_from(clock, 0, ticks, time)
         lapse = 0 if is_first or is_repeat else tick - first_from(clock, 0, ticks, last_time)
         for trend in range(TRENDS):
-            at = place[trend, item]
-            gains[trend] *= fading
-            if is_first and 0 <= at < 10:
-                gains[trend] += _DISCOUNTS[at]
+            if leading:
+                at = place[trend, item]
+                gains[trend] = gains[trend] * fading + (_DISCOUNTS[at] if is_first and 0 <= at < 10 else 0)
             more = weight - before * np.exp2(-lapse / half_life[trend]) if before else weight
             if more <= 0:
                 continue
             value = tick / half_life[trend] + (np.log2(more) if more != 1 else 0)
             log_count[trend, item] = _log_sum(log_count[trend, item], value)
-            _promote(leaders, place, log_count, trend, item)
+            if leading:
+                _promote(leaders, place, log_count, trend, item)
         if is_repeat:
             continue
 
@@ -170,5 +189,5 @@ def count(counts: Counts, events: Events, precedents: Precedents, first: int, la
         for row in range(2):
             value = tick / half_life[LIGHT + row]
             log_count[LIGHT + row, item] = _log_sum(log_count[LIGHT + row, item], value - depth / 2)
-            if time - precedents.first_time[event] >= DAY:
+            if precedents.is_returning[event]:
                 log_count[RETURNING + row, item] = _log_sum(log_count[RETURNING + row, item], value)

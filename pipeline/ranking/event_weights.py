@@ -3,6 +3,7 @@
 import numpy as np
 
 from pipeline.data.log import Array, EventLog
+from pipeline.kernels.order import stable_order
 from pipeline.models.directions import audience_directions
 from pipeline.models.histories import Histories
 
@@ -24,7 +25,7 @@ def learn_weights(log: EventLog, is_target: Array) -> dict[str, float]:
     rows = log.some_users(_MOST_USERS)
     log, is_target = log.take(rows), is_target[rows]
     assert log.event
-    order = np.argsort(log.user, kind="stable")
+    order = stable_order(log.user)
     everyone, kind, is_target = Histories.of(log), log.event.codes[order], is_target[order]
     pair = np.unique(everyone.row.astype(np.int64) << 32 | everyone.item, return_inverse=True)[1]
     # Half the users give the directions, and the others are measured, so that no event vouches for itself.

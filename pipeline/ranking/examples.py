@@ -1,62 +1,102 @@
 """What the reranker learns from: questions within a window, each with features as of its own moment."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pipeline.data.log import Array, EventLog
+from pipeline.kernels.order import offsets
+from pipeline.kernels.threads import run_jobs
 from pipeline.models.ndcg import ndcg
 from pipeline.ranking.questions import next_moments, window_targets
+from pipeline.ranking.ranker import ROWS_PER_BLOCK
 from pipeline.ranking.replay import Replay
-from pipeline.ranking.reranker import HORIZONS, Examples, Horizon, Reranker
+from pipeline.ranking.reranker import HORIZONS, Horizon, Reranker
+from pipeline.ranking.samples import Examples, Wanted, sampled
 from pipeline.ranking.scoring import Scorer
-from pipeline.ranking.stage import Candidates, FirstStage
+from pipeline.ranking.stage import FirstStage
 
 _NEXT_QUESTIONS, _MOMENTS_PER_USER = 8000, 10
 _LATER_QUESTIONS, _LATER_MOMENTS = 4000, 8
-_SAMPLED = 48  # of a question's other candidates, the likelier by the prior more often
+# A thread needs a state of its own. For a larger log that costs much memory, and saves little of the time.
+_EVENTS_IN_COPIES = 4_000_000
+
+
+class _Asked(NamedTuple):
+    user: Array  # in the window's codes
+    moment: Array
+    is_next: Array
+    wanted: Wanted  # with items in the window's codes
 
 
 def window_examples(
-    stage: FirstStage, scorers: Sequence[Scorer], window: EventLog, seed: int
-) -> list[dict[Horizon, list[Examples]]]:
-    """For each model, in parts. No model may know of `window`, nor the state, which then holds it."""
+    stage: FirstStage, scorers: Sequence[Scorer], window: EventLog, seed: int, threads: int
+) -> list[dict[Horizon, Examples]]:
+    """For each model. No model may know of `window`, nor the stage, which is used up."""
+    asked = _asked(stage, window, seed)
+    blocks = -(-len(asked.user) // ROWS_PER_BLOCK)
+    if not blocks:
+        return [{} for _ in scorers]
+    stretches = min(threads, 1 + _EVENTS_IN_COPIES // len(stage.state.log), blocks)
+    ends = [blocks * at // stretches * ROWS_PER_BLOCK for at in range(stretches + 1)]
+    stage.count()
+    stages = [stage, *(stage.restarted() for _ in range(stretches - 1))]
+    jobs = zip(stages, (slice(*pair) for pair in pairwise(ends)), strict=True)
+    found = run_jobs(lambda job: _replayed(job[0], scorers, window, asked, job[1]), jobs, threads)
+    return [
+        {
+            horizon: Examples.joined([e for part in found for e in part.pop((at, horizon))])
+            for horizon in HORIZONS
+        }
+        for at in range(len(scorers))
+    ]
+
+
+def _replayed(
+    stage: FirstStage, scorers: Sequence[Scorer], window: EventLog, asked: _Asked, stretch: slice
+) -> dict[tuple[int, Horizon], list[Examples]]:
+    """For a stretch of the questions, by the model's place and the horizon."""
+    state, replay = stage.state, Replay(stage.state, window)
+    user, moment = state.users.lookup(window.users.ids)[asked.user[stretch]], asked.moment[stretch]
+    start, item = asked.wanted.start, state.items.lookup(window.items.ids)[asked.wanted.item]
+    wanted = asked.wanted._replace(item=item[np.lexsort((item, np.repeat(start[:-1], np.diff(start))))])
+    priors = {
+        (at, horizon): Reranker.prior(horizon, scorer.model.settings.ranker).weights.linear
+        for at, scorer in enumerate(scorers)
+        for horizon in HORIZONS
+    }
+    parts: dict[tuple[int, Horizon], list[Examples]] = {key: [] for key in priors}
+    for rows, timelines, pace in replay.blocks(user, moment):
+        is_next, first = asked.is_next[stretch][rows], stretch.start + rows.start
+        drawn = stage.candidates(scorers, timelines, is_next, moment[rows], moment[rows], pace=pace)
+        for at, found in enumerate(drawn):
+            for horizon, chosen in zip(HORIZONS, (~is_next, is_next), strict=True):
+                parts[at, horizon].append(
+                    sampled(found, np.flatnonzero(chosen), first, wanted, priors[at, horizon])
+                )
+    return parts
+
+
+def _asked(stage: FirstStage, window: EventLog, seed: int) -> _Asked:
     state = stage.state
     targets = window_targets(state.log, window, state.feedback)
     questions = _questions(targets, int(state.log.time[-1]), window, seed)
-    replay = Replay(state, window)
-    wanted = questions.reset_index().merge(targets, on="user", suffixes=("", "_had"))
-    wanted = wanted[wanted["time_had"].between(wanted["time"], wanted["until"])]
-    item = state.items.lookup(window.items.ids)[wanted["item"].to_numpy()]
-    pairs = np.unique(wanted["index"].to_numpy() << 32 | item)
-    counts = np.bincount(pairs >> 32, minlength=len(questions))
-    is_next, moment = (
-        questions["is_next"].to_numpy(bool, copy=True),
-        questions["time"].to_numpy(np.int64, copy=True),
+    wanted = questions.reset_index().merge(
+        targets[["user", "item", "time"]], on="user", suffixes=("", "_had")
     )
-    user = state.users.lookup(window.users.ids)[questions["user"].to_numpy()]
-    keys = pd.util.hash_array(moment + seed) ^ user.astype(np.uint64) << np.uint64(32)
+    wanted = wanted[wanted["time_had"].between(wanted["time"], wanted["until"])]
+    pairs = np.unique(wanted["index"].to_numpy() << 32 | wanted["item"].to_numpy())
+    counts = np.bincount(pairs >> 32, minlength=len(questions))
+    user, moment = questions["user"].to_numpy(), questions["time"].to_numpy(np.int64, copy=True)
     # A hit is worth what it adds to NDCG, and less where a user had many items or is asked many times.
     worth = ndcg(np.ones((len(counts), 1)), counts) / np.sqrt(np.maximum(1, counts / 10))
     worth /= np.sqrt(questions.groupby(["is_next", "user"])["time"].transform("size").to_numpy())
-
-    parts: list[dict[Horizon, list[Examples]]] = [{horizon: [] for horizon in HORIZONS} for _ in scorers]
-    priors = [{h: Reranker.prior(h, scorer.model.settings.ranker) for h in HORIZONS} for scorer in scorers]
-    for rows, timelines, pace in replay.blocks(user, moment):
-        drawn = stage.candidates(scorers, timelines, is_next[rows], moment[rows], moment[rows], pace=pace)
-        lots = None
-        for found, own, prior in zip(drawn, parts, priors, strict=True):
-            asked = np.arange(rows.start, rows.stop)[:, None] << 32 | found.item.view(np.uint32)
-            is_hit = (pairs[np.searchsorted(pairs, asked).clip(max=len(pairs) - 1)] == asked) & found.is_own
-            lots = _lots(keys[rows], found.item) if lots is None else lots
-            for horizon, chosen in zip(HORIZONS, (~is_next[rows], is_next[rows]), strict=True):
-                gain = is_hit * (worth[rows] * chosen)[:, None]
-                sample = _sampled(found, gain, prior[horizon], lots)
-                own[horizon].append(
-                    Examples(*sample, int(counts[rows][chosen].sum()), int(is_hit[chosen].sum()))
-                )
-    return parts
+    lot = (pd.util.hash_array(moment + seed) ^ pd.util.hash_array(user)).view(np.int64)
+    is_next = questions["is_next"].to_numpy(bool, copy=True)
+    return _Asked(user, moment, is_next, Wanted(offsets(counts), pairs & 0xFFFFFFFF, worth, lot))
 
 
 def _questions(targets: pd.DataFrame, start: int, window: EventLog, seed: int) -> pd.DataFrame:
@@ -71,23 +111,3 @@ def _questions(targets: pd.DataFrame, start: int, window: EventLog, seed: int) -
         users = users.drop_duplicates().nsmallest(_LATER_QUESTIONS // count, "lot")[["user"]]
         parts.append(users.assign(time=moment, until=window.time[-1], is_next=False))
     return pd.concat(parts).sort_values("time", kind="stable", ignore_index=True)
-
-
-def _lots(keys: Array, item: Array) -> Array:
-    """By question and item, and not by place, so that a model learns the same alone as beside others."""
-    return np.asarray(pd.util.hash_array((keys[:, None] ^ item.view(np.uint32)).ravel()) / 2**64).reshape(
-        item.shape
-    )
-
-
-def _sampled(
-    found: Candidates, gain: Array, prior: Reranker, lots: Array
-) -> tuple[Array, Array, Array, Array]:
-    rows = np.flatnonzero(gain.any(axis=1))
-    table, gain = found.table[rows], gain[rows].astype(np.float32)
-    scores = np.where(found.is_own[rows], prior.weights.linear @ table, -np.inf)
-    chance = np.exp((scores - scores.max(axis=1, keepdims=True)) / 2)
-    chance = np.where(gain > 0, 1, np.minimum(1, _SAMPLED * chance / chance.sum(axis=1, keepdims=True)))
-    kept = lots[rows] < chance
-    offset = (scores[kept] - np.log(chance[kept])).astype(np.float32)
-    return table.transpose(0, 2, 1)[kept], offset, gain[kept], kept.sum(axis=1)

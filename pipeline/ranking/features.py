@@ -6,7 +6,8 @@ import numpy as np
 
 from pipeline.data.log import DAY, SECOND, UNKNOWN, Array
 from pipeline.kernels.logarithm import log_in_place
-from pipeline.kernels.threads import kernel
+from pipeline.kernels.simd import LANES, add, dot, load, multiply, spread, store
+from pipeline.kernels.threads import kernel, subroutine
 from pipeline.ranking import candidates, history
 from pipeline.ranking import counts as totals
 from pipeline.ranking.counts import Counts
@@ -89,7 +90,7 @@ class Described(NamedTuple):
 def describe(
     scratch: Scratch,
     counts: Counts,
-    store: Store,
+    timelines: Store,
     networks: Networks,
     words: Words,
     constants: Constants,
@@ -107,8 +108,8 @@ def describe(
         had, found.arrivals[row] = scratch.used[0], counts.arrivals[0]
         history.follow_links(scratch, networks.together, networks.following, own.item, shares)
         if questions.is_next[row]:  # For later they would add time and nothing else.
-            follow_users(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
-            follow_last(scratch, counts, store, questions.user[row], own, shares, questions.before[row])
+            follow_users(scratch, counts, timelines, questions.user[row], own, shares, questions.before[row])
+            follow_last(scratch, counts, timelines, questions.user[row], own, shares, questions.before[row])
         follow_words(scratch, words, own.item, shares)
 
         chosen = found.item[row]
@@ -123,9 +124,12 @@ def describe(
         _of_user(scratch, counts, constants, own, had, sitting, now, table[_USER_AT:_LINK_AT])
         _of_links(scratch, chosen, found.own[row], table[_LINK_AT:_OWN_AT])
         _of_own(scratch, chosen, visits, table[_OWN_AT:_CROWD_AT])
-        cosines(networks.company, own.item, shares, 0, 2, chosen, table[_CROWD_AT:])
+        cosines(networks.company, own.item, shares[:, history.LAST], chosen, table[_CROWD_AT])
+        cosines(networks.company, own.item, shares[:, history.RECENT], chosen, table[_CROWD_AT + 1])
         if len(networks.opinions.level):
-            cosines(networks.opinions.directions, own.item, shares, 3, 4, chosen, table[_CROWD_AT + 2 :])
+            cosines(
+                networks.opinions.directions, own.item, shares[:, history.LIKED], chosen, table[_CROWD_AT + 2]
+            )
             liking(networks.opinions, own, constants.rating_spread, chosen, table[_CROWD_AT + 3])
         if len(words.terms):
             word_cosines(scratch.profile, words.vectors, own.item, shares, chosen, table[_WORDS_AT:])
@@ -136,7 +140,7 @@ def describe(
         history.clear(scratch)
 
 
-@kernel
+@subroutine
 def _of_items(counts: Counts, constants: Constants, chosen: Array, table: Array) -> None:
     ticks, sums, size = counts.ticks[0], counts.totals, len(chosen)
     for row in range(len(counts.half_life)):
@@ -160,7 +164,7 @@ def _of_items(counts: Counts, constants: Constants, chosen: Array, table: Array)
         log_in_place(table[row, :size])
 
 
-@kernel
+@subroutine
 def _of_user(
     scratch: Scratch,
     counts: Counts,
@@ -198,7 +202,7 @@ def _of_user(
             table[row, at] = values[row]
 
 
-@kernel
+@subroutine
 def _of_links(scratch: Scratch, chosen: Array, own: int, table: Array) -> None:
     for at in range(len(chosen)):
         slot = scratch.slot[chosen[at]]
@@ -213,7 +217,7 @@ def _of_links(scratch: Scratch, chosen: Array, own: int, table: Array) -> None:
             table[LINKS + row, at] = table[row, at] / (best + np.float32(0.01))
 
 
-@kernel
+@subroutine
 def _of_own(scratch: Scratch, chosen: Array, visits: int, table: Array) -> None:
     """All are 0 for an item that the user has not had."""
     sums, all_visits = scratch.sums, (1 - 0.85**visits) / 0.15
@@ -231,24 +235,22 @@ def _of_own(scratch: Scratch, chosen: Array, visits: int, table: Array) -> None:
             table[6, at] = sums[slot, history.WEIGHT]
 
 
-@kernel
-def cosines(
-    vectors: Array, item: Array, shares: Array, first: int, last: int, chosen: Array, table: Array
-) -> None:
-    """For shares[:, first:last], each candidate's mean cosine with the user's items. 0 without a vector."""
-    blend = np.empty(vectors.shape[1], np.float32)
-    for column in range(first, last):
-        blend[:] = 0
-        for at in range(len(item)):
-            share = shares[at, column]
-            if share and 0 <= item[at] < len(vectors):
-                source = np.uint64(item[at])
-                for k in range(len(blend)):
-                    blend[k] += share * vectors[source, k]
-        for at in range(len(chosen)):
-            total = np.float32(0)
-            if 0 <= chosen[at] < len(vectors):
-                target = np.uint64(chosen[at])
-                for k in range(len(blend)):
-                    total += blend[k] * vectors[target, k]
-            table[column - first, at] = total
+@subroutine
+def cosines(vectors: Array, item: Array, share: Array, chosen: Array, found: Array) -> None:
+    """Each candidate's mean cosine with the user's items, or 0 without a vector. They are `in_lanes`."""
+    width, count = vectors.shape[1], 0
+    blend, weights, places = (
+        np.empty(width, np.float32),
+        np.empty(len(item), np.float32),
+        np.empty(len(item), np.int64),
+    )
+    for at in range(len(item)):
+        weights[count], places[count] = share[at], item[at] * width
+        count += (share[at] != 0) & (item[at] < len(vectors))
+    for k in range(0, width, LANES):
+        lanes = spread(0)
+        for at in range(count):
+            lanes = add(lanes, multiply(spread(weights[at]), load(vectors, places[at] + k)))
+        store(blend, k, lanes)
+    for at in range(len(chosen)):
+        found[at] = dot(blend, 0, vectors, chosen[at] * width, width) if 0 <= chosen[at] < len(vectors) else 0

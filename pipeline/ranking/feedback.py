@@ -9,6 +9,7 @@ import pandas as pd
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.data.log import DAY, Array, EventLog
 from pipeline.errors import InputError
+from pipeline.kernels.order import pairs_among
 from pipeline.ranking.event_weights import learn_weights
 
 # Above this share of a log's targets, forbidding repeats would lose more than the new items gain.
@@ -79,6 +80,11 @@ class Feedback:
         """For each event: whether `exclude_seen` bars its item. A mere view does not bar a purchase."""
         return np.asarray(self.is_target(log) | (self.weight(log) < 0))
 
+    def has_seen(self, log: EventLog, user: Array, item: Array) -> Array:
+        """For each pair of the log's codes, or UNKNOWN: whether an event of it `is_seen`."""
+        seen = self.is_seen(log)
+        return pairs_among(user, item, log.user[seen], log.item[seen])
+
     def interactions(self, log: EventLog) -> EventLog:
         """The events that show interest, with their weights."""
         weight = self.weight(log)
@@ -90,6 +96,8 @@ class Feedback:
 
         No user counts for more than 1 in 50 such days, so one account cannot decide it.
         """
+        if log.most_repeats <= 1:
+            return 0.0
         rows = self.is_target(log) & ~log.is_guest[log.user]
         pair = log.user[rows].astype(np.int64) * len(log.items) + log.item[rows]
         time = pd.Series(log.time[rows])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.data.log import SECOND, UNKNOWN, Array
-from pipeline.kernels.threads import inlined, kernel
+from pipeline.kernels.threads import inlined, kernel, subroutine
 from pipeline.ranking.counts import Counts
 from pipeline.ranking.links import Links
 from pipeline.ranking.timelines import first_from
@@ -74,7 +74,7 @@ def clear(scratch: Scratch) -> None:
     scratch.used[0] = 0
 
 
-@kernel
+@subroutine
 def read_own(
     scratch: Scratch, counts: Counts, own: Timeline, now: int, rating_spread: float, shares: Array
 ) -> tuple[int, int]:

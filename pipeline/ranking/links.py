@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pipeline.data.log import UNKNOWN, Array
-from pipeline.data.order import stable_order
-from pipeline.kernels.threads import blocks, kernel, run_jobs
-from pipeline.models.histories import Histories, offsets
+from pipeline.kernels.order import grouped, offsets
+from pipeline.kernels.threads import blocks, inlined, kernel, run_jobs
+from pipeline.models.histories import Histories
 from pipeline.models.top_n import select
 
 MOST_LINKS, _LINKS_PER_EVENT = 64, 16
@@ -49,8 +49,7 @@ def find_links(
     must be strictly later. Sums are divided by the two items' totals, so popularity alone makes no link.
     """
     low, high = everyone.tied_runs
-    by_item = stable_order(everyone.item)
-    item_start = offsets(np.bincount(everyone.item, minlength=items))
+    item_start, by_item = grouped(everyone.item, np.arange(len(low), dtype=np.int32), items)
     totals: Array = np.bincount(everyone.item, event_weight, items)
     totals += np.median(totals) + 1e-9
     source_scale, target_scale = totals ** (_DAMPING - 1), (totals**-_DAMPING).astype(np.float32)
@@ -90,27 +89,48 @@ def _strongest(
     best_weight: Array,
 ) -> None:
     u, reach, items = np.uint64, len(closeness) - 1, len(target_scale)
-    sums, found = np.zeros(items, np.float32), np.empty(items, np.float32)
-    touched, is_touched = np.empty(items + 1, np.int32), np.zeros(items, np.bool_)
+    sums, found, touched = (
+        np.zeros(items, np.float32),
+        np.empty(items + 1, np.float32),
+        np.empty(items + 1, np.int32),
+    )
     for source in range(len(best_target)):
-        count = 0
-        for place in range(item_start[source], item_start[source + 1]):
-            event = by_item[place]
-            own_low, own_high, own_item = low[event], high[event], item[event]
-            first = own_high if directed else max(start[row[event]], own_high - reach)
-            for other in range(first, min(start[row[event] + 1], own_low + reach)):
-                span = max(own_high, high[u(other)]) - min(own_low, low[u(other)])
-                target = item[u(other)]
-                if span <= reach and target != own_item:
-                    touched[u(count)] = target
-                    count += not is_touched[u(target)]
-                    is_touched[u(target)] = True
-                    sums[u(target)] += closeness[u(span)] * event_weight[u(other)]
-        for at in range(count):
-            target = touched[at]
-            found[at] = sums[target] * target_scale[target]
-            sums[target], is_touched[target] = 0, False
+        events, count = by_item[item_start[source] : item_start[source + 1]], 0
+        for event in events:
+            own_low, own_high = low[event], high[event]
+            for other in _within(start, row, low, high, event, reach, directed):
+                span = max(own_high, high[other]) - min(own_low, low[other])
+                sums[np.uint32(item[other])] += closeness[u(span)] * event_weight[other]
+            sums[item[event]] = 0
+        # Noting each target as it is met would take longer than finding them afterwards.
+        if len(events) * reach > items:
+            for target in range(items):
+                count = _collect(target, sums, target_scale, touched, found, count)
+        else:
+            for event in events:
+                for other in _within(start, row, low, high, event, reach, directed):
+                    count = _collect(item[other], sums, target_scale, touched, found, count)
         select(found[:count], best_target[source], best_weight[source])
         for at in range(best_target.shape[1]):
             if best_target[source, at] != UNKNOWN:
                 best_target[source, at] = touched[best_target[source, at]]
+
+
+@inlined
+def _within(
+    start: Array, row: Array, low: Array, high: Array, event: int, reach: int, directed: bool
+) -> range:
+    """The events whose span with this one is at most `reach`."""
+    first = high[event] if directed else max(start[row[event]], high[event] - reach)
+    last = min(start[row[event] + 1], low[event] + reach)
+    if first < last:  # Events that tie are all in or all out.
+        first = first if low[first] == first else high[first]
+        last = last if high[last - 1] == last else low[last - 1]
+    return range(np.uint64(first), np.uint64(last))
+
+
+@inlined
+def _collect(target: int, sums: Array, scale: Array, touched: Array, found: Array, count: int) -> int:
+    at, total = np.uint32(target), sums[np.uint32(target)]
+    touched[np.uint64(count)], found[np.uint64(count)], sums[at] = target, total * scale[at], 0
+    return count + int(total > 0)

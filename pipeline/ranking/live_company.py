@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
-from pipeline.kernels.simd import LANES, add, dot, load, multiply, padded, spread, store
+from pipeline.kernels.simd import LANES, add, dot, load, multiply, spread, store
 from pipeline.kernels.threads import inlined, kernel
 from pipeline.ranking.arrivals import (
     SHRINK,
@@ -40,11 +40,9 @@ class Sums(NamedTuple):
 
 class LiveCompany(ArrivalSums):
     def __init__(self, state: State, vectors: Array) -> None:
-        """`vectors` are those of the log's items, at unit length."""
+        """`vectors` are those of the log's items, at unit length and `in_lanes`."""
         super().__init__(state, max(_SHORTEST_HALF_LIFE, state.fitted_ticks // 128))
-        spare = padded(vectors.shape[1]) - vectors.shape[1]
-        self._vectors = np.pad(vectors, ((0, 0), (0, spare))) if spare else vectors
-        tastes = np.zeros((1, self._vectors.shape[1]), np.float32)
+        self._vectors, tastes = vectors, np.zeros((1, vectors.shape[1]), np.float32)
         self._sums = Sums(np.zeros(0, np.int32), np.ones(1, np.int64), tastes, np.zeros(1, np.float32))
 
     def _make_room(self, more: int) -> None:

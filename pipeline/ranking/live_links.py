@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.simd import pick
 from pipeline.kernels.threads import inlined, kernel
 from pipeline.ranking.counts import Counts
 from pipeline.ranking.history import (
@@ -39,10 +40,12 @@ def follow_users(
         first, sources = low, sources + more
     looks = min(_MOST_LOOKS, _LOOKS // max(sources, 1))
     users, times, recency = np.empty(looks + 1, np.int32), np.empty(looks + 1, np.int64), np.empty(looks + 1)
+    places = np.empty((2, looks + 1), np.int64)
     for at in range(first, len(own.item)):
         if not shares[at, LAST]:
             continue
         count = _last_users(counts, own.item[at], users, times)
+        _find(store, users[:count], times, 0, places)
         total = 2.0
         for look in range(count):
             recency[look] = recency[look - 1] if look and times[look] == times[look - 1] else 8 / (8 + look)
@@ -54,7 +57,7 @@ def follow_users(
             if not repeats:
                 share = recency[look] / total
                 weights = np.float32(shares[at, LAST] * share), np.float32(shares[at, RECENT] * share)
-                _around(scratch, store, users[look], own.item[at], times[look], before, weights)
+                _around(scratch, store, users[look], own.item[at], places[0, look], before, weights)
 
 
 @kernel
@@ -67,20 +70,26 @@ def follow_last(
     if not 0 < end - first <= _MOST_TIED:
         return
     looks = _LOOKS_AT_LAST // (end - first) + 1
-    users, times = np.empty(looks, np.int32), np.empty(looks, np.int64)
+    users, times, places = (
+        np.empty(looks, np.int32),
+        np.empty(looks, np.int64),
+        np.empty((2, looks), np.int64),
+    )
     targets, weights = np.empty(looks * _MOST_TIED, np.int32), np.empty(looks * _MOST_TIED, np.float32)
     for source in own.item[first:][shares[first:, LAST] > 0]:
         # A user counts once. A collision in this table can only let one count again.
         asked, found, later, total = np.full(1024, UNKNOWN, np.int32), 0, 0, 2.0
-        for look in range(_last_users(counts, source, users, times)):
+        count = _last_users(counts, source, users, times)
+        _find(store, users[:count], times, 1, places)
+        for look in range(count):
             other, later = users[look], later if times[look] == times[later] else look
             if other == user or asked[other % len(asked)] == other:
                 continue
             asked[other % len(asked)], stop = other, store.start[other] + store.length[other]
-            low = first_from(store.time, store.start[other], stop, times[look] + 1)
+            low = places[0, look]
             if low == stop or store.time[low] >= before:
                 continue
-            high, recency = first_from(store.time, low, stop, store.time[low] + 1), 32 / (32 + later)
+            high, recency = _tied_end(store.time, low, min(stop, low + _MOST_TIED + 1)), 32 / (32 + later)
             if high - low <= _MOST_TIED:
                 total += recency
                 for at in range(low, high):
@@ -106,22 +115,48 @@ def _last_users(counts: Counts, item: int, users: Array, times: Array) -> int:
 
 
 @inlined
+def _find(store: Store, users: Array, times: Array, later: int, places: Array) -> None:
+    """places[0] gets each user's first event from `later` after their time.
+
+    The searches take each step together, so that they wait for memory at once and not in turn.
+    """
+    longest = 0
+    for look, user in enumerate(users):
+        places[0, look], places[1, look] = store.start[user], store.length[user]
+        longest = max(longest, store.length[user])
+    while longest:
+        for look in range(len(users)):
+            low, size = places[0, look], places[1, look]
+            middle = np.uint64(pick(size > 0, low + (size >> 1), 0))
+            is_early = (store.time[middle] < times[look] + later) & (size > 0)
+            places[0, look] = pick(is_early, low + (size >> 1) + 1, low)
+            places[1, look] = pick(is_early, size - 1, size) >> 1
+        longest >>= 1
+
+
+@inlined
+def _tied_end(times: Array, low: int, end: int) -> int:
+    """Where the times that equal times[low] stop, or `end`."""
+    high = low + 1
+    while high < end and times[np.uint64(high)] == times[np.uint64(low)]:
+        high += 1
+    return high
+
+
+@inlined
 def _around(
-    scratch: Scratch, store: Store, user: int, source: int, time: int, before: int, weights: Any
+    scratch: Scratch, store: Store, user: int, source: int, own_low: int, before: int, weights: Any
 ) -> None:
-    """What `user` had near `source`, which they had at `time`."""
+    """What `user` had near `source`. The events of that moment start at `own_low`."""
     sums = scratch.sums
     times, first = store.time, store.start[user]
-    end = first_from(times, first, first + store.length[user], before)
-    own_low = first_from(times, first, end, time)
-    own_high = first_from(times, own_low, min(end, own_low + _REACH), time + 1)
+    end = first_from(times, own_low, min(first + store.length[user], own_low + _REACH + 1), before)
+    own_high = _tied_end(times, own_low, min(end, own_low + _REACH))
     low, stop = max(first, own_high - _REACH), min(end, own_low + _REACH)
     while first < low < stop and times[low - 1] == times[low]:
         low += 1
     while low < stop:
-        high = low + 1
-        while high <= stop and high < end and times[high] == times[low]:
-            high += 1
+        high = _tied_end(times, low, end)
         span = max(high, own_high) - min(low, own_low)
         for at in range(np.uint64(low), np.uint64(high if span <= _REACH else low)):
             if store.item[at] != source and store.weight[at] > 0:

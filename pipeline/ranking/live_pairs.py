@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.kernels.logarithm import log_in_place
-from pipeline.kernels.threads import inlined, kernel
+from pipeline.kernels.threads import inlined, kernel, subroutine
 from pipeline.ranking.arrivals import (
     SHRINK,
     ArrivalSums,
@@ -95,7 +95,7 @@ def _sources(asked: Asked, row: int, items: Array, later: Array) -> int:
     return count
 
 
-@kernel
+@subroutine
 def _lifts(
     sums: Sums, items: Array, later: Array, doubt: np.float32, candidates: Array, table: Array
 ) -> None:

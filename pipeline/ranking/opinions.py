@@ -5,12 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.data.log import Array, EventLog
+from pipeline.kernels.simd import LANES, add, load, multiply, spread, total
 from pipeline.kernels.threads import kernel
 from pipeline.models.base import unit_rows
 from pipeline.ranking.history import Timeline
 
-_RECIPE = {"factors": 16, "sweeps": 15, "networks": "none"}
+_RECIPE = {"factors": LANES, "sweeps": 15, "networks": "none"}
 _RECIPE |= dict.fromkeys(["drift", "trends", "ceiling", "local"], False)
+# Only the items' side is kept, so a log with more than both is fitted on a sample of its users.
+_ENOUGH_RATINGS, _ENOUGH_PER_ITEM = 2_000_000, 200
 _BIAS_DOUBT, _TASTE_DOUBT = 4, 3
 
 
@@ -31,6 +34,9 @@ class Opinions(NamedTuple):
         from pipeline.models.temporalmf.model import TemporalMFModel  # Answering needs none of it.
 
         rated = log.take(is_rated)
+        most = max(_ENOUGH_RATINGS, _ENOUGH_PER_ITEM * len(rated.items))
+        if len(rated) > most:
+            rated = rated.take(rated.some_users(len(rated.users) * most // len(rated) + 1, guests=True))
         solution = TemporalMFModel(**_RECIPE).fitted(rated, threads=threads).learned.ratings  # type: ignore[arg-type]
         assert solution
         # The last row of vectors is for an item without a rating.
@@ -41,22 +47,19 @@ class Opinions(NamedTuple):
 
 
 @kernel
-def liking(opinions: Opinions, own: Timeline, spread: float, chosen: Array, found: Array) -> None:
+def liking(opinions: Opinions, own: Timeline, deviation: float, chosen: Array, found: Array) -> None:
     """Each candidate's product with the user's items, summed by how far above expectation they rated each."""
-    level, factors = opinions.level, opinions.factors
-    taste, plain = np.zeros((2, factors.shape[1]), np.float32)
+    level, factors, taste, plain = opinions.level, opinions.factors, spread(0), spread(0)
     surprises = count = np.float32(0)
     for at, item in enumerate(own.item):
         if item < len(level) and own.weight[at] > 0 and not np.isnan(own.rating[at]):
-            surprise = np.float32((own.rating[at] - level[item]) / spread)
+            surprise, vector = (
+                np.float32((own.rating[at] - level[item]) / deviation),
+                load(factors, item * LANES),
+            )
             surprises, count = surprises + surprise, count + np.float32(1)
-            for k in range(len(taste)):
-                taste[k] += surprise * factors[np.uint64(item), k]
-                plain[k] += factors[np.uint64(item), k]
-    taste -= surprises / (count + np.float32(_BIAS_DOUBT)) * plain
-    taste /= np.sqrt(np.sum(taste * taste)) + np.float32(_TASTE_DOUBT)
+            taste, plain = add(taste, multiply(spread(surprise), vector)), add(plain, vector)
+    taste = add(taste, multiply(spread(-surprises / (count + np.float32(_BIAS_DOUBT))), plain))
+    taste = multiply(taste, spread(1 / (np.sqrt(total(multiply(taste, taste))) + np.float32(_TASTE_DOUBT))))
     for at, item in enumerate(chosen):
-        total = np.float32(0)
-        for k in range(len(taste) if item < len(level) else 0):
-            total += taste[k] * factors[np.uint64(item), k]
-        found[at] = total
+        found[at] = total(multiply(taste, load(factors, item * LANES))) if item < len(level) else 0

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pipeline.data.log import UNKNOWN, EventLog
+from pipeline.data.log import EventLog
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.timelines import FOREVER, NEVER
 
@@ -22,9 +22,9 @@ def window_targets(past: EventLog, window: EventLog, feedback: Feedback) -> pd.D
 
     wanted = feedback.is_target(window) & ~window.is_guest[window.user]
     if feedback.exclude_seen:
-        user, item = user[window.user].astype(np.int64), past.items.lookup(window.items.ids)[window.item]
-        before = (past.user.astype(np.int64) << 32 | past.item)[feedback.is_seen(past)]
-        wanted &= ~pd.Index(user << 32 | item).isin(before) | (user == UNKNOWN) | (item == UNKNOWN)
+        wanted &= ~feedback.has_seen(
+            past, user[window.user], past.items.lookup(window.items.ids)[window.item]
+        )
         seen = pd.Series(np.where(feedback.is_seen(window), window.time, FOREVER))
         wanted &= (
             seen.groupby(window.user.astype(np.int64) << 32 | window.item).transform("min") == window.time

@@ -35,7 +35,7 @@ class Replay:
 
             def pace(run: Callable[[int, int], None], due: Array = due[rows]) -> None:
                 for first, last in pairwise([*np.flatnonzero(np.diff(due, prepend=-1)).tolist(), len(due)]):
-                    count(self.state.counts, self.events, self._precedents, self._counted, due[first])
+                    count(self.state.counts, self.events, self._precedents, self._counted, due[first], True)
                     self._counted = int(due[first])
                     run(first, last)
 

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.kernels.simd import aligned_zeros, padded
 from pipeline.kernels.threads import kernel, serial_blas
 from pipeline.models.base import Model
 from pipeline.models.histories import Histories
+from pipeline.models.popularity import ages
 from pipeline.models.top_n import top_n
 from pipeline.ranking.features import MODEL_AT, Described, cosines
-from pipeline.ranking.history import LAST, LIKED
+from pipeline.ranking.history import LAST, LIKED, RECENT
 from pipeline.ranking.timelines import Timelines
 
 OFFERED = 48
@@ -91,12 +93,10 @@ class Scorer:
 
     def describe(self, timelines: Timelines, folded: FoldedIn, found: Described) -> None:
         """Fill in the model's columns of the table."""
-        item = self.to_model(found.item)
-        asked = np.unique(item[folded.rows])
-        asked = asked[asked != UNKNOWN]
+        asked, place = _asked(found.item, folded.rows, self._item)
         scores = self.model.score(folded.users, asked) if len(asked) else np.zeros((len(folded.rows), 0))
         scores = np.require(scores, np.float32, ["C", "W"])
-        _describe(found, item, folded.rows, asked, scores, self.vectors, timelines.start, timelines.item)
+        _describe(found, place, folded.rows, scores, self.vectors, timelines.start, timelines.item)
 
     @cached_property
     def vectors(self) -> Array:
@@ -105,8 +105,8 @@ class Scorer:
             own = self.model.item_directions()
         if own is None:
             return np.zeros((0, 0), np.float32)
-        vectors = np.zeros((len(self._item) - 1, own.shape[1]), np.float32)
-        vectors[self.items] = own
+        vectors = aligned_zeros(len(self._item) - 1, padded(own.shape[1]))
+        vectors[self.items, : own.shape[1]] = own
         return vectors
 
     @property
@@ -118,8 +118,9 @@ class Scorer:
     def _pool(self) -> tuple[Array, Array]:
         """Its items and then UNKNOWN, and each item's place in it."""
         log = self.model.log
-        age = 1 - np.searchsorted(log.time, log.time, side="right") / len(log)
-        pool = np.sort(np.argsort(-np.bincount(log.item, np.exp2(-8 * age)), kind="stable")[:_POOL])
+        pool = np.sort(
+            np.argsort(-np.bincount(log.item, np.exp2(-8 * ages(log.time))), kind="stable")[:_POOL]
+        )
         place = np.full(len(log.items) + 1, UNKNOWN, dtype=np.int32)
         place[pool] = np.arange(len(pool))
         return np.append(pool, UNKNOWN), place
@@ -134,26 +135,42 @@ def _strike(scores: Array, rows: Array, start: Array, place: Array, seen: Array)
 
 
 @kernel
+def _asked(item: Array, rows: Array, to_model: Array) -> tuple[Array, Array]:
+    """The model's distinct items among these rows' candidates, and each candidate's place among them."""
+    asked, place, count = np.empty(item.size, np.int32), np.empty_like(item), 0
+    size = 64  # of a hash table, as one with a cell for every item would take longer to clear
+    while size < 2 * min(item.size, len(to_model)):
+        size *= 2
+    cells = np.full(size, UNKNOWN, np.int32)
+    for row in rows:
+        for at in range(item.shape[1]):
+            own = to_model[min(item[row, at], len(to_model) - 1)]
+            cell = own * 40_503 & size - 1
+            while cells[cell] != UNKNOWN and asked[cells[cell]] != own:
+                cell = cell + 1 & size - 1
+            if own != UNKNOWN and cells[cell] == UNKNOWN:
+                cells[cell], asked[count], count = count, own, count + 1
+            place[row, at] = cells[cell]
+    return asked[:count], place
+
+
+@kernel
 def _describe(
     found: Described,
-    item: Array,
+    place: Array,
     rows: Array,
-    asked: Array,
     scores: Array,
     vectors: Array,
     start: Array,
     had: Array,
 ) -> None:
     found.table[:, MODEL_AT:] = 0
-    place = np.empty(asked[-1] + 1 if len(asked) else 0, np.int32)
-    for at in range(len(asked)):
-        place[asked[at]] = at
     for scored, row in enumerate(rows):
-        table, own = found.table[row, MODEL_AT:], item[row]
+        table, own = found.table[row, MODEL_AT:], place[row]
         count = total = squares = 0.0
         for at in range(len(own)):
             if own[at] != UNKNOWN:
-                score = table[0, at] = scores[scored, place[own[at]]]
+                score = table[0, at] = scores[scored, own[at]]
                 if at < found.own[row]:
                     count, total, squares = count + 1, total + score, squares + np.float64(score) ** 2
         # The same score in units of its spread, which means the same for any model and any user.
@@ -163,5 +180,5 @@ def _describe(
             if own[at] != UNKNOWN:
                 table[1, at] = min(max((table[0, at] - mean) / spread, -8), 8)
         events = slice(start[row], start[row + 1])
-        cosines(vectors, had[events], found.shares[events], LAST, LAST + 2, found.item[row], table[2:])
-        cosines(vectors, had[events], found.shares[events], LIKED, LIKED + 1, found.item[row], table[4:])
+        for at, column in enumerate((LAST, RECENT, LIKED)):
+            cosines(vectors, had[events], found.shares[events, column], found.item[row], table[2 + at])

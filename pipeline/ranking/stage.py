@@ -34,7 +34,7 @@ class Candidates(NamedTuple):
     item: Array  # rows × candidates
     is_own: Array  # whether the state or this model offered the item
     is_spare: Array  # whether it is there only to fill a list
-    table: Array  # rows × FEATURES × candidates
+    table: Array  # rows × FEATURES × candidates, and perhaps unused places
     shares: Array
 
 
@@ -51,6 +51,10 @@ class FirstStage:
     @classmethod
     def of(cls, log: EventLog, feedback: Feedback, threads: int) -> "FirstStage":
         return cls(State(log, feedback), threads=threads)
+
+    def count(self) -> None:
+        """What is otherwise counted on first use, so that restarted stages share it."""
+        self.networks, self.fitted_words  # noqa: B018
 
     def restarted(self) -> "FirstStage":
         """As it was before any later event."""
@@ -151,7 +155,7 @@ class FirstStage:
             np.put_along_axis(is_own, found.place[:, at * OFFERED : (at + 1) * OFFERED], True, axis=1)
             item, is_own = np.ascontiguousarray(found.item[:, :width]), is_own[:, :-1]
             is_spare = (item != UNKNOWN) & ~is_own & (spare is not None)
-            yield Candidates(item, is_own, is_spare, found.table[:, :, :width], found.shares)
+            yield Candidates(item, is_own, is_spare, found.table, found.shares)
 
     @cached_property
     def _company(self) -> LiveCompany:

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, Vocabulary
-from pipeline.ranking.counts import TRENDS, Counts, count, is_tick
+from pipeline.ranking.counts import TRENDS, Counts, count, count_log, is_tick
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.timelines import FOREVER, Events, Precedents, Timelines, TimelineStore, grown
 
@@ -95,8 +95,7 @@ class State:
         """As of the fit. Counted on first use, as ratings and most baselines need none."""
         with self._counting:
             if not isinstance(self._start, Counted):
-                counts = Counts.empty(self.fitted_ticks).with_room(len(self.log.items), self.fitted_ticks)
-                count(counts, *self._start, 0, len(self.log))
+                counts = count_log(*self._start, len(self.log.items))
                 self._start = Counted.of(is_tick(*self._start), counts)
             return self._start
 
@@ -131,7 +130,7 @@ class State:
     def add(self, events: Events) -> Array:
         """Events may come in any order. Returns which were new: an exact repeat counts once."""
         precedents = self.record(events)
-        count(self.counts, events, precedents, 0, len(events.user))
+        count(self.counts, events, precedents, 0, len(events.user), True)
         return precedents.is_new
 
     def add_items(self, changes: Catalogue) -> Array:
@@ -167,8 +166,8 @@ class State:
         return np.asarray(faded, dtype=np.float32)
 
     def _events(self, log: EventLog, user: Array, item: Array) -> Events:
-        rating = np.full(len(log), np.nan) if log.rating is None else log.rating
-        if self.log.scale:
+        rating = np.full(len(log), np.nan) if log.rating is None else np.require(log.rating, np.float64, "W")
+        if self.log.scale and (log is not self.log or log.declared_scale):
             rating = rating.clip(*self.log.scale)
         time = np.require(log.time, np.int64, "W")
         user, item = (np.require(codes, np.int32, "W") for codes in (user, item))

@@ -46,7 +46,7 @@ class Precedents(NamedTuple):
     top_weight: Array  # of the same
     has_returned: Array  # whether that interest already spans a day
     depth: Array  # the user's earlier events
-    first_time: Array
+    is_returning: Array  # whether the first of them is a day old
 
 
 class Store(NamedTuple):
@@ -73,6 +73,14 @@ def grown(array: Array, size: int, fill: float = 0) -> Array:
     return larger
 
 
+def _tally(codes: Array) -> tuple[Array, Array]:
+    """As `np.unique` with counts, which is slow for a whole log."""
+    if codes.max(initial=0) >= len(codes):
+        return np.unique(codes, return_counts=True)
+    counts = np.bincount(codes)
+    return np.flatnonzero(counts), counts[counts > 0]
+
+
 class TimelineStore:
     def __init__(self) -> None:
         types = np.int64, np.int64, np.int64, np.int32, np.int64, np.float64, np.float32, np.int32, bool
@@ -89,7 +97,7 @@ class TimelineStore:
 
     def add(self, events: Events, fresh: bool) -> Precedents:
         self._make_room(events.user, spare=fresh)
-        types = bool, np.int64, np.float32, bool, np.int64, np.int64
+        types = bool, np.int64, np.float32, bool, np.int32, bool
         found = Precedents(*(np.empty(len(events.user), kind) for kind in types))
         _insert(self.arrays, events, self._later + 1 if fresh else 0, found)
         self._later += int(found.is_new.sum()) * fresh
@@ -98,14 +106,19 @@ class TimelineStore:
     def _make_room(self, user: Array, spare: bool) -> None:
         store = self.arrays
         start, length, capacity = (grown(a, int(user.max(initial=0)) + 1) for a in store[:3])
-        users, more = np.unique(user, return_counts=True)
+        users, more = _tally(user)
         needed = length[users] + more
         users, needed = users[needed > capacity[users]], needed[needed > capacity[users]]
         room = needed + needed // 2 * spare
-        moved = self._used + np.cumsum(room) - room
+        if room.sum() > self._used // 4:  # Moving so many to the end would leave much empty behind them.
+            capacity[users] = needed + needed // 8 * spare
+            users, room, self._used = np.arange(len(capacity)), capacity.copy(), 0
+            columns = [np.zeros(room.sum(), column.dtype) for column in store[3:]]
+        else:
+            columns = [grown(column, self._used + room.sum()) for column in store[3:]]
+        self.arrays = Store(start, length, capacity, *columns)
+        _relocate(store, self.arrays, users.astype(np.int64), self._used + np.cumsum(room) - room, room)
         self._used += int(room.sum())
-        self.arrays = store = Store(start, length, capacity, *(grown(a, self._used) for a in store[3:]))
-        _relocate(store, users, moved, room)
 
     def timelines(self, user: Array, before: Array) -> Timelines:
         """For each row, the user's events strictly before that row's time. UNKNOWN has none."""
@@ -115,27 +128,19 @@ class TimelineStore:
 
 
 @inlined
-def _move(store: Store, source: int, target: int, count: int) -> None:
+def _move(old: Store, source: int, new: Store, target: int, count: int) -> None:
     """From the last to the first, so that the target may overlap the source's end."""
     for at in range(count - 1, -1, -1):
-        old, new = source + at, target + at
-        store.item[new], store.time[new], store.rating[new] = (
-            store.item[old],
-            store.time[old],
-            store.rating[old],
-        )
-        store.weight[new], store.serial[new], store.seen[new] = (
-            store.weight[old],
-            store.serial[old],
-            store.seen[old],
-        )
+        was, to = np.uint64(source + at), np.uint64(target + at)
+        new.item[to], new.time[to], new.rating[to] = old.item[was], old.time[was], old.rating[was]
+        new.weight[to], new.serial[to], new.seen[to] = old.weight[was], old.serial[was], old.seen[was]
 
 
 @kernel
-def _relocate(store: Store, users: Array, start: Array, capacity: Array) -> None:
+def _relocate(old: Store, store: Store, users: Array, start: Array, capacity: Array) -> None:
     for at, user in enumerate(users):
         if store.length[user]:
-            _move(store, store.start[user], start[at], store.length[user])
+            _move(old, store.start[user], store, start[at], store.length[user])
         store.start[user], store.capacity[user] = start[at], capacity[at]
 
 
@@ -188,14 +193,14 @@ def _insert(store: Store, events: Events, serial: int, found: Precedents) -> Non
                     last_time, top_weight = times[at], max(top_weight, weights[at])
                     since = min(since, last_time)
         if place < end:
-            _move(store, place, place + 1, end - place)
+            _move(store, place, store, place + 1, end - place)
         items[place], times[place], ratings[place], weights[place] = item, time, rating, weight
         store.serial[place], store.seen[place] = serial, events.seen[event]
         serial += serial > 0
         store.length[user] += 1
         found.last_time[event], found.top_weight[event] = last_time, top_weight
         found.has_returned[event] = last_time >= since + DAY
-        found.depth[event], found.first_time[event] = low - first, times[first]
+        found.depth[event], found.is_returning[event] = low - first, time - times[first] >= DAY
 
 
 @kernel

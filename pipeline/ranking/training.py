@@ -14,8 +14,10 @@ from pipeline.models.base import Model
 from pipeline.models.popularity import choose_half_life, recent_popularity
 from pipeline.ranking.examples import window_examples
 from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.learning import train
 from pipeline.ranking.ranker import Ranking
-from pipeline.ranking.reranker import HORIZONS, Examples, Horizon, train
+from pipeline.ranking.reranker import HORIZONS, Horizon
+from pipeline.ranking.samples import Examples
 from pipeline.ranking.scoring import Scorer
 from pipeline.ranking.stage import FirstStage
 
@@ -59,20 +61,26 @@ class Trainer:
 
     def __init__(self, seed: int, threads: int) -> None:
         self._seed, self._threads = seed, threads
-        self._examples: dict[tuple[Hashable, Horizon], list[list[Examples]]] = defaultdict(list)
+        self._examples: dict[tuple[Hashable, Horizon], list[Examples]] = defaultdict(list)
 
-    def study(self, stage: FirstStage, models: Mapping[Any, Model[Any, Any]], window: EventLog) -> None:
+    def study(
+        self,
+        stage: FirstStage,
+        models: Mapping[Any, Model[Any, Any]],
+        window: EventLog,
+        threads: int | None = None,
+    ) -> None:
         """Replay the window that follows the log of `stage` and `models`. The stage is used up."""
         learning = {label: model for label, model in models.items() if windows_of(model)}
         if not learning:
             return
         scorers = [Scorer(model, stage.state.log) for model in learning.values()]
         with serial_blas():
-            found = window_examples(stage, scorers, window, self._seed)
+            found = window_examples(stage, scorers, window, self._seed, threads or self._threads)
         for (label, model), by_horizon in zip(learning.items(), found, strict=True):
             for horizon, examples in by_horizon.items():
                 kept = self._examples[label, horizon]
-                kept[:] = [*kept, examples][-windows_of(model) :] if examples else kept
+                kept[:] = [*kept, examples][-windows_of(model) :]
 
     def rankings(self, models: Mapping[Any, Model[Any, Any]], exclude_seen: bool) -> dict[Any, Ranking]:
         """From the windows so far. What was measured joins each model's facts and curves."""
@@ -81,7 +89,7 @@ class Trainer:
         ]
 
         def fit(job: tuple[Hashable, Horizon]) -> Any:
-            (label, horizon), parts = job, [part for window in self._examples[job] for part in window]
+            (label, horizon), parts = job, self._examples[job]
             reranker, curve = train(parts, horizon, models[label].settings.ranker, self._seed)
             return reranker, curve, parts
 
@@ -92,8 +100,9 @@ class Trainer:
             rerankers[label][horizon], model = reranker, models[label]
             prefix = "next_" * (horizon == "next")
             model.facts[f"{prefix}ranker_users"] = sum(len(part.lengths) for part in parts)
-            if targets := sum(part.targets for part in parts):
-                model.facts[f"{prefix}candidate_recall"] = sum(part.found for part in parts) / targets
+            if targets := sum(int(part.targets.sum()) for part in parts):
+                hits = sum(int(np.count_nonzero(part.gain)) for part in parts)
+                model.facts[f"{prefix}candidate_recall"] = hits / targets
             if curve:
                 model.curves[f"{prefix}ranker_loss"] = curve
         found = fallbacks(models, exclude_seen)
@@ -106,15 +115,15 @@ class Trainer:
         models: Mapping[Any, Model[Any, Any]],
         window: EventLog | None,
     ) -> Result:
-        """`work` gets a trainer without `window`, and the threads that its replay leaves, which needs one."""
+        """`work` gets a trainer without `window`, and the threads that its replay leaves: half."""
         if window is None or not models:
             return work(self, self._threads)
-        before = Trainer(self._seed, max(1, self._threads - 1))
+        before = Trainer(self._seed, -(-self._threads // 2))
         before._examples.update({key: [*windows] for key, windows in self._examples.items()})
-        stage.networks, stage.fitted_words  # noqa: B018  Counted on all threads, and once.
+        stage.count()
         jobs: list[Callable[[], Any]] = [
             lambda: work(before, before._threads),
-            lambda: self.study(stage.restarted(), models, window),
+            lambda: self.study(stage.restarted(), models, window, max(1, self._threads // 2)),
         ]
         return cast(Result, run_jobs(lambda job: job(), jobs, self._threads)[0])
 

@@ -10,9 +10,9 @@ from scipy.sparse import csr_array, vstack
 
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.order import offsets
 from pipeline.kernels.sparse import entry_rows
-from pipeline.kernels.threads import blocks, inlined, kernel
-from pipeline.models.histories import offsets
+from pipeline.kernels.threads import blocks, inlined, kernel, subroutine
 from pipeline.ranking.history import LAST, LASTING, WORDS, Scratch, touch
 from pipeline.ranking.links import Links
 
@@ -107,7 +107,7 @@ def follow_words(scratch: Scratch, words: Words, item: Array, shares: Array) -> 
                 scratch.sums[touch(scratch, holders.target[link]), WORDS] += weight * holders.weight[link]
 
 
-@kernel
+@subroutine
 def word_cosines(
     profile: Array, vectors: Links, item: Array, shares: Array, chosen: Array, table: Array
 ) -> None:

@@ -17,7 +17,8 @@ from pipeline.models.catalogue import model_class
 from pipeline.models.directions import item_directions
 from pipeline.models.dlda.model import DLDAModel
 from pipeline.ranking.features import FEATURES
-from pipeline.ranking.reranker import Reranker, Weights, gradient
+from pipeline.ranking.learning import gradient
+from pipeline.ranking.reranker import Reranker, Weights
 
 WHOLE = generate(users=900, items=400, events=24_000, seed=2).log
 LOG, FUTURE = rolling_cuts(WHOLE, 1, 0.1)[0].split(WHOLE)

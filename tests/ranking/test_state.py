@@ -279,7 +279,7 @@ def test_company_and_agreement_each_find_their_own_families_of_items():
 
 def test_liking_is_the_plain_product_with_a_users_surprises():
     rng = np.random.default_rng(0)
-    level, factors = np.float32(rng.uniform(2, 4, 9)), np.float32(rng.normal(size=(9, 4)))
+    level, factors = np.float32(rng.uniform(2, 4, 9)), np.float32(rng.normal(size=(9, 16)))
     item, rating = np.int32([0, 3, 4, 5, 9, 6]), np.array([5, 1, 4, np.nan, 5, 2])
     own = history.Timeline(item, np.arange(6), rating, np.float32([1, 1, 1, 1, 1, -1]), np.ones(6, bool))
     found = np.ones(10, np.float32)

@@ -6,7 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from pipeline.data.log import Array
-from pipeline.models.histories import Histories, offsets
+from pipeline.kernels.order import grouped
+from pipeline.models.histories import Histories
 
 MOST_COPIES = 10
 
@@ -32,8 +33,8 @@ class Corpus:
     @classmethod
     def of(cls, histories: Histories, session: Array, items: int, count: Array) -> "Corpus":
         """`session` and `count` have an entry for each event."""
-        order = np.argsort(session, kind="stable")
-        return cls(offsets(np.bincount(session)), histories.item[order], count[order], items)
+        start, order = grouped(session, np.arange(len(session), dtype=np.int32), int(session.max()) + 1)
+        return cls(start, histories.item[order], count[order], items)
 
     def __len__(self) -> int:
         return len(self.start) - 1

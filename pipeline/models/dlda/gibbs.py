@@ -10,11 +10,11 @@ import math
 import numpy as np
 
 from pipeline.data.log import Array
+from pipeline.kernels.order import offsets, stable_order
 from pipeline.kernels.simd import aligned_zeros, padded
 from pipeline.kernels.threads import kernel, run_jobs
 from pipeline.models.dlda.corpus import Corpus
 from pipeline.models.dlda.resampling import STREAMS, Priors, State, Workspace, resample
-from pipeline.models.histories import offsets
 
 _MOST_GROUPS = 8
 _LEAST_TOKENS_PER_JOB = 20_000
@@ -37,7 +37,7 @@ class Sampler:
         session = np.repeat(np.arange(len(corpus), dtype=np.int32), np.diff(corpus.start))
         job = (session_start[:-1] * groups // tokens * groups).astype(np.uint8)[session]
         job += item_group.astype(np.uint8)[corpus.item]
-        order = np.argsort(job, kind="stable")
+        order = stable_order(job)
         self._visits = _schedule(job[order], session[order], groups**2)
         entries = np.stack([self._place[corpus.item], token_start[:-1], token_start[1:]], 1, dtype=np.int32)
 

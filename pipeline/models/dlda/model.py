@@ -27,6 +27,7 @@ from pipeline.models.histories import Histories
 from pipeline.models.learned import Arrays
 
 _DIRECTIONS = 64
+_EVENTS_FOR_COHERENCE = 500_000  # gensim counts in Python, so a larger log gives it a sample of users
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +53,9 @@ class DLDAModel(Model[DLDASettings, Topics]):
 
     def coherence(self) -> float:
         """gensim's UMass coherence of the first chain's topics over its sessions. Nearer 0 is better."""
-        session = segment(self.histories, self._chains[0][0], self.settings.sessions)
-        corpus = Corpus.of(self.histories, session, len(self.log.items), self._words(self.histories))
+        some = Histories.of(self.log, self.log.user % -(-len(self.log) // _EVENTS_FOR_COHERENCE) == 0)
+        session = segment(some, self._chains[0][0], self.settings.sessions)
+        corpus = Corpus.of(some, session, len(self.log.items), self._words(some))
         return coherence(corpus, self.top_items(10))
 
     def top_items(self, n: int) -> Array:
@@ -68,11 +70,12 @@ class DLDAModel(Model[DLDASettings, Topics]):
 
     def fit(self, training: Training) -> Topics:
         log, prepared, seed, threads = training.log, training.prepared, training.seed, training.threads
-        settings, words, counts, profiles, curves = self.settings, self._words(self.histories), [], [], []
+        histories = Histories.of(log)  # Not kept, as lists need none of it.
+        settings, words, counts, profiles, curves = self.settings, self._words(histories), [], [], []
         for chain, session in enumerate(prepared["sessions"]):
-            corpus = Corpus.of(self.histories, session, len(log.items), words)
+            corpus = Corpus.of(histories, session, len(log.items), words)
             topics = ENGINES[settings.engine](corpus, settings, np.random.default_rng([seed, chain]), threads)
-            profiles.append(self._blender(topics.counts).profiles(self.histories, session, words, threads))
+            profiles.append(self._blender(topics.counts).profiles(histories, session, words, threads))
             counts.append(topics.counts)
             curves.append(topics.curve)
         self.curves["log_likelihood"] = np.mean(curves, axis=0).tolist()
@@ -91,7 +94,7 @@ class DLDAModel(Model[DLDASettings, Topics]):
 
     @cached_property
     def _usual_weight(self) -> float:
-        return float(np.median(self.histories.weight))
+        return 1.0 if self.log.weight is None else float(np.median(self.log.weight))
 
     def _blender(self, counts: Array) -> Blender:
         settings = self.settings

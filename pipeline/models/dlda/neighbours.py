@@ -7,10 +7,12 @@ import numpy as np
 
 from pipeline.config.dlda import DLDASettings
 from pipeline.data.log import Array
+from pipeline.kernels.order import grouped
 from pipeline.kernels.threads import blocks, kernel
 from pipeline.models.base import unit_rows
 from pipeline.models.biases import Biases
-from pipeline.models.histories import Histories, offsets
+from pipeline.models.histories import Histories
+from pipeline.models.top_n import top_n
 
 # Neighbours are sought among this many of the most active, which keeps the cost linear in the log.
 POOL = 20_000
@@ -30,8 +32,8 @@ class _Raters:
     @classmethod
     def of(cls, key: Array, keys: int, member: Array, deviation: Array) -> "_Raters":
         at = np.flatnonzero(member >= 0)
-        at = at[np.argsort(key[at], kind="stable")]
-        return cls(offsets(np.bincount(key[at], minlength=keys)), member[at], deviation[at])
+        start, at = grouped(key[at], at, keys)
+        return cls(start, member[at], deviation[at])
 
 
 class Neighbours:
@@ -45,7 +47,7 @@ class Neighbours:
         activity = self._rated.lengths if self._by_users else np.bincount(self._rated.item, None, self._items)
         pool = np.sort(np.argsort(-activity, kind="stable")[: min(POOL, np.count_nonzero(activity))])
         self._pool = unit_rows((profiles if self._by_users else item_topics)[pool])
-        self._place = np.full(len(activity) + 1, -1)  # The spare end is where UNKNOWN looks.
+        self._place = np.full(len(activity) + 1, -1, np.int32)  # The spare end is where UNKNOWN looks.
         self._place[pool] = np.arange(len(pool))
         self._share = (
             self._calibrated(profiles) if settings.calibrate and settings.baseline == "biases" else 1.0
@@ -101,12 +103,11 @@ class Neighbours:
         """For each pair, the weighted deviation of those of its query's neighbours that its key lists."""
         offset = np.zeros(len(query))
         shrinkage = _SHRINKAGE if self._settings.baseline == "biases" else 0.0
-        farthest = max(0, len(self._pool) - self._settings.neighbours)
         for block in blocks(len(vectors), _QUERIES_PER_BLOCK):
             similarity = unit_rows(vectors[block]) @ self._pool.T
             pooled = own_place[block] >= 0
             similarity[pooled, own_place[block][pooled]] = 0
-            similarity *= similarity >= np.partition(similarity, farthest, axis=1)[:, farthest, None]
+            similarity *= similarity >= top_n(similarity, self._settings.neighbours).score[:, -1:]
             at = np.flatnonzero((block.start <= query) & (query < block.stop))
             lists = raters.start, raters.member, raters.deviation
             offset[at] = _weighted_means(similarity, query[at] - block.start, key[at], *lists, shrinkage)

@@ -4,7 +4,7 @@ import numpy as np
 
 from pipeline.data.log import Array
 from pipeline.kernels.simd import LANES, add, aligned_zeros, load, multiply, padded, spread, store, total
-from pipeline.kernels.threads import blocks, kernel, run_jobs
+from pipeline.kernels.threads import blocks, kernel, run_jobs, subroutine
 from pipeline.models.histories import Histories
 
 _ROUNDS = 6
@@ -82,7 +82,7 @@ def _blend(
     return profiles
 
 
-@kernel
+@subroutine
 def _by_session(session: Array, first: int, last: int) -> tuple[Array, Array]:
     """A row's n-th session holds events[bounds[n]:bounds[n + 1]]."""
     low = high = session[first]

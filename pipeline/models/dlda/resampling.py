@@ -4,6 +4,7 @@ A draw is a long chain of steps that each wait for the last. So several sessions
 works on their draws at once. Those of one turn share no session or item, which keeps them exact.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from pipeline.kernels.simd import (
     spread,
     store,
 )
-from pipeline.kernels.threads import inlined
+from pipeline.kernels.threads import inlined, kernel
 
 STREAMS = 4
 _SESSION, _ENTRY, _END, _ROW = range(4)  # of a stream
@@ -63,7 +64,7 @@ class Workspace(NamedTuple):
         )
 
 
-@inlined
+@partial(kernel, _nrt=False)
 def resample(state: State, visits: Array, priors: Priors, seed: np.uint64, work: Workspace) -> None:
     """`visits` has rows of session, first entry and end."""
     streams, turn, taken = work.streams, work.turn, 0

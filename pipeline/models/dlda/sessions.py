@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from pipeline.data.log import DAY, Array
-from pipeline.kernels.threads import kernel
+from pipeline.kernels.threads import kernel, subroutine
 from pipeline.models.histories import Histories
 
 Method = Literal["dynamic", "fixed", "single"]
@@ -48,7 +48,7 @@ def _cluster_rows(start: Array, time: Array, fresh: Array, delta: float) -> Arra
     return session
 
 
-@kernel
+@subroutine
 def _by_density(time: Array, delta: float) -> Array:
     """The events by falling density, the earliest first among equals. It is a counting sort."""
     sparsity, order = np.empty(len(time), np.int64), np.empty(len(time), np.int64)
@@ -68,7 +68,7 @@ def _by_density(time: Array, delta: float) -> Array:
     return order
 
 
-@kernel
+@subroutine
 def _cluster(time: Array, delta: float, session: Array, centre: Array, size: Array) -> None:
     """The paper's Algorithm 1 for one user, in time linear in the events for each round."""
     free, covered, seed = -1, -2, -3
@@ -110,7 +110,7 @@ def _cluster(time: Array, delta: float, session: Array, centre: Array, size: Arr
         count = merged
 
 
-@kernel
+@subroutine
 def _merge_close(centre: Array, size: Array, count: int, delta: float) -> int:
     """Merge centres less than δ apart, the closest first, and return how many are left.
 
@@ -139,7 +139,7 @@ def _merge_close(centre: Array, size: Array, count: int, delta: float) -> int:
     return kept
 
 
-@kernel
+@subroutine
 def _join_online(
     time: Array, fresh: Array, clustered: Array, delta: float, total: Array, size: Array, session: Array
 ) -> int:

@@ -9,10 +9,11 @@ import numpy as np
 from scipy.sparse import csr_array, hstack, vstack
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.kernels.order import offsets
 from pipeline.kernels.sparse import entry_rows, strongest, summing_to_one, with_values
 from pipeline.kernels.threads import blocks
 from pipeline.models.base import unit_rows
-from pipeline.models.histories import Histories, offsets
+from pipeline.models.histories import Histories
 from pipeline.models.popularity import present
 from pipeline.models.sparse import by_item
 from pipeline.models.top_n import top_n

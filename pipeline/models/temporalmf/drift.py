@@ -11,7 +11,7 @@ import numpy as np
 from pipeline.data.log import DAY, SECOND, Array
 from pipeline.kernels.randomness import normals, random_place
 from pipeline.kernels.simd import LANES, add, load, multiply, spread, square_root, store, total
-from pipeline.kernels.threads import kernel
+from pipeline.kernels.threads import inlined, kernel
 from pipeline.models.temporalmf.rows import Rows
 
 STATES = 5  # the lasting level, then one for each time scale
@@ -139,10 +139,14 @@ def _decays(start: Array, time: Array, scales: Array) -> Array:
         for knot in range(start[row] + 1, start[row + 1]):
             decay[knot, 0] = 1
             for state in range(1, STATES):
-                lapse = np.float32((time[knot] - time[knot - 1]) / scales[state - 1])
-                if lapse < 12:
-                    decay[knot, state] = np.exp(-lapse)
+                decay[knot, state] = _kept((time[knot] - time[knot - 1]) / scales[state - 1])
     return decay
+
+
+@inlined
+def _kept(lapse: float) -> float:
+    """The share of a state that is left after so many of its time scales."""
+    return float(np.exp(np.float32(-lapse))) if lapse < 12 else 0.0
 
 
 @kernel
@@ -271,9 +275,10 @@ def _interpolated(start: Array, knots: Array, states: Array, scales: Array, row:
         while after < high:
             middle = (after + high) // 2
             after, high = (middle + 1, high) if knots[middle] < time[at] else (after, middle)
+        since = time[at] - knots[after - 1] if after > begin else np.inf
+        until = knots[after] - time[at] if after < end else np.inf
         for state in range(len(scales)):
-            left = np.exp((knots[after - 1] - time[at]) / scales[state]) if after > begin else 0.0
-            right = np.exp((time[at] - knots[after]) / scales[state]) if after < end else 0.0
+            left, right = _kept(since / scales[state]), _kept(until / scales[state])
             mixed = left * (1 - right**2) * states[max(after - 1, begin), state]
             mixed += right * (1 - left**2) * states[min(after, end - 1), state]
             values[at] += mixed / (1 - (left * right) ** 2)

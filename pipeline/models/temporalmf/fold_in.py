@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline.data.log import Array
-from pipeline.kernels.threads import kernel
+from pipeline.kernels.threads import kernel, subroutine
 
 _MOST_MOOD_TIMES = 32
 
@@ -79,7 +79,7 @@ def mood_covariances(
     return found
 
 
-@kernel
+@subroutine
 def _mood_times(time: Array, fresh: Array, begin: int, end: int, out: Array) -> Array:
     """An even sample of the fresh ratings' times. The mood is the mean drift over them."""
     count = seen = kept = 0
@@ -94,7 +94,7 @@ def _mood_times(time: Array, fresh: Array, begin: int, end: int, out: Array) -> 
     return out[:kept]
 
 
-@kernel
+@subroutine
 def _covariance(moment: int, times: Array, scales: Array, variances: Array) -> float:
     total = 0.0
     for time in times:
@@ -103,7 +103,7 @@ def _covariance(moment: int, times: Array, scales: Array, variances: Array) -> f
     return total
 
 
-@kernel
+@subroutine
 def _solve(matrix: Array, vector: Array) -> None:
     """Gaussian elimination in place, with row pivots. `np.linalg.solve` takes seconds to compile."""
     size = len(vector)

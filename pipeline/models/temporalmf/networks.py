@@ -10,10 +10,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
+from pipeline.kernels.order import offsets
 from pipeline.kernels.randomness import uniform
 from pipeline.kernels.sparse import summing_to_one
-from pipeline.kernels.threads import kernel
-from pipeline.models.histories import offsets
+from pipeline.kernels.threads import kernel, subroutine
 from pipeline.models.temporalmf.rows import Rows
 
 # Counting every pair would be quadratic. So an event looks at a random sample of its predecessors, and
@@ -150,13 +150,13 @@ def _strongest(
             has[via[at]] = 0
 
 
-@kernel
+@subroutine
 def _tie_break(seed: int, node: int, other: int) -> float:
     """Equal strengths are told apart by lot, not by id."""
     return 1 + 1e-9 * uniform(seed + 1 + node, other)
 
 
-@kernel
+@subroutine
 def _offer(values: Array, owners: Array, value: float, owner: int) -> None:
     """Keep the largest values, in falling order."""
     at = len(values) - 1
@@ -168,7 +168,7 @@ def _offer(values: Array, owners: Array, value: float, owner: int) -> None:
     values[at], owners[at] = value, owner
 
 
-@kernel
+@subroutine
 def _shared(
     via: Array, time: Array, own_via: Array, own_time: Array, has: Array, window: int
 ) -> tuple[int, int]:

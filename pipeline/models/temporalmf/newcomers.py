@@ -7,6 +7,7 @@ typical user's would be. And the trends would take every rating of a stranger fo
 import numpy as np
 
 from pipeline.data.log import Array
+from pipeline.models.popularity import ages
 from pipeline.models.temporalmf.ratings import Ratings
 
 # In shares of the log: how fast a rating stops counting with its age, and with its user's age when made.
@@ -16,7 +17,7 @@ _SHRINKAGE = 60.0
 
 def newcomer_shifts(ratings: Ratings, expected: Array) -> Array:
     """How far recent newcomers rated each item above `expected`. The last entry is for an UNKNOWN item."""
-    place = (np.searchsorted(ratings.time, ratings.time) / len(ratings)).astype(np.float32)
+    place = ages(ratings.time[::-1])[::-1]  # the share of ratings that came before
     joined = place[ratings.by_user.event[ratings.by_user.start[:-1]]]
     weight = np.exp2((place - 1) / _HALF_LIFE + (joined[ratings.user] - place) / _USER_HALF_LIFE)
     totals = np.bincount(ratings.item, weight)

@@ -120,8 +120,8 @@ class Predictor:
     def _folded(self, histories: Histories) -> Folded:
         """No row is empty."""
         rated, vectors = histories.latest(), self.user.vectors[histories.user]
-        if (new := histories.user == UNKNOWN).any():
-            vectors[new] = self._expected(histories)[new]
+        if len(new := np.flatnonzero(histories.user == UNKNOWN)):
+            vectors[new] = self._expected(histories.take(new))
         first = self._first_times(histories.user, histories.time[histories.start[:-1]])[rated.row]
         value = self._opinions(rated) - self._shift(rated.user[rated.row], first, rated.item, rated.time)
         events = rated.start, rated.item, rated.time, rated.fresh, value, self._trust(rated)

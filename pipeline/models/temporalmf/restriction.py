@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
-from pipeline.models.histories import offsets, spans
+from pipeline.kernels.order import offsets
+from pipeline.models.histories import spans
 from pipeline.models.temporalmf.drift import Paths
 from pipeline.models.temporalmf.local import Residuals
 from pipeline.models.temporalmf.solution import Newcomer, Solution

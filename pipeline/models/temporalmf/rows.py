@@ -10,8 +10,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
-from pipeline.kernels.threads import kernel, run_jobs
-from pipeline.models.histories import offsets
+from pipeline.kernels.order import grouped
+from pipeline.kernels.threads import run_jobs
 
 _JOBS = 8
 _LEAST_WORK_PER_JOB = 30_000
@@ -28,9 +28,8 @@ class Rows:
 
     @classmethod
     def of(cls, owner: Array, other: Array, count: int) -> "Rows":
-        start = offsets(np.bincount(owner, minlength=count))
-        event = _grouped(owner, start)
-        return cls(start, event, other[event].astype(np.uint32))
+        start, event = grouped(owner, np.arange(len(owner), dtype=np.int32), count)
+        return cls(start, event.view(np.uint32), other[event].astype(np.uint32))
 
     def __len__(self) -> int:
         return len(self.start) - 1
@@ -53,13 +52,3 @@ class Rows:
     def run(self, threads: int, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """`function(first, last, *arguments)` on runs of rows. The data alone decides where they are cut."""
         return run_jobs(lambda job: function(*job, *arguments), self._jobs, threads)
-
-
-@kernel
-def _grouped(owner: Array, start: Array) -> Array:
-    place = start.copy()
-    event = np.empty(len(owner), dtype=np.uint32)
-    for at in range(len(owner)):
-        event[place[owner[at]]] = at
-        place[owner[at]] += 1
-    return event

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
+from pipeline.kernels.order import offsets
 from pipeline.kernels.sparse import with_values
-from pipeline.models.histories import Histories, offsets
+from pipeline.models.histories import Histories
 
 
 class Baskets(NamedTuple):

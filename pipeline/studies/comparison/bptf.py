@@ -11,7 +11,7 @@ from pydantic import Field
 
 from pipeline.config.section import ModelSettings
 from pipeline.data.log import UNKNOWN, Array
-from pipeline.kernels.threads import blocks, kernel
+from pipeline.kernels.threads import blocks, kernel, subroutine
 from pipeline.models.base import Model, Training
 from pipeline.models.histories import Histories
 from pipeline.models.temporalmf.ratings import Ratings
@@ -178,7 +178,7 @@ class _Chain:
         return max(float(np.einsum("pk,pkl,pl->", signed, moments, signed)), 0.0)
 
 
-@kernel
+@subroutine
 def _moments(row: int, others: tuple[Array, ...], chunk: Array, out: Array) -> None:
     """The sum of z zᵀ over a row's ratings, where z is the other two modes' product, then the rating."""
     start, event, value, one, two, in_one, in_two = others

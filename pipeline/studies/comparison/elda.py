@@ -9,9 +9,10 @@ from pydantic import Field
 
 from pipeline.config.dlda import DLDASettings
 from pipeline.data.log import DAY, Array, EventLog
+from pipeline.kernels.order import offsets
 from pipeline.models.base import Training
 from pipeline.models.dlda.model import DLDAModel, Topics
-from pipeline.models.histories import Histories, offsets
+from pipeline.models.histories import Histories
 from pipeline.models.learned import Arrays
 from pipeline.studies.comparison.mixture import LEVELS, Mixture
 

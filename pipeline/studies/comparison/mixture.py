@@ -11,7 +11,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
-from pipeline.models.histories import Histories, offsets
+from pipeline.kernels.order import offsets
+from pipeline.models.histories import Histories
 
 LEVELS = 5
 _ROUNDS = 30

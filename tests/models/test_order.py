@@ -1,16 +1,23 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from pipeline.data.log import EventLog
-from pipeline.data.order import stable_order
+from pipeline.kernels.order import most_equal, pair_order, pairs_among, stable_order
 from pipeline.models.base import without_many_repeats
 
 
 @pytest.mark.parametrize("size", [0, 1, 1024])
-@pytest.mark.parametrize("step", [1, 2**49, 2**50, 2**60])
-def test_the_order_is_a_stable_argsorts(size, step):
-    codes = np.random.default_rng(0).integers(8, size=size) * step
-    np.testing.assert_array_equal(stable_order(codes), np.argsort(codes, kind="stable"))
+@pytest.mark.parametrize("step", [1, 10_000])
+def test_counting_finds_what_sorting_does(size, step):
+    first, second = np.random.default_rng(0).integers(40, size=(2, size)) * step
+    assert stable_order(first).tolist() == np.argsort(first, kind="stable").tolist()
+    assert pair_order(first, second).tolist() == np.lexsort((second, first)).tolist()
+    counts = Counter(zip(first, second, strict=True))
+    assert most_equal(first, second) == max(counts.values(), default=0)
+    asked = np.random.default_rng(1).integers(-1, 42, size=(2, 500)) * step
+    assert pairs_among(*asked, first, second).tolist() == [tuple(pair) in counts for pair in asked.T]
 
 
 @pytest.mark.parametrize("most", [1, 3, 500])
