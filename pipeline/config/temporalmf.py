@@ -25,7 +25,7 @@ class FactorizationSettings(ModelSettings):
     """What TemporalMF shares with PMF, SocialMF and TagMF."""
 
     factors: int = Field(24, ge=1, le=512, description="The length of each user's and item's vector.")
-    sweeps: int = Field(100, ge=1, le=100_000, description="Gibbs sweeps, or steps of gradient descent.")
+    sweeps: int = Field(100, ge=1, le=100_000, description="Steps of gradient descent.")
     biases: bool = Field(True, description="Give each user and item a level of their own.")
     regularisation: float = Field(
         14.0,
@@ -66,6 +66,7 @@ class ALSSettings(Section):
 
 
 class TemporalMFSettings(FactorizationSettings):
+    sweeps: int = Field(60, ge=1, le=100_000, description="Gibbs sweeps, or steps of gradient descent.")
     loss: Literal["auto", "implicit"] = Field(
         "auto",
         description="What lists are learned from. `implicit` is who had what. "

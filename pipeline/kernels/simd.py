@@ -83,6 +83,22 @@ def store(_: Any, array: Any, at: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Start to fetch the cache line at a flat position, which may lie outside the array."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address, number = (
+            builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t),
+            cgutils.int32_t,
+        )
+        shape = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(3), number(1)])  # to read, to keep, and data
+
+    return types.void(array, types.intp), build
+
+
+@intrinsic
 def spread(_: Any, value: Any) -> Any:
     """The value in every lane."""
     return _lanes(types.float32), lambda context, builder, signature, values: _spread(builder, values[0])

@@ -148,12 +148,15 @@ class _SerialBlas:
         self.lock = threading.Lock()
         self.callers = 0
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
+    def hold(self) -> None:
         with self.lock:
             if not self.callers:
                 self.limit = _blas().limit(limits=1)
             self.callers += 1
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        self.hold()
         try:
             yield
         finally:

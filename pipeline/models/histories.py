@@ -42,10 +42,10 @@ class Histories:
         return cls(
             user=np.arange(len(log.users), dtype=np.int32),
             start=start,
-            item=log.item[order],
-            time=log.time[order],
-            rating=np.full(len(order), np.nan) if log.rating is None else log.rating[order],
-            weight=np.ones(len(order), dtype=np.float32) if log.weight is None else log.weight[order],
+            item=log.item.take(order),
+            time=log.time.take(order),
+            rating=np.full(len(order), np.nan) if log.rating is None else log.rating.take(order),
+            weight=np.ones(len(order), dtype=np.float32) if log.weight is None else log.weight.take(order),
             fresh=np.zeros(len(order), dtype=bool),
         )
 

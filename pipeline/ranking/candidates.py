@@ -3,6 +3,7 @@
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.simd import LANES, add, any_above, load
 from pipeline.kernels.threads import inlined, subroutine
 from pipeline.ranking.counts import TRENDS, USERS, Counts
 from pipeline.ranking.history import SEEN, Scratch, touch
@@ -10,6 +11,7 @@ from pipeline.ranking.history import SEEN, Scratch, touch
 # How many each source offers: the trends from the shortest half-life up, then the scratch's first columns.
 _FROM_TRENDS = np.array([16, 32, 40, 40, 48, 64, 48, 16])
 _FROM_SUMS = np.array([48, 24, 24, 32, 32, 24, 24, 24, 96, 20])
+_COLUMNS = len(_FROM_SUMS)
 _FEWEST = 160  # so a small catalogue is scored whole
 MOST = 384
 _LEVELS, _LOWEST = 320, (127 - 16) * 16  # sixteen to a doubling from 2^-16 up: a float's leading bits
@@ -19,25 +21,23 @@ _LEVELS, _LOWEST = 320, (127 - 16) * 16  # sixteen to a doubling from 2^-16 up: 
 def choose(scratch: Scratch, counts: Counts, exclude_seen: bool, chosen: Array) -> int:
     """Fill `chosen` with the state's own candidates, and return how many there are."""
     # Levels, and not a sort, find each column's best. They are quicker, and ties are all in or all out.
-    sums, bits, columns = scratch.sums, scratch.sums.view(np.int32), len(_FROM_SUMS)
-    at_level, least = np.zeros((columns, _LEVELS), np.int32), np.empty(columns, np.int32)
+    sums, bits = scratch.sums, scratch.sums.view(np.int32)
+    at_level, short = np.zeros((_COLUMNS, _LEVELS), np.int32), np.full(LANES, -np.inf, np.float32)
     for slot in range(np.uint64(scratch.used[0])):
-        if not (exclude_seen and sums[slot, SEEN]):
-            for column in range(columns):
-                if bits[slot, column]:
-                    at_level[column, min(max((bits[slot, column] >> 19) - _LOWEST, 0), _LEVELS - 1)] += 1
-    for column in range(columns):
+        is_open = not (exclude_seen and sums[slot, SEEN])
+        for column in range(_COLUMNS):
+            at_level[column, np.uint32(min(max((bits[slot, column] >> 19) - _LOWEST, 0), _LEVELS - 1))] += (
+                is_open
+            )
+    for column in range(_COLUMNS):
         level, above = _LEVELS, 0
-        while level and above + at_level[column, level - 1] <= _FROM_SUMS[column]:
+        while level > 1 and above + at_level[column, level - 1] <= _FROM_SUMS[column]:
             level -= 1
             above += at_level[column, level]
-        least[column] = (level + _LOWEST) << 19
+        short[column] = -np.int32(((level + _LOWEST) << 19) - 1).view(np.float32)  # of the level, by a bit
     count = 0
     for slot in range(np.uint64(scratch.used[0])):
-        is_chosen = False
-        for column in range(columns):
-            is_chosen |= bits[slot, column] >= least[column]
-        if is_chosen:
+        if any_above(add(load(sums, np.int64(slot) * sums.shape[1]), load(short, 0)), 0):
             count = offer(scratch, counts, scratch.item[slot], exclude_seen, chosen, count)
     for trend in range(TRENDS):
         offered = 0

@@ -33,7 +33,7 @@ class Counts(NamedTuple):
     # Counts × items: log2 Σ weight × 2^(tick / half-life). Weights grow with time, so decay costs nothing.
     log_count: Array
     totals: Array  # totals × items
-    last_arrival: Array  # per item: its latest arrival, or UNKNOWN
+    last_arrival: Array  # per item: its latest arrival since the fit, or UNKNOWN
     place: Array  # trends × items: the place among the trend's leaders, or UNKNOWN
     leaders: Array  # trends × places: the items with the highest counts, best first, then UNKNOWN
     gains: Array  # per trend: how well its top ten foresaw each next event, the later weighing more
@@ -43,7 +43,10 @@ class Counts(NamedTuple):
     arrival_user: Array
     arrival_item: Array
     arrival_time: Array
-    arrival_before: Array  # the same item's previous one, or UNKNOWN
+    arrival_before: Array  # for those since the fit: the same item's previous one of them, or UNKNOWN
+    # Item i's arrivals up to the fit are fitted[fitted_start[i]:fitted_start[i + 1]]. A chain is slow to walk.
+    fitted_start: Array
+    fitted: Array
 
     @classmethod
     def empty(cls, ticks: int) -> "Counts":
@@ -62,7 +65,7 @@ class Counts(NamedTuple):
             np.zeros(1, np.int64),
             np.zeros(0, np.int64),
             np.zeros(1, np.int64),
-            *(np.zeros(0, kind) for kind in (np.int32, np.int32, np.int64, np.int32)),
+            *(np.zeros(0, kind) for kind in (np.int32, np.int32, np.int64, np.int32, np.int64, np.int32)),
         )
 
     def with_room(self, items: int, more_ticks: int) -> "Counts":
@@ -76,7 +79,7 @@ class Counts(NamedTuple):
             arrival_user=grown(self.arrival_user, ticks),
             arrival_item=grown(self.arrival_item, ticks),
             arrival_time=grown(self.arrival_time, ticks),
-            arrival_before=grown(self.arrival_before, ticks),
+            arrival_before=grown(self.arrival_before, ticks - len(self.fitted)),
         )
 
 
@@ -172,7 +175,8 @@ def count(
         arrival = counts.arrivals[0]
         counts.arrival_user[arrival], counts.arrival_time[arrival] = events.user[event], time
         counts.arrival_item[arrival] = item
-        counts.arrival_before[arrival], counts.last_arrival[item] = counts.last_arrival[item], arrival
+        counts.arrival_before[arrival - len(counts.fitted)] = counts.last_arrival[item]
+        counts.last_arrival[item] = arrival
         counts.arrivals[0] += 1
         is_late = time < counts.arrival_time[max(arrival - _LATE_ARRIVALS, 0)]
         if not is_late and ticks - first_from(clock, tick, ticks, time + 1) <= _LATE_TICKS:

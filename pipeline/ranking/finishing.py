@@ -25,7 +25,7 @@ def finish(scores: Array, item: Array, n: int, rules: Rules, popularity: Array |
     depth = max(n, _VARIED) if is_varied or rules.caps else n
     while True:
         place, score = top_n(scores, depth)
-        codes = item[place] if item.ndim == 1 else np.take_along_axis(item, place, 1)
+        codes = item[place] if item.ndim == 1 else item[np.arange(len(item))[:, None], place]
         best = Lists(np.where(place == UNKNOWN, UNKNOWN, codes), score)
         if is_varied and popularity is not None:
             _vary(best, rules.variety, popularity)

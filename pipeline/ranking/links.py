@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.kernels.order import grouped, offsets
+from pipeline.kernels.simd import LANES, prefetch
 from pipeline.kernels.threads import blocks, inlined, kernel, run_jobs
 from pipeline.models.histories import Histories
 from pipeline.models.top_n import select
@@ -96,8 +97,14 @@ def _strongest(
     )
     for source in range(len(best_target)):
         events, count = by_item[item_start[source] : item_start[source + 1]], 0
-        for event in events:
-            own_low, own_high = low[event], high[event]
+        for at, event in enumerate(events):
+            own_low, own_high, ahead = low[event], high[event], events[min(at + 1, len(events) - 1)]
+            prefetch(row, ahead)
+            for near in range(ahead - reach * (not directed), ahead + reach, LANES):
+                prefetch(item, near)
+                prefetch(low, near)
+                prefetch(high, near)
+                prefetch(event_weight, near)
             for other in _within(start, row, low, high, event, reach, directed):
                 span = max(own_high, high[other]) - min(own_low, low[other])
                 sums[np.uint32(item[other])] += closeness[u(span)] * event_weight[other]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
-from pipeline.kernels.simd import pick
+from pipeline.kernels.simd import pick, prefetch
 from pipeline.kernels.threads import inlined, kernel
 from pipeline.ranking.counts import Counts
 from pipeline.ranking.history import (
@@ -45,7 +45,7 @@ def follow_users(
         if not shares[at, LAST]:
             continue
         count = _last_users(counts, own.item[at], users, times)
-        _find(store, users[:count], times, 0, places)
+        _find(store, users[:count], times, 0, _REACH, places)
         total = 2.0
         for look in range(count):
             recency[look] = recency[look - 1] if look and times[look] == times[look - 1] else 8 / (8 + look)
@@ -80,7 +80,7 @@ def follow_last(
         # A user counts once. A collision in this table can only let one count again.
         asked, found, later, total = np.full(1024, UNKNOWN, np.int32), 0, 0, 2.0
         count = _last_users(counts, source, users, times)
-        _find(store, users[:count], times, 1, places)
+        _find(store, users[:count], times, 1, 0, places)
         for look in range(count):
             other, later = users[look], later if times[look] == times[later] else look
             if other == user or asked[other % len(asked)] == other:
@@ -106,8 +106,14 @@ def _last_users(counts: Counts, item: int, users: Array, times: Array) -> int:
     count, arrival = 0, counts.last_arrival[item]
     while arrival != UNKNOWN and count < len(users):
         users[count], times[count] = counts.arrival_user[arrival], counts.arrival_time[arrival]
-        arrival = counts.arrival_before[arrival]
+        arrival = counts.arrival_before[arrival - len(counts.fitted)]
         count += 1
+    if item < len(counts.fitted_start) - 1:
+        first, end = counts.fitted_start[item], counts.fitted_start[item + 1]
+        for at in range(end - 1, max(first, end - len(users) + count) - 1, -1):
+            earlier = np.uint32(counts.fitted[np.uint64(at)])
+            users[count], times[count] = counts.arrival_user[earlier], counts.arrival_time[earlier]
+            count += 1
     if count == len(users):
         while count and times[count - 1] == times[-1]:
             count -= 1
@@ -115,8 +121,8 @@ def _last_users(counts: Counts, item: int, users: Array, times: Array) -> int:
 
 
 @inlined
-def _find(store: Store, users: Array, times: Array, later: int, places: Array) -> None:
-    """places[0] gets each user's first event from `later` after their time.
+def _find(store: Store, users: Array, times: Array, later: int, reach: int, places: Array) -> None:
+    """places[0] gets each user's first event from `later` after their time, and those in `reach` are fetched.
 
     The searches take each step together, so that they wait for memory at once and not in turn.
     """
@@ -132,6 +138,11 @@ def _find(store: Store, users: Array, times: Array, later: int, places: Array) -
             places[0, look] = pick(is_early, low + (size >> 1) + 1, low)
             places[1, look] = pick(is_early, size - 1, size) >> 1
         longest >>= 1
+    for look in range(len(users)):
+        for near in range(places[0, look] - reach, places[0, look] + reach + 1, 8):
+            prefetch(store.time, near)
+            prefetch(store.item, near)
+            prefetch(store.weight, near)
 
 
 @inlined

@@ -112,7 +112,8 @@ class OwnEvents:
             return timelines
         if not last or last[0] is not state:
             last = self._last = state, state.own_events(self._log)
-        more = last[1].take(self._log.users.lookup(users))
+        is_all = users == self._log.users.ids[: len(users) + 1].tolist()
+        more = last[1] if is_all else last[1].take(self._log.users.lookup(users))
         return timelines.joined(more) if len(more.item) else timelines
 
 

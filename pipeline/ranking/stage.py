@@ -152,7 +152,7 @@ class FirstStage:
         for at, (scorer, users) in enumerate(zip(scorers, folded, strict=True)):
             scorer.describe(timelines, users, found)
             is_own = np.arange(width + 1) < found.own[:, None]
-            np.put_along_axis(is_own, found.place[:, at * OFFERED : (at + 1) * OFFERED], True, axis=1)
+            is_own[np.arange(rows)[:, None], found.place[:, at * OFFERED : (at + 1) * OFFERED]] = True
             item, is_own = np.ascontiguousarray(found.item[:, :width]), is_own[:, :-1]
             is_spare = (item != UNKNOWN) & ~is_own & (spare is not None)
             yield Candidates(item, is_own, is_spare, found.table, found.shares)

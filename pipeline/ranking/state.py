@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, Vocabulary
+from pipeline.kernels.order import grouped
 from pipeline.ranking.counts import TRENDS, Counts, count, count_log, is_tick
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.timelines import FOREVER, Events, Precedents, Timelines, TimelineStore, grown
@@ -52,17 +53,17 @@ class Counted(NamedTuple):
 
     @classmethod
     def of(cls, is_tick: Array, counts: Counts) -> "Counted":
-        repeats = {
-            name: getattr(counts, name)[:0]
-            for name in ("clock", "arrival_user", "arrival_item", "arrival_time")
-        }
+        repeats = {name: getattr(counts, name)[:0] for name in counts._fields if "arrival_" in name}
+        repeats |= {"clock": counts.clock[:0], "last_arrival": counts.last_arrival[:0]}
         return cls(is_tick, Counts(*map(np.array, counts._replace(**repeats))))
 
     def restored(self, log: EventLog) -> Counts:
         """A copy, which later events may change."""
         user, item = (codes[self.is_tick].astype(np.int32, copy=False) for codes in (log.user, log.item))
         counts, time = Counts(*map(np.array, self.counts)), log.time[self.is_tick]
-        return counts._replace(clock=time.copy(), arrival_user=user, arrival_item=item, arrival_time=time)
+        start, fitted = grouped(item, np.arange(len(item), dtype=np.int32), len(log.items))
+        counts = counts._replace(fitted_start=start, fitted=fitted, clock=time.copy())
+        return counts._replace(arrival_user=user, arrival_item=item, arrival_time=time)
 
 
 class State:
@@ -144,12 +145,13 @@ class State:
         return self.store.timelines(user, np.full(len(user), FOREVER) if before is None else before)
 
     def own_events(self, log: EventLog) -> Timelines:
-        """A row for each user of `log`, for one question. Items that the state lacks are left out."""
+        """A row for each user of `log`, to be `joined` to theirs. Items that the state lacks are left out."""
         events = self._events(log, log.user, self.items.lookup(log.items.ids)[log.item])
-        events = events.take(np.flatnonzero((events.item != UNKNOWN) & (events.weight != 0)))
-        store = TimelineStore()
-        store.add(events, fresh=True)
-        return store.timelines(np.arange(len(log.users), dtype=np.int32), np.full(len(log.users), FOREVER))
+        rows = np.flatnonzero((events.item != UNKNOWN) & (events.weight != 0))
+        start, rows = grouped(log.user[rows], rows, len(log.users))
+        _, *columns, seen = events.take(rows)
+        user = np.arange(len(log.users), dtype=np.int32)
+        return Timelines(user, start, *columns, np.ones(len(rows), bool), seen)  # type: ignore[call-arg]
 
     @property
     def now(self) -> int:

@@ -72,6 +72,7 @@ def _end_with_parent() -> None:
 
 
 def _app(service: Service, is_alone: bool) -> ASGIApp:
+    from pipeline.kernels.threads import serial_blas
     from pipeline.serving.app import create_app
     from pipeline.serving.champions import Champions
 
@@ -89,4 +90,5 @@ def _app(service: Service, is_alone: bool) -> ASGIApp:
     gc.collect()
     gc.freeze()
     sys.setswitchinterval(_SWITCH_SECONDS)
+    serial_blas.hold()  # Or every request would set the limit and lift it again.
     return app

@@ -106,15 +106,13 @@ def test_vector_draws_follow_the_exact_posterior(count, size, relaxation):
     rng, rows = np.random.default_rng(0), 4000
     design, value = 0.3 * rng.normal(size=(count, size)), rng.normal(size=count)
     root = rng.uniform(0.5, 1.5, count).astype(np.float32)
-    table = aligned_zeros(count + 1, padded(size))
-    table[:-1, :size] = design * root[:, None]
+    table = aligned_zeros(count + 1, padded(size + 1))
+    table[:-1, :size], table[:-1, size] = design * root[:, None], root
     start, other = np.arange(rows + 1) * count, np.tile(np.arange(count, dtype=np.uint32), rows)
     residual, vectors = np.tile(value, rows).astype(np.float32), np.zeros((rows, size), dtype=np.float32)
-    scratch, trust = aligned_zeros(padded(size) + 1, padded(count)), np.full(rows, 2, dtype=np.float32)
+    scratch, trust = aligned_zeros(table.shape[1] + 1, padded(count)), np.full(rows, 2, dtype=np.float32)
     for seed in rng.integers(2**62, size=40).tolist():
-        draw_vectors(
-            0, start, other, residual, vectors, trust, table, root, relaxation, normals(), seed, scratch
-        )
+        draw_vectors(0, start, other, residual, vectors, trust, table, relaxation, normals(), seed, scratch)
 
     weighted = design.T * 2 * root**2
     covariance = np.linalg.inv(np.eye(size) + weighted @ design)

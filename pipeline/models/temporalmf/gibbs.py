@@ -21,7 +21,9 @@ from pipeline.models.temporalmf.trends import Trends
 _LONGEST_BURN_IN = 20
 _SETTLING_SWEEPS = 2  # until then the residuals say too little to learn variances from
 _RELAXATION = 0.75
-_DRIFT_EVERY = 2  # sweeps, after burn-in. A draw of it is exact, so needs few repeats, and it is slow.
+# After burn-in. A draw of it is exact, so needs few repeats, and it is slow. Over-relaxed draws swing to and
+# fro, so with an even number it would always meet them on the same side.
+_DRIFT_EVERY = 3
 _USER_STEADINESS, _ITEM_STEADINESS = 10.0, 30.0
 
 

@@ -12,8 +12,9 @@ from scipy.sparse import csr_array
 from pipeline.data.log import Array
 from pipeline.kernels.order import offsets
 from pipeline.kernels.randomness import uniform
+from pipeline.kernels.simd import LANES, prefetch
 from pipeline.kernels.sparse import summing_to_one
-from pipeline.kernels.threads import kernel, subroutine
+from pipeline.kernels.threads import inlined, kernel, subroutine
 from pipeline.models.temporalmf.rows import Rows
 
 # Counting every pair would be quadratic. So an event looks at a random sample of its predecessors, and
@@ -122,15 +123,16 @@ def _strongest(
         found = 0
         for at in range(begin, end):
             own_time[via[at]], has[via[at]] = time[at], 1
-            # Even steps from a random start give each predecessor the same chance, tied or not.
-            available = latest[at] - earliest[at]
-            stride = max(available / looks, 1.0)
-            offset = uniform(seed, at) * stride
-            for look in range(min(available, looks)):
-                other = predecessor[np.uint64(earliest[at] + min(int(offset + look * stride), available - 1))]
-                met[found] = other
+            # A run from a random start, and round from the first, gives each predecessor the same chance.
+            available, ahead = latest[at] - earliest[at], min(at + 2, len(via) - 1)
+            prefetch(predecessor, _first_look(earliest, latest, seed, ahead))
+            prefetch(predecessor, _first_look(earliest, latest, seed, ahead) + LANES)
+            place, share = _first_look(earliest, latest, seed, at), np.float32(max(available / looks, 1.0))
+            for _ in range(min(available, looks)):
+                other = predecessor[np.uint64(place)]
+                met[np.uint64(found)], place = other, place + 1 if place + 1 < latest[at] else earliest[at]
                 found += estimate[other] == 0
-                estimate[other] += stride
+                estimate[other] += share
 
         promise[:], strength[:] = 0, 0
         for other in met[:found]:
@@ -148,6 +150,11 @@ def _strongest(
             weight[node, at] = strength[at]
         for at in range(begin, end):
             has[via[at]] = 0
+
+
+@inlined
+def _first_look(earliest: Array, latest: Array, seed: int, at: int) -> int:
+    return int(earliest[at] + uniform(seed, at) * (latest[at] - earliest[at]))
 
 
 @subroutine

@@ -29,7 +29,7 @@ class Rows:
     @classmethod
     def of(cls, owner: Array, other: Array, count: int) -> "Rows":
         start, event = grouped(owner, np.arange(len(owner), dtype=np.int32), count)
-        return cls(start, event.view(np.uint32), other[event].astype(np.uint32))
+        return cls(start, event.view(np.uint32), other.take(event).astype(np.uint32))
 
     def __len__(self) -> int:
         return len(self.start) - 1

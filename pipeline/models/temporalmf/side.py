@@ -34,8 +34,9 @@ class Side:
         design = other.draws * root_trust[:, None]
         design[:, 0] = other.scale * root_trust
         axes, to_axes = self._axes(design, other.rows.lengths)
-        table = aligned_zeros(len(design) + 1, padded(design.shape[1]))
+        table = aligned_zeros(len(design) + 1, padded(design.shape[1] + 1))
         table[:-1, : design.shape[1]] = design @ axes
+        table[:-1, design.shape[1]] = root_trust
         trust, seeds = self.trust * np.float32(precision), (new_seed(self.rng), new_seed(self.rng))
         start, ends, residual = self.rows.start, self.rows.other, self.residual
 
@@ -47,7 +48,7 @@ class Side:
             scratch = aligned_zeros(
                 table.shape[1] + 1, padded(int(self.rows.lengths[first:last].max())) | LANES
             )
-            model = vectors, trust, table, root_trust, relaxation
+            model = vectors, trust, table, relaxation
             draw_vectors(first, start, ends, residual, *model, normals(), seeds[0], scratch)
             own, found = vectors @ axes.T, None
             if drift:

@@ -4,8 +4,21 @@ import numpy as np
 
 from pipeline.data.log import Array
 from pipeline.kernels.randomness import random_place
-from pipeline.kernels.simd import LANES, add, gather_columns, load, multiply, spread, store, total
+from pipeline.kernels.simd import (
+    LANES,
+    add,
+    gather_columns,
+    load,
+    multiply,
+    pick,
+    prefetch,
+    spread,
+    store,
+    total,
+)
 from pipeline.kernels.threads import kernel
+
+_CACHED, _AHEAD = 1 << 18, 32  # From a table of more values, rows are fetched so many entries ahead.
 
 
 @kernel
@@ -17,7 +30,6 @@ def draw_vectors(
     vectors: Array,
     trust: Array,
     table: Array,
-    other_root_trust: Array,
     relaxation: float,
     normals: Array,
     seed: int,
@@ -26,26 +38,26 @@ def draw_vectors(
     """Draw each coordinate of rows first, first + 1, ... in turn, given the rest. Their prior is N(0, I).
 
     A rating's precision is its row's `trust` times its other end's. `table` holds the other ends' vectors
-    times their root trust, padded to whole lanes, and a last row of zeros. `relaxation` sends each draw to
-    the far side of its conditional mean (Adler 1981), which keeps the distribution and speeds up mixing.
+    and then a 1, times their root trust and padded to whole lanes, and a last row of zeros. `relaxation`
+    sends each draw to the far side of its conditional mean (Adler 1981), which speeds up mixing.
     """
     size, width, stride = vectors.shape[1], table.shape[1], scratch.shape[1]
     error = width * stride  # the scratch's last row; the others hold the coordinates
-    starts = np.empty(LANES, dtype=np.int64)
+    starts, is_large = np.empty(LANES, dtype=np.int64), table.size > _CACHED
     overshoot, fresh = np.float32(1 + relaxation), np.float32(np.sqrt(1 - relaxation**2))
     for row in range(len(vectors)):
         begin, count = start[first + row], start[first + row + 1] - start[first + row]
         for tile in range(0, count, LANES):
-            filled = min(LANES, count - tile)
             for lane in range(LANES):
-                starts[lane] = (len(table) - 1) * width
-            store(scratch, error + tile, spread(np.float32(0)))
-            for lane in range(filled):
-                at = np.uint64(begin + tile + lane)
-                starts[lane] = np.int64(other[at]) * width
-                scratch[width, np.uint64(tile + lane)] = residual[at] * other_root_trust[other[at]]
+                at = min(begin + tile + lane, len(other) - 1)
+                starts[lane] = pick(tile + lane < count, other[np.uint64(at)], len(table) - 1) * width
+                for column in range(0, width if is_large else 0, LANES):
+                    prefetch(table, other[np.uint64(min(at + _AHEAD, len(other) - 1))] * width + column)
             for column in range(0, width, LANES):
                 gather_columns(table, starts, column, scratch, column * stride + tile, stride)
+            store(scratch, error + tile, spread(np.float32(0)))
+        for entry in range(np.uint64(count)):
+            scratch[width, entry] = residual[np.uint64(begin) + entry] * scratch[size, entry]
 
         step, precision = np.float32(0), trust[first + row]
         for k in range(size + 1):
@@ -65,9 +77,8 @@ def draw_vectors(
                 noise = fresh * np.sqrt(variance) * normals[random_place(seed, (first + row) * size + k)]
                 step = (precision * total(slope) - vectors[row, k]) * (variance * overshoot) + noise
                 vectors[row, k] += step
-        for entry in range(count):
-            at = np.uint64(begin + entry)
-            residual[at] = scratch[width, entry] / other_root_trust[other[at]]
+        for entry in range(np.uint64(count)):
+            residual[np.uint64(begin) + entry] = scratch[width, entry] / scratch[size, entry]
 
 
 @kernel
