@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -116,12 +116,13 @@ class Installation:
         return rows.dropna(axis=1)
 
 
-def generated(folder, users, items, events):
+def generated(folder, users, items, events, rated=True):
     from pipeline.data.generator import generate
 
-    path = folder / f"{users}-{items}-{events}.parquet"
+    path = folder / f"{users}-{items}-{events}{'' if rated else '-unrated'}.parquet"
     if not path.exists():
-        generate(users, items, events, seed=11).log.to_frame().to_parquet(path)
+        log = generate(users, items, events, seed=11).log
+        (log if rated else replace(log, rating=None)).to_frame().to_parquet(path)
     return path
 
 

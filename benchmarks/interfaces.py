@@ -22,6 +22,7 @@ SIZES = {
     "small": (2_000, 2_500, 100_000),
     "medium": (10_000, 5_000, 1_000_000),
     "large": (100_000, 15_000, 10_000_000),
+    "huge": (1_000_000, 1_000_000, 100_000_000),
 }
 _SETTINGS = "from pipeline.config.settings import Settings; print(*Settings.model_fields)"
 
@@ -69,6 +70,12 @@ def commands(side):
 
 def notebook(side):
     return side.probed("notebook", side.log)
+
+
+def one_model(side):
+    """D-LDA in a notebook, from the file to a list, with any `--set` for it."""
+    recipe = dict(each.removeprefix("dlda.").split("=", 1) for each in side.settings)
+    return side.probed("one_model", side.log, json.dumps(recipe))
 
 
 def pyfunc(side):
@@ -129,6 +136,7 @@ PARTS = {
     "load": serving.under_load,
     "pyfunc": pyfunc,
     "notebook": notebook,
+    "one_model": one_model,
     "catalogue": catalogue,
     "scheduler": scheduler,
     "awkward": awkward,
@@ -157,6 +165,7 @@ def main():
     parser = argparse.ArgumentParser("python -m benchmarks.interfaces", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default, all")
     parser.add_argument("--size", choices=SIZES, default="small", help="of the generated log (small)")
+    parser.add_argument("--unrated", action="store_true", help="leave the ratings out of the generated log")
     parser.add_argument("--data", type=Path, metavar="FILE", help="a log of your own instead")
     parser.add_argument("--beside", type=Path, metavar="DIR", help="another checkout, after `make install`")
     parser.add_argument(
@@ -171,7 +180,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         root = (args.keep or Path(scratch)).resolve()
         root.mkdir(parents=True, exist_ok=True)
-        log = args.data.resolve() if args.data else generated(root, *SIZES[args.size])
+        log = args.data.resolve() if args.data else generated(root, *SIZES[args.size], not args.unrated)
         for part in args.parts or PARTS:
             for label, folder in programs.items():
                 print(f"{part}: {label}", file=sys.stderr)

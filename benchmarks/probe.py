@@ -1,9 +1,12 @@
 """What is timed inside Python. It keeps to the documented interface, so that any release can run it."""
 
 import json
+import re
+import resource
 import sys
 import time
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -52,6 +55,28 @@ def notebook(source):
         yield "update, one event", milliseconds(model.update, rows), "ms"
 
 
+def one_model(source, recipe):
+    seconds, log = timed(lambda: pipeline.read_log(source))
+    yield from (("read_log", seconds, "s"), ("The peak so far", peak_gigabytes(), "GB"))
+    seconds, model = timed(lambda: pipeline.DLDA(**json.loads(recipe)).fit(log))
+    yield f"fit, {len(log):,} events and {len(log.items):,} items", seconds, "s"
+    yield "save", timed(lambda: model.save("saved"))[0], "s"
+    yield "The saved model", megabytes("saved"), "MB"
+    yield "recommend", milliseconds(model.recommend, some(log.users.ids)), "ms"
+    yield "The peak", peak_gigabytes(), "GB"
+
+
+def peak_gigabytes():
+    """On Linux, `ru_maxrss` would count the parent's memory too."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
+
+
+def megabytes(folder):
+    return sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e6
+
+
 def _all_users(model, log):
     ours = milliseconds(model.recommend, [log.users.ids] * 3)
     yield "recommend, all users", ours, "ms"
@@ -85,8 +110,10 @@ def pyfunc(source):
 
 def catalogue(*sources):
     """Answering costs the same however long a model was trained."""
-    times = [_lists(pipeline.DLDA(sweeps=10).fit(pipeline.read_log(source))) for source in sources]
-    (few, small), (many, large) = times
+    recipe = {"sweeps": 10, "ranker.windows": 1}
+    found = [_lists(pipeline.DLDA(**recipe).fit(pipeline.read_log(source))) for source in sources]
+    (few, least, small), (many, most, large) = found
+    yield "The saved model, for each further item", 1000 * (most - least) / (many - few), "KB"
     for work in small:
         yield f"{work}, {few:,} items", small[work], "ms"
         yield f"{work}, {many:,} items against {few:,}", large[work] / small[work], "×"
@@ -100,10 +127,12 @@ def _lists(model):
         "A newcomer's": milliseconds(partial(model.recommend, deny=items[:5]), ["newcomer"] * CALLS),
         "Similar items": milliseconds(model.similar_items, items),
     }
+    model.save("saved")
     if hasattr(model, "update"):
         model.update(model.log.to_frame().tail(100).assign(user="other"))
+        times["A list, live"] = milliseconds(model.recommend, users)
         times["A newcomer's, live"] = milliseconds(model.recommend, ["newcomer"] * CALLS)
-    return len(model.log.items), times
+    return len(model.log.items), megabytes("saved"), times
 
 
 if __name__ == "__main__":

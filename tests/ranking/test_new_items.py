@@ -224,9 +224,8 @@ def test_the_reranker_is_given_the_cosines_of_words():
     row = ITEMS.set_index("item").index.get_indexer(stage.state.items.ids)
     expected = stage.profiles(timelines, len(ITEMS)) @ plain_cosines(ITEMS["title"])[row][:, row]
     expected = np.log1p(20 * np.take_along_axis(expected, found.item, 1))
-    np.testing.assert_allclose(
-        found.table[:, COLUMN["words"]][found.is_own], expected[found.is_own], atol=1e-3
-    )
+    row, place = np.nonzero(found.is_own)
+    np.testing.assert_allclose(found.table[row, COLUMN["words"], place], expected[row, place], atol=1e-3)
 
 
 def test_posting_the_same_words_changes_no_list(fresh):

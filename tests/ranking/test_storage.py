@@ -52,12 +52,17 @@ def test_a_state_from_counts_is_the_one_that_a_pass_builds():
     first = State(log, feedback)
     events, store = first.encode(log), TimelineStore()
     counts = Counts.empty(first.fitted_ticks).with_room(len(log.items), first.fitted_ticks)
-    count(counts, events, store.add(events, fresh=False), 0, len(log))
+    count(counts, events, store.add(events, fresh=False), 0, len(log), True)
 
     first.add(events._replace(time=events.time + 10**12))
     second = State(log, feedback, first.counted)
-    for ours, plain in zip((*second.counts, *second.store.arrays), (*counts, *store.arrays), strict=True):
+    for ours, plain in zip(second.store.arrays, store.arrays, strict=True):
         np.testing.assert_array_equal(ours, plain, strict=True)
+    for name in ("log_count", "totals", "clock", "arrival_user", "arrival_item", "arrival_time"):
+        np.testing.assert_array_equal(getattr(second.counts, name), getattr(counts, name), strict=True)
+    assert second.counts.fitted.tolist() == np.argsort(counts.arrival_item, kind="stable").tolist()
+    leading = (np.take_along_axis(counts.log_count[:8], each.leaders, 1) for each in (second.counts, counts))
+    np.testing.assert_array_equal(*leading)
 
 
 def test_a_mapped_model_takes_events_and_can_be_saved_over_itself(tmp_path):

@@ -12,6 +12,7 @@ from pipeline.config.dlda import DLDASettings
 from pipeline.data.log import Array, EventLog
 from pipeline.kernels.logarithm import log_in_place
 from pipeline.kernels.products import inner_products
+from pipeline.kernels.sparse import with_values
 from pipeline.kernels.threads import run_jobs
 from pipeline.models.base import Items, Model, Training, unit_rows
 from pipeline.models.directions import whitened
@@ -126,30 +127,18 @@ class DLDAModel(Model[DLDASettings, Topics]):
         return np.asarray(np.concatenate(parts, axis=1) / len(parts))
 
     @cached_property
-    def _emission(self) -> Array:
-        """Items × topics: P(item | topic)."""
-        return item_given_topic(self.learned.counts, self.settings.beta)
+    def _totals(self) -> tuple[Array, Array]:
+        """Each topic's words, and each item's share of all words, with the prior's."""
+        counts, beta = self.learned.counts, self.settings.beta
+        topics, items = (counts.sum(axis, np.float64) + counts.shape[axis] * beta for axis in (0, 1))
+        return topics.astype(np.float32), (items / items.sum()).astype(np.float32)
 
-    @cached_property
-    def _item_topics(self) -> Array:
-        """Items × topics: P(topic | item), averaged over the chains."""
-        counts = self.learned.counts + np.float32(self.settings.beta)
-        return np.asarray(counts / counts.sum(axis=1, keepdims=True))
-
-    @cached_property
-    def _item_side(self) -> Array:
-        """Items × topics: what a profile is multiplied with under the chosen ranking."""
-        if self.settings.ranking == "likelihood":
-            return self._emission
-        if self.settings.ranking == "cosine":
-            return unit_rows(self._item_topics)
-        # P(item | topic) / P(item)
-        return np.asarray(self._item_topics / self._topic_shares)
-
-    @cached_property
-    def _topic_shares(self) -> Array:
-        totals = (self.learned.counts + self.settings.beta).sum(axis=0, dtype=np.float64)
-        return np.asarray(totals / totals.sum(), dtype=np.float32)
+    def _likelihood(self, profiles: Array, items: Items) -> Array:
+        """P(item | profile), from the counts. A table of P(item | topic) would double the memory."""
+        weights = profiles / self._totals[0]
+        products = inner_products(weights, self.learned.counts, items)
+        products += np.float32(self.settings.beta) * weights.sum(axis=1, keepdims=True)
+        return products
 
     @property
     def is_reranked(self) -> bool:
@@ -162,20 +151,26 @@ class DLDAModel(Model[DLDASettings, Topics]):
         """For the reranker, log(likelihood / P(item))."""
         if self.settings.ranking == "walk":
             return self._walk.scores(*users)[:, items]
-        profiles = unit_rows(users.profiles) if self.settings.ranking == "cosine" else users.profiles
-        scores: Array = inner_products(profiles, self._item_side, items)
+        if self.settings.ranking == "cosine":
+            assert self.unit_item_vectors is not None
+            return inner_products(unit_rows(users.profiles), self.unit_item_vectors, items)
+        scores = self._likelihood(users.profiles, items)
+        if self.settings.ranking != "likelihood":
+            scores /= self._totals[1][items]
         return log_in_place(scores) if self.is_reranked else scores
 
     def new_item_scoring(self, stand_ins: csr_array) -> Callable[[Users], Array]:
         """A new item's topics are the mix of those in which its words occur."""
         if not self.is_reranked:
             return super().new_item_scoring(stand_ins)
-        lift = stand_ins @ self._item_side
+        topics, share = self._totals
+        mix = with_values(stand_ins, stand_ins.data / share[stand_ins.indices])
+        lift = (mix @ self.learned.counts + self.settings.beta * mix.sum(axis=1)[:, None]) / topics
         return lambda users: np.log(users.profiles @ lift.T + 0.05)
 
     def retrieve(self, users: Users, items: Items) -> Array:
         if self.is_reranked:
-            return inner_products(users.profiles, self._emission, items)
+            return self._likelihood(users.profiles, items)
         return self.score(users, items)
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
@@ -183,19 +178,27 @@ class DLDAModel(Model[DLDASettings, Topics]):
         if self.settings.ranking == "walk":
             return self._walk.explain(history, self._profiles(history), items)
         own, phrases = np.unique(history.item), []
-        for column in np.argmax(self._profiles(history) * self._item_side[items], axis=1):
+        weights = self._profiles(history) / (1 if self.settings.ranking == "cosine" else self._totals[0])
+        shares = self._item_topics(own)
+        for column in np.argmax(weights * self._item_topics(items), axis=1):
             chain, topic = divmod(column, self.settings.topics)
-            nearest = own[np.argsort(-self._item_topics[own, column], kind="stable")[:2]]
+            nearest = own[np.argsort(-shares[:, column], kind="stable")[:2]]
             name = f"topic {topic}" + (f" of chain {chain + 1}" if chain else "")
             phrases.append(f"in {name}, like {' and '.join(names[nearest])}")
         return phrases
 
     @cached_property
     def _walk(self) -> Walk:
-        return Walk(self.log, self.histories, self.learned.profiles, self._item_topics)
+        return Walk(self.log, self.histories, self.learned.profiles, self.item_vectors())
 
     def item_vectors(self) -> Array:
-        return self._item_topics
+        return self._item_topics(slice(None))
+
+    def _item_topics(self, items: Items) -> Array:
+        """These items × topics: P(topic | item), averaged over the chains."""
+        counts = self.learned.counts[items] + np.float32(self.settings.beta)
+        counts /= counts.sum(axis=1, keepdims=True)
+        return np.asarray(counts)
 
     def item_directions(self) -> Array:
         """The principal axes keep what the chains agree on, and count a topic that they share once."""
@@ -204,7 +207,7 @@ class DLDAModel(Model[DLDASettings, Topics]):
     @cached_property
     def _neighbours(self) -> Neighbours:
         return Neighbours(
-            self.settings, self.biases, self.histories, self.learned.profiles, self._item_topics
+            self.settings, self.biases, self.histories, self.learned.profiles, self.item_vectors()
         )
 
     def predict(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
