@@ -103,7 +103,9 @@ def read_source(source: Source, settings: DataSettings, downloads: Path | None =
         return replace(reading, log=replace(reading.log, catalogue=public.titles), tags=public.tags)
     if settings.mirror:
         raise InputError("The setting mirror applies only to a named set, such as movielens:1m. Remove it.")
-    return _clean(gather(source, LOG, settings), settings)
+    reading = _clean(gather(source, LOG, settings), settings)
+    pa.default_memory_pool().release_unused()  # Arrow would keep the cells' memory from the fits.
+    return reading
 
 
 def read_log(source: Source | EventLog, items: Source | None = None, **settings: Any) -> EventLog:

@@ -9,7 +9,7 @@ from pipeline.data.log import Array
 from pipeline.models.base import Items, Model, Settings, Training
 from pipeline.models.histories import Histories
 from pipeline.models.learned import Nothing
-from pipeline.models.popularity import choose_half_life, recent_popularity
+from pipeline.models.popularity import choose_half_lives, recent_popularity
 
 
 class Counts(NamedTuple):
@@ -52,12 +52,10 @@ class RecentPopularity(_Counting[RecentPopularitySettings]):
     follows_popularity = True
 
     def fit(self, training: Training) -> Counts:
-        log, counts = training.log, []
-        for fact, newcomers in (("half_life_days", False), ("newcomer_half_life_days", True)):
-            days = self.settings.half_life_days or choose_half_life(log, training.exclude_seen, newcomers)
-            self.facts[fact] = days
-            counts.append(recent_popularity(log, days).astype(np.float32))
-        return Counts(*counts)
+        log, given = training.log, self.settings.half_life_days
+        days = (given, given) if given else choose_half_lives(log, training.exclude_seen)
+        self.facts["half_life_days"], self.facts["newcomer_half_life_days"] = days
+        return Counts(*(recent_popularity(log, each).astype(np.float32) for each in days))
 
 
 class OwnFrequent(RecentPopularity):

@@ -50,15 +50,19 @@ def _decayed_counts(item: Array, halvings: Array, items: int, half_lives: int) -
     return counts
 
 
-def choose_half_life(log: EventLog, exclude_seen: bool, newcomers: bool = False) -> float:
-    """The half-life that would have given the best lists in the last windows of the log.
+def choose_half_lives(log: EventLog, exclude_seen: bool) -> tuple[float, float]:
+    """Those that would have given the best lists in the last windows of the log.
 
-    It is chosen for users with a history, or for `newcomers`. The other group only breaks near-ties.
+    The first is for users with a history, and the second for newcomers. The other group only breaks near-ties.
     """
-    gains = np.zeros(len(HALF_LIVES_DAYS))
+    gains = np.zeros((len(HALF_LIVES_DAYS), 2))
     for age, cut in enumerate(reversed(rolling_cuts(log, 3, 0.1))):
         is_new, scores = _window_ndcg(*cut.split(log), exclude_seen)
-        gains += 0.7**age * scores @ np.where(is_new == newcomers, 1, 0.05)
+        gains += 0.7**age * scores @ np.where(is_new[:, None] == [False, True], 1, 0.05)
+    return _best(gains[:, 0]), _best(gains[:, 1])
+
+
+def _best(gains: Array) -> float:
     if not gains.any():
         return _USUAL_HALF_LIFE_DAYS
     # Neighbouring half-lives give much the same lists, so averaging them takes out noise.

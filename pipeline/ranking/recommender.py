@@ -379,6 +379,7 @@ class Recommender:
         """What was learned besides the model."""
         arrays, stage = to_arrays(self.ranker.ranking, "ranking"), self._live.stage
         if self.model.is_reranked:
+            stage.count()
             arrays |= to_arrays(stage.networks, "networks") | to_arrays(stage.state.counted, "counted")
             arrays |= to_arrays(stage.fitted_words, "words")
         return arrays

@@ -54,7 +54,7 @@ class FirstStage:
 
     def count(self) -> None:
         """What is otherwise counted on first use, so that restarted stages share it."""
-        self.networks, self.fitted_words  # noqa: B018
+        self.state.counted, self.networks, self.fitted_words  # noqa: B018  The first frees much memory.
 
     def restarted(self) -> "FirstStage":
         """As it was before any later event."""

@@ -11,7 +11,7 @@ from pipeline.data.cuts import Cut, rolling_cuts
 from pipeline.data.log import Array, EventLog
 from pipeline.kernels.threads import run_jobs, serial_blas
 from pipeline.models.base import Model
-from pipeline.models.popularity import choose_half_life, recent_popularity
+from pipeline.models.popularity import choose_half_lives, recent_popularity
 from pipeline.ranking.examples import window_examples
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.learning import train
@@ -49,7 +49,7 @@ def fallbacks(models: Mapping[Any, Model[Any, Any]], exclude_seen: bool) -> dict
         fallback = model.newcomer_scores() if model.ranks else np.zeros(0, np.float32)
         if fallback is None:
             if common is None:
-                half_life = choose_half_life(model.log, exclude_seen, newcomers=True)
+                _, half_life = choose_half_lives(model.log, exclude_seen)
                 common = recent_popularity(model.log, half_life).astype(np.float32)
             fallback = common
         found[label] = fallback

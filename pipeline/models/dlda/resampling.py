@@ -18,6 +18,7 @@ from pipeline.kernels.simd import (
     load,
     multiply,
     pick,
+    prefetch,
     running_sum,
     spread,
     store,
@@ -28,6 +29,7 @@ STREAMS = 4
 _SESSION, _ENTRY, _END, _ROW = range(4)  # of a stream
 _UNIT = np.float32(2.0**-24)
 _u = np.uint64  # Unsigned positions spare a check for negative ones.
+_AHEAD = _u(16)  # entries, whose item is fetched
 
 
 class State(NamedTuple):
@@ -79,6 +81,11 @@ def resample(state: State, visits: Array, priors: Priors, seed: np.uint64, work:
                 turn[draws, 0], turn[draws, 1], turn[draws, 2], turn[draws, 3] = row, item, first, last
                 work.is_in_turn[_u(item)], draws = True, draws + 1
                 streams[stream, _ENTRY] += 1
+                coming = state.entries[min(entry + _AHEAD, _u(len(state.entries) - 1)), 0] * len(
+                    priors.inverse
+                )
+                for at in range(3):  # the default topics' whole row
+                    prefetch(state.item_counts, coming + at * LANES)
                 _count(state, row, item, first, last, np.float32(-1))
         if not draws:
             return

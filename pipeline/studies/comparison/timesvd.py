@@ -16,7 +16,7 @@ from pipeline.data.log import DAY, UNKNOWN, Array
 from pipeline.kernels.threads import kernel
 from pipeline.models.base import Items, Model, Training
 from pipeline.models.histories import Histories
-from pipeline.models.popularity import choose_half_life, recent_popularity
+from pipeline.models.popularity import choose_half_lives, recent_popularity
 from pipeline.models.temporalmf.ratings import Ratings
 
 _POWER = 0.4
@@ -122,7 +122,7 @@ class TimeSVDpp(Model[TimeSVDSettings, Parameters]):
             dates=dates,
             bin_bias=bin_bias.reshape(-1, settings.bins),
             edges=edges,
-            popularity=np.log(recent_popularity(log, choose_half_life(log, training.exclude_seen))),
+            popularity=np.log(recent_popularity(log, choose_half_lives(log, training.exclude_seen)[0])),
             days=days,
             day_bias=day_bias,
             constants=np.array([ratings.mean, ratings.spread, unit]),
