@@ -60,6 +60,11 @@ class Installation:
     def with_mlflow(self):
         return self.environment | {"MLFLOW_TRACKING_URI": f"sqlite:///{self.folder}/home/mlflow.db"}
 
+    @property
+    def conf(self):
+        """For a trigger."""
+        return {"data": str(self.log)} | {k: _typed(v) for k, v in (s.split("=", 1) for s in self.settings)}
+
     def command(self, *arguments):
         return [str(self.programs / "temporec"), *map(str, arguments)]
 
@@ -114,6 +119,13 @@ class Installation:
         first = max(int(self.events["timestamp"].max().timestamp()) + 1, 10**9)
         rows = rows.filter(["user", "item", "rating"]).assign(timestamp=range(first, first + count))
         return rows.dropna(axis=1)
+
+
+def _typed(text):
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def generated(folder, users, items, events, rated=True):

@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pandas as pd
 
-from benchmarks import serving
+from benchmarks import serving, workers
 from benchmarks.harness import Installation, Row, free_port, generated
 from pipeline.orchestration.servers import Servers
 
@@ -107,9 +107,10 @@ def scheduler(side):
         while "Ctrl-C" not in servers.log_of("up").read_text() or http.get("/api/v2/dags/retrain").is_error:
             servers.check()
             time.sleep(1)
-        conf = {"data": str(side.log)} | {k: _typed(v) for k, v in (s.split("=", 1) for s in side.settings)}
         runs, started = "/api/v2/dags/retrain/dagRuns", time.perf_counter()
-        http.post(runs, json={"dag_run_id": "timed", "logical_date": None, "conf": conf}).raise_for_status()
+        http.post(
+            runs, json={"dag_run_id": "timed", "logical_date": None, "conf": side.conf}
+        ).raise_for_status()
         while (state := http.get(f"{runs}/timed").json()["state"]) in ("queued", "running"):
             time.sleep(1)
         if state != "success":
@@ -139,15 +140,9 @@ PARTS = {
     "one_model": one_model,
     "catalogue": catalogue,
     "scheduler": scheduler,
+    "workers": workers.second_worker,
     "awkward": awkward,
 }
-
-
-def _typed(text):
-    try:
-        return json.loads(text)
-    except ValueError:
-        return text
 
 
 def table(figures):

@@ -67,8 +67,8 @@ def serving(command, folder, probe, stop=signal.SIGTERM, **options):
             server.wait()
 
 
-@pytest.fixture(scope="session")
-def postgres_url():
+@contextmanager
+def postgres():
     """postgresql://temporec:PASSWORD@127.0.0.1:PORT/postgres, a superuser who may create databases."""
     import psycopg
 
@@ -89,8 +89,8 @@ def postgres_url():
             yield url
 
 
-@pytest.fixture(scope="session")
-def redis_url():
+@contextmanager
+def redis():
     (port,), password = free_ports(1), secrets.token_hex(12)
     command = [program("redis-server"), "--bind", LOOPBACK, "--port", port, "--save", ""]
 
@@ -104,8 +104,8 @@ def redis_url():
         yield f"redis://:{password}@{LOOPBACK}:{port}/0"
 
 
-@pytest.fixture(scope="session")
-def s3_endpoint():
+@contextmanager
+def s3():
     """An S3 server with an empty bucket "temporec". The AWS_* variables point at it."""
     import s3fs
 
@@ -148,3 +148,21 @@ def s3_endpoint():
             patch.setenv(name, value)
         with serving(command, folder, probe, signal.SIGKILL):
             yield endpoint
+
+
+@pytest.fixture(scope="session")
+def postgres_url():
+    with postgres() as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def redis_url():
+    with redis() as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    with s3() as address:
+        yield address

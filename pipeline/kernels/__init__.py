@@ -1,4 +1,4 @@
-"""Compiled helpers that know nothing of recommending: threads, SIMD, sparse matrices."""
+"""Compiled helpers that know nothing of recommending: threads, SIMD, grouping, sparse matrices."""
 
 from typing import Any
 

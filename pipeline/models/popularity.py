@@ -53,7 +53,7 @@ def _decayed_counts(item: Array, halvings: Array, items: int, half_lives: int) -
 def choose_half_lives(log: EventLog, exclude_seen: bool) -> tuple[float, float]:
     """Those that would have given the best lists in the last windows of the log.
 
-    The first is for users with a history, and the second for newcomers. The other group only breaks near-ties.
+    One is for users with a history, and one for newcomers. The other group only breaks near-ties.
     """
     gains = np.zeros((len(HALF_LIVES_DAYS), 2))
     for age, cut in enumerate(reversed(rolling_cuts(log, 3, 0.1))):

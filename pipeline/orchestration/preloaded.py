@@ -9,18 +9,20 @@ import pkgutil
 from pipeline.config.models import BUILT_IN
 from pipeline.kernels.randomness import uniform
 
-_MODULES = (
+SLOW_IMPORTS = (
     "pipeline.steps.reporting",
     "mlflow.store.tracking.sqlalchemy_store",
     "mlflow.store.model_registry.sqlalchemy_store",
     "great_expectations",
+    "pipeline.steps.shipping",
+    "gensim.models",
 )
 
 
 def main() -> None:
     from airflow.__main__ import main as airflow
 
-    for name in _MODULES:
+    for name in SLOW_IMPORTS:
         importlib.import_module(name)
     for found in BUILT_IN.values():
         if found.settings:

@@ -44,7 +44,7 @@ class Counts(NamedTuple):
     arrival_item: Array
     arrival_time: Array
     arrival_before: Array  # for those since the fit: the same item's previous one of them, or UNKNOWN
-    # Item i's arrivals up to the fit are fitted[fitted_start[i]:fitted_start[i + 1]]. A chain is slow to walk.
+    # Item i's up to the fit are fitted[fitted_start[i]:fitted_start[i + 1]], as a chain is slow to walk.
     fitted_start: Array
     fitted: Array
 

@@ -21,8 +21,6 @@ from pipeline.ranking.stage import FirstStage
 
 _NEXT_QUESTIONS, _MOMENTS_PER_USER = 8000, 10
 _LATER_QUESTIONS, _LATER_MOMENTS = 4000, 8
-# A thread needs a state of its own. For a larger log that costs much memory, and saves little of the time.
-_EVENTS_IN_COPIES = 4_000_000
 
 
 class _Asked(NamedTuple):
@@ -40,7 +38,7 @@ def window_examples(
     blocks = -(-len(asked.user) // ROWS_PER_BLOCK)
     if not blocks:
         return [{} for _ in scorers]
-    stretches = min(threads, 1 + _EVENTS_IN_COPIES // len(stage.state.log), blocks)
+    stretches = min(threads, stage.most_replays, blocks)
     ends = [blocks * at // stretches * ROWS_PER_BLOCK for at in range(stretches + 1)]
     stage.count()
     stages = [stage, *(stage.restarted() for _ in range(stretches - 1))]

@@ -24,6 +24,7 @@ from pipeline.ranking.state import State
 from pipeline.ranking.timelines import Events, Timelines
 from pipeline.ranking.words import COLUMNS, Words
 
+_EVENTS_IN_COPIES = 4_000_000
 # Calls a function with each run of rows that share a moment, once the counts have reached that moment.
 Pace = Callable[[Callable[[int, int], None]], None]
 
@@ -60,6 +61,11 @@ class FirstStage:
         """As it was before any later event."""
         state = State(self.state.log, self.state.feedback, self.state.counted)
         return FirstStage(state, self._networks, self._threads, self._fitted_words)
+
+    @property
+    def most_replays(self) -> int:
+        """At once. Each needs its own state, which for a large log costs much memory and saves little time."""
+        return 1 + _EVENTS_IN_COPIES // len(self.state.log)
 
     @property
     def exclude_seen(self) -> bool:

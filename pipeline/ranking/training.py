@@ -115,17 +115,18 @@ class Trainer:
         models: Mapping[Any, Model[Any, Any]],
         window: EventLog | None,
     ) -> Result:
-        """`work` gets a trainer without `window`, and the threads that its replay leaves: half."""
+        """`work` gets a trainer without `window`, and the threads that its replay leaves."""
         if window is None or not models:
             return work(self, self._threads)
-        before = Trainer(self._seed, -(-self._threads // 2))
+        together = min(2, self._threads, stage.most_replays)
+        before = Trainer(self._seed, -(-self._threads // together))
         before._examples.update({key: [*windows] for key, windows in self._examples.items()})
         stage.count()
         jobs: list[Callable[[], Any]] = [
+            lambda: self.study(stage.restarted(), models, window, self._threads // together),
             lambda: work(before, before._threads),
-            lambda: self.study(stage.restarted(), models, window, max(1, self._threads // 2)),
         ]
-        return cast(Result, run_jobs(lambda job: job(), jobs, self._threads)[0])
+        return cast(Result, run_jobs(lambda job: job(), jobs, together)[1])
 
 
 def fit_ranking(

@@ -36,6 +36,7 @@ def export(run: RunContext, shard: dict[str, Any]) -> None:
 
 def mark_complete(run: RunContext, model: str, version: int) -> None:
     """Call it once every shard is written."""
+    _load.cache_clear()
     folder = export_folder(run.name, model, version)
     if run.store.exists(folder):
         run.store.write_text(f"{folder}/_SUCCESS", "")

@@ -1,46 +1,28 @@
-"""The compose file's own services, commands and settings, run as processes on loopback."""
+"""The compose file, and runs on its services."""
 
-import json
-import os
 import re
-import shlex
-import shutil
-import subprocess
-import sys
 import time
+from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
-import httpx
 import pandas as pd
-import psycopg
 import pytest
 import s3fs
 
-from pipeline.orchestration.servers import Servers
 from pipeline.steps.store import Store
 from pipeline.tracking.registry import Registered
 from tests.clean import list_in_clean_python
 from tests.commanding import ratings
-from tests.deployment.airflow_api import AirflowApi
+from tests.deployment.cluster import ROOT, compose_services, running
 from tests.deployment.processes import kill_tree, lay_out
 from tests.faults import assert_no_run_is_open, assert_registry_is_whole, wait_until
-from tests.services import free_ports, program
 
 pytestmark = pytest.mark.services
-ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
 def compose(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("compose")
-    for name in ("docker-compose.yml", "Makefile"):
-        shutil.copy(ROOT / name, folder)
-    config = [program("docker-compose"), "config", "--format", "json"]
-    assert b"make secrets" in subprocess.run(config, cwd=folder, capture_output=True, check=False).stderr
-    subprocess.run(["make", "--silent", "secrets"], cwd=folder, check=True)
-    assert (folder / ".env").stat().st_mode & 0o077 == 0
-    return json.loads(subprocess.run(config, cwd=folder, capture_output=True, check=True).stdout)["services"]
+    return compose_services(tmp_path_factory.mktemp("compose"))
 
 
 def test_the_compose_file_is_safe_by_default(compose):
@@ -57,67 +39,10 @@ def test_the_compose_file_is_safe_by_default(compose):
 
 @pytest.fixture(scope="module")
 def cluster(compose, postgres_url, redis_url, s3_endpoint, tmp_path_factory):
-    root = tmp_path_factory.mktemp("cluster")
-    with psycopg.connect(postgres_url, autocommit=True) as database:
-        for name in ("airflow", "mlflow"):
-            database.execute(f"CREATE DATABASE {name}")
-    ports = dict(zip(("5000", "8080", "8000"), free_ports(3), strict=True))
-    here = {
-        r"//\S+@postgres:5432": re.search(r"//.+:\d+", postgres_url)[0],
-        r"redis://\S+": redis_url,
-        r"0\.0\.0\.0|(mlflow|airflow-api-server)(?=:\d)": "127.0.0.1",
-        r"(?<=[: ])(5000|8080|8000)\b": lambda match: str(ports[match[0]]),
-        "/var/log/airflow": str(root / "task-logs"),
-        r"\$\$": "$",
-    }
-
-    def process_of(service, label):
-        """Its command, environment and working folder, none of which another service can see."""
-        folder = root / label
-        (folder / "state").mkdir(parents=True, exist_ok=True)
-        lay_out(folder, "export.shard_users = 80\n")
-
-        def local(text):
-            for pattern, replacement in {**here, "/var/lib/temporec": str(folder / "state")}.items():
-                text = re.sub(pattern, replacement, text)
-            return text
-
-        environment = {key: local(value) for key, value in compose[service]["environment"].items()}
-        environment |= {key: value for key, value in os.environ.items() if key.startswith("AWS_")}
-        environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        command = compose[service]["command"]
-        return ["sh", "-c", "exec " + local(shlex.join(command))], os.environ | environment, folder
-
-    def start_worker(label):
-        command, environment, folder = process_of("worker", label)
-        command[-1] += f" --celery-hostname {label}@localhost"
-        # Airflow notes a task's host by calling this, and the workers' folders differ.
-        servers.start(label, command, environment | {"AIRFLOW__CORE__HOSTNAME_CALLABLE": "os.getcwd"}, folder)
-
-    with Servers(root) as servers, pytest.MonkeyPatch.context() as patch:
-        command, environment, folder = process_of("init", "init")
-        subprocess.run(command, env=environment, cwd=folder, check=True)
-        for service in ("mlflow", "airflow-api-server", "airflow-dag-processor"):
-            servers.start(service, *process_of(service, service))
-        servers.wait_for("mlflow", ports["5000"], "/health")
-        servers.wait_for("airflow-api-server", ports["8080"], "/execution/health")
-        for service in ("airflow-scheduler", "serve"):
-            servers.start(service, *process_of(service, service))
-        start_worker("worker-1"), start_worker("worker-2")
-        wait_until(lambda: all("ready." in servers.log_of(f"worker-{n}").read_text() for n in (1, 2)), 180, 1)
-        for key in ("MLFLOW_TRACKING_URI", "TEMPOREC_STORE"):
-            patch.setenv(key, environment[key])
-        token = {"authorization": f"Bearer {compose['serve']['environment']['TEMPOREC_TOKEN']}"}
-        yield SimpleNamespace(
-            api=AirflowApi(ports["8080"], compose["airflow-api-server"]["environment"]["ADMIN_PASSWORD"]),
-            ask=lambda: httpx.get(
-                f"http://127.0.0.1:{ports['8000']}/recommend?user=7", headers=token, timeout=30
-            ),
-            post=lambda events: httpx.post(
-                f"http://127.0.0.1:{ports['8000']}/events", json={"events": events}, headers=token, timeout=30
-            ),
-            servers=servers,
-        )
+    root, project = tmp_path_factory.mktemp("cluster"), partial(lay_out, settings="export.shard_users = 80\n")
+    with running(root, compose, postgres_url, redis_url, project) as found:
+        found.start_workers("worker-1", "worker-2")
+        yield found
 
 
 def workers_of(api, run, *prefixes):

@@ -8,6 +8,7 @@ import pytest
 
 from pipeline.orchestration.servers import Servers, module
 from pipeline.tracking.registry import Registered
+from tests.deployment.forked import forked
 from tests.deployment.processes import finish, kill_tree, lay_out, read_until, served, started
 from tests.faults import assert_no_run_is_open, assert_registry_is_whole, parent_runs, wait_until
 from tests.services import free_ports
@@ -24,6 +25,7 @@ STEPS = [
     "score_champions",
     "fit_dlda",
     "fit_temporalmf",
+    "rank",
     "evaluate",
     "register",
     "promote",
@@ -40,7 +42,7 @@ def project(tmp_path):
 def test_a_kill_during_each_step_loses_nothing(temporec, tmp_path):
     temporec("run", "--data", "log.csv").ok()
     for step in STEPS:
-        with started(tmp_path, "run", "--data", "newer.csv") as run:
+        with forked(tmp_path, "run", "--data", "newer.csv") as run:
             read_until(run, f"] {step}")
             # Far enough in for the slower steps to have written something.
             time.sleep(0.4 if step in ("ingest", "evaluate", "register", "promote") else 0.05)

@@ -4,8 +4,11 @@ import json
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from threading import Barrier, current_thread
 
 import numpy as np
 import pandas as pd
@@ -156,6 +159,27 @@ def test_jobs_run_with_one_blas_thread_and_the_limit_is_lifted():
     assert blas_threads() == before
     with pytest.raises(InputError, match="threads"):
         thread_count(0)
+
+
+def test_jobs_keep_their_order_may_run_jobs_and_stop_at_a_failure():
+    assert run_jobs(lambda n: run_jobs(abs, range(-n, 0), 3), range(40), 3) == [
+        [*range(n, 0, -1)] for n in range(40)
+    ]
+    begun, meeting = [], Barrier(2, timeout=30)
+
+    def fail_on(thread, job):
+        begun.append(job)
+        if job < 2:
+            meeting.wait()
+            if (current_thread() is main) == (thread == "caller"):
+                raise ValueError(thread)
+        time.sleep(0.01)
+
+    main = current_thread()
+    for thread in ("caller", "helper"):
+        with pytest.raises(ValueError, match=thread):
+            run_jobs(partial(fail_on, thread), range(1000), 2)
+    assert len(begun) < 1000
 
 
 def test_kernels_are_cached_when_neither_the_install_nor_the_home_can_be_written(tmp_path):

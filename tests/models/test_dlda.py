@@ -204,6 +204,17 @@ def test_planted_topics_are_found(changes):
     assert len({np.bincount(topic).argmax() for topic in planted}) == 4
 
 
+def test_topics_that_start_on_a_sample_hold_every_word_and_are_as_likely(monkeypatch):
+    whole = fitted()
+    monkeypatch.setattr("pipeline.models.dlda.topics._SAMPLE", len(LOG) // 3)
+    monkeypatch.setattr("pipeline.models.dlda.topics._SAMPLE_PER_ITEM", 1)
+    sampled = whole.fitted(LOG)
+    counts = [model.learned.counts for model in (whole, sampled)]
+    assert not np.array_equal(*counts)
+    np.testing.assert_allclose(counts[0].sum(axis=1), counts[1].sum(axis=1), rtol=1e-5)
+    assert sampled.curves["log_likelihood"][-1] > whole.curves["log_likelihood"][-1] - 0.03
+
+
 def test_training_raises_likelihood_and_coherence():
     curve = fitted().curves["log_likelihood"]
     assert curve[-1] > curve[0] + 0.1

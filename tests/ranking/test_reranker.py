@@ -19,6 +19,8 @@ from pipeline.models.dlda.model import DLDAModel
 from pipeline.ranking.features import FEATURES
 from pipeline.ranking.learning import gradient
 from pipeline.ranking.reranker import Reranker, Weights
+from pipeline.ranking.samples import Wanted, sampled
+from pipeline.ranking.stage import Candidates
 
 WHOLE = generate(users=900, items=400, events=24_000, seed=2).log
 LOG, FUTURE = rolling_cuts(WHOLE, 1, 0.1)[0].split(WHOLE)
@@ -131,6 +133,20 @@ def test_the_gradient_is_the_slope_of_the_loss_of_the_scores():
             part[at] += 1e-7
             assert (loss() - before) / 1e-7 == pytest.approx(slope[at], abs=1e-4)
             part[at] -= 1e-7
+
+
+def test_a_sample_holds_the_targets_and_stands_for_all_other_candidates():
+    rng, rows = np.random.default_rng(0), np.arange(400)
+    table = np.float32(np.tile(rng.normal(size=(3, 200)) * [[1], [1e4], [0]], (len(rows), 1, 1)))
+    item, prior = np.tile(np.arange(200, dtype=np.int32), (len(rows), 1)), np.float32([2, 0, 0])
+    targets = np.where(rows[:, None] % 4, [5, 195], [190, 195]).astype(np.int32).ravel()
+    wanted = Wanted(np.arange(0, 801, 2), targets, np.full(400, 0.5), rng.integers(2**62, size=400))
+    found = sampled(Candidates(item, item < 180, None, table, None), rows, 0, wanted, prior)
+    assert (len(found.lengths), found.targets.sum(), found.gain.sum()) == (300, 800, 150)
+    assert 35 < found.lengths.mean() < 50
+    values = found.table * found.unit.repeat(found.lengths, axis=0)
+    np.testing.assert_allclose(values[found.gain > 0], table[:300, :, 5], rtol=2e-3)
+    assert np.exp(found.offset).sum() / 300 == pytest.approx(np.exp(2 * table[0, 0, :180]).sum(), rel=0.01)
 
 
 def test_a_filter_that_leaves_no_candidate_still_gets_full_lists():

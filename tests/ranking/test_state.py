@@ -242,9 +242,10 @@ def test_a_pairs_lift_is_its_plain_count_over_what_chance_gives():
 
 
 @pytest.mark.parametrize("directed", [False, True])
-def test_links_are_the_plain_sums_whatever_ties(directed):
+@pytest.mark.parametrize("catalogue", [30, 150])
+def test_links_are_the_plain_sums_whatever_ties(directed, catalogue):
     rng = np.random.default_rng(0)
-    log = EventLog.from_columns(*rng.integers(0, [[8], [30], [12]], (3, 300)))
+    log = EventLog.from_columns(*rng.integers(0, [[8], [catalogue], [12]], (3, 300)))
     events, items = Histories.of(log), len(log.items)
     weight, closeness = rng.random(len(log)), 1 / np.arange(1, 11)
     sums = np.zeros((items, items))
@@ -262,6 +263,39 @@ def test_links_are_the_plain_sums_whatever_ties(directed):
     links, found = find_links(events, items, weight, closeness, directed, threads=2), np.zeros_like(sums)
     found[np.repeat(np.arange(items), np.diff(links.start)), links.target] = links.weight
     np.testing.assert_allclose(found, sums / totals[:, None] ** 0.6 / totals**0.4, rtol=1e-4)
+
+
+def test_the_last_users_of_an_item_are_found_before_and_after_the_fit():
+    rng = np.random.default_rng(0)
+    user, item = np.divmod(rng.permutation(900), 30)
+    log = EventLog.from_columns(user, item, np.arange(900) * DAY)
+    state = State(log.take(slice(600)), Feedback())
+    state.add(state.encode(log.take(slice(600, None))))
+    me = state.timelines(state.users.lookup(["0"]))
+    own, scratch = history.Timeline(me.item, me.time, me.rating, me.weight, me.seen), history.Scratch.of(30)
+    shares = np.ones((30, history.SHARES), np.float32)
+    follow_last(scratch, state.counts, state.store.arrays, me.user[0], own, shares, FOREVER)
+
+    frame = log.to_frame().assign(after=lambda rows: rows.groupby("user")["item"].shift(-1))
+    looks = frame[frame["item"] == state.items.ids[me.item[-1]]][::-1].assign(weight=32 / np.arange(32, 62))
+    sums = looks[looks["user"] != "0"].groupby("after")["weight"].sum()
+    found = scratch.sums[scratch.slot[state.items.lookup(sums.index)], history.RIGHT_AFTER]
+    np.testing.assert_allclose(found, sums / (2 + sums.sum()), rtol=1e-5)
+
+
+def test_a_models_features_are_its_plain_scores_and_cosines():
+    stage, scorer = first_stage(FRAME)
+    timelines, always = stage.state.timelines(np.arange(20, dtype=np.int32)), np.full(20, FOREVER)
+    (found,) = stage.candidates([scorer], timelines, always > 0, always, always)
+    row, place = np.nonzero(found.is_own)
+    scores = scorer.model.score(scorer.fold_in(timelines).users, slice(None))
+    blends = np.add.reduceat(
+        found.shares[:, [history.LIKED]] * scorer.vectors[timelines.item], timelines.start[:-1]
+    )
+    for name, plain in (("taste", scores), ("like_liked", blends @ scorer.vectors.T)):
+        np.testing.assert_allclose(
+            found.table[row, COLUMN[name], place], plain[row, found.item[row, place]], atol=1e-5
+        )
 
 
 def test_company_and_agreement_each_find_their_own_families_of_items():

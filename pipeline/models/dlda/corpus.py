@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from pipeline.data.log import Array
-from pipeline.kernels.order import grouped
-from pipeline.models.histories import Histories
+from pipeline.kernels.order import grouped, offsets
+from pipeline.models.histories import Histories, spans
 
 MOST_COPIES = 10
 
@@ -38,6 +38,12 @@ class Corpus:
 
     def __len__(self) -> int:
         return len(self.start) - 1
+
+    def every(self, step: int) -> "Corpus":
+        """One session in so many."""
+        lengths = np.diff(self.start)[::step]
+        at = spans(self.start[:-1:step], lengths)
+        return Corpus(offsets(lengths), self.item[at], self.count[at], self.items)
 
     def bags(self) -> list[list[tuple[int, int]]]:
         """In gensim's form."""

@@ -51,8 +51,7 @@ class Sampler:
             np.where(is_long, np.cumsum(is_long) - 1 + groups * STREAMS, -1),
             aligned_zeros(int(is_long.sum()) + groups * STREAMS, width),
         )
-        _count(self._state)
-        self._totals = self._state.item_counts.sum(axis=0, dtype=np.float64)
+        self._recount()
         self._work = [Workspace.of(group, corpus.items, width) for group in range(groups)]
 
     def sweep(self, threads: int) -> None:
@@ -70,6 +69,18 @@ class Sampler:
             inverse[: self.topics] = 1 / (self._totals[: self.topics] + len(self._place) * self.beta)
             jobs = [(group, (group + shift) % groups, seed) for group, seed in enumerate(seeds)]
             self._totals = np.sum(run_jobs(work, jobs, threads), axis=0)
+
+    def follow(self, counts: Array, threads: int) -> None:
+        """A sweep with these `counts` of items × topics added, which leaves the topics much like them."""
+        self._state.item_counts[self._place, : self.topics] += counts
+        self._totals[: self.topics] += counts.sum(axis=0, dtype=np.float64)
+        self.sweep(threads)
+        self._recount()
+
+    def _recount(self) -> None:
+        self._state.item_counts[:] = self._state.session_counts[:] = 0
+        _count(self._state)
+        self._totals = self._state.item_counts.sum(axis=0, dtype=np.float64)
 
     def item_counts(self) -> Array:
         """Items × topics."""

@@ -1,6 +1,7 @@
 """Fitting topics with either engine."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,12 @@ from pipeline.models.dlda.gibbs import Sampler
 
 _CURVE_POINTS = 10
 _SWEEPS_PER_PASS = 10
+# In a corpus of at least twice so many entries, the topics first take shape on a sample of the sessions.
+_SAMPLE, _SAMPLE_PER_ITEM = 1_000_000, 20
+_LEAD, _SETTLING_SWEEPS = (
+    8,
+    2,
+)  # how far its counts outweigh the random start, and the sweeps before averaging
 
 
 class Topics(NamedTuple):
@@ -21,11 +28,20 @@ class Topics(NamedTuple):
 
 def _by_gibbs(corpus: Corpus, settings: DLDASettings, rng: np.random.Generator, threads: int) -> Topics:
     """The counts are averaged over the last third of the sweeps."""
-    sampler = Sampler(corpus, settings.topics, settings.session_prior, settings.beta, rng)
+    start = partial(
+        Sampler, topics=settings.topics, alpha=settings.session_prior, beta=settings.beta, rng=rng
+    )
     counts, curve = np.zeros((corpus.items, settings.topics), dtype=np.float32), []
     averaged = range(0, -(-settings.sweeps // 3), 2)
+    step = len(corpus.item) // max(_SAMPLE, _SAMPLE_PER_ITEM * corpus.items)
+    on_all = averaged.stop + _SETTLING_SWEEPS if step > 1 else settings.sweeps
+    sampler = start(corpus.every(step) if on_all < settings.sweeps else corpus)
     for left in reversed(range(settings.sweeps)):
-        sampler.sweep(threads)
+        if left + 1 == on_all < settings.sweeps:
+            found, sampler = sampler.item_counts(), start(corpus)
+            sampler.follow(found * np.float32(_LEAD * step), threads)
+        else:
+            sampler.sweep(threads)
         if left in averaged:
             counts += sampler.item_counts()
         if left % -(-settings.sweeps // _CURVE_POINTS) == 0:
