@@ -64,7 +64,7 @@ class FirstStage:
 
     @property
     def most_replays(self) -> int:
-        """At once. Each needs its own state, which for a large log costs much memory and saves little time."""
+        """At once. Each has its own state, which for a large log costs much memory and saves little time."""
         return 1 + _EVENTS_IN_COPIES // len(self.state.log)
 
     @property

@@ -205,10 +205,10 @@ def test_planted_topics_are_found(changes):
 
 
 def test_topics_that_start_on_a_sample_hold_every_word_and_are_as_likely(monkeypatch):
-    whole = fitted()
+    whole = fitted().model
     monkeypatch.setattr("pipeline.models.dlda.topics._SAMPLE", len(LOG) // 3)
     monkeypatch.setattr("pipeline.models.dlda.topics._SAMPLE_PER_ITEM", 1)
-    sampled = whole.fitted(LOG)
+    sampled = whole.fitted(whole.log)
     counts = [model.learned.counts for model in (whole, sampled)]
     assert not np.array_equal(*counts)
     np.testing.assert_allclose(counts[0].sum(axis=1), counts[1].sum(axis=1), rtol=1e-5)

@@ -14,7 +14,7 @@ from pipeline.models.dlda.gibbs import Sampler
 _CURVE_POINTS = 10
 _SWEEPS_PER_PASS = 10
 # In a corpus of at least twice so many entries, the topics first take shape on a sample of the sessions.
-_SAMPLE, _SAMPLE_PER_ITEM = 1_000_000, 20
+_SAMPLE, _SAMPLE_PER_ITEM = 300_000, 10
 _LEAD, _SETTLING_SWEEPS = (
     8,
     2,
