@@ -24,7 +24,6 @@ SIZES = {
     "large": (100_000, 15_000, 10_000_000),
     "huge": (1_000_000, 1_000_000, 100_000_000),
 }
-_SETTINGS = "from pipeline.config.settings import Settings; print(*Settings.model_fields)"
 
 
 def run(side):
@@ -36,15 +35,13 @@ def run(side):
 
 
 def retraining(side):
-    """A run on the whole log, in a home that has had one on 99% of it, and keeps that backtest."""
+    """A run on the whole log, in a home that has had one on 99% of it."""
     events = side.events
     side = replace(side, folder=side.folder / "retraining", log=side.folder / "grown.parquet")
     shutil.rmtree(side.folder, ignore_errors=True)
     events[events["timestamp"] <= events["timestamp"].quantile(0.99)].to_parquet(side.log, index=False)
     yield from side.train().rows("The first run")
     events.to_parquet(side.log, index=False)
-    if "reuse_backtest" in side.output([str(side.programs / "python"), "-P", "-c", _SETTINGS]).stdout:
-        side = replace(side, settings=("reuse_backtest=0.05", *side.settings))
     yield from side.train().rows("After 1% more events")
 
 

@@ -16,6 +16,7 @@ from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.metrics import point_metrics, user_metrics
 from pipeline.models.catalogue import model_class
 from pipeline.ranking.stage import FirstStage
+from pipeline.steps.reuse import USUAL_SHARE
 
 GROWTH = 1.01
 TESTED = 0.05  # Each night's lists are scored on so large a share of the log, from that night on.
@@ -47,11 +48,11 @@ def with_earlier_rerankers(tonight, earlier, settings):
 
 
 def simulate(log, kind, nights, share, threads):
-    settings, tested = Settings(reuse_backtest=share), None
+    settings, tested = Settings(), None
     for night, cut in enumerate(cuts(log, nights)):
         past, window = cut.split(log)
         found = {"scratch": model_class(kind)().fit(past, threads=threads)}
-        if tested is None or len(past) > (1 + settings.reuse_backtest) * len(tested.log):
+        if tested is None or len(past) > (1 + share) * len(tested.log):
             tested = found["scratch"]
         found["kept"] = with_earlier_rerankers(found["scratch"], tested, settings)
         if night:
@@ -65,7 +66,7 @@ def main():
     parser.add_argument("log", type=Path)
     parser.add_argument("--model", choices=trained_models(), default="dlda")
     parser.add_argument("--nights", type=int, default=30, help="each adds 1%% to the log (30)")
-    parser.add_argument("--share", type=float, default=0.05, help="as `reuse_backtest` (0.05)")
+    parser.add_argument("--share", type=float, default=USUAL_SHARE, help="as `reuse_backtest` (%(default)s)")
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
     rows = list(simulate(read_log(args.log), args.model, args.nights, args.share, args.threads))

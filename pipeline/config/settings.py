@@ -69,12 +69,13 @@ class Settings(FeedbackSettings, DataSettings):
     threads: int | None = Field(
         None, ge=1, description="Threads per task. By default the cores, shared among side-by-side tasks."
     )
-    reuse_backtest: float = Field(
-        0.0,
+    reuse_backtest: float | None = Field(
+        None,
         ge=0,
         le=1,
         description="Keep the last test results and rerankers until the log has grown by this share, "
-        "such as 0.05, if nothing else has changed. At 0 every run tests anew.",
+        "if nothing else has changed. At 0 every run tests anew. "
+        "By default it is 0.05, and 0 for a log of under 100,000 events.",
     )
     schedule: str | None = Field(None, description="When to retrain: a cron expression, in UTC.")
     asset: str = Field(

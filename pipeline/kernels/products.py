@@ -3,10 +3,12 @@
 import numpy as np
 
 from pipeline.kernels import Array
+from pipeline.kernels.simd import LANES, prefetch
 from pipeline.kernels.threads import kernel
 
 # Up to so many vectors, each gets the very products that it would get alone. With more, BLAS pays.
 FEW = 8
+_AHEAD = 6  # rows
 
 
 def inner_products(vectors: Array, table: Array, rows: Array | slice) -> Array:
@@ -25,6 +27,8 @@ def _in_place(vectors: Array, table: Array, rows: Array) -> Array:
         row = rows[at]
         if not -len(table) <= row < len(table):
             raise IndexError("A row lies outside the table.")
+        for k in range(0, table.shape[1], LANES):
+            prefetch(table, rows[min(at + _AHEAD, len(rows) - 1)] * table.shape[1] + k)
         for vector in range(len(vectors)):
             product = np.float32(0)
             for k in range(table.shape[1]):

@@ -20,7 +20,7 @@ def finish(scores: Array, item: Array, n: int, rules: Rules, popularity: Array |
     popularity: each item's log2 count. With it variety applies, for which scores must be log-odds.
     """
     if rules.passes is not None:
-        np.putmask(scores, np.broadcast_to(~rules.passes[item], scores.shape), -np.inf)
+        np.putmask(scores, np.broadcast_to(~rules.passes.take(item), scores.shape), -np.inf)
     is_varied = bool(rules.variety) and popularity is not None
     depth = max(n, _VARIED) if is_varied or rules.caps else n
     while True:

@@ -1,7 +1,7 @@
 """Rules in the state's codes: which items a list may hold, and how many of a kind."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -29,15 +29,21 @@ class Rules(NamedTuple):
     def along_with(self, other: "Rules") -> "Rules":
         """Both hold. The variety and the share of new items are this one's."""
         masks = [mask for mask in (self.passes, other.passes) if mask is not None]
-        return self._replace(
-            passes=np.logical_and.reduce(masks) if masks else None, caps=self.caps + other.caps
-        )
+        return self._replace(passes=_all(masks), caps=self.caps + other.caps)
 
     def longest(self, items: int) -> int:
         """No list can hold more."""
         passes = np.ones(items, bool) if self.passes is None else self.passes
         sizes = ((np.bincount(cap.group[passes] + 1, minlength=1), cap.most) for cap in self.caps)
-        return int(min([passes.sum(), *(size[0] + size[1:].clip(max=most).sum() for size, most in sizes)]))
+        return int(
+            min(
+                [np.count_nonzero(passes), *(size[0] + size[1:].clip(max=most).sum() for size, most in sizes)]
+            )
+        )
+
+
+def _all(masks: list[Array]) -> Array | None:
+    return reduce(np.logical_and, masks) if masks else None
 
 
 class Rulebook:
@@ -108,9 +114,7 @@ class _Judge:
             for column, most in settings.max_per.items()
             if most
         )
-        return Rules(
-            np.logical_and.reduce(masks) if masks else None, caps, settings.variety, settings.new_items
-        )
+        return Rules(_all(masks), caps, settings.variety, settings.new_items)
 
     def _among(self, ids: Sequence[str]) -> Array:
         mask = np.zeros(len(self.items) + 1, bool)

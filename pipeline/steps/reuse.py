@@ -11,6 +11,8 @@ from pipeline.steps.context import WHOLE, Backtest, RunContext
 from pipeline.steps.planning import digest
 
 _RECORD = "backtest.json"
+# A smaller log is quick to test, and its rerankers have so little to learn from that new events help them.
+USUAL_SHARE, _MANY_EVENTS = 0.05, 100_000
 
 
 def offer(run: RunContext, *also: str) -> None:
@@ -47,6 +49,8 @@ def take_over(run: RunContext) -> None:
 
 def _holds(run: RunContext, last: Backtest) -> bool:
     share = run.settings.reuse_backtest
+    if share is None:
+        share = USUAL_SHARE * (len(run.log) >= _MANY_EVENTS)
     return (
         share > 0
         and len(run.log) <= (1 + share) * last.events

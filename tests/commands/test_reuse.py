@@ -61,6 +61,15 @@ def is_reused(trained, project, monkeypatch):
     return planned
 
 
+def test_by_default_only_a_large_log_keeps_its_backtest(is_reused, monkeypatch):
+    assert not is_reused(ratings(0.92), reuse_backtest=None)
+    monkeypatch.setattr("pipeline.steps.reuse._MANY_EVENTS", 8000)
+    assert is_reused(ratings(0.92), reuse_backtest=None)
+    assert not is_reused(ratings(0.95), reuse_backtest=None) and not is_reused(
+        ratings(0.92), reuse_backtest=0
+    )
+
+
 def test_anything_but_a_few_later_events_is_tested_anew(is_reused, project, home):
     log = ratings(0.92)
     assert is_reused(log) and is_reused(ratings(0.9)) and is_reused(ratings(), reuse_backtest=0.2)
