@@ -51,6 +51,7 @@ def list_in_clean_python(registered, user, folder):
     environment |= {
         "PYTHONPATH": str(site),
         "HOME": str(folder),
+        "NUMBA_OPT": "0",  # It compiles for one list.
         "MLFLOW_TRACKING_URI": location.tracking_uri(),
     }
     command = [sys.executable, "-S", "-c", SCRIPT, f"models:/{registered.title}@champion", user]

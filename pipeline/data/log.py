@@ -68,7 +68,7 @@ class Vocabulary:
         """Only the ids that `codes` use, and the codes renumbered to match."""
         used = np.bincount(codes, minlength=len(self)) > 0
         if used.all():
-            return self, codes
+            return self, codes.astype(np.int32, copy=False)
         return Vocabulary(self.ids[used]), (np.cumsum(used, dtype=np.int32) - 1)[codes]
 
 
@@ -146,7 +146,7 @@ class EventLog:
         One sort by time does most of the work. Ties are then settled in stretches that fit the cache.
         """
         if rows is None and (self.time[1:] > self.time[:-1]).all():  # As a request's few events mostly are.
-            return self.take(slice(None))
+            return self.take(np.arange(len(self)))
         rows = np.argsort(self.time) if rows is None else rows[np.argsort(self.time[rows])]
         time = self.time[rows]
         edges = np.unique(np.searchsorted(time, time[::_STRETCH]))

@@ -87,10 +87,8 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
     """Start to fetch the cache line at a flat position, which may lie outside the array."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address, number = (
-            builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t),
-            cgutils.int32_t,
-        )
+        address = builder.bitcast(_address(context, builder, array, *values), cgutils.voidptr_t)
+        number = cgutils.int32_t
         shape = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
         builder.call(function, [address, number(0), number(3), number(1)])  # to read, to keep, and data

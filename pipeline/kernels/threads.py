@@ -57,7 +57,7 @@ def kernel(function: Function, **options: Any) -> Function:
 
 def subroutine(function: Function, **options: Any) -> Function:
     """Compiled only as part of the kernels that call it. An entry for Python would take as long again."""
-    return cast(Function, register_jitable(no_cpython_wrapper=True, **_OPTIONS, **options)(function))  # type: ignore[no-untyped-call]
+    return register_jitable(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
 
 
 def inlined(function: Function) -> Function:

@@ -22,22 +22,21 @@ def choose(scratch: Scratch, counts: Counts, exclude_seen: bool, chosen: Array) 
     """Fill `chosen` with the state's own candidates, and return how many there are."""
     # Levels, and not a sort, find each column's best. They are quicker, and ties are all in or all out.
     sums, bits = scratch.sums, scratch.sums.view(np.int32)
-    at_level, short = np.zeros((_COLUMNS, _LEVELS), np.int32), np.full(LANES, -np.inf, np.float32)
+    at_level, minus_bound = np.zeros((_COLUMNS, _LEVELS), np.int32), np.full(LANES, -np.inf, np.float32)
     for slot in range(np.uint64(scratch.used[0])):
         is_open = not (exclude_seen and sums[slot, SEEN])
         for column in range(_COLUMNS):
-            at_level[column, np.uint32(min(max((bits[slot, column] >> 19) - _LOWEST, 0), _LEVELS - 1))] += (
-                is_open
-            )
+            level = min(max((bits[slot, column] >> 19) - _LOWEST, 0), _LEVELS - 1)
+            at_level[column, np.uint32(level)] += is_open
     for column in range(_COLUMNS):
         level, above = _LEVELS, 0
         while level > 1 and above + at_level[column, level - 1] <= _FROM_SUMS[column]:
             level -= 1
             above += at_level[column, level]
-        short[column] = -np.int32(((level + _LOWEST) << 19) - 1).view(np.float32)  # of the level, by a bit
+        minus_bound[column] = -np.int32(((level + _LOWEST) << 19) - 1).view(np.float32)  # just under it
     count = 0
     for slot in range(np.uint64(scratch.used[0])):
-        if any_above(add(load(sums, np.int64(slot) * sums.shape[1]), load(short, 0)), 0):
+        if any_above(add(load(sums, np.int64(slot) * sums.shape[1]), load(minus_bound, 0)), 0):
             count = offer(scratch, counts, scratch.item[slot], exclude_seen, chosen, count)
     for trend in range(TRENDS):
         offered = 0

@@ -85,11 +85,9 @@ class Counts(NamedTuple):
 
 def count_log(events: Events, precedents: Precedents, items: int) -> Counts:
     """Keeping the leaders in order is most of the work. Only late gains count, so it starts late."""
-    ticks, late = int(np.count_nonzero(is_tick(events, precedents))), int(len(events.time) * _WITHOUT_LEADERS)
-    counts, late = (
-        Counts.empty(ticks).with_room(items, ticks),
-        int(np.searchsorted(events.time, events.time[late])),
-    )
+    ticks = int(np.count_nonzero(is_tick(events, precedents)))
+    counts = Counts.empty(ticks).with_room(items, ticks)
+    late = int(np.searchsorted(events.time, events.time[int(len(events.time) * _WITHOUT_LEADERS)]))
     count(counts, events, precedents, 0, late, False)
     for trend, size in enumerate(_LEADERS):
         best = np.argsort(-counts.log_count[trend], kind="stable")[:size]

@@ -239,11 +239,8 @@ def _of_own(scratch: Scratch, chosen: Array, visits: int, table: Array) -> None:
 def cosines(vectors: Array, item: Array, share: Array, chosen: Array, found: Array) -> None:
     """Each candidate's mean cosine with the user's items, or 0 without a vector. They are `in_lanes`."""
     width, count = vectors.shape[1], 0
-    blend, weights, places = (
-        np.empty(width, np.float32),
-        np.empty(len(item), np.float32),
-        np.empty(len(item), np.int64),
-    )
+    weights, places = np.empty(len(item), np.float32), np.empty(len(item), np.int64)
+    blend = np.empty(width, np.float32)
     for at in range(len(item)):
         weights[count], places[count] = share[at], item[at] * width
         count += (share[at] != 0) & (item[at] < len(vectors))

@@ -84,14 +84,13 @@ def _member(
     per_gain = np.float32(questions / sum(window.gain.sum(dtype=np.float64) for window in windows))
     order = np.concatenate([rng.permutation(questions) for _ in range(-(-steps * size // questions))])
 
-    flat, slopes, *moments = np.zeros((4, (features + 2) * units + features), np.float32)
+    flat, slopes, speeds, squares = np.zeros((4, (features + 2) * units + features), np.float32)
     linear, hidden, bias, output = np.split(flat, np.cumsum([features, features * units, units]))
     weights, losses = Weights(linear, hidden.reshape(features, units), bias, output), []
     hidden[:] = rng.normal(0, 0.5 * features**-0.5, len(hidden))
     rows = size * max(int(window.lengths.max()) for window in windows)
-    batch = _Batch(
-        np.empty((rows, features), np.float32), *np.empty((2, rows), np.float32), np.zeros(size + 1, np.int64)
-    )
+    offset, gain = np.empty((2, rows), np.float32)
+    batch = _Batch(np.empty((rows, features), np.float32), offset, gain, np.zeros(size + 1, np.int64))
     for step, chosen in enumerate(np.sort(order[: steps * size].reshape(steps, size)), 1):
         noise = int(rng.integers(len(blur)))
         for window, start, first in zip(windows, starts, ends[:-1].tolist(), strict=True):
@@ -100,7 +99,8 @@ def _member(
         gain *= per_gain
         loss, found = gradient(weights, table, offset, gain, batch.start)
         np.concatenate(found, axis=None, out=slopes)
-        _adam(flat, slopes, *moments, _PENALTY / questions, step, _RATE * min(1, 2 * (1 - step / steps)))
+        rate = _RATE * min(1, 2 * (1 - step / steps))
+        _adam(flat, slopes, speeds, squares, _PENALTY / questions, step, rate)
         losses.append((loss * size, gain.sum()))
     # By gain and not by question, or the curve would mostly show which batches had many targets.
     return weights, [np.divide(*part.sum(axis=0)) for part in np.array_split(losses, 10)]

@@ -90,11 +90,8 @@ def _strongest(
     best_weight: Array,
 ) -> None:
     u, reach, items = np.uint64, len(closeness) - 1, len(target_scale)
-    sums, found, touched = (
-        np.zeros(items, np.float32),
-        np.empty(items + 1, np.float32),
-        np.empty(items + 1, np.int32),
-    )
+    sums = np.zeros(items, np.float32)
+    found, touched = np.empty(items + 1, np.float32), np.empty(items + 1, np.int32)
     for source in range(len(best_target)):
         events, count = by_item[item_start[source] : item_start[source + 1]], 0
         for at, event in enumerate(events):

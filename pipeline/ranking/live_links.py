@@ -70,11 +70,8 @@ def follow_last(
     if not 0 < end - first <= _MOST_TIED:
         return
     looks = _LOOKS_AT_LAST // (end - first) + 1
-    users, times, places = (
-        np.empty(looks, np.int32),
-        np.empty(looks, np.int64),
-        np.empty((2, looks), np.int64),
-    )
+    users, times = np.empty(looks, np.int32), np.empty(looks, np.int64)
+    places = np.empty((2, looks), np.int64)
     targets, weights = np.empty(looks * _MOST_TIED, np.int32), np.empty(looks * _MOST_TIED, np.float32)
     for source in own.item[first:][shares[first:, LAST] > 0]:
         # A user counts once. A collision in this table can only let one count again.

@@ -10,6 +10,7 @@ from pipeline.kernels.threads import kernel
 from pipeline.models.base import unit_rows
 from pipeline.ranking.history import Timeline
 
+# As many factors as lanes, so that `liking` holds a vector as one value.
 _RECIPE = {"factors": LANES, "sweeps": 15, "networks": "none"}
 _RECIPE |= dict.fromkeys(["drift", "trends", "ceiling", "local"], False)
 # Only the items' side is kept, so a log with more than both is fitted on a sample of its users.
@@ -53,10 +54,8 @@ def liking(opinions: Opinions, own: Timeline, deviation: float, chosen: Array, f
     surprises = count = np.float32(0)
     for at, item in enumerate(own.item):
         if item < len(level) and own.weight[at] > 0 and not np.isnan(own.rating[at]):
-            surprise, vector = (
-                np.float32((own.rating[at] - level[item]) / deviation),
-                load(factors, item * LANES),
-            )
+            surprise = np.float32((own.rating[at] - level[item]) / deviation)
+            vector = load(factors, item * LANES)
             surprises, count = surprises + surprise, count + np.float32(1)
             taste, plain = add(taste, multiply(spread(surprise), vector)), add(plain, vector)
     taste = add(taste, multiply(spread(-surprises / (count + np.float32(_BIAS_DOUBT))), plain))

@@ -118,9 +118,8 @@ class Scorer:
     def _pool(self) -> tuple[Array, Array]:
         """Its items and then UNKNOWN, and each item's place in it."""
         log = self.model.log
-        pool = np.sort(
-            np.argsort(-np.bincount(log.item, np.exp2(-8 * ages(log.time))), kind="stable")[:_POOL]
-        )
+        lately = np.bincount(log.item, np.exp2(-8 * ages(log.time)))
+        pool = np.sort(np.argsort(-lately, kind="stable")[:_POOL])
         place = np.full(len(log.items) + 1, UNKNOWN, dtype=np.int32)
         place[pool] = np.arange(len(pool))
         return np.append(pool, UNKNOWN), place

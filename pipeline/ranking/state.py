@@ -53,8 +53,8 @@ class Counted(NamedTuple):
 
     @classmethod
     def of(cls, is_tick: Array, counts: Counts) -> "Counted":
-        repeats = {name: getattr(counts, name)[:0] for name in counts._fields if "arrival_" in name}
-        repeats |= {"clock": counts.clock[:0], "last_arrival": counts.last_arrival[:0]}
+        names = "clock", "last_arrival", "arrival_user", "arrival_item", "arrival_time", "arrival_before"
+        repeats = {name: getattr(counts, name)[:0] for name in names}
         return cls(is_tick, Counts(*map(np.array, counts._replace(**repeats))))
 
     def restored(self, log: EventLog) -> Counts:

@@ -66,6 +66,9 @@ def test_run_and_up_work_from_any_folder_and_leave_the_users_airflow_alone(
     programs, repository, tmp_path, home
 ):
     call(programs / "pip", "install", "--no-deps", "--force-reinstall", f"git+{repository.as_uri()}")
+    (package,) = programs.parent.glob("lib/*/site-packages/pipeline")
+    for compiled in (ROOT / "pipeline").rglob("*.nb[ic]"):  # Numba takes them if the source is the same.
+        shutil.copy(compiled, package / compiled.relative_to(ROOT / "pipeline"))
     theirs = tmp_path / "their-airflow"
     theirs.mkdir()
     variables = {

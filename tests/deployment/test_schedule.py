@@ -27,7 +27,7 @@ def test_ten_scheduled_retrains_need_no_hand(temporec, tmp_path):
     logs = [ratings(0.73 + 0.03 * number) for number in range(10)]
     logs[3] = logs[3].head(3000)
     logs[6] = logs[6].assign(rating=logs[6]["rating"] * 2)
-    lay_out(tmp_path, 'data = "live.csv"\nschedule = "* * * * *"\n')
+    lay_out(tmp_path, 'data = "live.csv"\nschedule = "* * * * *"\nreuse_backtest = 0.05\n')
     publish(ratings(0.7))
     temporec("run").ok()
     publish(logs[0])

@@ -51,6 +51,7 @@ class Sampler:
             np.where(is_long, np.cumsum(is_long) - 1 + groups * STREAMS, -1),
             aligned_zeros(int(is_long.sum()) + groups * STREAMS, width),
         )
+        self._totals: Array
         self._recount()
         self._work = [Workspace.of(group, corpus.items, width) for group in range(groups)]
 

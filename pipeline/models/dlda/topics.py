@@ -1,7 +1,6 @@
 """Fitting topics with either engine."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +14,8 @@ _CURVE_POINTS = 10
 _SWEEPS_PER_PASS = 10
 # In a corpus of at least twice so many entries, the topics first take shape on a sample of the sessions.
 _SAMPLE, _SAMPLE_PER_ITEM = 300_000, 10
-_LEAD, _SETTLING_SWEEPS = (
-    8,
-    2,
-)  # how far its counts outweigh the random start, and the sweeps before averaging
+_LEAD = 8  # how many times its counts outweigh the whole corpus's random start
+_SETTLING_SWEEPS = 2  # on all sessions, before averaging begins
 
 
 class Topics(NamedTuple):
@@ -28,17 +25,15 @@ class Topics(NamedTuple):
 
 def _by_gibbs(corpus: Corpus, settings: DLDASettings, rng: np.random.Generator, threads: int) -> Topics:
     """The counts are averaged over the last third of the sweeps."""
-    start = partial(
-        Sampler, topics=settings.topics, alpha=settings.session_prior, beta=settings.beta, rng=rng
-    )
+    priors = settings.topics, settings.session_prior, settings.beta
     counts, curve = np.zeros((corpus.items, settings.topics), dtype=np.float32), []
     averaged = range(0, -(-settings.sweeps // 3), 2)
     step = len(corpus.item) // max(_SAMPLE, _SAMPLE_PER_ITEM * corpus.items)
     on_all = averaged.stop + _SETTLING_SWEEPS if step > 1 else settings.sweeps
-    sampler = start(corpus.every(step) if on_all < settings.sweeps else corpus)
+    sampler = Sampler(corpus.every(step) if on_all < settings.sweeps else corpus, *priors, rng)
     for left in reversed(range(settings.sweeps)):
         if left + 1 == on_all < settings.sweeps:
-            found, sampler = sampler.item_counts(), start(corpus)
+            found, sampler = sampler.item_counts(), Sampler(corpus, *priors, rng)
             sampler.follow(found * np.float32(_LEAD * step), threads)
         else:
             sampler.sweep(threads)
