@@ -82,7 +82,7 @@ class Ranker:
         for is_next in set(ask.is_next.tolist()):
             rows = ask.is_next == is_next
             rows = slice(None) if rows.all() else rows
-            scores[rows] = self.reranker(is_next).scores(found.table[rows][:, :, : scores.shape[1]])
+            scores[rows] = self.reranker(is_next).scores(found.table[rows][:, :, : found.item.shape[1]])
         if ask.repeats == "only":
             scores[~np.isin(found.item, ask.had().item)] = -np.inf
         elif found.is_spare.any():
