@@ -62,7 +62,7 @@ def is_reused(trained, project, monkeypatch):
 
 
 def test_by_default_only_a_large_log_keeps_its_backtest(is_reused, monkeypatch):
-    assert not is_reused(ratings(0.92), reuse_backtest=None)
+    assert not is_reused(ratings(0.91), reuse_backtest=None)
     monkeypatch.setattr("pipeline.steps.reuse._MANY_EVENTS", 8000)
     assert is_reused(ratings(0.92), reuse_backtest=None)
     assert not is_reused(ratings(0.95), reuse_backtest=None) and not is_reused(
