@@ -155,7 +155,9 @@ def table(figures):
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.interfaces", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default, all")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default, all but workers"
+    )
     parser.add_argument("--size", choices=SIZES, default="small", help="of the generated log (small)")
     parser.add_argument("--unrated", action="store_true", help="leave the ratings out of the generated log")
     parser.add_argument("--data", type=Path, metavar="FILE", help="a log of your own instead")
@@ -173,7 +175,7 @@ def main():
         root = (args.keep or Path(scratch)).resolve()
         root.mkdir(parents=True, exist_ok=True)
         log = args.data.resolve() if args.data else generated(root, *SIZES[args.size], not args.unrated)
-        for part in args.parts or PARTS:
+        for part in args.parts or [part for part in PARTS if part != "workers"]:  # It needs servers.
             for label, folder in programs.items():
                 print(f"{part}: {label}", file=sys.stderr)
                 side = Installation(folder, root / f"{label}-{log.stem}", log, tuple(args.set))

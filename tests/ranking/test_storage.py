@@ -58,11 +58,16 @@ def test_a_state_from_counts_is_the_one_that_a_pass_builds():
     second = State(log, feedback, first.counted)
     for ours, plain in zip(second.store.arrays, store.arrays, strict=True):
         np.testing.assert_array_equal(ours, plain, strict=True)
-    for name in ("log_count", "totals", "clock", "arrival_user", "arrival_item", "arrival_time"):
+    # Gains and the order of tied leaders start late, and an index stands for the chains of arrivals.
+    others = {"gains", "leaders", "place", "last_arrival", "arrival_before", "fitted_start", "fitted"}
+    for name in set(Counts._fields) - others:
         np.testing.assert_array_equal(getattr(second.counts, name), getattr(counts, name), strict=True)
     assert second.counts.fitted.tolist() == np.argsort(counts.arrival_item, kind="stable").tolist()
     leading = (np.take_along_axis(counts.log_count[:8], each.leaders, 1) for each in (second.counts, counts))
     np.testing.assert_array_equal(*leading)
+    assert np.diff(second.counts.fitted_start).tolist() == np.bincount(counts.arrival_item).tolist()
+    for leaders, place in zip(second.counts.leaders, second.counts.place, strict=True):
+        assert place[leaders[leaders >= 0]].tolist() == list(range(np.count_nonzero(place >= 0)))
 
 
 def test_a_mapped_model_takes_events_and_can_be_saved_over_itself(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline.data.log import Array
-from pipeline.kernels.simd import LANES, add, aligned_zeros, load, multiply, padded, spread, store, total
+from pipeline.kernels.simd import LANES, add, in_lanes, load, multiply, spread, store, total
 from pipeline.kernels.threads import blocks, kernel, run_jobs, subroutine
 from pipeline.models.histories import Histories
 
@@ -20,8 +20,7 @@ class Blender:
 
     def __init__(self, emission: Array, alpha: float, decay: bool) -> None:
         self._topics, self._alpha, self._decay = emission.shape[1], float(alpha), decay
-        self._emission = aligned_zeros(len(emission), padded(self._topics))
-        self._emission[:, : self._topics] = emission
+        self._emission = in_lanes(emission)
 
     def profiles(self, histories: Histories, session: Array, count: Array, threads: int = 1) -> Array:
         """Rows × topics, from each event's `session` and `count` of words. Each row sums to 1."""
