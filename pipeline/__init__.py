@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from pipeline.models.base import Items, Model, Training
     from pipeline.models.catalogue import load_model, model_class
     from pipeline.models.histories import Histories
-    from pipeline.ranking.classes import DLDA, TemporalMF
+    from pipeline.recommender.classes import DLDA, TemporalMF
     from pipeline.steps.erasure import forget
 
 __all__ = [
@@ -38,8 +38,8 @@ _MODULES = {
     "Histories": "pipeline.models.histories",
     "load_model": "pipeline.models.catalogue",
     "model_class": "pipeline.models.catalogue",
-    "DLDA": "pipeline.ranking.classes",
-    "TemporalMF": "pipeline.ranking.classes",
+    "DLDA": "pipeline.recommender.classes",
+    "TemporalMF": "pipeline.recommender.classes",
     "forget": "pipeline.steps.erasure",
     "read_log": "pipeline.data.reading",
 }

@@ -19,9 +19,9 @@ from pipeline.models.base import Model
 from pipeline.models.catalogue import model_class, model_type
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.ranker import Ranking
-from pipeline.ranking.recommender import Recommender
 from pipeline.ranking.stage import FirstStage
 from pipeline.ranking.training import Trainer, earlier_cuts, fallbacks, windows_of
+from pipeline.recommender.recommender import Recommender
 
 Fitted = Model[Any, Any]
 

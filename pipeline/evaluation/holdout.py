@@ -16,7 +16,7 @@ from pipeline.ranking.questions import next_moments, window_targets
 from pipeline.ranking.rules import Rulebook, passing
 
 if TYPE_CHECKING:
-    from pipeline.ranking.recommender import Recommender
+    from pipeline.recommender.recommender import Recommender
 
 LENGTHS = (10, 20, 30)
 _MOST_NEXT = 5000  # users who are asked for their next item, at each cut

@@ -10,7 +10,7 @@ from pipeline.config.rules import RuleSettings
 from pipeline.evaluation.holdout import LENGTHS, Answers, Holdout
 
 if TYPE_CHECKING:
-    from pipeline.ranking.recommender import Recommender
+    from pipeline.recommender.recommender import Recommender
 
 _PROBES = 200
 _OTHER_ITEMS = 300

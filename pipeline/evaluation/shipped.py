@@ -16,7 +16,7 @@ from pipeline.evaluation.metrics import HIT_RATE, point_metrics, user_metrics
 from pipeline.models.catalogue import model_class
 
 if TYPE_CHECKING:
-    from pipeline.ranking.recommender import Recommender
+    from pipeline.recommender.recommender import Recommender
 
 
 class Shipped(BaseModel):

@@ -8,7 +8,7 @@ from pipeline.config.models import entry
 
 if TYPE_CHECKING:
     from pipeline.models.base import Model
-    from pipeline.ranking.recommender import Recommender
+    from pipeline.recommender.recommender import Recommender
 
 
 def model_type(kind: str) -> "type[Model[Any, Any]]":
@@ -19,7 +19,7 @@ def model_type(kind: str) -> "type[Model[Any, Any]]":
 
 def model_class(kind: str) -> "type[Recommender]":
     """The class that answers for `kind`, as `pipeline.DLDA` does for `dlda`."""
-    from pipeline.ranking.classes import recommender_class
+    from pipeline.recommender.classes import recommender_class
 
     found: type = model_type(kind)
     return recommender_class(found)
@@ -27,6 +27,6 @@ def model_class(kind: str) -> "type[Recommender]":
 
 def load_model(folder: Path | str) -> "Recommender":
     """The model that `save` wrote to `folder`. Damage raises InputError."""
-    from pipeline.ranking.loading import load
+    from pipeline.recommender.loading import load
 
     return load(Path(folder))

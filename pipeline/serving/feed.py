@@ -15,7 +15,7 @@ from pipeline.data.posted.items import ItemStore, Posted
 from pipeline.data.posted.overlap import held_by
 from pipeline.data.posted.place import Place
 from pipeline.data.posted.store import EventStore, Page
-from pipeline.ranking.recommender import Recommender
+from pipeline.recommender.recommender import Recommender
 from pipeline.serving.hits import Hits
 from pipeline.serving.problems import Problems
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, Strict
 
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS, trained_models
 from pipeline.config.rules import MAX_CONDITION, Repeats
-from pipeline.ranking.requests import MAX_BASKET, OwnRules
+from pipeline.recommender.requests import MAX_BASKET, OwnRules
 
 MAX_BODY_BYTES = 2_000_000
 MAX_BATCH = 1_000

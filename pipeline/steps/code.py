@@ -9,7 +9,7 @@ import pipeline
 from pipeline.tracking.sources import plugin_sources, python_files
 
 _PACKAGE = Path(pipeline.__file__).parent
-_SHAPING = ("models", "ranking", "kernels", "data/log.py", "data/cuts.py")
+_SHAPING = ("models", "ranking", "recommender", "kernels", "data/log.py", "data/cuts.py")
 _LIBRARIES = ("numpy", "scipy", "numba", "gensim")
 
 

@@ -21,7 +21,7 @@ from pipeline.models.base import Model
 from pipeline.models.learned import from_arrays, to_arrays
 from pipeline.ranking.npz import read_arrays, write_arrays
 from pipeline.ranking.ranker import Ranking
-from pipeline.ranking.recommender import Recommender
+from pipeline.recommender.recommender import Recommender
 from pipeline.steps.context import WHOLE, RunContext
 from pipeline.steps.fitting import SCRATCH, Fitted, fitted_key, load_fitted, load_model
 

@@ -20,7 +20,7 @@ from pipeline.kernels.threads import serial_blas
 from pipeline.models.catalogue import model_class, model_type
 from pipeline.models.learned import to_arrays
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.recommender import Recommender
+from pipeline.recommender.recommender import Recommender
 from pipeline.studies.folds import Fold, Phase, StudyData
 from pipeline.studies.variety import variety
 

@@ -12,7 +12,7 @@ from pipeline.tracking.lock import name_lock
 from pipeline.tracking.registry import Outcome, Registered, Version
 
 if TYPE_CHECKING:
-    from pipeline.ranking.recommender import Recommender
+    from pipeline.recommender.recommender import Recommender
 
 
 class Case(BaseModel):

@@ -14,10 +14,10 @@ from pipeline.data.events import as_events
 from pipeline.data.ids import as_ids
 from pipeline.data.log import Array
 from pipeline.errors import InputError
-from pipeline.ranking.loading import load
-from pipeline.ranking.recommender import Recommender
-from pipeline.ranking.requests import standing_rules
 from pipeline.ranking.storage import MANIFEST
+from pipeline.recommender.loading import load
+from pipeline.recommender.recommender import Recommender
+from pipeline.recommender.requests import standing_rules
 
 _TITLES_OF_FORMAT_1 = "titles.json"
 # While a model is rewritten, a whole copy lies beside it under this ending.

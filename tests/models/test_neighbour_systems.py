@@ -10,7 +10,7 @@ from pipeline.data.log import DAY, EventLog
 from pipeline.models.catalogue import model_class
 from pipeline.models.dlda import walk
 from pipeline.models.sparse import had
-from pipeline.ranking.classes import DLDA
+from pipeline.recommender.classes import DLDA
 from pipeline.studies.comparison.nearest import Cosines, NeighbourSettings
 
 EASE, ELDA, TItemKNN, TUserKNN = map(model_class, ["ease", "elda", "titemknn", "tuserknn"])

@@ -9,7 +9,7 @@ from pipeline.data.generator import generate
 from pipeline.data.log import DAY, UNKNOWN, EventLog
 from pipeline.models.learned import to_arrays
 from pipeline.models.temporalmf.model import TemporalMFModel
-from pipeline.ranking.classes import TemporalMF
+from pipeline.recommender.classes import TemporalMF
 from tests.models.rated import Biases, log_of, random_pairs, rmse, split, user_network
 
 PAPER = TemporalMFSettings.presets["paper"]

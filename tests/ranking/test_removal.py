@@ -9,7 +9,7 @@ from pipeline.config.baselines import NoSettings
 from pipeline.data.generator import generate
 from pipeline.errors import InputError
 from pipeline.models.learned import to_arrays
-from pipeline.ranking.classes import recommender_class
+from pipeline.recommender.classes import recommender_class
 from tests.searching import holders
 
 LEAVER = "3-leaver"  # in the middle of the ids, as is the item that only they had

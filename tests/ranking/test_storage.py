@@ -7,10 +7,10 @@ from pipeline.data.generator import generate
 from pipeline.data.log import EventLog
 from pipeline.ranking.counts import Counts, count
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.loading import load
 from pipeline.ranking.npz import read_arrays, write_arrays
 from pipeline.ranking.state import State
 from pipeline.ranking.timelines import TimelineStore
+from pipeline.recommender.loading import load
 
 ARRAYS = {
     "odd": np.arange(1, 4, dtype=np.int8),

@@ -8,7 +8,7 @@ import threading
 import httpx
 import pytest
 
-from pipeline.ranking import recommender
+from pipeline.recommender import recommender
 from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
 from pipeline.tracking.promotion import promote

@@ -14,11 +14,11 @@ from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.networks import Networks
 from pipeline.ranking.npz import read_arrays, write_arrays
 from pipeline.ranking.ranker import Ranking
-from pipeline.ranking.recommender import Recommender
 from pipeline.ranking.stage import FirstStage
 from pipeline.ranking.state import Counted, State
 from pipeline.ranking.storage import FORMAT, MANIFEST, checksum, read_model
 from pipeline.ranking.words import Words
+from pipeline.recommender.recommender import Recommender
 
 
 def load(folder: Path, mapped: bool = False) -> Recommender:

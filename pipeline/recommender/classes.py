@@ -4,8 +4,8 @@ from functools import cache
 
 from pipeline.models.dlda.model import DLDAModel
 from pipeline.models.temporalmf.model import TemporalMFModel
-from pipeline.ranking.recommender import Recommender
-from pipeline.ranking.requests import list_length
+from pipeline.recommender.recommender import Recommender
+from pipeline.recommender.requests import list_length
 
 
 class DLDA(Recommender):

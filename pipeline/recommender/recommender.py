@@ -20,14 +20,13 @@ from pipeline.errors import InputError
 from pipeline.kernels.threads import blocks, run_jobs, serial_blas, thread_count
 from pipeline.models.base import Model
 from pipeline.models.learned import Arrays, to_arrays
-from pipeline.ranking import requests, tables
+from pipeline.ranking import tables
 from pipeline.ranking.alike import alike_lists
 from pipeline.ranking.explanations import explanations
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.live import LiveStage
 from pipeline.ranking.ranker import ROWS_PER_BLOCK, Ask, Ranker, Ranking, rank
 from pipeline.ranking.removal import parts_for
-from pipeline.ranking.requests import ListOptions, OwnRules
 from pipeline.ranking.rules import Rulebook
 from pipeline.ranking.stage import FirstStage
 from pipeline.ranking.storage import Stored, write_model
@@ -35,6 +34,8 @@ from pipeline.ranking.targeting import Targeting
 from pipeline.ranking.timelines import FOREVER
 from pipeline.ranking.together import Together, together_lists
 from pipeline.ranking.training import fit_ranking
+from pipeline.recommender import requests
+from pipeline.recommender.requests import ListOptions, OwnRules
 
 Ids = Iterable[Any]
 Events = EventLog | pd.DataFrame | list[dict[str, Any]] | None

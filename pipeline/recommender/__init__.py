@@ -1,0 +1,1 @@
+"""The object that users hold, and the requests that it answers."""
