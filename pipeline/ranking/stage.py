@@ -19,6 +19,7 @@ from pipeline.ranking.history import SHARES, Scratch, Timeline, lasting_shares
 from pipeline.ranking.live_company import LiveCompany
 from pipeline.ranking.live_pairs import LivePairs
 from pipeline.ranking.networks import Networks
+from pipeline.ranking.own_candidates import own_candidates
 from pipeline.ranking.scoring import OFFERED, Scorer
 from pipeline.ranking.state import State
 from pipeline.ranking.timelines import Events, Timelines
@@ -30,7 +31,7 @@ Pace = Callable[[Callable[[int, int], None]], None]
 
 
 class Candidates(NamedTuple):
-    """One model's. The table is shared, and holds only until the next model's are drawn."""
+    """One model's candidates and their features, which no other model has a part in."""
 
     item: Array  # rows × candidates
     is_own: Array  # whether the state or this model offered the item
@@ -153,15 +154,18 @@ class FirstStage:
         self._company.describe(asked, COLUMN["company_now_last"])
         if is_next.any():
             self._pairs.describe(asked, COLUMN["lift_last"])
-        # In whole tiles of BLAS, or a row's scores would be rounded according to the rows beside it.
-        width = min(width, (int(np.count_nonzero((found.item != UNKNOWN).any(axis=0))) // 16 + 1) * 16)
+        spares = np.arange(len(scorers) * OFFERED, questions.offered.shape[1])
+        room = min(candidates.MOST + OFFERED + len(spares), len(state.items))
         for at, (scorer, users) in enumerate(zip(scorers, folded, strict=True)):
-            scorer.describe(timelines, users, found)
-            is_own = np.arange(width + 1) < found.own[:, None]
-            is_own[np.arange(rows)[:, None], found.place[:, at * OFFERED : (at + 1) * OFFERED]] = True
-            item, is_own = np.ascontiguousarray(found.item[:, :width]), is_own[:, :-1]
-            is_spare = (item != UNKNOWN) & ~is_own & (spare is not None)
-            yield Candidates(item, is_own, is_spare, found.table, found.shares)
+            offers = np.r_[at * OFFERED : (at + 1) * OFFERED, spares]
+            alone = found if len(scorers) == 1 else own_candidates(found, offers, room)
+            scorer.describe(timelines, users, alone)
+            # In whole tiles of BLAS, or a row's scores would be rounded according to the rows beside it.
+            width = min(room, (int(np.count_nonzero((alone.item != UNKNOWN).any(axis=0))) // 16 + 1) * 16)
+            is_own = np.arange(width + 1) < alone.own[:, None]
+            is_own[np.arange(rows)[:, None], alone.place[:, :OFFERED]] = True
+            item, is_own = np.ascontiguousarray(alone.item[:, :width]), is_own[:, :-1]
+            yield Candidates(item, is_own, (item != UNKNOWN) & ~is_own, alone.table, alone.shares)
 
     @cached_property
     def _company(self) -> LiveCompany:

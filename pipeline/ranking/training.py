@@ -44,14 +44,15 @@ def earlier_cuts(log: EventLog, cuts: Sequence[Cut], windows: int) -> list[Cut]:
 
 def fallbacks(models: Mapping[Any, Model[Any, Any]], exclude_seen: bool) -> dict[Any, Array]:
     """Each model's scores for a newcomer. They were all fitted on one log."""
-    found, common = {}, None
+    found = {}
+    popularity: dict[int | None, Array] = {}  # by `most_repeats`, which is all that their logs differ in
     for label, model in models.items():
         fallback = model.newcomer_scores() if model.ranks else np.zeros(0, np.float32)
         if fallback is None:
-            if common is None:
+            if model.most_repeats not in popularity:
                 _, half_life = choose_half_lives(model.log, exclude_seen)
-                common = recent_popularity(model.log, half_life).astype(np.float32)
-            fallback = common
+                popularity[model.most_repeats] = recent_popularity(model.log, half_life).astype(np.float32)
+            fallback = popularity[model.most_repeats]
         found[label] = fallback
     return found
 
