@@ -1,4 +1,11 @@
-"""What release 0.1.0 stored opens whole. The archive is never written again."""
+"""What release 0.1.0 stored opens whole.
+
+The release wrote the archive in /tmp/shop, on a generated log. It is never written again.
+
+.temporec  a home after two runs, the second on all of log.csv (less its logs, work folders and reports)
+models     each model saved with default settings, and with the paper's
+answers    what the release answered from those models and from each version in the home
+"""
 
 import json
 
@@ -14,6 +21,7 @@ from pipeline.tracking.registry import Registered
 from tests.faults import all_runs, delete_and_collect
 from tests.searching import holders
 
+ARCHIVE = "format-1/shop.tar.xz"
 # The share of the release's top ten that a rebuilt ranker must keep. Chance gives about 0.17.
 OVERLAP = 0.5
 

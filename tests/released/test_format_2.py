@@ -1,0 +1,161 @@
+"""What release 0.2.0 stored opens whole, and its models answer as they did.
+
+The release wrote the archive in /tmp/shop, on made-up data. It is never written again.
+
+log.csv, items.csv  plays, likes, dislikes and purchases with ratings, quantities and baskets; the catalogue
+unrated.csv         the same log without ratings
+impressions.csv     a log of impressions and clicks
+funnel.csv          a log of views, carts and purchases
+export.csv          log.csv and a bad row for each of u021, u022 and u023: the `history` of temporec.toml
+models              saved models. answers/LABEL.json has each one's calls, arguments and answers
+.temporec           a home (less its logs) after: a run, a post of events and one of items, two runs, a prune,
+                    a post, `forget --user u077`, a run that failed validation, the activity study, a run, and
+                    the last two posts, which no version has
+posts.json          every body that was posted, in order
+answers             also what the command line and the server (served.json) then answered from the home
+
+A recorded list is for the next item only if it was asked with `at`, with its user's fresh events, or after
+updates of its user.
+"""
+
+import json
+from contextlib import closing
+
+import mlflow
+import pandas as pd
+import pytest
+from fastapi.testclient import TestClient
+
+from pipeline import load_model, read_log
+from pipeline.data.posted.store import EventStore
+from pipeline.serving.app import create_app
+from pipeline.serving.champions import Champions
+from pipeline.steps import snapshots
+from pipeline.tracking import location
+from tests.searching import holders
+
+ARCHIVE = "format-2/shop.tar.xz"
+MODELS = ["dlda-rated", "dlda-repeats", "temporalmf", "temporalmf-rated-repeats"]
+FORGOTTEN = "u077"
+
+
+def recorded(shop, name):
+    return json.loads((shop / "answers" / f"{name}.json").read_text())
+
+
+def posted(shop, route):
+    return [post["body"] for post in json.loads((shop / "posts.json").read_text()) if post["route"] == route]
+
+
+def assert_equal(found, expected, label):
+    found = found[list(expected)].astype(object).where(found.notna(), None).infer_objects()
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-4, atol=1e-4, obj=label)
+
+
+def assert_answers(model, questions):
+    for label, question in questions.items():
+        arguments = dict(question["arguments"])
+        if "pairs" in arguments:
+            arguments["pairs"] = pd.DataFrame(arguments["pairs"])
+        found = getattr(model, question["call"])(**arguments)
+        assert_equal(found, pd.DataFrame(**question["answer"]), label)
+
+
+@pytest.fixture
+def http(shop):
+    champions = Champions("shop", 1)
+    champions.refresh()
+    yield TestClient(create_app(champions), base_url="http://localhost")
+    champions.stop()
+
+
+@pytest.mark.parametrize("label", MODELS)
+def test_a_saved_model_answers_as_it_did_also_when_saved_again(shop, label):
+    model, record = load_model(shop / "models" / label), recorded(shop, label)
+    assert model.exclude_seen == record["exclude_seen"]
+    assert_answers(model, record["questions"])
+    model.save(shop / "again")
+    assert_answers(load_model(shop / "again"), record["questions"])
+
+
+@pytest.mark.parametrize("label", MODELS)
+def test_a_saved_model_follows_new_events_as_it_did(shop, label):
+    model, record = load_model(shop / "models" / label), recorded(shop, label)
+    assert model.update(record["updates"]) == len(record["updates"])
+    assert_answers(model, record["after_updates"])
+
+
+def test_a_model_of_a_funnel_answers_as_it_did(shop):
+    assert_answers(load_model(shop / "models/funnel"), recorded(shop, "funnel")["questions"])
+
+
+def test_a_model_that_took_impressions_for_interest_keeps_its_log_and_most_of_its_lists(shop):
+    model, record = load_model(shop / "models/impressions"), recorded(shop, "impressions")
+    assert model.log.to_frame().equals(read_log(shop / "impressions.csv").to_frame())
+    for label in ("later", "next"):
+        question = record["questions"][label]
+        found, expected = model.recommend(**question["arguments"]), pd.DataFrame(**question["answer"])
+        assert len(found) == len(expected)
+        # Chance gives about a tenth.
+        assert len(found.merge(expected, on=["user", "item"])) >= 0.5 * len(expected)
+
+
+def test_the_versions_recipes_and_history_are_listed_as_they_were(shop, temporec):
+    assert temporec("models", "--history", "--json").json() == recorded(shop, "history")
+    for row, then in zip(temporec("models", "--json").json(), recorded(shop, "models"), strict=True):
+        recipe = then.pop("recipe")
+        assert {key: row["recipe"][key] for key in recipe} == recipe
+        assert {key: row[key] for key in then} == then
+
+
+@pytest.mark.parametrize("model", ["dlda", "temporalmf"])
+def test_a_champion_answers_as_it_did_and_loads_through_mlflow(shop, temporec, monkeypatch, model):
+    expected = pd.read_csv(shop / f"answers/champion-{model}.csv")
+    users = expected[["user"]].drop_duplicates()
+    found = temporec("recommend", "--model", model, *(f"--user={user}" for user in users["user"])).table()
+    assert_equal(found, expected, model)
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", location.home_uri())
+    lists = mlflow.pyfunc.load_model(f"models:/shop-{model}@champion").predict(users)
+    assert len(lists) == len(expected) and set(lists["source"]) == {"model"}
+
+
+def test_a_server_answers_from_the_posted_events_and_items_as_it_did(shop, http):
+    for exchange in recorded(shop, "served"):
+        answer, then = http.post(exchange["route"], json=exchange["body"]).json(), exchange["answer"]
+        assert (answer["model"], answer["version"]) == (then["model"], then["version"])
+        assert_equal(pd.DataFrame(answer["results"]), pd.DataFrame(then["results"]), str(exchange["body"]))
+
+
+def test_every_posted_event_is_kept_whether_pruned_or_not(shop):
+    sent = [event for body in posted(shop, "/events") for event in body["events"]]
+    expected = [(event["item"], event.get("rating", 0)) for event in sent if event.get("user") != FORGOTTEN]
+    with closing(EventStore("shop")) as store:
+        kept = store.everything().to_pandas()
+    assert sorted(zip(kept["item"], kept["rating"].fillna(0), strict=True)) == sorted(expected)
+
+
+def test_a_batch_that_is_sent_again_adds_nothing(shop, http):
+    _pruned, *batches = posted(shop, "/events")
+    for body in batches:
+        assert http.post("/events", json=body).json()["new"] == 0
+
+
+def test_it_trains_on_with_the_posted_events_and_without_the_forgotten_user(shop, temporec):
+    assert FORGOTTEN in (shop / "export.csv").read_text()
+    temporec("run").ok()
+    log = snapshots.last_accepted("shop")
+    assert "joiner" in log.users and holders(shop / ".temporec", FORGOTTEN) == []
+    lists = temporec("recommend", "--user", "u000", "--version", "latest", "--repeats", "mixed", "-n", 100)
+    titles = lists.table().set_index("item")["title"]
+    assert titles["i11"] == "Renamed Reggae" and not {"i05", "i12"} & set(titles.index)
+    assert "is champion again" in temporec("rollback", "dlda").ok().out
+
+
+def test_a_user_is_erased_from_it(shop, temporec):
+    user, home = "u021", shop / ".temporec"
+    assert {"artifacts", "exports", "reports", "snapshots"} <= {p.split("/")[0] for p in holders(home, user)}
+    temporec("forget", "--user", user, "--yes").ok()
+    assert holders(home, user) == []
+    lists = temporec("recommend", "--user", user, "--user", "u000").table()
+    assert lists.groupby("user")["source"].first().to_dict() == {"u000": "model", user: "fallback"}
