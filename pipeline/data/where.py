@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,19 @@ import pyarrow.compute as pc
 
 from pipeline.config.reading import DataSettings
 from pipeline.data.cleaning import clean_numbers, is_missing, without_currency
+from pipeline.data.events import as_time
 from pipeline.data.log import Array
 from pipeline.data.names import folded, listed, looks_like_date
 from pipeline.data.times import UNREADABLE, matches, parse_times
 from pipeline.errors import InputError
 
 _MAX_TEXT = 10_000_000
+# SQLite turns a number into text to compare it with such a column, and `_compare_times` then reads both.
+_TIME = "TEXT COLLATE time"
+# A time as such a column holds it, or its year or month. These sort as text.
+_HELD_TIME = re.compile(r"\d{4}(-\d\d){0,2}|\d{4}-\d\d-\d\d (?!00:00:00$)\d\d:\d\d:\d\d(\.(?!0{6})\d{6})?")
+_DATE = r"(?:'\d{4}-\d\d|(?:date|datetime)\s*\(|current_(?:date|timestamp))"
+_TEXT = r"'(?:[^']|'')*'"
 
 
 def columns_in(condition: str, names: Sequence[str], setting: str = "where") -> list[int]:
@@ -44,7 +52,8 @@ def rows_meeting(
 
     Args:
         condition: SQL as it would follow WHERE.
-        columns: The columns that it names, as text. A blank is NULL, and numbers and dates compare as such.
+        columns: The columns that it names, as text. A blank is NULL, and numbers compare as numbers.
+            Times compare with ISO 8601 and with Unix time, however the column spells them.
         length: The number of rows.
         settings: How dates are written.
         setting: The name that messages give the condition.
@@ -54,7 +63,13 @@ def rows_meeting(
     group = np.zeros(length, np.int64)
     for name, column in columns.items():
         encoded = column.dictionary_encode().combine_chunks()
-        kinds[name], typed = _typed(pc.utf8_trim_whitespace(encoded.dictionary), settings)
+        text = pc.utf8_trim_whitespace(encoded.dictionary)
+        kinds[name], typed = _typed(text, settings, _compares_with_date(condition, name))
+        if kinds[name] == _TIME and _calculates_with(condition, name):
+            raise InputError(
+                f"{setting} calculates with {name!r}, which holds times and not numbers. Compare it with a "
+                f"time such as '2024-02-01' or 1706745600, or use strftime('%s', ...) for its Unix seconds."
+            )
         values.append(typed)
         codes.append(np.asarray(encoded.indices))
         group = pd.factorize(group * len(typed) + codes[-1])[0]
@@ -68,8 +83,8 @@ def rows_meeting(
         return np.isin(group, _select(database, condition, set()))
 
 
-def _typed(text: pa.Array, settings: DataSettings) -> tuple[str, Array]:
-    """A column's SQL type, and its values. Ids such as 007 keep a column text."""
+def _typed(text: pa.Array, settings: DataSettings, numbers_are_times: bool) -> tuple[str, Array]:
+    """Return a column's SQL type and its values. Ids such as 007 keep a column text."""
     values = np.array(text.to_pylist(), dtype=object)
     plain = without_currency(text)
     numbers, missing = clean_numbers(pa.chunked_array([plain])), is_missing(pa.chunked_array([text]))
@@ -78,18 +93,64 @@ def _typed(text: pa.Array, settings: DataSettings) -> tuple[str, Array]:
         values[:], values[missing] = matches(text, "^[tT1]").tolist(), None
         return "NUMERIC", values
     if 2 * is_number.sum() >= (~missing).sum() and not matches(plain, r"^-?0\d|^\d{19}").any():
+        if numbers_are_times:
+            return _TIME, _held_times(text, settings)
         # SQLite turns digits into integers itself, and so loses none.
         fractions = is_number & ~matches(text, r"^-?\d+$")
         values[fractions], values[missing] = numbers[fractions], None
         return "NUMERIC", values
     if 2 * sum(map(looks_like_date, values[:100])) > len(values[:100]):
-        times, _ = parse_times(pa.chunked_array([text]), settings.model_copy(update={"timezone": "UTC"}))
-        # Midnight is the bare date, so that it equals '2024-01-02' and is not after it.
-        spelled = pa.array(times, pa.timestamp("us"), mask=times == UNREADABLE).cast(pa.string())
-        spelled = pc.replace_substring_regex(spelled, r"( 00:00:00)?\.0+$", "")
-        return "TEXT", np.array(spelled.to_pylist(), dtype=object)
+        return _TIME, _held_times(text, settings)
     values[matches(text, r"^(\\N)?$")] = None
     return "TEXT", values
+
+
+def _held_times(text: pa.Array, settings: DataSettings) -> Array:
+    """Return each time in the one spelling that SQLite's date functions read, or None."""
+    times, _ = parse_times(pa.chunked_array([text]), settings.model_copy(update={"timezone": "UTC"}))
+    return np.array(_spelled(pa.array(times, mask=times == UNREADABLE)), dtype=object)
+
+
+def _spelled(times: pa.Array) -> list[Any]:
+    # Midnight is the bare date, so that it equals '2024-01-02' and is not after it.
+    spelled = times.cast(pa.timestamp("us")).cast(pa.string())
+    return list(pc.replace_substring_regex(spelled, r"( 00:00:00)?\.0+$", "").to_pylist())
+
+
+def _compare_times(left: str, right: str) -> int:
+    left, right = _as_held(left), _as_held(right)
+    return (left > right) - (left < right)
+
+
+@lru_cache(maxsize=1000)
+def _as_held(text: str) -> str:
+    """Return a time in the spelling of a column of times, and any other text as it is."""
+    if _HELD_TIME.fullmatch(text):
+        return text
+    try:
+        return str(_spelled(pa.array([as_time(text)]))[0])
+    except InputError:
+        return text
+
+
+def _compares_with_date(condition: str, name: str) -> bool:
+    column = _mention(name)
+    before = rf"{column}\s*(?:[<>=!]+|(?:not\s+)?(?:between|in\s*\())\s*{_DATE}"
+    after = rf"{_DATE}[^']*'\s*[<>=!]+\s*{column}"
+    return bool(re.search(f"{before}|{after}", condition, re.IGNORECASE))
+
+
+def _calculates_with(condition: str, name: str) -> bool:
+    column = _mention(name)
+    as_unix = rf"{column}\s*,\s*'unixepoch'"
+    as_number = rf"{column}\s*(?:[+*%]|-(?!-)|/(?!\*)|as\s+(?:big)?int)|[-+*/%]\s*{column}"
+    code = re.sub(rf"{_TEXT}|--.*|/\*(?s:.*?)\*/", " ", condition)
+    return bool(re.search(as_unix, condition, re.IGNORECASE) or re.search(as_number, code, re.IGNORECASE))
+
+
+def _mention(name: str) -> str:
+    """Return a pattern for a column's name in a condition, with or without quotes."""
+    return rf"""["`\[]?(?<!\w){re.escape(name)}(?!\w)["`\]]?"""
 
 
 @contextmanager
@@ -98,6 +159,7 @@ def _database(kinds: Mapping[str, str], setting: str, names: Sequence[str]) -> I
     try:
         with closing(sqlite3.connect(":memory:")) as database:
             database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_TEXT)
+            database.create_collation("time", _compare_times)
             database.execute("PRAGMA temp_store = MEMORY")
             database.execute(f"CREATE TABLE source (` ` INTEGER PRIMARY KEY{declared})")
             yield database
@@ -131,7 +193,7 @@ def _select(database: sqlite3.Connection, condition: str, used: set[str]) -> lis
         # Times are held with a space and no zone, and a bare date is its midnight.
         return re.sub(r"^'(\d{4}-\d\d-\d\d)[T ]([\d:.]+)Z?'$", r"'\1 \2'", part[0]).replace(" 00:00:00'", "'")
 
-    condition = re.sub(r"""'(?:[^']|'')*'|"(?:[^"]|"")*\"""", respelled, condition.strip().rstrip(";"))
+    condition = re.sub(rf'{_TEXT}|"(?:[^"]|"")*"', respelled, condition.strip().rstrip(";"))
     database.set_authorizer(authorize)
     return [row[0] for row in database.execute(f"SELECT ` ` FROM source WHERE ({condition}\n)")]
 
