@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.ids import FAULTS, FLOAT, INVISIBLE, MAX_ID_LENGTH, NO_ID, tidy, without_float
+from pipeline.data.ids import FAULTS, FLOAT, INVISIBLE, MAX_ID_BYTES, NO_ID, TOO_LONG, tidy, without_float
 from pipeline.data.log import Array, Vocabulary
 from pipeline.data.times import matches
 
@@ -48,7 +48,7 @@ def clean_ids(column: pa.ChunkedArray, known: Vocabulary | None = None) -> Ids:
         if zeros.sum() <= 10 * matches(text, r"^\d+\.\d*[1-9]\d*$").sum():
             floats &= ~zeros
         text = _changed(text, floats, without_float)
-    faults = {f"is longer than {MAX_ID_LENGTH} characters": np.asarray(pc.utf8_length(text)) > MAX_ID_LENGTH}
+    faults = {TOO_LONG: np.asarray(pc.binary_length(text)) > MAX_ID_BYTES}
     faults |= {why: matches(text, pattern) for why, pattern in FAULTS.items()}
     blank = np.asarray(pc.is_in(text, pa.array(NO_ID, text.type)), dtype=bool)
     if known is not None:

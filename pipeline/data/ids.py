@@ -17,7 +17,9 @@ from pipeline.errors import InputError
 if TYPE_CHECKING:
     from pipeline.data.log import Vocabulary
 
-MAX_ID_LENGTH = 2000
+# In UTF-8. A row of a PostgreSQL index holds 2,704 bytes: an id, and the names of its log and a column.
+MAX_ID_BYTES = 2000
+TOO_LONG = f"is longer than {MAX_ID_BYTES:,} bytes"
 INVISIBLE = "\0\ufeff\u200b "
 # As Python, Java and R write whole floats. R uses an exponent only for round numbers.
 FLOAT = r"^(0|-?[1-9]\d*)\.0+$|^-?[1-9]\.\d+E\d\d?$|^-?[1-9](\.\d{1,3})?e\+(0[5-9]|10)$"
@@ -60,8 +62,8 @@ def binary_id(value: bytes) -> str:
 
 def id_fault(text: str) -> str | None:
     """Why this text cannot be an id."""
-    if len(text) > MAX_ID_LENGTH:
-        return f"is longer than {MAX_ID_LENGTH} characters"
+    if len(text.encode(errors="replace")) > MAX_ID_BYTES:
+        return TOO_LONG
     return None if text.isalnum() else next((why for why, form in _FAULTS.items() if form.match(text)), None)
 
 
