@@ -15,9 +15,13 @@ class ReadingFacts(BaseModel):
 
     @property
     def rejected_share(self) -> float:
-        """Of the rows that have a user, so that guests cannot dilute it."""
-        apart = sum(self.counts.get(key, 0) for key in ("no_user", "no_item", "guest"))
-        return self.counts.get("rejected", 0) / max(self.counts.get("read", 0) - apart, 1)
+        """The share of bad rows among those that have a user, so that guests cannot dilute it.
+
+        Rejected posts do not count. Nobody can mend them, so they would stop every later run.
+        """
+        apart = sum(self.counts.get(key, 0) for key in ("no_user", "no_item", "guest", "rejected_posts"))
+        rejected = max(self.counts.get("rejected", 0) - self.counts.get("rejected_posts", 0), 0)
+        return rejected / max(self.counts.get("read", 0) - apart, 1)
 
     def bad_rows(self) -> str:
         reasons = "; ".join(f"{why} ({count:,})" for why, count in self.reasons.items())

@@ -81,4 +81,4 @@ def test_the_reading_settings_leave_out_what_should_not_have_been_posted(tmp_pat
 
     frame.assign(shop="north").to_csv(history := str(tmp_path / "history.csv"), index=False)
     reading = read(history=history, where="shop = 'north'")
-    assert len(reading.log) == len(frame) + 3 and len(reading.facts.examples) == 1
+    assert len(reading.log) == len(frame) + 2 and len(reading.facts.examples) == 2

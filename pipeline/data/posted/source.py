@@ -18,9 +18,10 @@ from pipeline.data.events import FIELDS
 from pipeline.data.ids import as_ids
 from pipeline.data.log import Array, Coded, EventLog, Vocabulary
 from pipeline.data.posted.overlap import held_by
+from pipeline.data.posted.ratings import CURES, unfitting_ratings
 from pipeline.data.posted.store import EventStore
-from pipeline.data.reading import FAR_AHEAD, NO_USER, OFF_SCALE, Reading, read_source
-from pipeline.data.times import far_ahead
+from pipeline.data.reading import FAR_AHEAD, NO_USER, PLACEHOLDER, Reading, read_source
+from pipeline.data.times import far_ahead, placeholders
 from pipeline.data.where import columns_in, rows_meeting
 from pipeline.errors import InputError
 
@@ -29,8 +30,11 @@ class NothingPosted(InputError):
     """There is no event to train on yet."""
 
 
-def read_data(settings: Settings, downloads: Path | None = None) -> Reading:
-    """The log that the settings `data` and `history` name."""
+def read_data(settings: Settings, downloads: Path | None = None, previous: EventLog | None = None) -> Reading:
+    """Return the log that the settings `data` and `history` name.
+
+    previous: the last accepted snapshot. Posted events whose ratings do not continue it are set aside.
+    """
     if settings.data != POSTED:
         if settings.history:
             raise InputError(f"The setting history applies only with data={POSTED}. Remove it.")
@@ -45,29 +49,32 @@ def read_data(settings: Settings, downloads: Path | None = None) -> Reading:
             f"No event has been posted under the name {settings.name!r} to {store.label}. "
             "Post some to `temporec serve`, or give the --name that it serves."
         )
-    return replace(_reading(table, earlier, settings), posted=head)
+    return replace(_reading(table, earlier, previous, settings), posted=head)
 
 
-def _reading(table: pa.Table, earlier: Reading | None, settings: Settings) -> Reading:
-    """Posted events are typed and were judged when they came, so nothing about them is guessed."""
+def _reading(
+    table: pa.Table, earlier: Reading | None, previous: EventLog | None, settings: Settings
+) -> Reading:
+    """Return the history, if any, and then the posted events. They are typed, so nothing is guessed."""
     before = earlier.log if earlier else None
     wanted, notes = _wanted(table, settings, has_history=earlier is not None)
     table = table.filter(wanted)
     log = _log(table, settings, before)
-    reason = _reasons(log, settings, before)
+    reason = _reasons(log, settings, before, previous)
+    notes += _notes_on(reason)
     aside = np.flatnonzero(reason != "")
     rejects = log.take(aside).to_frame().astype("str")
     rejects = pd.DataFrame({"file": POSTED, "row": aside + 1, "reason": reason[aside], **rejects})
-    log = log.ordered(np.flatnonzero(reason == ""))
-    if before:
-        log = log.take(~held_by(before, log))
-    elif not len(log):
-        raise InputError(f"None of the {len(wanted):,} posted events is left by where and guest_ids.")
+    log = _added(log, reason == "", before)
+    if not before and not len(log):
+        why = notes or ["Check where and guest_ids."]
+        raise InputError(" ".join([f"None of the {len(wanted):,} posted events is left.", *why]))
 
     no_user = int(np.sum(reason == NO_USER))
     counts = Counter(earlier.counts if earlier else {})
     counts.update(read=len(table), kept=len(log), repeats=len(table) - len(aside) - len(log))
     counts.update(set_aside=len(aside), rejected=len(aside) - no_user, no_user=no_user)
+    counts.update(+Counter(rejected_posts=len(aside) - no_user))
     counts.update(+Counter(guest=int(log.is_guest[log.user].sum()), filtered=len(wanted) - len(table)))
     if earlier is None:
         columns = {str(name): str(name) for name in log.to_frame().columns}
@@ -83,7 +90,7 @@ def _reading(table: pa.Table, earlier: Reading | None, settings: Settings) -> Re
 
 
 def _wanted(table: pa.Table, settings: Settings, has_history: bool) -> tuple[Array, list[str]]:
-    """The rows that meet `where`."""
+    """Return whether each row meets `where`, and notes for the user."""
     if not settings.where:
         return np.ones(len(table), bool), []
     try:
@@ -103,7 +110,7 @@ def _wanted(table: pa.Table, settings: Settings, has_history: bool) -> tuple[Arr
 
 
 def _log(table: pa.Table, settings: Settings, before: EventLog | None) -> EventLog:
-    """Row for row, with ids spelled as in the history."""
+    """Return the table's events in its order, with ids spelled as in the history."""
 
     def ids(name: str, known: Vocabulary | None) -> Coded:
         column = Coded.of(table[name].to_pandas())
@@ -139,20 +146,45 @@ def _log(table: pa.Table, settings: Settings, before: EventLog | None) -> EventL
     )
 
 
-def _reasons(log: EventLog, settings: Settings, before: EventLog | None) -> Array:
-    """Per row, why it is set aside, or the empty text."""
+def _reasons(log: EventLog, settings: Settings, before: EventLog | None, previous: EventLog | None) -> Array:
+    """Return why each event is set aside, or the empty text if it is kept."""
     reason = np.full(len(log), "", dtype=object)
     times = np.concatenate([log.time, before.time]) if before else log.time
     reason[far_ahead(times, np.ones(len(times), bool))[: len(log)]] = FAR_AHEAD
-    if log.rating is not None and settings.rating_scale and settings.off_scale == "reject":
-        reason[(log.rating < settings.rating_scale[0]) | (log.rating > settings.rating_scale[1])] = OFF_SCALE
+    reason[placeholders(times)[: len(log)]] = PLACEHOLDER
     reason[np.isin(log.user, log.users.lookup(as_ids(settings.guest_ids)))] = NO_USER
     if log.basket is None:
         reason[log.is_guest[log.user]] = NO_USER
+
+    rows = np.flatnonzero(reason == "")
+    sound = log.take(rows)
+
+    def whole(aside: Array) -> EventLog:
+        added = _added(sound, ~aside, before)
+        return _joined(before, added) if before else added
+
+    why, aside = unfitting_ratings(sound, before, previous, settings, whole)
+    reason[rows[aside]] = why
     return reason
 
 
+def _notes_on(reason: Array) -> list[str]:
+    counts = Counter(reason[(reason != "") & (reason != NO_USER)])
+    return [
+        f"Posted events set aside, because {why}: {count:,}. {CURES.get(why, '')}".strip()
+        for why, count in counts.items()
+    ]
+
+
+def _added(posted: EventLog, kept: Array, before: EventLog | None) -> EventLog:
+    """Return the `kept` events that the history lacks, in order of time."""
+    log = posted.ordered(np.flatnonzero(kept))
+    return log.take(~held_by(before, log)) if before else log
+
+
 def _joined(*logs: EventLog) -> EventLog:
+    """Return one log with the events of all."""
+
     def texts(columns: list[Coded | None]) -> Any:
         if not any(columns):
             return None
@@ -170,12 +202,13 @@ def _joined(*logs: EventLog) -> EventLog:
         return None if all(column is None for column in columns) else np.concatenate(parts)
 
     logs = tuple(log for log in logs if len(log))
+    rating = numbers([log.rating for log in logs])
     user = texts([Coded(log.users, log.user) for log in logs])
     item = texts([Coded(log.items, log.item) for log in logs])
     return EventLog(
         *(user.vocabulary, item.vocabulary, user.codes, item.codes, np.concatenate([g.time for g in logs])),
-        rating=numbers([log.rating for log in logs]),
-        declared_scale=logs[0].declared_scale or logs[-1].declared_scale,
+        rating=rating,
+        declared_scale=None if rating is None else logs[0].declared_scale or logs[-1].declared_scale,
         event=texts([log.event for log in logs]),
         quantity=numbers([log.quantity for log in logs]),
         basket=texts([log.basket for log in logs]),
