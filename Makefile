@@ -32,6 +32,7 @@ test: install
 	$(PYTEST) --durations 10
 
 # The servers that the slow tests start. With no micromamba, put them on PATH and `mkdir .services`.
+# They also need the system's package `pgbouncer`, which conda-forge lacks.
 .services:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge \
 		postgresql redis-server seaweedfs docker-compose

@@ -3,6 +3,8 @@
 PostgreSQL and Redis come from the system. They, and SeaweedFS for S3, can also be installed with:
 
     micromamba create -y -p .services -c conda-forge postgresql redis-server seaweedfs
+
+PgBouncer is not on conda-forge. Install the system's package `pgbouncer`.
 """
 
 import json
@@ -16,16 +18,20 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 LOOPBACK = "127.0.0.1"
+# PostgreSQL and PgBouncer refuse to run as root.
+ACCOUNT = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
 
 
 def program(name):
     folders = [
         Path(__file__).parents[1] / ".services/bin",
         *sorted(Path("/usr/lib/postgresql").glob("*/bin")),
+        Path("/usr/sbin"),
     ]
     found = shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), *map(str, folders)]))
     if not found:
@@ -74,18 +80,46 @@ def postgres():
 
     (port,), password = free_ports(1), secrets.token_hex(12)
     url = f"postgresql://temporec:{password}@{LOOPBACK}:{port}/postgres"
-    # PostgreSQL refuses to run as root.
-    account = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
     initdb = Path(program("initdb")).resolve()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "password").write_text(password)
-        if account:
+        if ACCOUNT:
             for path in (folder, Path(folder, "password")):
                 shutil.chown(path, "nobody")
         create = "-D data -U temporec --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync"
-        subprocess.run([initdb, *create.split()], cwd=folder, check=True, capture_output=True, **account)
+        subprocess.run([initdb, *create.split()], cwd=folder, check=True, capture_output=True, **ACCOUNT)
         command = [initdb.with_name("postgres"), "-D", "data", "-h", LOOPBACK, "-p", port, "-k", folder, "-F"]
-        with serving(command, folder, lambda: psycopg.connect(url).close(), signal.SIGINT, **account):
+        with serving(command, folder, lambda: psycopg.connect(url).close(), signal.SIGINT, **ACCOUNT):
+            yield url
+
+
+@contextmanager
+def pgbouncer(database_url):
+    """The address of that database behind PgBouncer in transaction mode. All clients share one session."""
+    import psycopg
+
+    (port,), server = free_ports(1), urlsplit(database_url)
+    url = database_url.replace(f":{server.port}/", f":{port}/")
+    settings = [
+        "[databases]",
+        f"* = host={server.hostname} port={server.port}",
+        "[pgbouncer]",
+        f"listen_addr = {LOOPBACK}",
+        f"listen_port = {port}",
+        "unix_socket_dir =",
+        "auth_type = scram-sha-256",
+        "auth_file = users.txt",
+        "pool_mode = transaction",
+        "default_pool_size = 1",
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "pgbouncer.ini").write_text("\n".join(settings) + "\n")
+        Path(folder, "users.txt").write_text(f'"{server.username}" "{server.password}"\n')
+        if ACCOUNT:
+            for path in (folder, *Path(folder).iterdir()):
+                shutil.chown(path, "nobody")
+        command = [program("pgbouncer"), "pgbouncer.ini"]
+        with serving(command, folder, lambda: psycopg.connect(url).close(), signal.SIGKILL, **ACCOUNT):
             yield url
 
 
@@ -153,6 +187,12 @@ def s3():
 @pytest.fixture(scope="session")
 def postgres_url():
     with postgres() as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def pgbouncer_url(postgres_url):
+    with pgbouncer(postgres_url) as address:
         yield address
 
 

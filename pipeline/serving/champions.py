@@ -57,6 +57,7 @@ class Champions:
         self.feed, self.problems = Feed(name), Problems("Cannot follow the champion of %s: %s")
         self._failed: dict[str, tuple[tuple[int, int], float]] = {}
         self._changed = self._looked = 0.0
+        self._forgotten = Forgotten()
         self._stop, self._swapping = threading.Event(), threading.Lock()
 
     def refresh(self) -> None:
@@ -108,7 +109,8 @@ class Champions:
         if location.is_in_home() and (path := location.database_path()).exists():
             changed = path.stat().st_ctime
             # A file's time is coarse, so it proves nothing until it is older than the last look.
-            if not self.problems and changed == self._changed and self._looked > changed + 2:
+            is_unchanged = changed == self._changed and self._looked > changed + 2
+            if is_unchanged and not self.problems and not self.feed.outdated:
                 return
             self._changed, self._looked = changed, time.time()
         self.refresh()
@@ -122,17 +124,21 @@ class Champions:
             )
         held = (current.version, current.created) if current else None
         is_rewritten = current and champion and champion.forgotten > current.forgotten
-        if champion and ((wanted := (champion.number, champion.created)) != held or is_rewritten):
+        is_outdated = is_rewritten or model in self.feed.outdated
+        if champion and ((wanted := (champion.number, champion.created)) != held or is_outdated):
             failed, when = self._failed.get(model, (None, 0.0))
             if failed == wanted and time.monotonic() - when < _RETRY_SECONDS:
                 return
             self._failed[model] = (wanted, time.monotonic())
             packaged = registered.load(champion, self._mapped)
             packaged.model.threads = self._threads
-            with suppress(StoreError):  # A rule may name a column that was only posted.
+            posted = champion.origin.posted
+            with suppress(StoreError):
+                # A rule may name a column that was only posted.
                 packaged.model.change_items(self.feed.items.read().changes)
+                posted = posted and self.feed.store.completed(posted, champion.created * 1000)
             packaged.follow_rules(read_project(), self._rules)
-            about = champion.created, champion.origin.posted, champion.forgotten
+            about = champion.created, posted, champion.forgotten
             with self._swapping:
                 self._swap_in(model, Loaded(registered.title, champion.number, packaged, *about))
             del self._failed[model]
@@ -143,9 +149,10 @@ class Champions:
 
     def _swap_in(self, kind: str, loaded: Loaded, is_answering: bool = False) -> None:
         """One that `is_answering` has taken posted events, so a copy starts over from its fit."""
-        forgotten, model = Forgotten(), loaded.packaged.model
         with suppress(StoreError):  # `drop_forgotten` makes up for it once the store is back.
-            forgotten = self.feed.store.forgotten()
+            # A store that was restored from a backup may have an older list.
+            self._forgotten = max(self.feed.store.forgotten(), self._forgotten, key=len)
+        forgotten, model = self._forgotten, loaded.packaged.model
         if (users := forgotten.known_to(model.log)) or is_answering:
             model = model.without_users(users)
         size = max(loaded.forgotten, len(forgotten))

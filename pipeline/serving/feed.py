@@ -29,11 +29,13 @@ class _Follower:
     model: Recommender
     place: Place
     forgotten: Forgotten  # Their events are deleted only after they are on the list.
-    items_end: int = 0
+    last_item: Posted = Posted((), 0)  # noqa: RUF009
+    is_outdated: bool = False  # whether the store has lost events or items that the model took
 
     def take_items(self, posted: Posted) -> None:
         self.model.change_items(posted.changes)
-        self.items_end = posted.end
+        if posted.changes:
+            self.last_item = Posted(tuple(posted.changes[-1:]), posted.end)
 
     def take(self, page: Page) -> None:
         if page.rows:
@@ -41,7 +43,8 @@ class _Follower:
             is_new &= ~self.forgotten.among(page.log.users.ids)[page.log.user]
             if is_new.any():
                 self.model.update(page.log if is_new.all() else page.log.take(is_new))
-        self.place = page.end
+        if page.head.identity:  # A store that is missing or empty may be in the middle of a restore.
+            self.place = page.end
 
 
 class Feed:
@@ -78,9 +81,10 @@ class Feed:
 
     def follow_items(self) -> None:
         with self._noting("reading"), self._lock:
-            after = cache(self.items.read)
+            after, has_lost = cache(self.items.read), cache(self.items.has_lost)
             for follower in self._followers.values():
-                follower.take_items(after(follower.items_end))
+                follower.is_outdated |= has_lost(follower.last_item)
+                follower.take_items(after(follower.last_item.end))
 
     def follow(self) -> None:
         """Bring every model up to where the store's events end now."""
@@ -144,6 +148,11 @@ class Feed:
         return next(iter(self._problems.copy().values()), None)
 
     @property
+    def outdated(self) -> set[str]:
+        """The models that must be loaded again, because the store has lost some of what they took."""
+        return {kind for kind, follower in self._followers.copy().items() if follower.is_outdated}
+
+    @property
     def lag(self) -> int:
         """The events that the store had at the last look, and that some model has not taken."""
         head = self._head or Place()
@@ -164,7 +173,7 @@ class Feed:
             raise
 
     def _catch_up(self, follower: _Follower) -> None:
-        follower.take_items(self.items.read(follower.items_end))
+        follower.take_items(self.items.read(follower.last_item.end))
         while True:
             follower.take(page := self.store.read(follower.place, _PAGE))
             if page.end == page.head:
@@ -184,6 +193,7 @@ class Feed:
             is_level = True
             for kind, follower in behind.items():
                 page = page_after(follower.place)
+                follower.is_outdated |= page.starts_over and bool(page.head.identity)
                 try:
                     follower.take(page)
                 except Exception as error:

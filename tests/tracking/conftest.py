@@ -30,7 +30,7 @@ def small_models():
 
 @pytest.fixture
 def add_version(mlflow_home, small_models, tmp_path):
-    def add(kind="dlda", which=0, snapshot="s", read_at=0, titles=None, **recipe):
+    def add(kind="dlda", which=0, snapshot="s", read_at=0, titles=None, posted=None, **recipe):
         model, key = small_models[kind][which], uuid.uuid4().hex
         run_id = runs.open_run("shop", key, key, {}).info.run_id
         if titles:
@@ -38,7 +38,7 @@ def add_version(mlflow_home, small_models, tmp_path):
             model.log = replace(model.log, catalogue=Catalogue.of_titles(titles))
         model.save(tmp_path / key / MODEL_FOLDER)
         source = log_model(run_id, kind, tmp_path / key / MODEL_FOLDER)
-        origin = Origin(snapshot=snapshot, read_at=read_at)
+        origin = Origin(snapshot=snapshot, read_at=read_at, posted=posted)
         return Registered("shop", kind).add(run_id, source, model.settings.flat() | recipe, origin, {})
 
     return add

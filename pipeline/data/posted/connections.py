@@ -1,11 +1,14 @@
 """Connections to the database that holds a name's posted events and items."""
 
+import os
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pipeline.data.posted.databases import Connection, database_of
+from pipeline.data.posted.databases import Connection, Database
+from pipeline.data.posted.sqlite import SQLite
 from pipeline.errors import UnreachableError
+from pipeline.home import EVENT_STORE_VARIABLE
 
 
 class StoreError(UnreachableError):
@@ -13,8 +16,10 @@ class StoreError(UnreachableError):
 
 
 class Connections:
+    """A pool of connections, whose errors are raised as StoreError."""
+
     def __init__(self, name: str) -> None:
-        self.name, self._database = name, database_of(name)
+        self.name, self._database = name, _database_of(name)
         self.label = self._database.label
         self._idle: deque[Connection] = deque()
 
@@ -29,10 +34,13 @@ class Connections:
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
-        with self._connection() as database:
-            database.lock(self.name)
-            yield database  # After an error the connection is closed, which rolls back.
-            database.run("COMMIT")
+        with self._connection() as database, database.writing(self.name):
+            yield database
+
+    @contextmanager
+    def _reading(self) -> Iterator[Connection]:
+        with self._connection() as database, database.reading():
+            yield database
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
@@ -60,3 +68,11 @@ class Connections:
         except self._database.errors as error:
             cause = self._database.cause(error).rstrip(".")
             raise StoreError(f"The event store {self.label} cannot be used: {cause}.") from None
+
+
+def _database_of(name: str) -> Database:
+    if url := os.environ.get(EVENT_STORE_VARIABLE, "").strip():
+        from pipeline.data.posted.postgresql import PostgreSQL  # Its driver is slow to import.
+
+        return PostgreSQL(url)
+    return SQLite(name)

@@ -18,7 +18,7 @@ class Posted(NamedTuple):
 
 
 class ItemStore(Connections):
-    """A cell's position is the microsecond of its post. So they rise even in a store that is made anew."""
+    """A cell's position is the microsecond of its post, so a restored store gives none out again."""
 
     def put(self, changes: Sequence[Change]) -> None:
         """All or none. It returns once they are on disk."""
@@ -49,13 +49,24 @@ class ItemStore(Connections):
     def read(self, after: int = 0) -> Posted:
         if not self._exists():
             return Posted([], after)
-        with self._connection() as database:
+        with self._reading() as database:
             found = database.run(
                 "SELECT item_id, field, value, position FROM temporec_items"
                 " WHERE name = ? AND position > ? ORDER BY position",
                 *(self.name, after),
             )
         return Posted([Change(*row[:3]) for row in found], found[-1][3] if found else after)
+
+    def has_lost(self, posted: Posted) -> bool:
+        """Return whether the newest of these changes is gone, as it is after a restore from a backup."""
+        if not posted.changes or not self._exists():
+            return False
+        item, column, _ = posted.changes[-1]
+        with self._reading() as database:
+            return not database.run(
+                "SELECT 1 FROM temporec_items WHERE name = ? AND item_id = ? AND field = ? AND position >= ?",
+                *(self.name, item, column, posted.end),
+            )
 
     def _next_position(self, database: Connection) -> int:
         ((last,),) = database.run("SELECT MAX(position) FROM temporec_items WHERE name = ?", self.name)

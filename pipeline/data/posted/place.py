@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 
 class Place(NamedTuple):
-    """How far a reader has come. A store that is deleted and made again has another identity."""
+    """How far a reader has come in the store's events."""
 
-    identity: str = ""
+    identity: str = ""  # A store that is deleted and made again has another.
     position: int = 0
+    # When the last event up to `position` was stored, in microseconds. A store that is restored from a
+    # backup gives its positions out again, and this tells the new events from those that it lost.
+    # Release 0.2.0 did not record it.
+    received: int | None = None

@@ -32,6 +32,7 @@ class Page:
     positions: Sequence[int] = ()
     received: Sequence[int] = ()  # microseconds, by the clock of the server that took each event
     rows: Sequence[Row] = ()
+    starts_over: bool = False  # whether the store has lost the place after which the page was asked for
 
     @cached_property
     def log(self) -> EventLog:
@@ -72,26 +73,42 @@ class EventStore(Connections):
     def head(self) -> Place:
         if not self._exists():
             return Place()
-        with self._connection() as database:
+        with self._reading() as database:
             return self._head(database)
 
+    def completed(self, place: Place, recorded: int) -> Place:
+        """Return a place that lacks `received` with it, or the start if the store has lost that place.
+
+        recorded: a time in microseconds by which the place had been read.
+        """
+        if place.received is not None or not self._exists():
+            return place
+        with self._reading() as database:
+            _, received = self._last_event(database, place.position)
+        return place._replace(received=received) if received <= recorded else Place()
+
     def read(self, after: Place, limit: int) -> Page:
-        """The next events that have not been pruned. From the start, if `after` is not of this store."""
+        """Return the next events that have not been pruned.
+
+        They are the store's first if it has lost `after`, because it was restored or made again.
+        """
         if not self._exists():
             return Page(Place(), Place())
-        with self._connection() as database:
+        with self._reading() as database:
             head = self._head(database)
-            start = after.position if after.identity == head.identity and after <= head else 0
+            start = after.position if self._holds(database, head, after) else 0
             found = start < head.position and database.run(
                 "SELECT position, received, user_id, item_id, time, event, rating, quantity, basket"
                 " FROM temporec_events WHERE name = ? AND position > ? AND position <= ?"
                 " ORDER BY position LIMIT ?",
                 *(self.name, start, head.position, limit),
             )
+        starts_over = start < after.position
         if not found:
-            return Page(head, head)
-        end = head._replace(position=found[-1][0]) if len(found) == limit else head
-        return Page(end, head, [r[0] for r in found], [r[1] for r in found], [r[2:] for r in found])
+            return Page(head, head, starts_over=starts_over)
+        positions, received = [row[0] for row in found], [row[1] for row in found]
+        end = Place(head.identity, positions[-1], received[-1]) if len(found) == limit else head
+        return Page(end, head, positions, received, [row[2:] for row in found], starts_over)
 
     def pages(self, after: Place = Place()) -> Iterator[Page]:  # noqa: B008
         """The events that have not been pruned, up to about the moment of the call."""
@@ -123,7 +140,7 @@ class EventStore(Connections):
         """The users whose events it refuses."""
         if not self._exists():
             return Forgotten()
-        with self._connection() as database:
+        with self._reading() as database:
             return self._list(database)
 
     def forget(self, forgotten: Forgotten) -> None:
@@ -157,7 +174,7 @@ class EventStore(Connections):
                 database.run("DELETE FROM temporec_pruned WHERE name = ''")
 
     def _pruned(self) -> list[bytes]:
-        with self._connection() as database:
+        with self._reading() as database:
             found = database.run("SELECT parquet FROM temporec_pruned WHERE name = ?", self.name)
         return [parquet for (parquet,) in found]
 
@@ -179,7 +196,30 @@ class EventStore(Connections):
                 f"The event store {self.label} has format {found[0][0]}, and this temporec reads format "
                 f"{FORMAT_VERSION}. Use the version that wrote it."
             )
-        return Place(*found[0][1:]) if found else Place()
+        if not found:
+            return Place()
+        ((_, identity, position),) = found
+        _, received = self._last_event(database, position)
+        return Place(identity, position, received)
+
+    def _holds(self, database: Connection, head: Place, place: Place) -> bool:
+        """Return whether the events up to `place` are still those that its reader was given."""
+        if place.identity != head.identity or place.position > head.position:
+            return False
+        if place == head or place.received is None:
+            return True
+        position, received = self._last_event(database, place.position)
+        # The event at the place itself may have been pruned or forgotten.
+        return received == place.received if position == place.position else received <= place.received
+
+    def _last_event(self, database: Connection, until: int) -> tuple[int, int]:
+        """Return the position of the last event up to `until` and when it was stored, or zeros."""
+        found = database.run(
+            "SELECT position, received FROM temporec_events WHERE name = ? AND position <= ?"
+            " ORDER BY position DESC LIMIT 1",
+            *(self.name, until),
+        )
+        return found[0] if found else (0, 0)
 
 
 def _packed(table: pa.Table) -> bytes:

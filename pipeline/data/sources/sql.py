@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection, Engine
 
 _CURE = "Check the address, the login, and the setting table or query."
+_POSTGRESQL_DEFAULTS = {"connect_timeout": 30, "client_encoding": "utf8"}
 
 
 def is_database(address: str) -> bool:
@@ -103,11 +104,14 @@ def _engine(address: str) -> "Engine":
     if address.count("@") > 1 and not address.startswith("sqlite") and redact(address) != address:
         raise unclear_login(address)
     url = sa.make_url(address)
-    options = {}
+    options: dict[str, Any] = {}
     if url.drivername in ("postgres", "postgresql"):
         url = url.set(drivername="postgresql+psycopg")
-    if url.get_backend_name() == "postgresql" and "connect_timeout" not in url.query:
-        options["connect_timeout"] = 30
+    if url.get_backend_name() == "postgresql":
+        options = {key: value for key, value in _POSTGRESQL_DEFAULTS.items() if key not in url.query}
+    if url.drivername == "postgresql+psycopg":
+        # A prepared statement would stay in a session that a pooler then gives to another client.
+        options["prepare_threshold"] = None
     if (
         url.get_backend_name() == "sqlite"
         and "uri" not in url.query

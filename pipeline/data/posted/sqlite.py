@@ -1,0 +1,115 @@
+"""The event store as a SQLite file in the home."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from pipeline.data.posted.databases import LOCK_SECONDS, TABLES, Connection
+from pipeline.home import home, home_path, local_lock
+
+_LOCK_POLL_SECONDS = 0.002
+
+
+class SQLite:
+    """Each name has a file of its own."""
+
+    errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
+
+    def __init__(self, name: str) -> None:
+        self._path = home_path() / "events" / f"{name}.db"
+        self.label = str(self._path)
+
+    def exists(self) -> bool:
+        return self._path.exists()
+
+    def connect(self) -> Connection:
+        if not self.exists():
+            self._create()
+        return _SQLiteConnection(self._path)
+
+    def cause(self, error: Exception) -> str:
+        return "it is locked by another writer" if isinstance(error, Timeout) else str(error)
+
+    def _create(self) -> None:
+        """Make the file under another name and then move it, so that no reader finds it without tables."""
+        draft = home("events") / f".{self._path.name}"
+        with local_lock("event-store").acquire(timeout=LOCK_SECONDS):
+            if self.exists():
+                return
+            for path in (draft, self._path):
+                for ending in ("-wal", "-shm", "-journal"):
+                    path.with_name(path.name + ending).unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
+            draft.touch(mode=0o600)
+            with closing(sqlite3.connect(draft)) as database:
+                tables = TABLES.format(storage=" WITHOUT ROWID")
+                database.executescript(f"PRAGMA auto_vacuum=INCREMENTAL; {tables} PRAGMA journal_mode=WAL;")
+            draft.replace(self._path)
+
+
+class _SQLiteConnection:
+    def __init__(self, path: Path) -> None:
+        self._path, self._file = path, path.stat()
+        self._database = sqlite3.connect(path, LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+        self._database.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;")
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        self.run("BEGIN")
+        yield
+        self.run("COMMIT")
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[None]:
+        with self._alone():
+            self.run("BEGIN IMMEDIATE")
+            yield
+            self.run("COMMIT")
+
+    def run(self, statement: str, *values: Any) -> list[tuple[Any, ...]]:
+        return self._database.execute(statement, values).fetchall()
+
+    def insert_events(self, rows: Sequence[tuple[Any, ...]]) -> None:
+        self._database.executemany("INSERT INTO temporec_events VALUES (?,?,?,?,?,?,?,?,?,?,?)", rows)
+
+    def shrink(self) -> None:
+        with self._alone():
+            self._database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
+
+    def rewrite(self) -> None:
+        # Deleted rows stay in free pages and in the write-ahead log.
+        with self._alone():
+            self.run("VACUUM")
+            if self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                raise sqlite3.OperationalError("a reader keeps its write-ahead log from being emptied")
+
+    def is_current(self) -> bool:
+        # SQLite goes on writing to a file that was deleted, and those events would be lost.
+        try:
+            return os.path.samestat(self._file, self._path.stat())
+        except FileNotFoundError:
+            return False
+
+    def close(self) -> None:
+        self._database.close()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Keep every other connection of temporec from writing and from making a checkpoint.
+
+        SQLite before 3.51.3 can lose commits if one connection writes while another makes a checkpoint
+        (https://sqlite.org/wal.html#walresetbug). Its own write lock does not prevent that, because the
+        automatic checkpoint at the end of a COMMIT runs after that lock is released.
+        """
+        with self._lock.acquire(timeout=LOCK_SECONDS, poll_interval=_LOCK_POLL_SECONDS):
+            yield
+
+    @cached_property
+    def _lock(self) -> FileLock:
+        return local_lock(f"events-{self._path.stem}")
