@@ -1,9 +1,11 @@
 """Keeps each model's champion in memory, and follows the alias."""
 
+import gc
 import logging
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -58,6 +60,7 @@ class Champions:
         self._failed: dict[str, tuple[tuple[int, int], float]] = {}
         self._changed = self._looked = 0.0
         self._forgotten = Forgotten()
+        self._unused: list[str] = []  # the kinds of replaced models that no request holds any more
         self._stop, self._swapping = threading.Event(), threading.Lock()
 
     def refresh(self) -> None:
@@ -78,6 +81,7 @@ class Champions:
                     try:
                         self._swap_in(model, loaded, is_answering=True)
                     except NothingLeft:
+                        self.feed.leave(model)
                         del self.loaded[model]
 
     def start(self) -> None:
@@ -86,6 +90,7 @@ class Champions:
         self.repeat(self.feed.poll, _EVENT_POLL_SECONDS)
         self.repeat(self.feed.check, _POLL_SECONDS)
         self.repeat(self.drop_forgotten, _EVENT_POLL_SECONDS)
+        self.repeat(self._free_unused, _POLL_SECONDS)
 
     def repeat(self, step: Callable[[], None], seconds: float) -> None:
         """Until `stop`."""
@@ -103,6 +108,18 @@ class Champions:
         self._stop.set()
         self.feed.store.close()
         self.feed.items.close()
+
+    def _free_unused(self) -> None:
+        """Free the memory of replaced models.
+
+        Their caches form reference cycles. Python seldom looks for those among old objects, and never among
+        those that the server froze at its start.
+        """
+        if self._unused:
+            self._unused.clear()
+            gc.unfreeze()
+            gc.collect()
+            gc.freeze()
 
     def _refresh_if_changed(self) -> None:
         """Asking MLflow holds up requests for milliseconds, and the home's registry is a single file."""
@@ -148,7 +165,10 @@ class Champions:
         self.problems.clear(model)
 
     def _swap_in(self, kind: str, loaded: Loaded, is_answering: bool = False) -> None:
-        """One that `is_answering` has taken posted events, so a copy starts over from its fit."""
+        """Answer from this model, once it is rid of forgotten users and has taken the stored events.
+
+        A model that `is_answering` has taken events already, so a copy of it starts again from its fit.
+        """
         with suppress(StoreError):  # `drop_forgotten` makes up for it once the store is back.
             # A store that was restored from a backup may have an older list.
             self._forgotten = max(self.feed.store.forgotten(), self._forgotten, key=len)
@@ -157,6 +177,7 @@ class Champions:
             model = model.without_users(users)
         size = max(loaded.forgotten, len(forgotten))
         loaded = replace(loaded, packaged=Packaged(model), forgotten=size)
+        weakref.finalize(loaded.packaged, self._unused.append, kind)
         _warm(loaded.packaged)
         self.feed.join(kind, model, loaded.posted, forgotten, partial(self.loaded.update, {kind: loaded}))
 

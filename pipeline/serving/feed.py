@@ -126,6 +126,11 @@ class Feed:
             self._problems.clear(f"updating {kind}")
             swap()
 
+    def leave(self, kind: str) -> None:
+        """Stop giving events to this kind's model."""
+        with self._lock:
+            del self._followers[kind]
+
     def check(self) -> None:
         """Find out whether a post could be stored, unless one just was."""
         has_failed = "writing" in self._problems
