@@ -6,7 +6,7 @@ import sys
 
 from pipeline.cli.options import changes_from, chosen_name, settings_from
 from pipeline.cli.ports import require_free
-from pipeline.data.posted.databases import database_of
+from pipeline.data.posted.connections import database_of
 from pipeline.errors import InputError
 from pipeline.kernels.threads import thread_count
 from pipeline.serving import workers

@@ -19,7 +19,7 @@ class Connections:
     """A pool of connections, whose errors are raised as StoreError."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._database = name, _database_of(name)
+        self.name, self._database = name, database_of(name)
         self.label = self._database.label
         self._idle: deque[Connection] = deque()
 
@@ -70,7 +70,8 @@ class Connections:
             raise StoreError(f"The event store {self.label} cannot be used: {cause}.") from None
 
 
-def _database_of(name: str) -> Database:
+def database_of(name: str) -> Database:
+    """Return the database that holds, or will hold, the name's posted events."""
     if url := os.environ.get(EVENT_STORE_VARIABLE, "").strip():
         from pipeline.data.posted.postgresql import PostgreSQL  # Its driver is slow to import.
 
