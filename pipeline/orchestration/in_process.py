@@ -1,5 +1,6 @@
 """Runs a DAG inside this process, on an Airflow database that lasts as long as the process."""
 
+import asyncio
 import atexit
 import os
 import secrets
@@ -73,6 +74,16 @@ def _start_airflow() -> None:
     engine = airflow.get_engine()
     event.listen(engine, "connect", lambda database, _: database.execute("PRAGMA synchronous = OFF"))
     engine.dispose()
+    # At exit Airflow closes its asynchronous connections outside an event loop, which prints a traceback.
+    # Exit functions run in reverse order, so this one closes them first.
+    atexit.register(_close_async_connections)
+
+
+def _close_async_connections() -> None:
+    from airflow.settings import async_engine
+
+    assert async_engine is not None
+    asyncio.run(async_engine.dispose())
 
 
 def _load(dag_id: str) -> Any:
