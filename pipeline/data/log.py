@@ -22,6 +22,7 @@ DAY = 86_400 * SECOND
 UNKNOWN = -1
 # A basket with no user is a user of its own: this space, then its id. Real ids are trimmed of it.
 GUEST = "\u3000"
+OPTIONAL_COLUMNS = ("rating", "event", "quantity", "basket")
 _STRETCH = 32_768
 
 
@@ -163,8 +164,8 @@ class EventLog:
     @property
     def _details(self) -> list[Array]:
         """The optional columns that the log has, as numbers."""
-        columns = self.rating, self.event, self.quantity, self.basket
-        return [c.codes if isinstance(c, Coded) else c for c in columns if c is not None]
+        columns = (getattr(self, name) for name in self.optional_columns)
+        return [column.codes if isinstance(column, Coded) else column for column in columns]
 
     def __len__(self) -> int:
         return len(self.time)
@@ -243,8 +244,18 @@ class EventLog:
             return None
         return self.declared_scale or (float(np.nanmin(self.rating)), float(np.nanmax(self.rating)))
 
+    @property
+    def optional_columns(self) -> list[str]:
+        """The names of the optional columns that the log has."""
+        return [name for name in OPTIONAL_COLUMNS if getattr(self, name) is not None]
+
     def digest(self) -> str:
-        """A hash of the events, whatever file it came from."""
+        """Return a hash of the events and of their columns' names, whatever file they came from."""
+        return hashlib.sha256(repr([self.values_digest, *self.optional_columns]).encode()).hexdigest()[:20]
+
+    @cached_property
+    def values_digest(self) -> str:
+        """A hash of the events' values alone. Releases up to 0.2.0 named snapshots by it."""
         digest = hashlib.sha256(repr(self.declared_scale).encode())
         for vocabulary in (self.users, self.items, *(c.vocabulary for c in (self.event, self.basket) if c)):
             digest.update(repr(vocabulary.ids.tolist()).encode())

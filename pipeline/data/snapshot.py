@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.data.log import Array, Coded, EventLog, Vocabulary
+from pipeline.data.log import OPTIONAL_COLUMNS, Array, Coded, EventLog, Vocabulary
 from pipeline.data.writing import replacing
 from pipeline.errors import InputError
 
@@ -71,6 +71,15 @@ def load_snapshot(path: Path) -> EventLog:
         quantity,
         basket,
     )
+
+
+def optional_columns(path: Path) -> list[str] | None:
+    """Return the names of a snapshot's optional columns, or None if the file is damaged."""
+    try:
+        names = pq.read_schema(path).names
+    except (OSError, pa.ArrowException):
+        return None
+    return [name for name in OPTIONAL_COLUMNS if name in names]
 
 
 def _text(column: Coded, is_null: Array) -> pa.Array:

@@ -63,7 +63,7 @@ def ingest(trigger: Trigger) -> str:
         f"{entry(model).label} was skipped: the log has no ratings." for model in able if not able[model]
     ]
     say(*reading.summary(), *notes)
-    snapshot, catalogue = log.digest(), snapshots.publish_catalogue(name, log.catalogue)
+    snapshot, catalogue = snapshots.snapshot_of(name, log), snapshots.publish_catalogue(name, log.catalogue)
     if trigger.unattended and planning.is_unchanged(
         name, planning.fingerprint(settings, snapshot, catalogue, standing)
     ):

@@ -9,6 +9,7 @@ from pipeline.evaluation.backtest import System
 from pipeline.steps.code import all_code
 from pipeline.steps.context import WHOLE, Backtest, RunContext
 from pipeline.steps.planning import digest
+from pipeline.steps.snapshots import snapshot_of
 
 _RECORD = "backtest.json"
 # A smaller log is quick to test, and its rerankers have so little to learn from that new events help them.
@@ -55,7 +56,7 @@ def _holds(run: RunContext, last: Backtest) -> bool:
         share > 0
         and len(run.log) <= (1 + share) * last.events
         and all(_digest(run, system) in last.systems for system in run.systems)
-        and run.log.until(last.until).digest() == last.snapshot
+        and snapshot_of(run.name, run.log.until(last.until)) == last.snapshot
     )
 
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import EventLog
-from pipeline.data.snapshot import load_snapshot, save_snapshot
+from pipeline.data.snapshot import load_snapshot, optional_columns, save_snapshot
 from pipeline.steps.forgotten import forgotten_users
 from pipeline.steps.store import Store
 
@@ -47,8 +47,22 @@ def accepted_key(name: str) -> str:
     return f"{snapshot_folder(name)}/accepted.json"
 
 
+def snapshot_of(name: str, log: EventLog) -> str:
+    """Return the id of the log's snapshot, which is the log's digest.
+
+    A log that an earlier release stored keeps the id that its versions refer to, and so counts as unchanged.
+    """
+    store, earlier = Store(), snapshot_key(name, log.values_digest)
+    if store.exists(earlier):
+        with store.reading(earlier) as path:
+            # A damaged file is written anew under the same id.
+            if optional_columns(path) in (log.optional_columns, None):
+                return log.values_digest
+    return log.digest()
+
+
 def publish_snapshot(name: str, log: EventLog) -> str:
-    snapshot = log.digest()
+    snapshot = snapshot_of(name, log)
     with Store().writing(snapshot_key(name, snapshot)) as path:
         save_snapshot(log, path)
     return snapshot
