@@ -28,7 +28,10 @@ class RuleSettings(Section):
         "category=2,brand=1, or one column as `rules.max_per.COLUMN`. 0 lifts a limit.",
     )
     variety: float = Field(
-        0, ge=0, le=1, description="How far lists favour less popular items, at a cost in accuracy."
+        0,
+        ge=0,
+        le=1,
+        description="How far lists avoid the items that many lists hold, at a cost in accuracy.",
     )
     new_items: float = Field(
         0,

@@ -7,28 +7,30 @@ from pipeline.kernels.threads import kernel
 from pipeline.models.top_n import Lists, top_n
 from pipeline.ranking.rules import Cap, Rules
 
-_VARIED = 100  # Variety reorders only so many of the best, so it cannot bring up what does not suit.
-_MOST_HALVINGS = 3  # Rarer items gain no more: it would cost much accuracy, and spread lists no further.
+VARIED = 100  # Variety reorders only so many of the best, so it cannot bring up what does not suit.
+_MOST_HALVINGS = 4  # Less exposed items gain no more: that would cost accuracy and spread lists little.
+# The power of exposure at a variety of 1. Past it, items that are rarely listed start to crowd lists in turn.
+_MOST_POWER = 0.75
 _LOOSER = 20
 
 
-def finish(scores: Array, item: Array, n: int, rules: Rules, popularity: Array | None = None) -> Lists:
+def finish(scores: Array, item: Array, n: int, rules: Rules, exposure: Array | None = None) -> Lists:
     """Rows × n, padded with UNKNOWN. Every list that temporec gives is made here.
 
     scores: rows × columns, and minus infinity for what a row may not hold. It is overwritten.
     item: each column's code in the state, for all rows or for each.
-    popularity: each item's log2 count. With it variety applies, for which scores must be log-odds.
+    exposure: each item's `log_exposure`. With it variety applies, for which scores must be log-odds.
     """
     if rules.passes is not None:
         np.putmask(scores, np.broadcast_to(~rules.passes.take(item), scores.shape), -np.inf)
-    is_varied = bool(rules.variety) and popularity is not None
-    depth = max(n, _VARIED) if is_varied or rules.caps else n
+    is_varied = bool(rules.variety) and exposure is not None
+    depth = max(n, VARIED) if is_varied or rules.caps else n
     while True:
         place, score = top_n(scores, depth)
         codes = item[place] if item.ndim == 1 else item[np.arange(len(item))[:, None], place]
         best = Lists(np.where(place == UNKNOWN, UNKNOWN, codes), score)
-        if is_varied and popularity is not None:
-            _vary(best, rules.variety, popularity)
+        if is_varied and exposure is not None:
+            _vary(best, rules.variety, exposure)
         if not rules.caps:
             return padded(best, n)
         lists = _capped(best, n, rules.caps)
@@ -93,11 +95,12 @@ def load_kernels() -> None:
     _capped(no_lists(1, 1), 1, (Cap(np.zeros(1, np.int32), 1),))
 
 
-def _vary(best: Lists, variety: float, popularity: Array) -> None:
-    """In place. At a variety of 1, an item's odds are divided by its popularity."""
-    item, score = best.item[:, :_VARIED], best.score[:, :_VARIED]
-    count = np.where(item == UNKNOWN, -np.inf, popularity[item]).clip(min=-1e6)
-    score += variety * np.log(2) * (count.max(axis=1, keepdims=True) - count).clip(max=_MOST_HALVINGS)
+def _vary(best: Lists, variety: float, exposure: Array) -> None:
+    """Divide each item's odds by a power of its exposure, and sort the lists again, in place."""
+    item, score = best.item[:, :VARIED], best.score[:, :VARIED]
+    share = np.where(item == UNKNOWN, -np.inf, exposure[item]).clip(min=-1e6)
+    halvings = (share.max(axis=1, keepdims=True) - share).clip(max=_MOST_HALVINGS)
+    score += _MOST_POWER * variety * np.log(2) * halvings
     order = np.argsort(-score, axis=1, kind="stable")
     item[:], score[:] = np.take_along_axis(item, order, 1), np.take_along_axis(score, order, 1)
 

@@ -7,15 +7,17 @@ import numpy as np
 
 from pipeline.config.rules import Repeats
 from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.kernels.threads import blocks
 from pipeline.models.base import Model
 from pipeline.models.top_n import Lists
-from pipeline.ranking.finishing import as_log_odds, finish, first_passing, no_lists, with_new_items
+from pipeline.ranking.exposure import list_shares, log_exposure, user_samples
+from pipeline.ranking.finishing import VARIED, as_log_odds, finish, first_passing, no_lists, with_new_items
 from pipeline.ranking.new_items import NewItems
 from pipeline.ranking.reranker import Reranker
 from pipeline.ranking.rules import Rules
 from pipeline.ranking.scoring import Scorer
 from pipeline.ranking.stage import Candidates, FirstStage, Pace
-from pipeline.ranking.timelines import Timelines
+from pipeline.ranking.timelines import FOREVER, Timelines
 
 ROWS_PER_BLOCK = 64
 _SPARE = 500  # further items from which a list that would come out short is filled
@@ -71,6 +73,7 @@ class Ranker:
     def __init__(self, model: Model[Any, Any], ranking: Ranking, log: EventLog) -> None:
         self.model, self.ranking, self.scorer = model, ranking, Scorer(model, log)
         self._new_items: NewItems | None = None
+        self._list_shares: Array | None = None
 
     def reranker(self, is_next: bool) -> Reranker:
         found = self.ranking.next if is_next else self.ranking.later
@@ -91,7 +94,34 @@ class Ranker:
             highest = np.where(found.is_spare, scores, -np.inf).max(axis=1, keepdims=True)
             scores = np.where(found.is_spare, scores + np.minimum(lowest - highest - 0.01, 0), scores)
         scores[~(found.is_own | found.is_spare)] = -np.inf
-        return finish(scores, found.item, ask.n, ask.rules, _popularity(stage) if ask.rules.variety else None)
+        return finish(
+            scores, found.item, ask.n, ask.rules, self._exposure(stage) if ask.rules.variety else None
+        )
+
+    def _exposure(self, stage: FirstStage) -> Array:
+        """Return each item's `log_exposure`. Its share of lists is measured on first use."""
+        if self._list_shares is None:
+            # As of the fit, so that lists do not depend on when variety was first asked for.
+            has_moved = stage.state.later_events or stage.words is not stage.fitted_words
+            fitted = stage.restarted() if has_moved else stage
+            shares = [self._shares_among(fitted, users) for users in user_samples(stage.state.log)]
+            self._list_shares = np.maximum(*shares)
+        return log_exposure(self._list_shares, _popularity(stage))
+
+    def _shares_among(self, stage: FirstStage, users: Array) -> Array:
+        """Return each item's share of these users' lists for later, without rules."""
+        state, lists = stage.state, no_lists(len(users), VARIED)
+        for rows in blocks(len(users), ROWS_PER_BLOCK):
+            count, part = len(users[rows]), Lists(lists.item[rows], lists.score[rows])
+            moments = np.full(count, state.now), np.full(count, FOREVER)
+            ask = Ask(state.timelines(users[rows]), np.zeros(count, bool), *moments, VARIED)
+            if self.model.is_reranked:
+                (found,) = ask.candidates(stage, [self.scorer])
+                part.item[:], part.score[:] = self.reranked(stage, found, ask)
+            else:
+                self.unaided(stage, ask, part)
+                part.score[:] = as_log_odds(part.score)
+        return list_shares(lists, len(state.log.items))
 
     def fill(self, stage: FirstStage, ask: Ask, lists: Lists, rows: Array) -> None:
         """Rank these `rows` again, with popular items that pass the rules beside their candidates."""
@@ -121,11 +151,11 @@ class Ranker:
         """Put in the model's own lists. Returns the rows of which it knows enough."""
         known, folded = np.zeros(len(ask.timelines), dtype=bool), self.scorer.fold_in(ask.timelines)
         if len(folded.rows):
-            ask, popularity = ask.take(folded.rows), None
+            ask, exposure = ask.take(folded.rows), None
             scores = self._open(stage, ask, self.model.retrieve(folded.users, slice(None)))
             if ask.rules.variety:
-                scores, popularity = as_log_odds(scores), _popularity(stage)
-            found = finish(scores, self.scorer.items, ask.n, ask.rules, popularity)
+                scores, exposure = as_log_odds(scores), self._exposure(stage)
+            found = finish(scores, self.scorer.items, ask.n, ask.rules, exposure)
             lists.item[folded.rows], lists.score[folded.rows] = found
             known[folded.rows] = True
         return known
