@@ -147,9 +147,13 @@ class Holdout:
 
 
 def novelty_of(log: EventLog) -> Array:
-    """Each item's -log2(the share of users who had it), in bits, and then that of an item that nobody had."""
-    users = np.bincount(log.latest().item, minlength=len(log.items) + 1)
-    return np.asarray(-np.log2(users.clip(1) / len(log.users)))
+    """Return each item's -log2(the share of users who had it), and last that of an item that nobody had.
+
+    Guests are not users, so their baskets do not count.
+    """
+    pairs = log.latest()
+    users = np.bincount(pairs.item[~pairs.is_guest[pairs.user]], minlength=len(log.items) + 1)
+    return np.asarray(-np.log2(users.clip(1) / max(np.count_nonzero(~log.is_guest), 1)))
 
 
 def _next_targets(

@@ -39,7 +39,12 @@ def narrow_window(data: StudyData) -> float:
 
 
 def report(data: StudyData) -> Report:
-    log = data.filtered(data.log)
+    """Describe the users' activity. Guests are left out, as each basket would pass for a user of one day."""
+    if data.log.is_guest.all():
+        raise InputError(
+            "Only guests have events in these dates, so there is no user's activity to describe."
+        )
+    log = data.filtered(data.log.without_guests())
     if not len(log):
         raise InputError("The paper's filter leaves no events. Leave out --paper-filter.")
     activity = _Activity(log, narrow_window(data))

@@ -53,9 +53,10 @@ class StudyData:
         return self.settings.feedback.changed({"exclude_seen": exclude_seen})
 
     def filtered(self, log: EventLog) -> EventLog:
+        """Apply the paper's filter, if it is on. A guest's basket is no active user, however large."""
         if not self.settings.study.paper_filter:
             return log
-        active = np.bincount(log.user)[log.user] >= LEAST_USER_EVENTS
+        active = ((np.bincount(log.user) >= LEAST_USER_EVENTS) & ~log.is_guest)[log.user]
         return log.take(active & (np.bincount(log.item)[log.item] >= LEAST_ITEM_EVENTS))
 
     def folds(self, phase: Phase) -> list[Fold]:

@@ -80,8 +80,10 @@ class DLDAModel(Model[DLDASettings, Topics]):
             counts.append(topics.counts)
             curves.append(topics.curve)
         self.curves["log_likelihood"] = np.mean(curves, axis=0).tolist()
-        sessions, widths = float(prepared["sessions"][0, -1] + 1), prepared["widths"]
-        self.facts |= {"sessions": sessions, "sessions_per_user": sessions / len(log.users)}
+        session, widths = prepared["sessions"][0], prepared["widths"]
+        of_users = len(np.unique(session[~log.is_guest[histories.row]]))
+        self.facts["sessions"] = float(session[-1] + 1)
+        self.facts["sessions_per_user"] = of_users / max(np.count_nonzero(~log.is_guest), 1)
         self.facts["delta_days"] = float(widths[0])
         return Topics(np.hstack(counts), np.hstack(profiles) / settings.chains, widths)
 
