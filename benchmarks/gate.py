@@ -20,7 +20,7 @@ from pipeline.evaluation.backtest import System, has_ratings, walk
 from pipeline.evaluation.gate import CHANCE, judge, judge_code
 from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.intervals import compare
-from pipeline.evaluation.jobs import jobs_of
+from pipeline.evaluation.jobs import jobs_of, own_item_baselines
 from pipeline.evaluation.metrics import point_metrics, user_metrics_by_cut
 from pipeline.evaluation.sanity import fault_of
 from pipeline.kernels.threads import thread_count
@@ -42,9 +42,8 @@ class Backtests:
         self.log, self.feedback = log, FeedbackSettings(exclude_seen=feedback.exclude_seen)
         cuts = rolling_cuts(log, usual.cuts, usual.window)
         self.holdouts = {cut: Holdout.of(*cut.split(log), feedback, usual.max_users) for cut in cuts}
-        self.jobs = {
-            kind: jobs_of(kind, has_ratings(log, self.feedback), feedback.exclude_seen) for kind in OTHER
-        }
+        own = own_item_baselines(log, feedback)
+        self.jobs = {kind: jobs_of(kind, has_ratings(log, self.feedback), own) for kind in OTHER}
 
     def of(self, recipes, seed=0):
         """For each kind in `recipes`."""

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pipeline.cli.options import chosen_name
-from pipeline.config.models import trained_models
+from pipeline.config.models import entry, trained_models
 from pipeline.config.recipes import differences
 from pipeline.tracking import location
 from pipeline.tracking.history import dated_history, is_held
@@ -76,6 +76,7 @@ def _versions(registered: Registered) -> list[dict[str, Any]]:
             "reason": version.reason,
             "metrics": version.metrics,
             "recipe": version.recipe,
+            "baseline": version.baseline,
             "snapshot": version.origin.snapshot,
             "created": f"{datetime.fromtimestamp(version.created / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}",
         }
@@ -93,9 +94,10 @@ def _changes(registered: Registered) -> list[dict[str, Any]]:
 def _show_version(name: str, row: dict[str, Any]) -> str:
     standing = "  CHAMPION" * row["champion"] + " (held)" * row["held"]
     recipe = differences(row["recipe"], trained_models()[row["model"]]().flat()) or "default"
+    made_by = f"baseline: {entry(row['baseline']).label}" if row["baseline"] else f"recipe: {recipe}"
     return (
         f"{name}-{row['model']} version {row['version']}  {row['created']}{standing}\n"
-        f"    recipe: {recipe}\n    {row['decision'] or 'undecided'}: {row['reason']}"
+        f"    {made_by}\n    {row['decision'] or 'undecided'}: {row['reason']}"
     )
 
 

@@ -35,6 +35,7 @@ BUILT_IN = {
     "popularity": Entry(f"{_BASELINES}:Popularity", "popularity"),
     "recent_popularity": Entry(f"{_BASELINES}:RecentPopularity", "recent popularity"),
     "own_frequent": Entry(f"{_BASELINES}:OwnFrequent", "own most frequent items"),
+    "own_recent": Entry(f"{_BASELINES}:OwnRecent", "own most recent items"),
     "biases": Entry(f"{_BASELINES}:UserItemBiases", "user and item biases"),
     "titemknn": Entry(f"{_PEERS}.titemknn:TItemKNN", "TItemKNN"),
     "tuserknn": Entry(f"{_PEERS}.tuserknn:TUserKNN", "TUserKNN"),

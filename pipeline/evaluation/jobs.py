@@ -1,11 +1,14 @@
 """The jobs that a model is asked to do, each with the metric and the floor that it is judged by."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pipeline.config.models import trained_models
+from pipeline.data.log import EventLog
 from pipeline.errors import InputError
 from pipeline.evaluation.metrics import LIST_METRICS, NEXT, NEXT_METRICS, RATING_METRICS
 from pipeline.models.catalogue import model_type
+from pipeline.ranking.feedback import Feedback
 
 
 class Job(NamedTuple):
@@ -23,8 +26,20 @@ NEXT_LISTS = Job(
 RATINGS = Job("ratings", "rmse", ("biases",), "rated", RATING_METRICS)
 
 
-def jobs_of(kind: str, has_ratings: bool, exclude_seen: bool) -> list[Job]:
-    """What a model of this `kind` does on such a log, its main job first. None if it cannot be trained."""
+def own_item_baselines(log: EventLog, feedback: Feedback) -> tuple[str, ...]:
+    """Return the baselines that list a user's own items, if lists may hold any.
+
+    They may where repeats are allowed, or where some events, such as views, do not bar their item.
+    """
+    is_open = (feedback.weight(log) > 0) & ~feedback.is_seen(log)
+    return ("own_frequent", "own_recent") if not feedback.exclude_seen or is_open.any() else ()
+
+
+def jobs_of(kind: str, has_ratings: bool, own_baselines: Sequence[str] = ()) -> list[Job]:
+    """Return the jobs of this `kind` of model, its main job first, or none if it cannot learn from the log.
+
+    `own_baselines` are the log's `own_item_baselines`, which lists must match too.
+    """
     model, settings = model_type(kind), trained_models()[kind]
     able = [LISTS, NEXT_LISTS] * model.ranks + [RATINGS] * model.rates
     main = next((job for job in able if settings.metric in job.metrics), None)
@@ -38,8 +53,8 @@ def jobs_of(kind: str, has_ratings: bool, exclude_seen: bool) -> list[Job]:
     jobs = []
     for job in sorted(able, key=lambda job: job is not main):
         floors = (settings.floor,) if job is main and settings.floor else job.floors
-        if job is not RATINGS and not exclude_seen:
-            floors = tuple(dict.fromkeys([*floors, "own_frequent"]))
+        if job is not RATINGS:
+            floors = tuple(dict.fromkeys([*floors, *own_baselines]))
         if job is not RATINGS or has_ratings:
             jobs.append(job._replace(metric=settings.metric if job is main else job.metric, floors=floors))
     return jobs

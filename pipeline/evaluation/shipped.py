@@ -11,7 +11,7 @@ from pipeline.config.rules import Repeats
 from pipeline.data.log import DAY, EventLog
 from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.intervals import Comparison, compare
-from pipeline.evaluation.jobs import LISTS
+from pipeline.evaluation.jobs import LISTS, own_item_baselines
 from pipeline.evaluation.metrics import HIT_RATE, point_metrics, user_metrics
 from pipeline.models.catalogue import model_class
 
@@ -43,7 +43,7 @@ def score_shipped(
     if holdout.targets.empty:
         return None
     ours, floors = user_metrics(holdout, Answers(lists, None)), {}
-    for kind in (*LISTS.floors, *["own_frequent"] * (not source.exclude_seen)):
+    for kind in (*LISTS.floors, *own_item_baselines(source.log, source.feedback)):
         theirs = _floor(kind, source).recommend(
             holdout.users.index, int(lists["rank"].max()), repeats=repeats
         )

@@ -58,19 +58,43 @@ class RecentPopularity(_Counting[RecentPopularitySettings]):
         return Counts(*(recent_popularity(log, each).astype(np.float32) for each in days))
 
 
-class OwnFrequent(RecentPopularity):
-    """The items that the user has had most often, and then those that are popular lately."""
+class _OwnItems(RecentPopularity):
+    """Lists the items that the user has shown interest in, and then those that are popular lately."""
 
-    kind = "own_frequent"
-    reason = "had often by this user, or popular lately"
     follows_popularity = False
     most_repeats = None
 
-    def score(self, users: Histories, items: Items) -> Array:
+    def _popularity(self, rows: int) -> Array:
+        """Return rows × items of scores below 1, which fill a list and break its ties."""
         popularity = self.learned.scores
-        scores = np.tile(0.5 * popularity / popularity.max(), (len(users), 1))
+        return np.tile(0.5 * popularity / popularity.max(), (rows, 1))
+
+
+class OwnFrequent(_OwnItems):
+    """The items that the user has had most often come first."""
+
+    kind = "own_frequent"
+    reason = "had often by this user, or popular lately"
+
+    def score(self, users: Histories, items: Items) -> Array:
+        scores = self._popularity(len(users))
         np.add.at(scores, (users.row, users.item), 1)
         return scores[:, items]
+
+
+class OwnRecent(_OwnItems):
+    """The items of the user's latest events come first, be they views, carts or purchases."""
+
+    kind = "own_recent"
+    reason = "among this user's latest items, or popular lately"
+
+    def score(self, users: Histories, items: Items) -> Array:
+        popularity = self._popularity(len(users))
+        recency = np.zeros_like(popularity)
+        # The number of the user's events up to each one, which is the same for events of one moment.
+        _, tied_until = users.tied_runs
+        np.maximum.at(recency, (users.row, users.item), tied_until - users.start[users.row])
+        return np.asarray((recency + popularity)[:, items])
 
 
 class UserItemBiases(Model[NoSettings, Nothing]):

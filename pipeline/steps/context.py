@@ -17,7 +17,7 @@ from pipeline.data.log import EventLog
 from pipeline.data.posted.place import Place
 from pipeline.evaluation.backtest import System
 from pipeline.evaluation.holdout import Holdout
-from pipeline.evaluation.jobs import Job, jobs_of
+from pipeline.evaluation.jobs import Job, jobs_of, own_item_baselines
 from pipeline.models.catalogue import model_type
 from pipeline.ranking.feedback import Feedback
 from pipeline.steps.snapshots import open_catalogue, open_snapshot
@@ -47,6 +47,7 @@ class Champion(BaseModel):
     read_at: float
     conditions: Conditions
     tested_until: int | None = None  # as in its `Origin`
+    baseline: str | None = None  # as in its `Version`; since format 3
 
 
 class Backtest(BaseModel):
@@ -64,7 +65,7 @@ class Backtest(BaseModel):
 
 
 class Plan(BaseModel):
-    format: Literal[2] = 2
+    format: Literal[2, 3] = 3
     key: str
     run_id: str  # the MLflow parent run
     url: str
@@ -143,10 +144,14 @@ class RunContext:
         return list(self.plan.code)
 
     def jobs(self, model: str) -> list[Job]:
-        return jobs_of(model, self.plan.has_ratings, bool(self.settings.exclude_seen))
+        return jobs_of(model, self.plan.has_ratings, self._own_baselines)
+
+    @cached_property
+    def _own_baselines(self) -> tuple[str, ...]:
+        return own_item_baselines(self.log, Feedback.given(self.log, self.settings.feedback))
 
     def conditions(self, system: System) -> Conditions:
-        settings, code = self.settings, self.plan.code[system.kind]
+        settings, code = self.settings, self.plan.code.get(system.kind)
         return Conditions(
             feedback=system.feedback,
             seed=settings.seed,
@@ -161,7 +166,7 @@ class RunContext:
 
     def incumbent(self, model: str) -> System | None:
         """The champion's recipe, if it is another. It ships if the candidate is refused on newer data."""
-        if (champion := self.plan.champions.get(model)) is None:
+        if (champion := self.plan.champions.get(model)) is None or champion.baseline:
             return None
         kind, candidate, feedback = model_type(model), self.candidate(model), champion.conditions.feedback
         recipe = kind.settings_type.parse({**kind.settings_when_absent, **champion.recipe}).flat()

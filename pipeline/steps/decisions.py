@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from pipeline.config.models import entry
 from pipeline.steps.context import RunContext
 
 _WIDTH = 110
@@ -21,6 +22,7 @@ class Decision(BaseModel):
     is_unchanged: bool = False  # `version` is then an earlier run's
     changes: list[str] = []  # settings that differ from the champion's
     answering: int | None = None  # the champion when the run's decisions were made
+    baseline: str | None = None  # as in its `Version`; since format 2
 
     @property
     def is_refused(self) -> bool:
@@ -29,6 +31,8 @@ class Decision(BaseModel):
     @property
     def headline(self) -> str:
         what = f"{self.title} version {self.version}"
+        if self.baseline:
+            what += f" (the baseline: {entry(self.baseline).label})"
         what += " (the champion's recipe on the new data)" * self.is_refresh
         if self.is_unchanged:
             return f"{what}: unchanged, so there is no new version."
@@ -50,7 +54,7 @@ class Decision(BaseModel):
 
 
 class Decisions(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     made: list[Decision]
 
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.data.posted.items import posted_changes
 from pipeline.data.writing import write_table
-from pipeline.models.catalogue import model_type
 from pipeline.steps.context import RunContext
 from pipeline.steps.forgotten import forgotten_users
 from pipeline.steps.progress import say
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 def shards(run: RunContext, model: str, version: int) -> list[dict[str, Any]]:
     settings = run.settings.export
-    users = int((~run.log.is_guest).sum()) if settings.top and model_type(model).ranks else 0
+    users = int((~run.log.is_guest).sum()) if settings.top else 0
     starts = range(0, users, settings.shard_users)
     return [{"model": model, "version": version, "shard": shard} for shard in range(len(starts))]
 

@@ -57,7 +57,7 @@ def ingest(trigger: Trigger) -> str:
         _record_unreadable(trigger, settings, error)
         raise
     is_rated = has_ratings(reading.log, settings)
-    able = {model: bool(jobs_of(model, is_rated, bool(settings.exclude_seen))) for model in trained_models()}
+    able = {model: bool(jobs_of(model, is_rated)) for model in trained_models()}
     code = {model: model_code(model) for model in able if able[model]}
     notes += [
         f"{entry(model).label} was skipped: the log has no ratings." for model in able if not able[model]
@@ -109,13 +109,15 @@ def check(run: RunContext, previous: EventLog | None) -> None:
     """Run the suites and write their report. A failed check raises."""
     from pipeline.data.validation import validate as run_suites
     from pipeline.reports.validation import validation_page
+    from pipeline.steps.new_events import score_champion
 
     facts, run_id = run.store.read(run.key("reading.json"), ReadingFacts), run.plan.run_id
     items = (
         snapshots.open_catalogue(run.name, run.plan.items),
         snapshots.last_items(run.name) if previous else EMPTY,
     )
-    validation = run_suites(facts, run.log, run.settings, previous, items)
+    champion = score_champion(run, previous) if previous else None
+    validation = run_suites(facts, run.log, run.settings, previous, items, champion)
     runs.log(run_id, metrics=validation.drift)
     html = validation_page(run.name, facts, validation)
     report = _publish_validation(run_id, run.report_key("validation.html"), html)

@@ -32,6 +32,7 @@ def champions_of(name: str) -> dict[str, Champion]:
             read_at=champion.origin.read_at,
             conditions=champion.origin.conditions or _unrecorded_conditions(registered, champion),
             tested_until=champion.origin.tested_until,
+            baseline=champion.baseline,
         )
         for registered in (Registered(name, model) for model in trained_models())
         if (champion := registered.champion())

@@ -45,7 +45,7 @@ def drop_measured(folder: Path, users: list[str]) -> None:
 def code_verdicts(run: RunContext, model: str, per_user: dict[str, pd.DataFrame]) -> dict[str, Verdict]:
     """For each contender, by its label. None if the champion was made by this code."""
     champion, candidate = run.plan.champions.get(model), run.candidate(model)
-    if champion is None:
+    if champion is None or champion.baseline:
         return {}
     if champion.conditions.code == run.plan.code[model] and champion.recipe.keys() == candidate.recipe.keys():
         return {}
@@ -69,7 +69,7 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
     if champion.tested_until is not None:
         log = log.until(champion.tested_until)
     is_same_log &= int(log.time[-1]) == max(run.cuts.values()).until
-    jobs = jobs_of(system.kind, has_ratings(log, then.feedback), bool(then.feedback.exclude_seen))
+    jobs = jobs_of(system.kind, has_ratings(log, then.feedback))
     version, rules = Registered(run.name, system.kind).find(str(number)), run.plan.rules
     is_same_shop = (then.catalogue, then.rules) == (run.plan.catalogue, rules.digest())
     if not (

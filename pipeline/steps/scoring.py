@@ -133,7 +133,7 @@ def score_champions(run: RunContext) -> None:
             run.plan.run_id, metrics={f"champion/{model}/{key}": value for key, value in metrics.items()}
         )
         if metric := next((job.metric for job in run.jobs(model) if job.metric in metrics), None):
-            what = f"{entry(model).label} version {version.number}"
+            what = f"{entry(version.baseline or model).label} version {version.number}"
             figure = f"{metric_label(metric)} {metrics[metric]:.4f}"
             say(f"{what}, on the {counted(days, 'day')} since its snapshot: {figure}")
 

@@ -61,7 +61,7 @@ def _scored(run: RunContext, registered: Registered, version: Version) -> Shippe
         with run.store.reading(f"{folder}/{name}") as path:
             lists = pd.read_parquet(path, columns=["user", "item", "rank"])
         parts.append(lists[lists["user"].isin(since.users.ids)])
-    title = f"{entry(registered.model).label} version {version.number}"
+    title = f"{entry(version.baseline or registered.model).label} version {version.number}"
     most, repeats = run.settings.evaluation.max_users, run.settings.export.repeats
     return score_shipped(title, pd.concat(parts), source, since, most, repeats)
 

@@ -1,11 +1,16 @@
 """The steps register, promote and notify."""
 
+import tempfile
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from pipeline.errors import InputError, RunError
 from pipeline.evaluation.backtest import System
 from pipeline.evaluation.sanity import fault_of
+from pipeline.home import home
+from pipeline.models.catalogue import model_type
+from pipeline.steps.baseline import baseline_case, baseline_for, fit_baseline
 from pipeline.steps.context import RunContext
 from pipeline.steps.decisions import Decision, load_decisions, save_decisions
 from pipeline.steps.erasure import in_mlflow
@@ -26,27 +31,32 @@ from pipeline.tracking.registry import MODEL_FOLDER, Origin, Registered, Version
 def register(run: RunContext) -> None:
     evaluation, unchanged = load_evaluation(run), _unchanged(run)
     for model in (model for model in run.models if model not in unchanged):
-        verdict, refresh = evaluation.cases[model].against_incumbent, _refresh(run, model)
-        if refresh and verdict and not verdict.passed:
+        case = evaluation.cases[model]
+        verdict = case.against_incumbent or case.alone
+        if not verdict.passed and (substitute := _substitute(run, evaluation, model)):
             # First, so that `latest` is the recipe that this run was asked for.
-            _register(run, evaluation, refresh)
-        _register(run, evaluation, run.candidate(model))
+            _register(run, evaluation, model, substitute)
+        _register(run, evaluation, model, run.candidate(model))
 
 
 def promote(run: RunContext) -> list[dict[str, Any]]:
-    """Returns the shards to export."""
+    """Promote or refuse each model, and return the shards to export."""
     evaluation, unchanged = load_evaluation(run), _unchanged(run)
     made = []
     for model in run.models:
-        made.append(unchanged.get(model) or _decide(run, evaluation, run.candidate(model)))
-        if made[-1].is_refused and (refresh := _refresh(run, model)):
-            made.append(_decide(run, evaluation, refresh))
+        made.append(unchanged.get(model) or _decide(run, evaluation, model, run.candidate(model)))
+        if made[-1].is_refused and (substitute := _substitute(run, evaluation, model)):
+            made.append(_decide(run, evaluation, model, substitute))
     for decision in made:
         decision.answering = Registered(run.name, decision.model).champion_number()
     save_decisions(run, made)
     runs.log(run.plan.run_id, tags={f"decision.{decision.system}": str(decision) for decision in made})
-    promoted = [decision for decision in made if decision.promoted]
-    return [shard for decision in promoted for shard in shards(run, decision.model, decision.version)]
+    return [
+        shard
+        for decision in made
+        if decision.promoted and model_type(decision.baseline or decision.model).ranks
+        for shard in shards(run, decision.model, decision.version)
+    ]
 
 
 def refusals(run: RunContext) -> list[str]:
@@ -103,18 +113,31 @@ def _changes(run: RunContext, system: System) -> list[str]:
     return [f"{key}={now} (was {before[key]})" for key, now in settings(system).items() if now != before[key]]
 
 
-def _refresh(run: RunContext, model: str) -> System | None:
+def _substitute(run: RunContext, evaluation: Evaluation, model: str) -> System | None:
+    """Return what ships if the candidate is refused: the champion's recipe on newer data, or a baseline."""
     incumbent = run.incumbent(model)
-    return incumbent if incumbent and incumbent.ships and not is_held(Registered(run.name, model)) else None
+    if incumbent is None:
+        return baseline_for(run, evaluation, model)
+    return incumbent if incumbent.ships and not is_held(Registered(run.name, model)) else None
 
 
-def _register(run: RunContext, evaluation: Evaluation, system: System) -> Version:
-    registered, run_id = Registered(run.name, system.kind), evaluation.run_ids[system.label]
+def _store_files(run: RunContext, run_id: str, model: str, system: System) -> str:
+    """Put a system that was fitted on the whole log into MLflow, and return where its files are."""
+    if system.kind == model:
+        with saved_model(run, system, MODEL_FOLDER) as folder:
+            add_measured(run, system, folder)
+            return log_model(run_id, system.kind, folder)
+    with tempfile.TemporaryDirectory(dir=home("tmp")) as scratch:
+        fit_baseline(run, system).save(Path(scratch, MODEL_FOLDER))
+        return log_model(run_id, system.kind, Path(scratch, MODEL_FOLDER))
+
+
+def _register(run: RunContext, evaluation: Evaluation, model: str, system: System) -> Version:
+    """Make `system` a version of `model`, once. A system of another kind is a baseline."""
+    registered, run_id = Registered(run.name, model), evaluation.run_ids[system.label]
     if version := registered.of_run(run_id):
         return version
-    with saved_model(run, system, MODEL_FOLDER) as folder:
-        add_measured(run, system, folder)
-        source = log_model(run_id, system.kind, folder)
+    source, baseline = _store_files(run, run_id, model, system), None if system.kind == model else system.kind
     plan, conditions = run.plan, run.conditions(system)
     origin = Origin(snapshot=plan.snapshot, read_at=plan.read_at, conditions=conditions, posted=plan.posted)
     origin.tested_until = plan.reused.until if plan.reused else None
@@ -125,20 +148,28 @@ def _register(run: RunContext, evaluation: Evaluation, system: System) -> Versio
         if forgotten := forgotten_users(run.name):  # The list may have grown since the log was read.
             for removal in in_mlflow.model(source, f"The new {registered.title}", forgotten):
                 removal.remove()
-        version = registered.add(run_id, source, system.recipe, origin, evaluation.headline(system.label))
+        version = registered.add(
+            run_id, source, system.recipe, origin, evaluation.headline(system.label), baseline
+        )
         # Numbers start again when a registered model is deleted, and the old lists must not mix in.
-        run.store.remove(export_folder(run.name, system.kind, version.number))
+        run.store.remove(export_folder(run.name, model, version.number))
         return version
 
 
-def _decide(run: RunContext, evaluation: Evaluation, system: System) -> Decision:
-    registered, last_cut = Registered(run.name, system.kind), list(run.cuts)[-1]
-    check = partial(fault_of, holdout=run.holdout_at(last_cut), earlier=load_answers(run, system, last_cut))
-    version = consider(registered, _register(run, evaluation, system), evaluation.cases[system.label], check)
+def _decide(run: RunContext, evaluation: Evaluation, model: str, system: System) -> Decision:
+    registered, version = Registered(run.name, model), _register(run, evaluation, model, system)
+    if version.baseline:
+        # It need only load. Recent popularity may rightly differ much from that at the last cut.
+        version = consider(registered, version, baseline_case(model), lambda loaded: None)
+    else:
+        cut = list(run.cuts)[-1]
+        check = partial(fault_of, holdout=run.holdout_at(cut), earlier=load_answers(run, system, cut))
+        version = consider(registered, version, evaluation.cases[system.label], check)
     tags = {"version": str(version.number), "decision": str(version.outcome), "reason": version.reason}
     runs.log(version.run_id, tags=tags)
     return Decision(
-        model=system.kind,
+        model=model,
+        baseline=version.baseline,
         title=registered.title,
         version=version.number,
         promoted=version.outcome == "promoted",

@@ -49,8 +49,10 @@ def _decide(
         )
     if champion and champion.origin.is_newer_than(version.origin):
         return "refused", f"version {champion.number}, the champion, was trained on newer data"
-    if champion is None:
+    if champion is None or champion.baseline:
         verdict = case.alone
+    elif version.baseline:
+        return "refused", f"version {champion.number} is champion, and a baseline never replaces a model"
     elif any(each.number == case.champion and _is_alike(each, champion) for each in registered.versions()):
         verdict = case.against_incumbent or case.alone
     elif _is_alike(champion, version):

@@ -24,6 +24,7 @@ CHAMPION = "champion"
 MODEL_FOLDER = "recommender"
 _NAME_TAG = "temporec.name"
 _RECIPE_TAG = "temporec.recipe"
+_BASELINE_TAG = "temporec.baseline"
 # Where a version's files were copied to. MLflow cannot change a version's source.
 _FILES_TAG = "temporec.files"
 # The length of the list of forgotten users when the version was last rid of them.
@@ -62,6 +63,7 @@ class Version:
     outcome: str | None
     reason: str
     forgotten: int = 0
+    baseline: str | None = None  # its kind, if it is a baseline that stands in for the model
 
     @classmethod
     def of(cls, stored: VersionRecord, model: str) -> "Version":
@@ -78,6 +80,7 @@ class Version:
             metrics=json.loads(tags["temporec.metrics"]),
             outcome=tags.get("decision"),
             reason=tags.get("reason", "its run ended before a decision"),
+            baseline=tags.get(_BASELINE_TAG),
             forgotten=int(tags.get(_FORGOTTEN_TAG, 0)),
         )
 
@@ -165,7 +168,13 @@ class Registered:
         return next((version for version in self.versions() if version.run_id == run_id), None)
 
     def add(
-        self, run_id: str, source: str, recipe: Recipe, origin: Origin, metrics: dict[str, float]
+        self,
+        run_id: str,
+        source: str,
+        recipe: Recipe,
+        origin: Origin,
+        metrics: dict[str, float],
+        baseline: str | None = None,
     ) -> Version:
         """One call makes the version with its tags, after its files are stored, so none is half there."""
         from mlflow.exceptions import MlflowException
@@ -180,6 +189,8 @@ class Registered:
             "temporec.origin": origin.model_dump_json(),
             "temporec.metrics": json.dumps(metrics),
         }
+        if baseline:
+            tags[_BASELINE_TAG] = baseline
         stored = client().create_model_version(
             self.title, source, run_id, tags, model_id=files.model_id(source)
         )

@@ -32,7 +32,7 @@ def test_a_run_chooses_repeats_and_says_what_events_mean(temporec, project, home
         "own most frequent",
     ):
         assert words in result.out and words in report
-    assert "for own most frequent items" in " ".join(result.out.split())
+    assert "for own most recent items" in " ".join(result.out.split())
 
     customers = set(log["user"].dropna())
     assert set(temporec("recommend", "--all", "--version", "1").table()["user"]) == customers

@@ -85,13 +85,13 @@ def test_lower_is_better_for_rmse():
 )
 def test_every_job_is_gated(kind, ours, champion, passed, words):
     ours, champion = (each and both(BASE * each[0], each[1]) for each in (ours, champion))
-    verdict = judge(jobs_of(kind, True, True), ours, baselines(both(BASE, 1)), champion)
+    verdict = judge(jobs_of(kind, True), ours, baselines(both(BASE, 1)), champion)
     assert verdict.passed == passed and words in verdict.reason
 
 
 @pytest.mark.parametrize("kind", ["dlda", "temporalmf"])
 def test_a_job_of_which_the_log_says_nothing_does_not_block_the_other(kind):
-    jobs, few = jobs_of(kind, True, True), (np.arange(400) < 20) * 1.0
+    jobs, few = jobs_of(kind, True), (np.arange(400) < 20) * 1.0
     verdict = judge(
         jobs,
         both(3 * BASE, 2, few),
@@ -110,7 +110,7 @@ def test_a_job_of_which_the_log_says_nothing_does_not_block_the_other(kind):
 
 
 def test_with_repeats_the_floor_is_the_better_of_two():
-    jobs = jobs_of("dlda", has_ratings=False, exclude_seen=False)
+    jobs = jobs_of("dlda", has_ratings=False, own_baselines=["own_frequent"])
     for own, passed, words in ((3, False, "own most frequent items"), (0.5, True, "recent popularity")):
         verdict = judge(
             jobs, per_user(2 * BASE), baselines(per_user(BASE)) | {"own_frequent": per_user(own * BASE)}

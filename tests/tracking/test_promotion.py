@@ -126,3 +126,14 @@ def test_files_in_a_run_on_a_team_server_are_copied_out_of_it(add_version):
     DLDA.copy_files_out_of_runs()
     files.repository(in_run).delete_artifacts()
     assert len(DLDA.load(DLDA.find("latest")).model.recommend(["anyone"])) == 10
+
+
+def test_a_baseline_gives_way_to_any_model_that_passes_and_never_replaces_one(add_version):
+    def baseline():
+        number = str(add_version().number)
+        client().set_model_version_tag(DLDA.title, number, "temporec.baseline", "recent_popularity")
+        return DLDA.find(number)
+
+    assert decide(baseline()).outcome == "promoted"
+    assert decide(add_version(topics=5)).outcome == "promoted"
+    assert "never replaces a model" in decide(baseline()).reason
