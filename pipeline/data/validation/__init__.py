@@ -1,8 +1,9 @@
 """Stops a log that would train a wrong model.
 
-`measures` and `continuity` measure the log, and the suites in `expectations/` judge it.
+`measures`, `continuity` and `new_events` measure the log, and the suites in `expectations/` judge it.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.facts import ReadingFacts, share_to_allow
 from pipeline.data.log import EventLog, iso_time
 from pipeline.data.times import latest_plausible
-from pipeline.data.validation import catalogue, continuity, measures
+from pipeline.data.validation import catalogue, continuity, measures, new_events
 from pipeline.data.validation.results import Check, Validation
 from pipeline.data.validation.suites import Runner, own_suites
 from pipeline.shipped import shipped
@@ -27,11 +28,13 @@ def validate(
     settings: DataSettings,
     previous: EventLog | None,
     catalogues: tuple[Catalogue, Catalogue] = (EMPTY, EMPTY),
+    champion: Mapping[str, float] | None = None,
 ) -> Validation:
     """Runs every check.
 
     previous: the last accepted snapshot, if there is one.
     catalogues: what `items` gave in this run, and in that one.
+    champion: how it did on the events since that snapshot, as `champion_figures` gives it.
     """
     # Guests get no lists, so they can neither make up for too few users nor stop a run.
     log, previous = log.without_guests(), None if previous is None else previous.without_guests()
@@ -72,15 +75,21 @@ def validate(
         return Validation(checks=checks)
 
     change = continuity.compare(log, previous)
-    runner.words.update(change.words)
-    lost = {"held_share": change.lost_examples}
-    for check in runner.on_measures(folder / "continuity.json", change.measures, lost):
+    new = new_events.measure(log, previous) | dict(champion or {})
+    runner.words.update(change.words | new)
+    changes = runner.on_measures(
+        folder / "continuity.json", change.measures, {"held_share": change.lost_examples}
+    )
+    # Of a log that does not continue the last one, the new events say nothing more.
+    if new and all(check.passed for check in changes):
+        changes += runner.on_measures(folder / "new_events.json", new, {})
+    for check in changes:
         if settings.accept_data_change and not check.passed:
             cause = check.message.partition("\n")[0]
             check = Check(name=check.name, passed=True, waived=True, message=f"Accepted as intended. {cause}")
         checks.append(check)
     drift = {name: value for name, value in continuity.drift(log, previous).items() if np.isfinite(value)}
-    return Validation(checks=checks, drift=drift)
+    return Validation(checks=checks, drift=drift | new)
 
 
 def _coded_frame(log: EventLog) -> pd.DataFrame:
