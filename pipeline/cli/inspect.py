@@ -26,7 +26,10 @@ def run(args: argparse.Namespace) -> None:
             raise InputError("--output would overwrite the source with its cleaned rows. Name another file.")
 
     history = settings.history if args.source == POSTED else None
-    reading = read_data(settings.model_copy(update={"data": args.source, "history": history}))
+    previous = last_accepted(settings.name)
+    reading = read_data(
+        settings.model_copy(update={"data": args.source, "history": history}), previous=previous
+    )
     reading = without_forgotten(reading, forgotten_users(settings.name))
     lines = reading.summary()
     if reading.facts.reasons:
@@ -38,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     log, given, notes = gather(settings, reading.log)
     _say(notes)
     name = settings.name
-    validation = validate(reading.facts, log, settings, last_accepted(name), (given, last_items(name)))
+    validation = validate(reading.facts, log, settings, previous, (given, last_items(name)))
     verdict = f"would pass ({len(validation.checks)} checks)" if validation.passed else "would stop a run"
     _say([f"Validation: {verdict}", *validation.message.splitlines(), *validation.warnings])
     _say([f"Drift: {name} = {value:.4g}" for name, value in validation.drift.items()])

@@ -63,6 +63,7 @@ def begin(request, tmp_path):
     [
         (UNRATED, [4], UNRATED, {}, "the log has none"),
         (UNRATED, [4], None, {}, "the log has none"),
+        (UNRATED, [4], UNRATED, {"accept_data_change": True}, "the log has none"),
         (UNRATED, [4, 2] * 100, UNRATED, {"rating_scale": "1,5"}, "the log has none"),
         (RATED, [50], RATED, {}, "off the scale"),
         (RATED, [50, -1e308, 1e308], None, {}, "off the scale"),

@@ -16,15 +16,15 @@ from pipeline.data.validation import continuity
 from pipeline.data.validation.measures import rating_bounds
 from pipeline.errors import InputError
 
-UNRATED = "the event has a rating, and the log has none"
-CURES = {
-    UNRATED: "To start using ratings, run once with --accept-data-change.",
-    OFF_SCALE: "If the scale has changed, set rating_scale.",
-}
 # The bound of the check "keeps its rating scale" in expectations/continuity.json.
 _MOST_OFF_SCALE = 0.05
 # Fewer ratings than this, in under a hundredth of a new log's events, do not make it a log of ratings.
 _FEW_RATINGS = 50
+UNRATED = "the event has a rating, and the log has none"
+CURES = {
+    UNRATED: f"To start using ratings, post {_FEW_RATINGS} or more and run once with --accept-data-change.",
+    OFF_SCALE: "If the scale has changed, set rating_scale.",
+}
 
 
 def require_fitting_ratings(
@@ -84,7 +84,7 @@ def unfitting_ratings(
         return OFF_SCALE, aside
     if settings.accept_data_change:
         previous = None
-    elif _is_unrated(posted, history, previous):
+    if _is_unrated(posted, history, previous):
         return UNRATED, ~np.isnan(posted.rating)
     if scale := settings.rating_scale or (history.declared_scale if history else None):
         return OFF_SCALE, _outside(posted.rating, scale)
