@@ -55,7 +55,7 @@ def measure(log: EventLog, previous: EventLog) -> dict[str, float]:
     # At any time, as a backfill can be broken too.
     is_misplaced = user.is_misplaced(item) | item.is_misplaced(user)
     if len(np.unique(log.user[is_misplaced])) >= _FEWEST_MISPLACED:
-        count = np.count_nonzero(is_misplaced)
+        count = int(is_misplaced.sum())
         figures["misplaced_share"] = count / max(count, len(log) - first_new, len(log) - len(previous))
     if len(np.unique(log.user[first_new:])) >= _FEWEST_USERS:
         figures["foreign_user_share"] = user.is_foreign[first_new:].mean()
@@ -84,9 +84,9 @@ def _known_items_kept(log: EventLog, previous: EventLog, new_events: int) -> lis
     shares, count = [], new_events
     while count:
         items, usual = np.unique(log.item[-count:]), np.unique(previous.item[-count:])
-        usual_known = np.count_nonzero(is_old[usual])
+        usual_known = int(is_old[usual].sum())
         is_broad = len(items) >= len(usual) / 2 and len(np.unique(log.user[-count:])) >= _FEWEST_USERS
         if is_broad and usual_known >= max(_FEWEST_KNOWN_ITEMS, len(usual) / 2):
-            shares.append(np.count_nonzero(is_known[items]) / usual_known)
+            shares.append(int(is_known[items].sum()) / usual_known)
         count //= 2
     return shares

@@ -83,7 +83,7 @@ class DLDAModel(Model[DLDASettings, Topics]):
         session, widths = prepared["sessions"][0], prepared["widths"]
         of_users = len(np.unique(session[~log.is_guest[histories.row]]))
         self.facts["sessions"] = float(session[-1] + 1)
-        self.facts["sessions_per_user"] = of_users / max(np.count_nonzero(~log.is_guest), 1)
+        self.facts["sessions_per_user"] = of_users / max(int((~log.is_guest).sum()), 1)
         self.facts["delta_days"] = float(widths[0])
         return Topics(np.hstack(counts), np.hstack(profiles) / settings.chains, widths)
 
