@@ -13,6 +13,9 @@ from pipeline.data.posted.items import posted_changes
 from pipeline.data.reading import read_events
 from pipeline.data.writing import table_format, write_table
 from pipeline.errors import InputError
+from pipeline.recommender.options import Form, Request
+from pipeline.recommender.recommender import Recommender
+from pipeline.recommender.requests import AudienceRequest, ListRequest, SimilarRequest
 from pipeline.tracking.pyfunc import Packaged
 from pipeline.tracking.registry import Registered
 
@@ -22,39 +25,41 @@ def recommend(args: argparse.Namespace) -> None:
         raise InputError("Say whose list: give --user, --users or --all, or --basket for a guest.")
     settings = settings_from(args)
     packaged = _load(args, settings)
-    log = packaged.model.log
-    events, options = _events(args, settings, log), _own_rules(args, settings, packaged.model.items)
-    options |= {"explain": args.explain, "repeats": args.repeats, "variety": args.variety}
+    options = _options(ListRequest, args, settings, packaged.model)
+    log, events = packaged.model.log, options["events"]
     if args.all:
         users = list(_users(log, events).ids)
     elif args.users:
         users = read_users(args.users, settings, _users(log, events))
     else:
         users = args.user or []
-    options["basket"] = args.basket if users or not (args.users or args.all) else None
-    blocks = packaged.lists_in_blocks(users, args.n, events=events, **options)
-    write_table(blocks, args.output)
+    if not users and (args.users or args.all):
+        del options["basket"]  # Or it would be taken for a guest's.
+    write_table(packaged.lists_in_blocks(users, **options), args.output)
 
 
 def predict(args: argparse.Namespace) -> None:
     settings = settings_from(args)
     model = _load(args, settings).model
-    events = _events(args, settings, model.log)
+    events = read_events(args.events, settings, model.log) if args.events else None
     pairs = read_pairs(args.pairs, settings, _users(model.log, events), model.log.items)
     write_table([model.predict(pairs, events=events)], args.output)
 
 
 def similar(args: argparse.Namespace) -> None:
+    if not (args.item or args.basket):
+        raise InputError("Say what the items should go with: give --item or --basket.")
     settings = settings_from(args)
     packaged = _load(args, settings)
-    rules = _own_rules(args, settings, packaged.model.items)
-    lists = packaged.model.similar_items(args.item or (), args.n, kind=args.kind, basket=args.basket, **rules)
+    options = _options(SimilarRequest, args, settings, packaged.model)
+    lists = packaged.model.similar_items(args.item or (), **options)
     write_table([packaged.titled(lists, "similar")], args.output)
 
 
 def audience(args: argparse.Namespace) -> None:
-    model = _load(args, settings_from(args)).model
-    write_table([model.audience(args.item, args.n, repeats=args.repeats)], args.output)
+    settings = settings_from(args)
+    model = _load(args, settings).model
+    write_table([model.audience(args.item, **_options(AudienceRequest, args, settings, model))], args.output)
 
 
 def _load(args: argparse.Namespace, settings: Settings) -> Packaged:
@@ -79,11 +84,18 @@ def _users(log: EventLog, events: EventLog | None) -> Vocabulary:
     return Vocabulary(dict.fromkeys(user for one in logs for user in one.users.ids[~one.is_guest]))
 
 
-def _events(args: argparse.Namespace, settings: Settings, log: EventLog) -> EventLog | None:
-    return read_events(args.events, settings, log) if args.events else None
-
-
-def _own_rules(args: argparse.Namespace, settings: Settings, items: Vocabulary) -> dict[str, Any]:
-    paths = {key: path for key in ("allow", "deny") if (path := getattr(args, key))}
-    rules = {"where": args.where, "max_per": ",".join(args.max_per) or None}
-    return rules | {key: read_item_ids(path, settings, items) for key, path in paths.items()}
+def _options(
+    request: type[Request], args: argparse.Namespace, settings: Settings, model: Recommender
+) -> dict[str, Any]:
+    """Return the request's options as the flags give them, with the files that they name read."""
+    options = {}
+    for option in request.options():
+        value = getattr(args, option.name)
+        if value is not None and option.form is Form.ID_TABLE:
+            value = read_item_ids(value, settings, model.items)
+        elif value is not None and option.form is Form.EVENTS:
+            value = read_events(value, settings, model.log)
+        elif value is not None and option.form is Form.LIMITS:
+            value = ",".join(value)
+        options[option.name] = value
+    return options

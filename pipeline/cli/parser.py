@@ -3,11 +3,11 @@
 import argparse
 from importlib.metadata import version
 from pathlib import Path
-from typing import get_args
 
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS
-from pipeline.config.rules import Repeats
 from pipeline.config.study import SPLITS, STUDIES
+from pipeline.recommender.options import Form, Request
+from pipeline.recommender.requests import AudienceRequest, ListRequest, SimilarRequest
 
 _MODEL = f"{DEFAULT_FOR_LISTS}, {DEFAULT_FOR_RATINGS} or a plug-in's kind"
 
@@ -72,31 +72,22 @@ def build_parser() -> argparse.ArgumentParser:
     who.add_argument("--user", action="append", metavar="ID", help="a user; may be repeated")
     who.add_argument("--users", metavar="FILE", help="a table with a column `user`")
     who.add_argument("--all", action="store_true", help="every user")
-    _add_basket(sub, "an item in the users' basket or, without users, in a guest's")
-    sub.add_argument("--explain", action="store_true", help="say what drove each score")
-    sub.add_argument("--repeats", choices=get_args(Repeats), help="of what the user has had")
-    sub.add_argument("--variety", type=float, metavar="X", help="from 0 to 1, in place of rules.variety")
-    _add_listing(sub)
-    _add_events(sub)
+    _add_request(sub, ListRequest)
     _add_answering(sub, DEFAULT_FOR_LISTS)
 
     sub = command("predict", "answers:predict", "Predict ratings.")
     sub.add_argument("--pairs", required=True, metavar="FILE", help="a table: user, item, perhaps timestamp")
-    _add_events(sub)
+    sub.add_argument("--events", metavar="FILE", help="a log of fresh events to take into account")
     _add_answering(sub, DEFAULT_FOR_RATINGS)
 
     sub = command("similar", "answers:similar", "List the items that are like an item, or bought with it.")
-    what = sub.add_mutually_exclusive_group(required=True)
-    what.add_argument("--item", action="append", metavar="ID", help="may be repeated, for a list each")
-    _add_basket(what, "an item of a basket that gets one list")
-    sub.add_argument("--kind", choices=("alike", "together"), help="default: alike, or together for a basket")
-    _add_listing(sub)
+    sub.add_argument("--item", action="append", metavar="ID", help="may be repeated, for a list each")
+    _add_request(sub, SimilarRequest)
     _add_answering(sub, DEFAULT_FOR_LISTS)
 
     sub = command("audience", "answers:audience", "List the users who are likeliest to have an item soon.")
     sub.add_argument("--item", action="append", required=True, metavar="ID", help="may be repeated")
-    sub.add_argument("-n", type=_positive, default=100, help="users per item (100)")
-    sub.add_argument("--repeats", choices=get_args(Repeats), help="of those who have had it")
+    _add_request(sub, AudienceRequest)
     _add_answering(sub, DEFAULT_FOR_LISTS)
 
     sub = command("models", "versions:models", "List model versions, and why each is or isn't champion.")
@@ -147,22 +138,22 @@ def _add_output(sub: argparse.ArgumentParser, summary: str) -> None:
     sub.add_argument("--output", type=Path, metavar="FILE", help=f"{summary}; the extension picks the format")
 
 
-def _add_listing(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument("-n", type=_positive, default=10, help="items per list (10)")
-    sub.add_argument("--allow", metavar="FILE", help="list only these items")
-    sub.add_argument("--deny", metavar="FILE", help="never list these items")
-    sub.add_argument("--where", metavar="SQL", help="list only items whose catalogue row meets this")
-    sub.add_argument(
-        "--max-per", action="append", default=[], metavar="COLUMN=K", help="at most K items of one value"
-    )
-
-
-def _add_basket(sub: argparse._ActionsContainer, summary: str) -> None:
-    sub.add_argument("--basket", action="append", metavar="ID", help=f"{summary}; may be repeated")
-
-
-def _add_events(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument("--events", metavar="FILE", help="a log of fresh events to take into account")
+def _add_request(sub: argparse.ArgumentParser, request: type[Request]) -> None:
+    """Add a flag for each of the request's options. The command has its own for the users or items."""
+    for option in request.options():
+        flag = f"-{option.name}" if len(option.name) == 1 else f"--{option.name.replace('_', '-')}"
+        summary = option.description.replace("%", "%%")
+        if option.form in (Form.ID_TABLE, Form.EVENTS):
+            sub.add_argument(flag, metavar="FILE", help=summary)
+        elif option.form in (Form.IDS, Form.LIMITS):
+            metavar = "ID" if option.form is Form.IDS else "COLUMN=K"
+            sub.add_argument(flag, action="append", metavar=metavar, help=f"{summary} May be repeated.")
+        elif option.type is bool:
+            sub.add_argument(flag, action=argparse.BooleanOptionalAction, help=summary)
+        else:
+            summary += "" if option.default is None else f" The default is {option.default}."
+            choices = option.choices or None
+            sub.add_argument(flag, type=option.type, choices=choices, default=option.default, help=summary)
 
 
 def _add_answering(sub: argparse.ArgumentParser, model: str) -> None:

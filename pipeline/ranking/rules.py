@@ -1,7 +1,7 @@
 """Rules in the state's codes: which items a list may hold, and how many of a kind."""
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -46,77 +46,102 @@ def _all(masks: list[Array]) -> Array | None:
     return reduce(np.logical_and, masks) if masks else None
 
 
+class Evaluated(NamedTuple):
+    """Rules after their conditions and columns were evaluated on a catalogue."""
+
+    by_row: Rules  # per row of the catalogue, and then once more for an item that has no row
+    deny: Sequence[str]
+    allow: Sequence[str] | None
+
+
+class CatalogueRules:
+    """The standing rules on one catalogue.
+
+    Evaluating a condition may take seconds. It reads only the catalogue, which never changes, so it needs no
+    lock on the state. Encoding the result reads the state's items, and is quick.
+    """
+
+    def __init__(self, settings: RuleSettings, catalogue: Catalogue) -> None:
+        self.settings, self.catalogue = settings, catalogue
+        self._meeting = lru_cache(_CONDITIONS_KEPT)(lambda *asked: meeting(catalogue, *asked))
+        self._groups = lru_cache(_CONDITIONS_KEPT)(lambda *asked: groups_of(catalogue, *asked))
+        self._evaluated: Evaluated | None = None
+        self._standing: tuple[Vocabulary, int, Rules] | None = None
+        self._first_rows: tuple[Vocabulary, Array] | None = None
+
+    def evaluate(self) -> Evaluated:
+        """Evaluate the standing rules once, with the one that needs no setting: items must be available."""
+        if self._evaluated is None:
+            found = self.evaluated(self.settings, None, "rules.")
+            if self.catalogue.has("available"):
+                found = found._replace(by_row=found.by_row.along_with(Rules(is_available(self.catalogue))))
+            self._evaluated = found
+        return self._evaluated
+
+    def evaluated(self, settings: RuleSettings, allow: Sequence[str] | None, prefix: str = "") -> Evaluated:
+        """Evaluate any rules on the catalogue. An error names each of them with the `prefix`."""
+        passes = self._meeting(settings.where, f"{prefix}where") if settings.where else None
+        caps = tuple(
+            Cap(self._groups(column, f"{prefix}max_per"), most)
+            for column, most in settings.max_per.items()
+            if most
+        )
+        return Evaluated(
+            Rules(passes, caps, settings.variety, settings.new_items), as_ids(settings.deny), allow
+        )
+
+    def standing(self, items: Vocabulary) -> Rules:
+        """Return the standing rules in the codes of `items`. It is the same object until `items` grows."""
+        last = self._standing
+        if not last or last[0] is not items or last[1] != len(items):
+            last = self._standing = items, len(items), self.encoded(self.evaluate(), items)
+        return last[2]
+
+    def encoded(self, evaluated: Evaluated, items: Vocabulary) -> Rules:
+        """Return evaluated rules in the codes of `items`."""
+        by_row, deny, allow = evaluated
+        masks = [] if allow is None else [_among(items, allow)]
+        if deny:
+            masks.append(~_among(items, deny))
+        if by_row.passes is not None:
+            masks.append(by_row.passes[self._rows(items)])
+        caps = tuple(Cap(cap.group[self._rows(items)], min(cap.most, len(items))) for cap in by_row.caps)
+        return by_row._replace(passes=_all(masks), caps=caps)
+
+    def without_added(self, later: Catalogue, items: Vocabulary) -> Rules:
+        """Return a rule that bars the items which a `later` catalogue adds, as nobody has judged them yet."""
+        ids = later.ids.ids
+        return Rules(~_among(items, ids[self.catalogue.ids.lookup(ids) == UNKNOWN].tolist()))
+
+    def _rows(self, items: Vocabulary) -> Array:
+        """Return each item's row in the catalogue. An item that joined after the first call has none."""
+        first = self._first_rows
+        if not first or first[0] is not items:
+            first = self._first_rows = items, self.catalogue.ids.lookup(items.ids)
+        return np.append(first[1], np.full(len(items) - len(first[1]), UNKNOWN))
+
+
+def _among(items: Vocabulary, ids: Sequence[str]) -> Array:
+    mask = np.zeros(len(items) + 1, bool)
+    mask[items.lookup(ids)] = True
+    return mask[:-1]
+
+
 class Rulebook:
-    """Standing rules, worked out once for each catalogue and not for each request."""
+    """Standing rules for whichever catalogue a backtest's state has, evaluated once for each."""
 
     def __init__(self, settings: RuleSettings | None = None) -> None:
         self.settings = settings or RuleSettings()
-        self._judge: _Judge | None = None
-        self._standing: tuple[_Judge, int, Rules] | None = None
+        self._last: CatalogueRules | None = None
 
     def standing(self, items: Vocabulary, catalogue: Catalogue) -> Rules:
-        """With the one that needs no setting: an item must be available."""
-        judge, last = self._judge_of(items, catalogue), self._standing
-        if not last or last[:2] != (judge, len(items)):
-            rules = judge.rules(self.settings, None, "rules.")
-            if catalogue.has("available"):
-                rules = rules.along_with(Rules(judge.available[judge.rows()]))
-            last = self._standing = judge, len(items), rules
-        return last[2]
-
-    def with_own(
-        self, items: Vocabulary, catalogue: Catalogue, own: RuleSettings, allow: Sequence[str] | None
-    ) -> Rules:
-        """The standing rules and a request's."""
-        return self.standing(items, catalogue).along_with(self._judge_of(items, catalogue).rules(own, allow))
-
-    def _judge_of(self, items: Vocabulary, catalogue: Catalogue) -> "_Judge":
-        judge = self._judge
-        if not judge or judge.items is not items or judge.catalogue is not catalogue:
-            judge = self._judge = _Judge(items, catalogue)
-        return judge
+        rules = self._last
+        if not rules or rules.catalogue is not catalogue:
+            rules = self._last = CatalogueRules(self.settings, catalogue)
+        return rules.standing(items)
 
 
 def passing(settings: RuleSettings, catalogue: Catalogue, items: Vocabulary) -> Array:
     """Whether a list may hold each of `items`. Raises InputError if the rules do not fit the catalogue."""
-    passes = Rulebook(settings).standing(items, catalogue).passes
+    passes = CatalogueRules(settings, catalogue).standing(items).passes
     return np.ones(len(items), bool) if passes is None else passes
-
-
-class _Judge:
-    """Remembers what it has found out about one catalogue. `items` may grow meanwhile."""
-
-    def __init__(self, items: Vocabulary, catalogue: Catalogue) -> None:
-        self.items, self.catalogue = items, catalogue
-        self._meeting = lru_cache(_CONDITIONS_KEPT)(lambda *asked: meeting(catalogue, *asked))
-        self._groups = lru_cache(_CONDITIONS_KEPT)(lambda *asked: groups_of(catalogue, *asked))
-
-    @cached_property
-    def available(self) -> Array:
-        return is_available(self.catalogue)
-
-    @cached_property
-    def _first_rows(self) -> Array:
-        return self.catalogue.ids.lookup(self.items.ids)
-
-    def rows(self) -> Array:
-        """Each item's row. One that came later, by an event, has none."""
-        return np.append(self._first_rows, np.full(len(self.items) - len(self._first_rows), UNKNOWN))
-
-    def rules(self, settings: RuleSettings, allow: Sequence[str] | None, prefix: str = "") -> Rules:
-        masks = [] if allow is None else [self._among(allow)]
-        if settings.deny:
-            masks.append(~self._among(as_ids(settings.deny)))
-        if settings.where:
-            masks.append(self._meeting(settings.where, f"{prefix}where")[self.rows()])
-        caps = tuple(
-            Cap(self._groups(column, f"{prefix}max_per")[self.rows()], min(most, len(self.items)))
-            for column, most in settings.max_per.items()
-            if most
-        )
-        return Rules(_all(masks), caps, settings.variety, settings.new_items)
-
-    def _among(self, ids: Sequence[str]) -> Array:
-        mask = np.zeros(len(self.items) + 1, bool)
-        mask[self.items.lookup(ids)] = True
-        return mask[:-1]

@@ -5,7 +5,7 @@ from functools import cache
 from pipeline.models.dlda.model import DLDAModel
 from pipeline.models.temporalmf.model import TemporalMFModel
 from pipeline.recommender.recommender import Recommender
-from pipeline.recommender.requests import list_length
+from pipeline.recommender.requests import ListingRequest
 
 
 class DLDA(Recommender):
@@ -18,7 +18,8 @@ class DLDA(Recommender):
         """The `n` likeliest items of each topic of the first chain."""
         self._require_fitted()
         log = self.model.log
-        top: list[list[str]] = log.items.ids[self.model.top_items(list_length(n, len(log.items)))].tolist()
+        n = min(ListingRequest.of(n=n).n, len(log.items))
+        top: list[list[str]] = log.items.ids[self.model.top_items(n)].tolist()
         return top
 
     def coherence(self) -> float:

@@ -1,51 +1,48 @@
 """A model, the state and a reranker, composed into something that answers in the caller's own ids."""
 
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self, Unpack
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from pipeline.config.feedback import FeedbackSettings
-from pipeline.config.rules import Repeats, RuleSettings
-from pipeline.data.catalogue import Catalogue
+from pipeline.config.rules import RuleSettings
+from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.changes import Change, as_catalogue, as_changes
-from pipeline.data.events import as_time
-from pipeline.data.log import GUEST, UNKNOWN, Array, EventLog, Vocabulary
+from pipeline.data.log import Array, EventLog, Vocabulary
 from pipeline.errors import InputError
-from pipeline.kernels.threads import blocks, run_jobs, serial_blas, thread_count
+from pipeline.kernels.threads import serial_blas, thread_count
 from pipeline.models.base import Model
 from pipeline.models.learned import Arrays, to_arrays
 from pipeline.ranking import tables
-from pipeline.ranking.alike import alike_lists
-from pipeline.ranking.explanations import explanations
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.live import LiveStage
-from pipeline.ranking.ranker import ROWS_PER_BLOCK, Ask, Ranker, Ranking, rank
+from pipeline.ranking.ranker import Ranker, Ranking
 from pipeline.ranking.removal import parts_for
-from pipeline.ranking.rules import Rulebook
+from pipeline.ranking.rules import CatalogueRules
 from pipeline.ranking.stage import FirstStage
 from pipeline.ranking.storage import Stored, write_model
 from pipeline.ranking.targeting import Targeting
-from pipeline.ranking.timelines import FOREVER
-from pipeline.ranking.together import Together, together_lists
+from pipeline.ranking.together import Together
 from pipeline.ranking.training import fit_ranking
-from pipeline.recommender import requests
-from pipeline.recommender.requests import ListOptions, OwnRules
+from pipeline.recommender.inputs import distinct_ids, event_log, standing_rules
+from pipeline.recommender.lists import user_lists
+from pipeline.recommender.ratings import predicted_ratings
+from pipeline.recommender.requests import AudienceRequest, ListRequest, SimilarRequest
+from pipeline.recommender.similar import alike_items, together_items
 
 Ids = Iterable[Any]
 Events = EventLog | pd.DataFrame | list[dict[str, Any]] | None
 
-_SCORES_PER_BLOCK = 1 << 19
-_RATED_USERS_PER_BLOCK = 256
-
 
 class Recommender:
-    """Threads may ask it questions and give it events at once."""
+    """A fitted model that answers requests. Threads may send it requests and events at once."""
 
     model_type: ClassVar[type[Model[Any, Any]]]
 
@@ -56,7 +53,8 @@ class Recommender:
         """`changes` are the model's settings by name, laid over `settings` or the defaults."""
         self.model = self.model_type(settings, **changes)
         self.threads: int | None = None  # for answering; `fit` sets it
-        self._rulebook = Rulebook()
+        # Requests use these rules until those for a changed catalogue have been evaluated and replace them.
+        self._rules = CatalogueRules(RuleSettings(), EMPTY)
 
     @property
     def kind(self) -> str:
@@ -111,16 +109,17 @@ class Recommender:
 
         Assign a dictionary with any of deny, where, max_per, variety and new_items.
         """
-        return self._rulebook.settings
+        return self._rules.settings
 
     @rules.setter
     def rules(self, rules: RuleSettings | Mapping[str, Any]) -> None:
-        is_fitted = hasattr(self, "log")
-        rulebook = Rulebook(requests.standing_rules(rules, self.items if is_fitted else None))
-        if is_fitted:
-            with self._live.reading() as stage:
-                rulebook.standing(stage.state.items, stage.state.catalogue)
-        self._rulebook = rulebook
+        if not hasattr(self, "log"):
+            self._rules = CatalogueRules(standing_rules(rules, None), EMPTY)
+            return
+        with self._changing_rules:
+            changed = CatalogueRules(standing_rules(rules, self.items), self.catalogue)
+            changed.evaluate()
+            self._rules = changed
 
     def prepare(self, log: EventLog, seed: int = 0, threads: int | None = None, **feedback: Any) -> Arrays:
         """The stage before fitting, such as sessions or networks. The parameters are those of `fit`."""
@@ -172,6 +171,7 @@ class Recommender:
         self.log, self.model, self._live = stage.state.log, model, LiveStage(stage)
         self.ranker, self._targeting = Ranker(model, ranking, self.log), Targeting(self._live)
         self._together = cache(partial(Together, self.log, self.feedback))
+        self._rules, self._changing_rules = CatalogueRules(self.rules, self.catalogue), threading.Lock()
         return self
 
     def restarted_stage(self) -> FirstStage:
@@ -184,14 +184,14 @@ class Recommender:
         What they taught it of items stays, until it is fitted again.
         """
         self._require_fitted()
-        gone = np.isin(self.log.user, self.log.users.lookup(requests.distinct_ids(users)))
+        gone = np.isin(self.log.user, self.log.users.lookup(distinct_ids(users)))
         other, ranking = copy(self), self.ranker.ranking
         if gone.any():
             other.assemble(*parts_for(self.log.take(~gone), self.feedback, self.model, ranking, self.threads))
         else:
             other.assemble(self.restarted_stage(), self.model, ranking)
         other._live.add_items(self.catalogue)
-        other._rulebook = Rulebook(self.rules)
+        other._rules = CatalogueRules(self.rules, other.catalogue)
         return other
 
     def update(self, events: Events) -> int:
@@ -200,7 +200,7 @@ class Recommender:
         They may be late or in any order, and name new users and items. An exact repeat counts once.
         """
         self._require_fitted()
-        log = requests.event_log(events, self.log)
+        log = event_log(events, self.log)
         return 0 if log is None else self._live.add(log)
 
     def update_items(self, items: pd.DataFrame | list[dict[str, Any]]) -> None:
@@ -212,154 +212,65 @@ class Recommender:
         self.change_items(as_changes(items, self.items, list(self.catalogue.columns)))
 
     def change_items(self, changes: Sequence[Change]) -> None:
-        """The same for changes that were checked already."""
-        if changes:
+        """Do what `update_items` does, for changes that were checked already."""
+        if not changes:
+            return
+        with self._changing_rules:
             table = as_catalogue(changes, self.catalogue)
             self._live.add_items(table)
             if self.catalogue.name_of("title") in table.columns:
                 self.ranker.scorer.forget_names()
-            with self._live.reading() as stage:  # So that no request waits for it.
-                self._rulebook.standing(stage.state.items, stage.state.catalogue)
+            changed = CatalogueRules(self.rules, self.catalogue)
+            try:
+                changed.evaluate()
+                with self._live.reading() as stage:  # So that no request has to.
+                    changed.standing(stage.state.items)
+            finally:
+                # Even if a rule fails, lists must not go on with the old stock.
+                self._rules = changed
 
-    def recommend(self, users: Ids = (), n: int = 10, **options: Unpack[ListOptions]) -> pd.DataFrame:
-        """Each user's best items: user, item, rank, score, source and, if asked for, explanation.
+    def recommend(self, users: Ids = (), n: int = 10, **options: Any) -> pd.DataFrame:
+        """Return each user's best items: user, item, rank, score, source and, if asked for, explanation."""
+        return tables.frame(self.answer_lists(ListRequest.of(users=users, n=n, **options)))
 
-        users: their ids.
-        n: the most items in a list.
-        events: fresh events, which inform only their own users' lists, and only in this call.
-        basket: items that are being had at this moment, and so are not listed. Without `users` it is a
-            guest's, whose `user` is empty.
-        allow, deny: the only items that lists may hold, and those that they may not.
-        where: a SQL condition on the catalogue's columns.
-        max_per: such as {"category": 2}, the most items that may share a value in a column.
-        variety: from 0 to 1, in place of the standing rules'. The other `rules` hold beside these.
-        repeats: "none", "mixed" or "only" of what the user has had. By default, as `exclude_seen` says.
-        explain: say what drove each score.
-        at: the moment of the question. By default it is the newest event's.
-
-        With `at`, fresh events or after `update`, a list is for the next item, and otherwise for later.
-        """
-        return tables.frame(self.recommend_columns(users, n, **options))
-
-    def recommend_columns(self, users: Ids, n: int = 10, **options: Unpack[ListOptions]) -> dict[str, Array]:
-        """As `recommend`, with an array for each column. A DataFrame takes a third of one list's time."""
+    def answer_lists(self, request: ListRequest) -> dict[str, Array]:
+        """Return what `recommend` does as arrays, since a DataFrame takes a third of one list's time."""
         self._require(self.ranks, "does not rank items")
-        requests.check(options, ListOptions)
-        at, explain, repeats = options.get("at"), options.get("explain", False), options.get("repeats")
-        fresh = requests.event_log(options.get("events"), self.log)
-        moment = None if at is None else as_time(at)
-        with self._live.reading() as stage:
-            ids, n = (
-                requests.distinct_ids(users, stage.state.users),
-                requests.list_length(n, len(stage.state.items)),
-            )
-            basket = requests.basket_of(options.get("basket"))
-            ids = ids or [GUEST] * bool(basket)
-        if basket:
-            denied = options.get("deny")
-            options["deny"] = [*basket, *requests.distinct_ids(() if denied is None else denied)]
-        own, rules = requests.OwnEvents(fresh), requests.RequestRules(self._rulebook, options)
+        return user_lists(request, self._live, self.ranker, self._rules, self.threads)
 
-        def answer(block: slice) -> tables.Answered:
-            with self._live.reading() as stage:
-                state, rows = stage.state, block.stop - block.start
-                timelines = own.timelines(state, ids[block])
-                now = np.full(rows, state.now if moment is None else moment)
-                if basket:
-                    timelines = requests.with_basket(timelines, state.items.lookup(basket), int(now[0]))
-                is_next = timelines.changed | bool(moment is not None or state.later_events)
-                ask = Ask(timelines, is_next, now, np.full(rows, FOREVER), n, rules.of(state), repeats)
-                ((lists, known),) = rank(stage, [self.ranker], ask)
-                reasons = explanations(stage, self.ranker, ask, lists, known) if explain else []
-                return tables.Answered.of(lists, state.items.ids, known, reasons)
+    def similar_items(self, items: Ids = (), n: int = 10, **options: Any) -> pd.DataFrame:
+        """Return the items that go with each of `items`: item, similar, rank, score, source."""
+        return self.answer_similar(SimilarRequest.of(items=items, n=n, **options))
 
-        answers = run_jobs(answer, blocks(len(ids), self._rows_per_block), self.threads)
-        return tables.list_columns(("user", "item"), [""] if ids == [GUEST] else ids, answers, explain)
+    def answer_similar(self, request: SimilarRequest) -> pd.DataFrame:
+        self._require(self.ranks, "does not rank items")
+        if request.basket or request.kind == "together":
+            return together_items(request, self._live, self._together(), self._rules)
+        return alike_items(request, self._live, self.ranker, self._rules, self.threads)
+
+    def audience(self, items: Ids, n: int = 100, **options: Any) -> pd.DataFrame:
+        """Return the users who are likeliest to interact with each of `items` soon: item, user, rank, score.
+
+        A score estimates that chance, so it compares across users.
+        """
+        return self.answer_audience(AudienceRequest.of(items=items, n=n, **options))
+
+    def answer_audience(self, request: AudienceRequest) -> pd.DataFrame:
+        self._require(self.ranks, "does not rank items")
+        return self._targeting.audience(distinct_ids(request.items, self.items), request.n, request.repeats)
+
+    ListRequest.document(recommend)
+    SimilarRequest.document(similar_items)
+    AudienceRequest.document(audience)
 
     def predict(self, pairs: pd.DataFrame, *, events: Events = None) -> pd.DataFrame:
-        """Each pair's rating, in the order given: user, item, prediction, source.
+        """Return each pair's rating, in the order given: user, item, prediction, source.
 
         pairs: the columns user and item, and perhaps timestamp, which is otherwise the end of the log.
         events: as in `recommend`.
         """
         self._require(self.rates, "does not predict ratings")
-        model, scorer = self.model, self.ranker.scorer
-        if model.log.scale is None:
-            raise InputError("This model was fitted on a log without ratings. Ask it to recommend instead.")
-        users, items, time = requests.pair_columns(pairs, model.now)
-        own, item = requests.OwnEvents(requests.event_log(events, self.log)), model.log.items.lookup(items)
-        asker, distinct = pd.factorize(np.array(users, dtype=object))
-        order = np.argsort(asker, kind="stable")
-        sorted_askers = asker[order]
-        prediction, known = np.empty(len(users)), np.zeros(len(users), dtype=bool)
-
-        def answer(block: slice) -> None:
-            with self._live.reading() as stage:
-                histories = scorer.histories(own.timelines(stage.state, distinct[block].tolist()))
-            at = order[slice(*np.searchsorted(sorted_askers, [block.start, block.stop]))]
-            row = asker[at] - block.start
-            known[at] = (histories.lengths[row] > 0) & (item[at] != UNKNOWN)
-            for hook, part in ((model.predict, known[at]), (model.predict_unknown, ~known[at])):
-                if part.any():
-                    rows, renumbered = np.unique(row[part], return_inverse=True)
-                    prediction[at[part]] = hook(
-                        histories.take(rows), renumbered, item[at[part]], time[at[part]]
-                    )
-
-        run_jobs(answer, blocks(len(distinct), _RATED_USERS_PER_BLOCK), self.threads)
-        return tables.predictions(users, items, prediction.clip(*model.log.scale), known)
-
-    def similar_items(
-        self,
-        items: Ids = (),
-        n: int = 10,
-        *,
-        kind: Literal["alike", "together"] | None = None,
-        basket: Ids | None = None,
-        **options: Unpack[OwnRules],
-    ) -> pd.DataFrame:
-        """The items that go with each of `items`: item, similar, rank, score, source.
-
-        kind: "alike" (the default) could take an item's place, and "together" goes into one basket with it.
-        basket: in place of `items`, several that get one list of the kind "together".
-        n, allow, deny, where, max_per: as in `recommend`.
-        """
-        self._require(self.ranks, "does not rank items")
-        requests.check(options, OwnRules)
-        if (baskets := requests.together_questions(items, kind, basket, self.items)) is not None:
-            together, own = self._together(), requests.RequestRules(self._rulebook, options)
-            with self._live.reading() as stage:
-                n = requests.list_length(n, len(stage.state.items))
-                rules, catalogue = own.of(stage.state), stage.state.catalogue
-            return together_lists(together, baskets, n, rules, catalogue)
-        ids, n = requests.distinct_ids(items, self.items), requests.list_length(n, len(self.items))
-        own = requests.RequestRules(self._rulebook, options)
-
-        def answer(block: slice) -> tables.Answered:
-            with self._live.reading() as stage:
-                state = stage.state
-                lists, known = alike_lists(
-                    stage, self.ranker, state.items.lookup(ids[block]), n, own.of(state)
-                )
-                return tables.Answered.of(lists, state.items.ids, known, [])
-
-        size = max(16, _SCORES_PER_BLOCK // len(self.items))
-        return tables.lists(
-            ("item", "similar"), ids, run_jobs(answer, blocks(len(ids), size), self.threads), False
-        )
-
-    def audience(self, items: Ids, n: int = 100, *, repeats: Repeats | None = None) -> pd.DataFrame:
-        """The users who are likeliest to have each of `items` soon: item, user, rank, score.
-
-        n: the most users for an item. Guests are never among them.
-        repeats: "none", "mixed" or "only" of those who have had it. By default, as `exclude_seen` says.
-
-        A score estimates that chance, so it compares across users.
-        """
-        self._require(self.ranks, "does not rank items")
-        requests.check({"repeats": repeats}, ListOptions)
-        ids = requests.distinct_ids(items, self.items)
-        return self._targeting.audience(ids, requests.list_length(n, FOREVER), repeats)
+        return predicted_ratings(pairs, events, self._live, self.ranker.scorer, self.threads)
 
     def save(self, folder: Path | str) -> None:
         """Write the model to `folder`, where `load_model` can read it."""
@@ -384,10 +295,6 @@ class Recommender:
             arrays |= to_arrays(stage.networks, "networks") | to_arrays(stage.state.counted, "counted")
             arrays |= to_arrays(stage.fitted_words, "words")
         return arrays
-
-    @property
-    def _rows_per_block(self) -> int:
-        return ROWS_PER_BLOCK if self.model.is_reranked else max(16, _SCORES_PER_BLOCK // len(self.log.items))
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "log"):

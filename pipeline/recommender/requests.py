@@ -1,171 +1,100 @@
-"""What callers pass to a model, checked and put in the model's terms."""
+"""The requests that a recommender answers.
 
-import re
-from collections.abc import Iterable, Mapping, Sized
-from numbers import Integral
-from typing import Any, TypedDict, get_args
+A field here is at once a keyword in a notebook, a flag of the command line, a key of the POST body and,
+for `ListRequest`, a parameter of GET /recommend and of the MLflow model. This module imports no NumPy or
+pandas, so that commands start quickly.
+"""
 
-import numpy as np
-import pandas as pd
+from typing import Annotated, Any, Literal, Self
 
-from pipeline.config.reading import DataSettings
-from pipeline.config.rules import Repeats, RuleSettings
-from pipeline.data.events import FIELDS, as_events, as_times
-from pipeline.data.ids import as_ids
-from pipeline.data.log import UNKNOWN, Array, EventLog, Vocabulary
-from pipeline.errors import InputError
-from pipeline.ranking.rules import Rulebook, Rules
-from pipeline.ranking.state import State
-from pipeline.ranking.timelines import Timelines
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+
+from pipeline.config.rules import MAX_CONDITION, Repeats
+from pipeline.recommender.options import Form, Ids, IdTable, OptionalIds, Request, as_limits
 
 MAX_BASKET = 1_000
-_NO_RULES = RuleSettings()
 
 
-def distinct_ids(values: Any, known: Vocabulary | None = None) -> list[str]:
-    """Each id once, in the order given and spelled as in `known`. A lone id stands for a list of one."""
-    if isinstance(values, pd.DataFrame):
-        raise InputError("Ids must be a list or one column, not a whole table.")
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        values = [values]
-    return list(dict.fromkeys(as_ids(values.tolist() if hasattr(values, "tolist") else values, known)))
+class ListingRequest(Request):
+    """What every request for lists of items takes: their length, and rules beside the standing ones."""
+
+    n: int = Field(10, ge=1, description="The most items in a list.")
+    allow: IdTable = Field(None, description="List only these items. If there are none, lists are empty.")
+    deny: IdTable = Field(None, description="Never list these items.")
+    where: str | None = Field(
+        None, max_length=MAX_CONDITION, description="A SQL condition on the catalogue's columns."
+    )
+    max_per: Annotated[dict[str, NonNegativeInt] | None, BeforeValidator(as_limits), Form.LIMITS] = Field(
+        None, description="For a column of the catalogue, the most items in a list that may share a value."
+    )
 
 
-def list_length(n: Any, items: int) -> int:
-    if not isinstance(n, Integral) or int(n) < 1:
-        raise InputError(f"n must be a whole number of 1 or more, not {n!r}.")
-    return min(int(n), items)
+class ListRequest(ListingRequest):
+    """A request for each user's best items."""
+
+    subject = "users"
+
+    users: Ids = Field([], description="The users who each get a list.")
+    basket: OptionalIds = Field(
+        None,
+        max_length=MAX_BASKET,
+        description="Items in the users' basket now, which are not listed. Without users it is a guest's.",
+    )
+    events: Annotated[Any, Form.EVENTS] = Field(
+        None, description="Fresh events. They inform only their own users' lists, and are not stored."
+    )
+    at: Any = Field(
+        None,
+        description="The moment of the request, as ISO 8601 or Unix time. The users' events after it are "
+        "not used. By default it is the newest event's time.",
+    )
+    horizon: Literal["next", "later"] | None = Field(
+        None,
+        description="Whether to predict the very next item, or those of the time to come. By default it is "
+        "next if there is `at` or a basket, or if the user has events that the fit has not seen.",
+    )
+    repeats: Repeats | None = Field(
+        None,
+        description="Whether lists hold items that the user has interacted with. By default, as "
+        "`exclude_seen` says.",
+    )
+    variety: float | None = Field(
+        None, ge=0, le=1, description="From 0 to 1, how far to favour less popular items, as `rules.variety`."
+    )
+    explain: bool = Field(False, description="Say what drove each score.")
 
 
-class OwnRules(TypedDict, total=False):
-    """What a request adds to the standing rules."""
+class SimilarRequest(ListingRequest):
+    """A request for the items that go with other items."""
 
-    allow: Iterable[Any] | None
-    deny: Iterable[Any] | None
-    where: str | None
-    max_per: Mapping[str, int] | str | None
+    subject = "items"
 
+    items: Ids = Field([], description="The items that each get a list.")
+    basket: OptionalIds = Field(
+        None, max_length=MAX_BASKET, description="In place of the items: several that get one list together."
+    )
+    kind: Literal["alike", "together"] | None = Field(
+        None,
+        description="`alike` could take an item's place, and `together` goes into one basket with it. "
+        "By default it is alike, or together for a basket.",
+    )
 
-class ListOptions(OwnRules, total=False):
-    """See `Recommender.recommend`."""
-
-    events: Any
-    basket: Iterable[Any] | None
-    explain: bool
-    at: Any
-    repeats: Repeats | None
-    variety: float | None
-
-
-def check(options: Mapping[str, Any], kind: type) -> None:
-    """`kind` is the TypedDict that says which options there are."""
-    if odd := options.keys() - kind.__annotations__.keys():
-        raise TypeError(f"There is no option {odd.pop()!r}. They are {', '.join(kind.__annotations__)}.")
-    if options.get("repeats") not in (None, *get_args(Repeats)):
-        raise InputError(f"repeats must be none, mixed or only, not {options['repeats']!r:.60}.")
+    @model_validator(mode="after")
+    def _basket_stands_alone(self) -> Self:
+        if self.basket and (self.items or self.kind == "alike"):
+            raise ValueError("A basket stands in place of the items, and its kind is together.")
+        return self
 
 
-def standing_rules(rules: RuleSettings | Mapping[str, Any], items: Vocabulary | None) -> RuleSettings:
-    """A dictionary's `deny` may name a file."""
-    if isinstance(rules, RuleSettings):
-        return rules
-    from pipeline.data.lists import read_rules
+class AudienceRequest(Request):
+    """A request for the users who are likeliest to interact with an item soon."""
 
-    return read_rules(RuleSettings.parse(rules), DataSettings(), items)
+    subject = "items"
 
-
-class RequestRules:
-    """The standing rules, and one request's."""
-
-    def __init__(self, rulebook: Rulebook, options: Mapping[str, Any]) -> None:
-        given = {key: options[key] for key in ("where", "max_per", "variety") if options.get(key) is not None}
-        allow, deny = options.get("allow"), options.get("deny")
-        self._rulebook, self._own = rulebook, RuleSettings.parse(given) if given else _NO_RULES
-        self._allow, self._sets_variety = None if allow is None else distinct_ids(allow), "variety" in given
-        if deny is not None:
-            self._own = self._own.model_copy(update={"deny": tuple(distinct_ids(deny))})
-        self._last: tuple[Rules, Rules] | None = None
-
-    def of(self, state: State) -> Rules:
-        """The state's items and catalogue may have changed since the last call."""
-        standing, last = self._rulebook.standing(state.items, state.catalogue), self._last
-        if self._own is _NO_RULES and self._allow is None:
-            return standing
-        if not last or last[0] is not standing:
-            rules = self._rulebook.with_own(state.items, state.catalogue, self._own, self._allow)
-            rules = rules._replace(variety=self._own.variety) if self._sets_variety else rules
-            last = self._last = standing, rules
-        return last[1]
-
-
-class OwnEvents:
-    """Events that came with a question, and inform only their own users' answers."""
-
-    def __init__(self, log: EventLog | None) -> None:
-        self._log = log
-        self._last: tuple[State, Timelines] | None = None
-
-    def timelines(self, state: State, users: list[str]) -> Timelines:
-        """All that is known of these users. An event that the state holds counts once."""
-        timelines, last = state.timelines(state.users.lookup(users)), self._last
-        if self._log is None:
-            return timelines
-        if not last or last[0] is not state:
-            last = self._last = state, state.own_events(self._log)
-        is_all = users == self._log.users.ids[: len(users) + 1].tolist()
-        more = last[1] if is_all else last[1].take(self._log.users.lookup(users))
-        return timelines.joined(more) if len(more.item) else timelines
-
-
-def basket_of(items: Any, known: Vocabulary | None = None) -> list[str]:
-    basket = [] if items is None else distinct_ids(items, known)
-    if len(basket) > MAX_BASKET:
-        raise InputError(f"A basket may hold {MAX_BASKET:,} items, not {len(basket):,}.")
-    return basket
-
-
-def with_basket(timelines: Timelines, items: Array, now: int) -> Timelines:
-    """Every row with a fresh event for each of the `items` that are known."""
-    items, rows = items[items != UNKNOWN], len(timelines)
-    count, start = rows * len(items), np.arange(rows + 1) * len(items)
-    columns = np.tile(items, rows), np.full(count, now), np.full(count, np.nan), np.ones(count, np.float32)
-    return timelines.joined(Timelines(timelines.user, start, *columns, *np.ones((2, count), bool)))
-
-
-def together_questions(items: Any, kind: Any, basket: Any, known: Vocabulary) -> list[list[str]] | None:
-    """The baskets that `similar_items` is asked about, or None if it is asked what is alike."""
-    if kind not in (None, "alike", "together"):
-        raise InputError(f"kind must be alike or together, not {kind!r:.60}.")
-    if basket is None:
-        return [[item] for item in distinct_ids(items, known)] if kind == "together" else None
-    if kind == "alike" or distinct_ids(items):
-        raise InputError("A basket stands in place of the items, and its kind is together.")
-    return [basket_of(basket, known)]
-
-
-def event_log(events: Any, log: EventLog) -> EventLog | None:
-    """The events that came with a question, if any. A table that is shaped like an export is read as one."""
-    if events is None or (isinstance(events, Sized) and not len(events)):
-        return None
-    if isinstance(events, EventLog):
-        return events
-    if isinstance(events, list) or (isinstance(events, pd.DataFrame) and _is_typed(events)):
-        return as_events(events, log)
-    from pipeline.data.reading import read_events
-
-    return read_events(events, DataSettings(), log)
-
-
-def _is_typed(events: pd.DataFrame) -> bool:
-    if not {"item", "timestamp"} <= set(events.columns) <= set(FIELDS) or any(events.index.names):
-        return False
-    first = events["timestamp"].iloc[0]
-    return not isinstance(first, str) or bool(re.match(r"\d{4}-\d\d-\d\d|[\d.]{9,}$", first))
-
-
-def pair_columns(pairs: pd.DataFrame, now: int) -> tuple[list[str], list[str], Array]:
-    """Users, items and times. A pair without a time is asked about `now`."""
-    if not isinstance(pairs, pd.DataFrame) or not {"user", "item"} <= set(pairs.columns):
-        raise InputError("Pairs must be a table with the columns user and item, and perhaps timestamp.")
-    time = as_times(pairs["timestamp"], now) if "timestamp" in pairs else np.full(len(pairs), now, np.int64)
-    return as_ids(pairs["user"].tolist()), as_ids(pairs["item"].tolist()), time
+    items: Ids = Field([], description="The items that each get a list of users.")
+    n: int = Field(100, ge=1, description="The most users for an item. Guests are never among them.")
+    repeats: Repeats | None = Field(
+        None,
+        description="Whether users who have interacted with the item are listed. By default, as "
+        "`exclude_seen` says.",
+    )

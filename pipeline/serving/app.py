@@ -1,17 +1,16 @@
 """The routes."""
 
 import asyncio
-import re
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
-from typing import Annotated
+from typing import Any
 
 import pandas as pd
-from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.security import HTTPBearer
@@ -20,8 +19,6 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic_core import to_json
 
 from pipeline.config.advice import as_settings
-from pipeline.config.models import DEFAULT_FOR_LISTS
-from pipeline.config.rules import Repeats
 from pipeline.data.changes import as_changes
 from pipeline.data.events import as_events
 from pipeline.data.log import Array, EventLog
@@ -35,12 +32,11 @@ from pipeline.serving.guard import DOCS_FILES, Guard
 from pipeline.serving.hangups import Hangups, while_wanted
 from pipeline.serving.metrics import Metered, Metrics
 from pipeline.serving.openapi import ERRORS, show_known_ids
+from pipeline.serving.queries import QUERY_PARAMETERS, body_of_query, with_commas_split
 from pipeline.tracking.pyfunc import Packaged
 
 # Up to here an answer takes less time than handing it to a thread would.
 _SMALL_BATCH, _FEW_EVENTS = 4, 50
-# Requests for one list that set no other field, and agree on these, are answered together.
-_SHARED_FIELDS = {"users", "model", "n", "explain", "at", "repeats", "variety"}
 Table = pd.DataFrame | dict[str, Array]
 
 
@@ -103,48 +99,32 @@ def create_app(
     @app.post("/recommend", response_model=schemas.Recommendations)
     async def recommend(request: schemas.RecommendRequest) -> Response:
         """The best items for each user. An unknown user gets the fallback, marked as such."""
-        rules, model, users = request.own_rules(), request.model, request.users
+        model, users = request.model, request.users
 
         def ask(packaged: Packaged, users: Sequence[str | int] = users) -> dict[str, Array]:
-            lists = packaged.model.recommend_columns(
-                users,
-                request.n,
-                events=_events(request.events, packaged),
-                basket=request.basket,
-                explain=request.explain,
-                at=request.at,
-                repeats=request.repeats,
-                variety=request.variety,
-                **rules,
-            )
-            return packaged.titled_columns(lists)
+            own = request.model_copy(update={"users": users, "events": _events(request.events, packaged)})
+            return packaged.titled_columns(packaged.model.answer_lists(own))
 
-        if len(users) == 1 and request.model_fields_set <= _SHARED_FIELDS and not request.explain:
+        is_quick = not (request.explain or request.where or request.max_per or request.allow or request.deny)
+        options = {name: getattr(request, name) for name in request.model_fields_set - {"users"}}
+        if is_quick and len(users) == 1 and all(isinstance(value, Hashable) for value in options.values()):
+            # Requests for one list that agree on every option are answered together.
             began, loaded = _now(), champion(model)
-            options = id(loaded), request.n, request.at, request.repeats, request.variety
-            lists = await batches.list_for(str(users[0]), options, partial(ask, loaded.packaged))
+            shared = id(loaded), frozenset(options.items())
+            lists = await batches.list_for(str(users[0]), shared, partial(ask, loaded.packaged))
             return response(model, loaded, lists, began)
         is_small = (
             len(users) <= _SMALL_BATCH and len(request.events) + len(request.basket or ()) <= _FEW_EVENTS
         )
-        return await answer(model, ask, is_small and not (request.explain or any(rules.values())))
+        return await answer(model, ask, is_quick and is_small)
 
-    @app.get("/recommend", response_model=schemas.Recommendations)
-    async def recommend_for_one(
-        user: Annotated[str, Query(min_length=1, max_length=1000)],
-        n: schemas.Length = 10,
-        model: schemas.Model = DEFAULT_FOR_LISTS,
-        explain: bool = False,
-        at: Annotated[str | None, Query(max_length=100, description=schemas.AT)] = None,
-        repeats: Annotated[Repeats | None, Query(description=schemas.REPEATS)] = None,
-    ) -> Response:
-        """The same for one user."""
-        # In a query, the + of an offset that was not escaped arrives as a space.
-        at = at and re.sub(r"(?<=:\d\d)(\.\d+)? (?=\d\d(:?\d\d)?$)", r"\1+", at)
-        request = schemas.RecommendRequest(
-            users=[user], n=n, model=model, explain=explain, at=at, repeats=repeats
-        )
-        return await recommend(request)
+    @app.get(
+        "/recommend", response_model=schemas.Recommendations, openapi_extra={"parameters": QUERY_PARAMETERS}
+    )
+    async def recommend_by_query(request: Request) -> Response:
+        """The same from a query string, which can say everything but `events`."""
+        body = body_of_query(request.query_params)
+        return await recommend(with_commas_split(body, champion(body.model).packaged.model.items))
 
     @app.post("/events", response_model=schemas.Receipt)
     async def events(request: schemas.EventsRequest) -> Response:
@@ -190,25 +170,14 @@ def create_app(
         """The items that are like each one, or that are bought with it."""
 
         def ask(packaged: Packaged) -> pd.DataFrame:
-            lists = packaged.model.similar_items(
-                request.items,
-                request.n,
-                kind=request.kind,
-                basket=request.basket or None,
-                **request.own_rules(),
-            )
-            return packaged.titled(lists, "similar")
+            return packaged.titled(packaged.model.answer_similar(request), "similar")
 
         return await answer(request.model, ask)
 
     @app.post("/audience", response_model=schemas.Audience)
     async def audience(request: schemas.AudienceRequest) -> Response:
         """The users who are likeliest to have each item soon."""
-
-        def ask(packaged: Packaged) -> pd.DataFrame:
-            return packaged.model.audience(request.items, request.n, repeats=request.repeats)
-
-        return await answer(request.model, ask)
+        return await answer(request.model, lambda packaged: packaged.model.answer_audience(request))
 
     @app.post("/forget", responses={500: {"model": schemas.Erasure, "description": "It is not complete"}})
     def forget(request: schemas.ForgetRequest, response: Response) -> schemas.Erasure:
@@ -220,6 +189,7 @@ def create_app(
         response.status_code = 500 if done.failed else 200
         return schemas.Erasure(**vars(done))
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health", responses={503: {"model": schemas.Health, "description": "There is no champion yet"}})
     async def health(response: Response) -> schemas.Health:
         """`degraded` still answers, from the versions named. 503 until there is a champion."""
@@ -268,6 +238,11 @@ def _unavailable(request: Request, error: Exception) -> Response:
 def _bad_request(request: Request, error: Exception) -> Response:
     detail = as_settings(str(error))
     if isinstance(error, RequestValidationError):
-        causes = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()[:5])
-        detail = "; ".join(causes).encode(errors="replace").decode()
-    return JSONResponse({"detail": detail}, 422)
+        detail = "; ".join(map(_cause, error.errors()[:5]))
+    return JSONResponse({"detail": detail.encode(errors="replace").decode()}, 422)
+
+
+def _cause(problem: Mapping[str, Any]) -> str:
+    if problem["type"] == "json_invalid":
+        return f"The body must be JSON. At character {problem['loc'][-1]}: {problem['ctx']['error']}."
+    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"

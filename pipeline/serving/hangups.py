@@ -42,5 +42,6 @@ async def while_wanted(work: Callable[[], Result]) -> Result:
     try:
         return await run_in_threadpool(work)
     finally:
+        gone.set()  # The server may have cancelled the request in order to stop.
         watching.cancel()
         abandoned.reset(token)

@@ -1,12 +1,11 @@
-"""Requests and answers, with their limits."""
+"""The bodies of requests and answers, with the limits that hold over HTTP."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS, trained_models
-from pipeline.config.rules import MAX_CONDITION, Repeats
-from pipeline.recommender.requests import MAX_BASKET, OwnRules
+from pipeline.recommender import requests
 
 MAX_BODY_BYTES = 2_000_000
 MAX_BATCH = 1_000
@@ -25,11 +24,7 @@ if TYPE_CHECKING:
     Model = str
 else:
     Model = Literal[*trained_models()]
-AT = "The moment of the question: ISO 8601, or Unix time. By default, that of the newest event."
-REPEATS = "Whether lists hold what the user has had. By default, as the model was trained."
-Basket = Annotated[list[Id], Field(max_length=MAX_BASKET)]
 Source = Literal["model", "fallback"]
-Length = Annotated[int, Field(ge=1, le=MAX_LENGTH, description="Items per list.")]
 
 
 class Strict(BaseModel):
@@ -55,32 +50,32 @@ class Event(Strict):
 Events = Annotated[list[Event], Field(max_length=MAX_ROWS, description="Folded in for this request only.")]
 
 
-class Listing(Strict):
+def _limited(request: type[BaseModel], name: str, **limits: Any) -> Any:
+    """Return the request's field with its default and description, and with these limits."""
+    field = request.model_fields[name]
+    return Field(field.default, description=field.description, **limits)
+
+
+# The three bodies below inherit every option of their requests. They restate only those with a limit.
+
+
+class Listing(requests.ListingRequest):
     model: Model = DEFAULT_FOR_LISTS
-    n: Length = 10
-    allow: list[Id] | None = Field(None, max_length=MAX_FILTER, description="List only these items.")
-    deny: list[Id] | None = Field(None, max_length=MAX_FILTER, description="Never list these items.")
-    where: StrictStr | None = Field(
-        None, max_length=MAX_CONDITION, description="A SQL condition on the catalogue's columns."
-    )
-    max_per: dict[str, Annotated[StrictInt, Field(ge=1)]] | None = Field(
-        None, max_length=MAX_LIMITS, description="For a column of the catalogue, the most items of one value."
+    n: int = _limited(requests.ListingRequest, "n", ge=1, le=MAX_LENGTH)
+    allow: list[Id] | None = _limited(requests.ListingRequest, "allow", max_length=MAX_FILTER)
+    deny: list[Id] | None = _limited(requests.ListingRequest, "deny", max_length=MAX_FILTER)
+    max_per: dict[str, Annotated[StrictInt, Field(ge=1)]] | None = _limited(
+        requests.ListingRequest, "max_per", max_length=MAX_LIMITS
     )
 
-    def own_rules(self) -> OwnRules:
-        return OwnRules(allow=self.allow, deny=self.deny, where=self.where, max_per=self.max_per)
 
-
-class RecommendRequest(Listing):
+class RecommendRequest(Listing, requests.ListRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"users": ["7"], "n": 10}]})
 
-    users: list[Id] = Field([], max_length=MAX_BATCH)
-    basket: Basket | None = Field(None, description="What the users, or else a guest, are having now.")
+    users: list[Id] = _limited(requests.ListRequest, "users", max_length=MAX_BATCH)
+    basket: list[Id] | None = _limited(requests.ListRequest, "basket", max_length=requests.MAX_BASKET)
     events: Events = []
-    explain: bool = False
-    at: Time | None = Field(None, description=AT)
-    repeats: Repeats | None = Field(None, description=REPEATS)
-    variety: float | None = Field(None, ge=0, le=1, description="In place of the standing rules'.")
+    at: Time | None = _limited(requests.ListRequest, "at")
 
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
@@ -121,12 +116,11 @@ class EventsRequest(Strict):
     events: list[Event] = Field(max_length=MAX_ROWS)
 
 
-class SimilarRequest(Listing):
+class SimilarRequest(Listing, requests.SimilarRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"items": ["1"], "n": 10}]})
 
-    items: list[Id] = Field([], max_length=MAX_BATCH)
-    kind: Literal["alike", "together"] | None = Field(None, description="By default, alike for `items`.")
-    basket: Basket | None = Field(None, description="In place of `items`: one list of what goes with these.")
+    items: list[Id] = _limited(requests.SimilarRequest, "items", max_length=MAX_BATCH)
+    basket: list[Id] | None = _limited(requests.SimilarRequest, "basket", max_length=requests.MAX_BASKET)
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
@@ -135,13 +129,12 @@ class SimilarRequest(Listing):
         return self
 
 
-class AudienceRequest(Strict):
+class AudienceRequest(requests.AudienceRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"items": ["1"], "n": 10}]})
 
     model: Model = DEFAULT_FOR_LISTS
     items: list[Id] = Field(min_length=1, max_length=MAX_AUDIENCES)
-    n: int = Field(100, ge=1, le=MAX_ROWS, description="Users per item.")
-    repeats: Repeats | None = Field(None, description="Whether those who have had the item are listed.")
+    n: int = _limited(requests.AudienceRequest, "n", ge=1, le=MAX_ROWS)
 
 
 class ForgetRequest(Strict):

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
 import uvicorn
@@ -36,24 +37,22 @@ def token() -> str | None:
 
 
 def serve(service: Service, host: str, port: int, workers: int) -> None:
-    """Until a signal ends it. A worker that dies is replaced."""
+    """Serve until a signal comes, and then give open requests a while to end. Dead workers are replaced."""
+    run = partial(
+        uvicorn.run,
+        host=host,
+        port=port,
+        log_level="warning",
+        access_log=False,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
     if workers == 1:
         os.environ.pop(METRICS_VARIABLE, None)
-        uvicorn.run(_app(service, is_alone=True), host=host, port=port, log_level="warning", access_log=False)
+        run(_app(service, is_alone=True))
         return
     with tempfile.TemporaryDirectory(prefix="temporec-metrics-") as folder:
         os.environ.update({METRICS_VARIABLE: folder, _SERVICE_VARIABLE: json.dumps(service)})
-        uvicorn.run(
-            f"{__name__}:worker",
-            factory=True,
-            host=host,
-            port=port,
-            workers=workers,
-            log_level="warning",
-            access_log=False,
-            timeout_graceful_shutdown=_GRACE_SECONDS,
-            timeout_worker_healthcheck=60,
-        )
+        run(f"{__name__}:worker", factory=True, workers=workers, timeout_worker_healthcheck=60)
 
 
 def worker() -> ASGIApp:

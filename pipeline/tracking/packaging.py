@@ -11,6 +11,8 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 from pipeline.home import home
+from pipeline.recommender.options import Form, Option
+from pipeline.recommender.requests import ListRequest
 from pipeline.tracking import files, temporec_loader
 from pipeline.tracking.sources import write_archive
 
@@ -26,6 +28,9 @@ _REQUIREMENTS = (
     "scipy",
     "threadpoolctl",
 )
+_TYPES = {bool: DataType.boolean, int: DataType.long, float: DataType.double, str: DataType.string}
+# A list parameter's default must be a list, and an empty `allow` allows nothing. No item can have this id.
+_NOT_SET = ["(not set)"]
 
 
 def log_model(run_id: str, kind: str, saved: Path) -> str:
@@ -59,11 +64,11 @@ def _signature() -> ModelSignature:
         *(optional(DataType.double, name) for name in ("score", "prediction")),
         *(optional(text, name) for name in ("title", "explanation")),
     ]
-    params = [
-        ParamSpec("n", DataType.long, 10),
-        ParamSpec("explain", DataType.boolean, False),
-        ParamSpec("variety", DataType.double, -1.0),  # -1 keeps the standing rules'.
-        *(ParamSpec(name, text, "") for name in ("events", "where", "max_per", "repeats")),
-        *(ParamSpec(name, text, [], shape=(-1,)) for name in ("allow", "deny", "basket")),
-    ]
+    params = [_parameter(option) for option in ListRequest.options()]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)), ParamSchema(params))
+
+
+def _parameter(option: Option) -> ParamSpec:
+    if option.form in (Form.IDS, Form.ID_TABLE):
+        return ParamSpec(option.name, DataType.string, _NOT_SET, shape=(-1,))
+    return ParamSpec(option.name, _TYPES[option.type], option.default)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,13 @@ from pipeline.data.events import as_events
 from pipeline.data.ids import as_ids
 from pipeline.data.log import Array
 from pipeline.errors import InputError
+from pipeline.ranking import tables
 from pipeline.ranking.storage import MANIFEST
+from pipeline.recommender.inputs import standing_rules
 from pipeline.recommender.loading import load
+from pipeline.recommender.options import Form
 from pipeline.recommender.recommender import Recommender
-from pipeline.recommender.requests import standing_rules
+from pipeline.recommender.requests import ListRequest
 
 _TITLES_OF_FORMAT_1 = "titles.json"
 # While a model is rewritten, a whole copy lies beside it under this ending.
@@ -31,6 +34,8 @@ class Packaged:
     """A model with its items' titles."""
 
     model: Recommender
+    # What MLflow passes for each parameter that its caller leaves out.
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def load(cls, folder: Path, mapped: bool = False) -> "Packaged":
@@ -75,42 +80,42 @@ class Packaged:
             self.model.rules = standing_rules(rules.flat() | replaced, items) if replaced else rules
 
     def lists_in_blocks(self, users: list[str], n: int, **options: Any) -> Iterator[pd.DataFrame]:
-        """Lists for any number of users, a bounded number of rows at a time."""
-        users = list(dict.fromkeys(users))
+        """Yield lists for any number of users, a bounded number of rows at a time."""
+        users, request = list(dict.fromkeys(users)), ListRequest.of(n=n, **options)
         step = max(1, _ROWS_PER_BLOCK // min(n, len(self.model.log.items)))
         for start in range(0, max(len(users), 1), step):
-            yield self.titled(self.model.recommend(users[start : start + step], n, **options))
+            block = request.model_copy(update={"users": users[start : start + step]})
+            yield self.titled(tables.frame(self.model.answer_lists(block)))
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        """Ratings if the input has a column `item`, and otherwise lists."""
-        params = params or {}
-        events = None
-        if params.get("events"):
-            try:
-                records = json.loads(params["events"])
-            except ValueError as error:
-                raise InputError(f"events is not valid JSON: {error}.") from None
-            events = as_events(records, self.model.log)
-        basket = params.get("basket") or None
+        """Return ratings if the input has a column `item`, and otherwise lists."""
+        options = {
+            name: value
+            for name, value in (params or {}).items()
+            if value != "" and value != self.defaults.get(name)
+        }
+        for option in ListRequest.options():
+            if option.form is Form.EVENTS and option.name in options:
+                options[option.name] = as_events(_parsed(option.name, options[option.name]), self.model.log)
         if "user" not in model_input:
             raise InputError("The input needs a column `user`.")
         if "item" in model_input:
-            return self.model.predict(model_input, events=events)
-        lists = self.model.recommend(
-            [user for user in as_ids(model_input["user"].explode()) if user or not basket],
-            params.get("n", 10),
-            events=events,
-            basket=basket,
-            allow=params.get("allow") or None,
-            deny=params.get("deny") or None,
-            explain=params.get("explain", False),
-            where=params.get("where") or None,
-            max_per=params.get("max_per") or None,
-            repeats=params.get("repeats") or None,
-            variety=None if params.get("variety", -1) == -1 else params["variety"],
-        )
-        return self.titled(lists)
+            return self.model.predict(model_input, events=options.get("events"))
+        users = [user for user in as_ids(model_input["user"].explode()) if user or not options.get("basket")]
+        return self.titled(self.model.recommend(users, **options))
+
+
+def _parsed(name: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise InputError(f"{name} is not valid JSON: {error}.") from None
 
 
 def _load_pyfunc(data_path: str) -> Packaged:
-    return Packaged.load(Path(data_path))
+    from mlflow.models import Model  # Here, as the commands load a version without it.
+
+    # From the version's own signature: in an older one, an empty `allow` means that none was given.
+    parameters = Model.load(Path(data_path).parents[1]).get_params_schema()
+    defaults = {parameter.name: parameter.default for parameter in parameters}
+    return replace(Packaged.load(Path(data_path)), defaults=defaults)

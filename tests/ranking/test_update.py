@@ -89,8 +89,9 @@ def test_one_stray_time_ages_nothing(fresh):
 def test_the_moment_of_a_question_is_the_newest_events_unless_it_is_given(fresh):
     model = fresh()
     model.update(LATER)
-    assert_frame_equal(model.recommend(USERS), model.recommend(USERS, at=END.isoformat()))
-    assert not model.recommend(USERS).equals(model.recommend(USERS, at=END + pd.Timedelta(days=30)))
+    lists = model.recommend(USERS, horizon="next")
+    assert_frame_equal(lists, model.recommend(USERS, at=END.isoformat()))
+    assert not lists.equals(model.recommend(USERS, at=END + pd.Timedelta(days=30)))
     with pytest.raises(InputError, match="not a time"):
         model.recommend(USERS, at="soon")
 

@@ -8,7 +8,7 @@ import threading
 import httpx
 import pytest
 
-from pipeline.recommender import recommender
+from pipeline.recommender import lists
 from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
 from pipeline.tracking.promotion import promote
@@ -26,7 +26,7 @@ def users(add_version, small_models):
 @pytest.fixture
 def blocks(monkeypatch):
     """The size of each block of users that is ranked. While `go` is clear, they wait."""
-    sizes, go, rank = [], threading.Event(), recommender.rank
+    sizes, go, rank = [], threading.Event(), lists.rank
 
     def counted(stage, rankers, ask):
         sizes.append(len(ask.timelines))
@@ -34,7 +34,7 @@ def blocks(monkeypatch):
         return rank(stage, rankers, ask)
 
     go.set()
-    monkeypatch.setattr(recommender, "rank", counted)
+    monkeypatch.setattr(lists, "rank", counted)
     return sizes, go
 
 

@@ -19,7 +19,7 @@ from pipeline.data.posted.store import EventStore
 from pipeline.data.secrets import scrub
 from pipeline.errors import InputError, RunError
 from pipeline.home import STORE_VARIABLE, local_lock
-from pipeline.recommender.requests import distinct_ids
+from pipeline.recommender.inputs import distinct_ids
 from pipeline.steps.erasure import in_home, in_mlflow, in_store
 from pipeline.steps.forgotten import forgotten_users, is_erasure_pending, save_forgotten
 from pipeline.steps.removal import Removal

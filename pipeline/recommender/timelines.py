@@ -1,0 +1,57 @@
+"""The events that a request is answered from: the state's, the request's own, and its basket."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.ranking.state import State
+from pipeline.ranking.timelines import NEVER, Timelines
+
+
+class OwnEvents:
+    """Events that came with a request, and inform only their own users' answers."""
+
+    def __init__(self, log: EventLog | None) -> None:
+        self._log = log
+        self._last: tuple[State, Timelines] | None = None
+
+    def timelines(self, state: State, users: list[str]) -> Timelines:
+        """Return all of these users' events. One that the state holds too counts once."""
+        timelines, last = state.timelines(state.users.lookup(users)), self._last
+        if self._log is None:
+            return timelines
+        if not last or last[0] is not state:
+            last = self._last = state, state.own_events(self._log)
+        is_all = users == self._log.users.ids[: len(users) + 1].tolist()
+        more = last[1] if is_all else last[1].take(self._log.users.lookup(users))
+        return timelines.joined(more) if len(more.item) else timelines
+
+
+def until(timelines: Timelines, moment: int) -> Timelines:
+    """Return the timelines without their events after `moment`.
+
+    What a model stored for a user was learned from all of their training events. So a user who loses one of
+    those becomes a new user, whose remaining events are fresh.
+    """
+    is_later = timelines.time > moment
+    if not is_later.any():
+        return timelines
+    is_new = np.bincount(timelines.row[is_later & ~timelines.fresh], minlength=len(timelines)) > 0
+    user = np.where(is_new, UNKNOWN, timelines.user).astype(np.int32)
+    return replace(timelines, user=user, fresh=timelines.fresh | is_new[timelines.row]).only(~is_later)
+
+
+def last_times(timelines: Timelines) -> Array:
+    """Return the time of each row's newest event, or NEVER for an empty row."""
+    times, has_events = np.full(len(timelines), NEVER), timelines.lengths > 0
+    times[has_events] = timelines.time[timelines.start[1:][has_events] - 1]
+    return times
+
+
+def with_basket(timelines: Timelines, items: Array, now: Array) -> Timelines:
+    """Add to each row a fresh event for each of the known `items`, at that row's time in `now`."""
+    items, rows = items[items != UNKNOWN], len(timelines)
+    count, start = rows * len(items), np.arange(rows + 1) * len(items)
+    columns = np.tile(items, rows), now.repeat(len(items)), np.full(count, np.nan), np.ones(count, np.float32)
+    return timelines.joined(Timelines(timelines.user, start, *columns, *np.ones((2, count), bool)))
