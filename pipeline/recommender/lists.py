@@ -40,12 +40,12 @@ def user_lists(
         with live.reading() as stage:
             state = stage.state
             timelines = own_events.timelines(state, users[block])
-            if at is None:
-                now, before = np.maximum(last_times(timelines), state.now), np.full(len(timelines), FOREVER)
-            else:
-                timelines, now = until(timelines, at), np.full(len(timelines), at)
-                before = now + 1
+            now = np.full(len(timelines), state.now if at is None else at)
+            before = np.full(len(timelines), FOREVER if at is None else at + 1)
+            if at is not None:
+                timelines = until(timelines, at)
             if basket:
+                now = np.maximum(now, last_times(timelines))  # A basket is the last thing that its user did.
                 timelines = with_basket(timelines, state.items.lookup(basket), now)
             is_next = _is_next(request, timelines, state)
             ask = Ask(timelines, is_next, now, before, n, rules.of(state), request.repeats)

@@ -243,6 +243,8 @@ def _bad_request(request: Request, error: Exception) -> Response:
 
 
 def _cause(problem: Mapping[str, Any]) -> str:
+    if isinstance(problem["input"], bytes):  # FastAPI parses only a body that is declared to be JSON.
+        return "Send JSON, with the header `Content-Type: application/json`."
     if problem["type"] == "json_invalid":
         return f"The body must be JSON. At character {problem['loc'][-1]}: {problem['ctx']['error']}."
     return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"

@@ -14,9 +14,6 @@ from pipeline.serving.schemas import MAX_BODY_BYTES
 _OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
 DOCS_FILES = "/docs-files"
 _TOO_LARGE = f"The body is over the limit of {MAX_BODY_BYTES:,} bytes. Send smaller batches."
-_NOT_JSON = "Send JSON, with the header `Content-Type: application/json`."
-# What `curl -d` and most HTTP libraries declare unless they are told otherwise.
-_DEFAULT_TYPES = ("", "application/x-www-form-urlencoded")
 
 
 def is_loopback(host: str) -> bool:
@@ -24,6 +21,15 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return False
+
+
+def _is_form_from_a_program(headers: Headers) -> bool:
+    """Whether the body has the type that `curl -d` declares by default, and does not come from a browser.
+
+    Any web page can make a browser post a form to this machine, but the browser then always sends `Origin`.
+    """
+    is_form = headers.get("content-type", "").startswith("application/x-www-form-urlencoded")
+    return is_form and "origin" not in headers and "sec-fetch-site" not in headers
 
 
 class Guard:
@@ -36,7 +42,7 @@ class Guard:
             challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
             await JSONResponse({"detail": detail}, status, challenge)(scope, receive, send)
             return
-        if scope["type"] == "http" and scope["method"] == "POST":
+        if scope.get("method") == "POST" and _is_form_from_a_program(Headers(scope=scope)):
             MutableHeaders(scope=scope)["content-type"] = "application/json"
         received = 0
 
@@ -62,18 +68,4 @@ class Guard:
             if scheme.lower() != "bearer" or not secrets.compare_digest(given.encode(), self._token.encode()):
                 return 401, "Send the token in the header `Authorization: Bearer TOKEN`."
         length = headers.get("content-length", "")
-        if length.isdecimal() and int(length) > MAX_BODY_BYTES:
-            return 413, _TOO_LARGE
-        return (415, _NOT_JSON) if scope["method"] == "POST" and not _is_taken_as_json(headers) else None
-
-
-def _is_taken_as_json(headers: Headers) -> bool:
-    """Whether the body is declared to be JSON, or has a client's default type and is not from a browser.
-
-    Any web page can make a browser post a form or plain text to this machine. It cannot declare JSON without
-    our consent, and it cannot keep the browser from sending `Origin` with a post.
-    """
-    declared = headers.get("content-type", "").partition(";")[0].strip().lower()
-    if declared == "application/json" or (declared.startswith("application/") and declared.endswith("+json")):
-        return True
-    return declared in _DEFAULT_TYPES and "origin" not in headers and "sec-fetch-site" not in headers
+        return (413, _TOO_LARGE) if length.isdecimal() and int(length) > MAX_BODY_BYTES else None

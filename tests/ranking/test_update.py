@@ -35,7 +35,7 @@ def burst(item, users=40, name="reader", start=END):
 def test_a_new_item_and_a_new_user_count_at_once(fresh):
     model = fresh()
     assert model.update(burst("breaking news")) == 40
-    lists = model.recommend(["nobody", "reader 0", *USERS], explain=True).set_index("user")
+    lists = model.recommend(["nobody", "reader 0", *USERS], explain=True, horizon="next").set_index("user")
     assert lists.loc["nobody"].iloc[0][["item", "source"]].tolist() == ["breaking news", "fallback"]
     assert set(lists.loc["reader 0", "source"]) == {"model"}
     assert "breaking news" not in set(lists.loc["reader 0", "item"])

@@ -83,20 +83,21 @@ def test_lists_answer_while_a_standing_condition_is_evaluated_on_a_changed_catal
     assert posting.result().status_code == 200 and first() != best
 
 
-def test_json_needs_no_content_type_unless_a_browser_sends_it(log, serve):
+def test_json_from_curl_is_taken_and_a_browsers_form_is_refused_with_the_cure(log, serve):
     http, _ = serve()
     body = json.dumps({"users": ["a"]})
-    for headers in ({}, {"content-type": FORM}, {"content-type": "application/json", "origin": "null"}):
+    for headers in ({"content-type": FORM}, {"content-type": "application/json", "origin": "null"}):
         assert len(http.post("/recommend", content=body, headers=headers).json()["results"]) == 10
     for headers in (
         {"content-type": FORM, "origin": "https://elsewhere.example"},
-        {"origin": "null"},
+        {"content-type": FORM, "origin": "null"},
+        {},
         {"content-type": FORM, "sec-fetch-site": "cross-site"},
         {"content-type": "text/plain; application/json"},
         {"content-type": "multipart/form-data; boundary=+json"},
     ):
         response = http.post("/recommend", content=body, headers=headers)
-        assert response.status_code == 415 and "Content-Type: application/json" in response.json()["detail"]
+        assert response.status_code == 422 and "Content-Type: application/json" in response.json()["detail"]
     assert "must be JSON" in http.post("/recommend", data={"users": "a"}).json()["detail"]
 
 
