@@ -35,7 +35,7 @@ test: install
 # They also need the system's package `pgbouncer`, which conda-forge lacks.
 .services:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge \
-		postgresql redis-server seaweedfs docker-compose
+		postgresql redis-server seaweedfs socat docker-compose
 
 test-cluster: install | .services
 	$(INSTALL) --editable '.[cluster]'

@@ -109,24 +109,40 @@ services:
       <<: *checked
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
 
-  s3:
+  # Beside its S3 port SeaweedFS always opens a gRPC port, which asks for no key. So it has no network, and
+  # the service `s3` passes requests on to its S3 socket.
+  seaweedfs:
     image: chrislusf/seaweedfs:4.18
     user: "1000:1000"
     restart: unless-stopped
+    network_mode: none
     entrypoint: [weed]
-    # Only the S3 port asks for the key, so the other parts listen inside the container alone.
     command: >-
-      server -s3 -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
+      server -s3 -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -s3.localSocket=/data/s3.sock -s3.port.iceberg=0
       -master.telemetry=false -master.peers=none -master.volumeSizeLimitMB=1024 -volume.max=0
     environment: *s3
     volumes: [s3:/data]
-    healthcheck:
+    healthcheck: &s3-checked
       <<: *checked
       test: [CMD, wget, -q, -O, /dev/null, http://127.0.0.1:8333/healthz]
 
+  s3:
+    image: alpine/socat:1.8.0.0
+    user: "1000:1000"
+    restart: unless-stopped
+    entrypoint: [socat]
+    command: TCP4-LISTEN:8333,fork,reuseaddr,nodelay,backlog=128 UNIX-CONNECT:/data/s3.sock
+    volumes: ["s3:/data:ro"]
+    depends_on:
+      seaweedfs: {condition: service_healthy}
+    healthcheck: *s3-checked
+
   init:
     <<: *airflow
-    build: .
+    build:
+      context: .
+      args:
+        EXTRAS: ${TEMPOREC_EXTRAS:-cluster}
     pull_policy: build
     restart: "no"
     command:
