@@ -1,7 +1,9 @@
 """Text to microseconds since 1970. The unit, and the order of day and month, are decided once per column."""
 
 import time
+import zoneinfo
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,17 +22,21 @@ _PER_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nano
 _EXCEL_1970 = 25_569
 _BATCH = 250_000
 _MONTHS = pa.array(["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"])
+_REGION = r"[a-z]+(?:/[\w+-]+)+"  # europe/berlin
 _DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<a>\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?[-/. ]+(?P<b>\d{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?[-/., ]+"
-    r"(?P<c>\d{1,4})(?:(?:t|[ ,_]+(?:at )?)(?P<hour>\d{1,2})[:.](?P<minute>\d\d)"
+    r"(?P<c>\d{1,4})(?:(?:[t:]|[ ,_]+(?:at )?)(?P<hour>\d{1,2})[:.](?P<minute>\d\d)"
     r"(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?[\s\pZ]*(?P<half>[ap]m)?"
     r" ?(?P<utc>z|utc|gmt)?(?:\[(?:utc|gmt)\])? ?"
-    r"(?:(?P<sign>[-+])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?(?: utc)?"
-    r"(?: ?\(.*\)|\[.*\])?)?)?$"  # Beside an offset, the name of its zone adds nothing.
+    r"(?:(?P<sign>[-+])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?"
+    # Beside an offset, the name of its zone adds nothing. Go writes one that has no name as its offset.
+    rf"(?: (?:[a-z]{{3,5}}|[-+]\d\d(?:\d\d)?|{_REGION}))?(?: ?\(.*\)|\[.*\])?"
+    r"(?: m=[-+][\d.]+)?"  # Go's monotonic clock
+    rf"|\[?(?P<region>{_REGION})\]?)?)?$"
 )
 _ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[-+]\d\d(:?\d\d)?)?)?$"
-_CTIME = r"^[a-z]{3} ([a-z]{3} +\d+) ([\d:]+(?: \S+)?) (\d{4})$"  # tue jan 17 12:00:00 -0800 2017
+_CTIME = r"^[a-z]{3} ([a-z]{3} +\d+) ([\d:.]+(?: \S+){0,2}) (\d{4})$"  # tue jan 17 12:00:00 -0800 2017
 _GROUPED = r"^\d{1,3}([,.'\pZ]\d{3}){2,}$"
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)"
 _DIGIT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
@@ -177,6 +183,11 @@ def _localised(wall: Array, zone: str) -> Array:
     return microseconds(zoned)
 
 
+@cache
+def _zone_names() -> dict[str, str]:
+    return {name.lower(): name for name in zoneinfo.available_timezones()}
+
+
 def _formatted(text: pa.Array, spelling: str, zone: str) -> Array:
     try:
         parsed = pd.to_datetime(text.to_pandas(), format=spelling, errors="coerce", utc=True)
@@ -220,6 +231,7 @@ def _dates(text: pa.Array, zone: str) -> tuple[Array, dict[str, Array]]:
     clock = ((hour * 60 + minute - offset) * 60 + second) * SECOND
     clock += number("fraction") * 10 ** (6 - size["fraction"].astype(np.int64))
     zoned = (size["utc"] > 0) | (size["sign"] > 0)
+    regions = cell["region"].dictionary_encode()
 
     def moment(rows: Array, year: Array, month: Array, day: Array) -> Array:
         year = np.where(year < 69, year + 2000, np.where(year < 100, year + 1900, year))
@@ -227,7 +239,11 @@ def _dates(text: pa.Array, zone: str) -> tuple[Array, dict[str, Array]]:
         date = first.astype("datetime64[D]") + (day - 1)
         real = rows & valid & (month >= 1) & (month <= 12) & (date.astype("datetime64[M]") == first)
         wall = np.where(real, date.astype(np.int64) * DAY + clock, UNREADABLE)
-        return np.where(zoned, wall, _localised(wall, zone))
+        for code, region in enumerate(regions.dictionary.to_pylist()):
+            own = ~zoned & (np.asarray(regions.indices) == code)
+            name = _zone_names().get(region) if region else zone
+            wall[own] = _localised(wall[own], name) if name else UNREADABLE
+        return wall
 
     a, b, c, a_month, b_month = number("a"), number("b"), number("c"), month_named("a"), month_named("b")
     year_leads = (size["a"] == 4) & (a_month == 0)
