@@ -2,7 +2,18 @@
 
 
 class InputError(ValueError):
-    """Bad input or settings. The message names the cause and the cure; commands exit 2."""
+    """Bad input or settings. The message names the cause and the cure; commands exit 2.
+
+    stored: the message for logs, reports and notifications, if the full one quotes what may be a user's id.
+    """
+
+    def __init__(self, message: str = "", stored: str | None = None) -> None:
+        super().__init__(message)
+        self._stored = stored
+
+    @property
+    def stored(self) -> str:
+        return self._stored or str(self)
 
 
 class FitError(RuntimeError):

@@ -9,16 +9,18 @@ from pipeline.config.project import SECRET_PREFIX, Layer, resolve, with_secrets
 from pipeline.config.settings import DEMO, SOURCES
 from pipeline.data.secrets import redact
 from pipeline.orchestration.in_process import run_dag
+from pipeline.steps import progress
 from pipeline.steps.layers import layers
-from pipeline.steps.store import Store
 
 
 def run(args: argparse.Namespace) -> None:
-    print(f"\n{Store().read_text(execute('retrain', changes_from(args))['report'])}")
+    execute("retrain", changes_from(args))
+    print(f"\n{progress.conclusion}")
 
 
 def tune(args: argparse.Namespace) -> None:
-    print(f"\n{Store().read_text(execute('tune', changes_from(args))['report'])}")
+    execute("tune", changes_from(args))
+    print(f"\n{progress.conclusion}")
 
 
 def execute(dag_id: str, changes: Layer) -> dict[str, Any]:

@@ -50,6 +50,9 @@ class DataSettings(Section):
         f"{', '.join(ORDERS + UNITS)}, or a strptime format.",
     )
     guest_ids: tuple[str, ...] = Field((), description="User ids that stand for no user, such as NULL or 0.")
+    no_item_ids: tuple[str, ...] = Field(
+        (), description="Item ids that stand for no item, such as NULL or 0."
+    )
     table: str | None = Field(None, description="The table or view to read from a database.")
     query: str | None = Field(None, description="The SQL query to read from a database, in place of a table.")
     where: str | None = Field(
@@ -92,7 +95,7 @@ class DataSettings(Section):
             raise ValueError("the lowest rating comes first, and must be below the highest")
         return scale
 
-    @field_validator("suites", "guest_ids", mode="before")
+    @field_validator("suites", "guest_ids", "no_item_ids", mode="before")
     @classmethod
     def _parts_from_text(cls, value: Any) -> Any:
         if not isinstance(value, str | int | Path):

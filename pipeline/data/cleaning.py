@@ -10,7 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.ids import FAULTS, FLOAT, INVISIBLE, MAX_ID_BYTES, NO_ID, TOO_LONG, tidy, without_float
+from pipeline.data.ids import (
+    FAULTS,
+    FLOAT,
+    INVISIBLE,
+    MAX_ID_BYTES,
+    NO_ID,
+    NULL_MARKS,
+    NULL_WORDS,
+    TOO_LONG,
+    tidy,
+    without_float,
+)
 from pipeline.data.log import Array, Vocabulary
 from pipeline.data.times import matches
 
@@ -99,7 +110,8 @@ def _number(cell: str) -> float:
 def is_missing(column: pa.ChunkedArray) -> Array:
     """Per cell of a column of numbers: whether it says that there is none."""
     text, codes = _distinct(column)
-    return np.asarray(matches(pc.ascii_lower(text), r"^(|\\n|null|none|nan|#?n/?a|undefined)$")[codes])
+    spellings = pc.ascii_lower(pa.array([*NO_ID, *NULL_MARKS, *NULL_WORDS, "#na"], text.type))
+    return np.asarray(np.asarray(pc.is_in(pc.ascii_lower(text), spellings))[codes])
 
 
 def is_blank(column: pa.ChunkedArray) -> Array:

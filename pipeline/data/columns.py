@@ -98,11 +98,12 @@ class Layout:
             del guessed["timestamp"]
         elif len(free) < len(roles) or spare or timeless or dated:
             cure = ", or give positions from 1, as in --set columns.user=1 --set columns.timestamp=4"
-            raise InputError(
+            cure = f"Add a header{cure if self.is_log else ''}."
+            problem = (
                 f"{where} has no header that is recognised, and its {width} column(s) do not look like "
-                f"{', '.join(self.roles)}. Its first row is {listed(rows[0])}. "
-                f"Add a header{cure if self.is_log else ''}."
+                f"{', '.join(self.roles)}."
             )
+            raise InputError(f"{problem} Its first row is {listed(rows[0])}. {cure}", f"{problem} {cure}")
         return settled | guessed
 
     def is_header(self, row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from pipeline.config.reading import Columns
 from pipeline.data.cells import Cells
 from pipeline.data.cleaning import Ids, clean_ids, clean_numbers, is_missing
+from pipeline.data.ids import NULL_MARKS, NULL_WORDS
 from pipeline.data.log import Array, Coded, Vocabulary
 from pipeline.data.names import looks_like_date, plain
 
@@ -76,7 +77,8 @@ def _blanked(ids: Ids) -> Coded:
     """With the empty text in each row that has no usable id."""
     unusable = np.zeros(len(ids.vocabulary), bool)
     unusable[ids.codes[np.logical_or.reduce([ids.blank, *ids.faults.values()])]] = True
-    unusable |= np.asarray(pc.is_in(pa.array(ids.vocabulary.ids, pa.string()), pa.array(["NULL", "null"])))
+    lower = pc.ascii_lower(pa.array(ids.vocabulary.ids, pa.string()))
+    unusable |= np.asarray(pc.is_in(lower, pc.ascii_lower(pa.array([*NULL_MARKS, *NULL_WORDS]))))
     if not unusable.any():
         return Coded(ids.vocabulary, ids.codes)
     vocabulary, merged = Vocabulary.encode(np.where(unusable, "", ids.vocabulary.ids))

@@ -9,8 +9,8 @@ import numpy as np
 from pipeline.data.ids import tidy, without_float
 from pipeline.data.log import Array, EventLog
 
-# Messages cut a long id to this many characters, or more.
-_QUOTED = 60
+# Examples cut a long id to one of these lengths.
+_QUOTED, _QUOTED_IN_ROWS = 60, 200
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,9 @@ class Forgotten:
         return replace(self, hashes=self.hashes.union(map(self._hash, users), starts))
 
     def is_quoted(self, text: str) -> bool:
-        """Whether `text` is an id of the list, perhaps cut short."""
-        return text in self or (len(text) >= _QUOTED and self._hash(text[:_QUOTED], b"start") in self.hashes)
+        """Return whether `text` is an id of the list, or one that an example has cut short."""
+        may_be_cut = len(text) in (_QUOTED, _QUOTED_IN_ROWS)
+        return text in self or (may_be_cut and self._hash(text[:_QUOTED], b"start") in self.hashes)
 
     def among(self, users: Array | list[str]) -> Array:
         return np.array([user in self for user in users], bool) if self else np.zeros(len(users), bool)

@@ -25,8 +25,15 @@ INVISIBLE = "\0\ufeff\u200b "
 FLOAT = r"^(0|-?[1-9]\d*)\.0+$|^-?[1-9]\.\d+E\d\d?$|^-?[1-9](\.\d{1,3})?e\+(0[5-9]|10)$"
 # What programs write in place of an id. \N is NULL in a database's dump.
 NO_ID = ("", r"\N", "undefined", "(not set)", "[object Object]")
-# These may be ids. They stand for no user only where they are far busier than any other.
-GUEST_WORDS = ("0", "-1", "null", "none", "nan", "na", "n/a", "guest", "anonymous", "unknown")
+# Databases, pandas, Go and spreadsheets write these for a missing value, and nobody names an id so.
+NULL_MARKS = (
+    *("NULL", "(NULL)", "(null)", "[NULL]", "<null>", "<nil>", "<NA>", "NaN", "#N/A"),
+    "00000000-0000-0000-0000-000000000000",
+)
+# In any case, these may be ids or stand for none. The rest of their column tells: see `missing`.
+NULL_WORDS = ("null", "none", "nil", "nan", "na", "n/a")
+MISSING_WORDS = (*NULL_WORDS, "unknown", "missing", "(none)", "(blank)", "(empty)", "-", "--", "?", "-1", "0")
+GUEST_WORDS = (*MISSING_WORDS, "guest", "anonymous")
 FAULTS = {
     "lost digits in a spreadsheet or a float column": r"^-?\d([.,]\d+)?[eE]\+\d\d$|^-?\d\.\d+E(1[5-9]|2\d)$",
     "is a list, and not one id": r"""^\[(\s*["'{].*|[^\]]*,.*)\]$|^\{.*[,:].*\}$""",

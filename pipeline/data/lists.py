@@ -18,7 +18,7 @@ from pipeline.data.catalogue import Catalogue
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import clean_ids, clean_numbers, clean_texts, is_blank
 from pipeline.data.conditions import availability
-from pipeline.data.facts import show_row
+from pipeline.data.facts import error_with_rows
 from pipeline.data.log import Array, EventLog, Vocabulary
 from pipeline.data.sources import Source
 from pipeline.data.times import UNREADABLE, parse_times
@@ -100,9 +100,11 @@ def _read(
         name = cells.columns[role]
         if not (is_question and name.lower() == role) and not any(text in ids for text in frame[role]):
             cure = f" If they are all new, call the column {role!r}." if is_question else ""
+            problem = f"No {role} in {cells.source} is in the log."
             raise InputError(
-                f"No {role} in {cells.source} is in the log. Its column {name!r} has ids such as "
-                f"{frame[role][0]!r:.60}, and the log has ids such as {ids.ids[0]!r:.60}.{cure}"
+                f"{problem} Its column {name!r} has ids such as {frame[role][0]!r:.60}, "
+                f"and the log has ids such as {ids.ids[0]!r:.60}.{cure}",
+                stored=f"{problem} Check its column {name!r}.{cure}",
             )
     return cells, frame
 
@@ -125,6 +127,6 @@ def _with_text(cells: Cells, frame: pd.DataFrame, role: str) -> pd.DataFrame:
 def _refuse(cells: Cells, rows: Array, why: str) -> None:
     if rows.any():
         examples = cells.describe(np.flatnonzero(rows)[:3]).assign(reason=why).to_dict("records")
-        shown = [show_row({str(key): str(value)[:200] for key, value in row.items()}) for row in examples]
+        shown = [{str(key): str(value)[:200] for key, value in row.items()} for row in examples]
         heading = f"{rows.sum():,} row(s) of {cells.source} cannot be used. Mend or remove them."
-        raise InputError("\n  ".join([heading, *shown]))
+        raise error_with_rows(heading, shown)

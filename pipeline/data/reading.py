@@ -13,11 +13,11 @@ import pyarrow as pa
 from pipeline.config.reading import DataSettings
 from pipeline.data import named, roles
 from pipeline.data.cells import Cells, gather
-from pipeline.data.cleaning import clean_ids, is_blank
+from pipeline.data.cleaning import is_blank
 from pipeline.data.columns import EVENTS, LOG
 from pipeline.data.described import ROLES, described
 from pipeline.data.details import read_details
-from pipeline.data.facts import ReadingFacts, share_to_allow, show_row
+from pipeline.data.facts import ReadingFacts, error_with_rows, share_to_allow
 from pipeline.data.lists import read_catalogue
 from pipeline.data.log import EventLog, iso_time
 from pipeline.data.names import plain
@@ -152,7 +152,7 @@ def read_events(source: Source, settings: DataSettings, known: EventLog | None =
 
 def _bad_rows(reading: Reading, cure: str) -> InputError:
     facts = reading.facts
-    return InputError("\n  ".join([f"{facts.bad_rows()} {cure}", *map(show_row, facts.examples)]))
+    return error_with_rows(f"{facts.bad_rows()} {cure}", facts.examples)
 
 
 def _trusted(reading: Reading) -> EventLog:
@@ -172,7 +172,7 @@ def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) 
         raise InputError(f"{cells.source} is empty: it has no rows of data. Check the export that wrote it.")
     notes: list[str] = []
     users = roles.read_user_ids(cells, settings, None if known is None else known.users, notes)
-    items = clean_ids(cells.text["item"], None if known is None else known.items)
+    items = roles.read_item_ids(cells, settings, None if known is None else known.items, notes)
     details = read_details(cells, users, items, settings.columns)
     times = roles.read_times(cells, settings, notes)
     ratings, unread = roles.read_ratings(cells, settings, notes)
@@ -249,6 +249,4 @@ def _nothing_readable(source: str, rejects: pd.DataFrame) -> InputError:
         (cure for role, cure in _CURES.items() if role in commonest), "Check the separator and quotes."
     )
     counted = "; ".join(f"{why} ({count:,})" for why, count in reasons.items())
-    return InputError(
-        "\n  ".join([f"No row of {source} can be used: {counted}. {cure}", *map(show_row, examples)])
-    )
+    return error_with_rows(f"No row of {source} can be used: {counted}. {cure}", examples)

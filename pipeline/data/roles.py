@@ -11,31 +11,49 @@ from pipeline.data.cells import Cells
 from pipeline.data.cleaning import Ids, clean_ids, clean_numbers, is_blank, is_missing
 from pipeline.data.columns import setting_line
 from pipeline.data.details import Details, has_text
-from pipeline.data.ids import GUEST_WORDS, as_ids
+from pipeline.data.ids import GUEST_WORDS, MISSING_WORDS, as_ids
 from pipeline.data.log import Array, Coded, Vocabulary
+from pipeline.data.missing import missing_ids
 from pipeline.data.names import NAMES, by_sureness
 from pipeline.data.times import matches, parse_times
 
+# For each role: the setting that names its ids for none, and the words that may be such ids.
+_NO_IDS = {"user": ("guest_ids", GUEST_WORDS), "item": ("no_item_ids", MISSING_WORDS)}
+
 
 def read_user_ids(cells: Cells, settings: DataSettings, known: Vocabulary | None, notes: list[str]) -> Ids:
-    """With the ids that stand for no user as blanks."""
+    """Return the users, with blanks for the ids that stand for no user."""
     users = clean_ids(cells.text["user"], known)
-    guests = users.vocabulary.lookup(as_ids(settings.guest_ids))
-    counts = np.bincount(users.codes[~users.blank], minlength=len(users.vocabulary))
-    busiest = users.vocabulary.ids[counts.argmax()]
-    if not settings.guest_ids and known is None and busiest.lower() in GUEST_WORDS and len(counts) >= 10:
-        second, most = np.partition(counts, -2)[-2:]
-        if most >= max(4 * second, 20):
-            guests = np.array([counts.argmax()])
-            notes.append(
-                f"Took the user {busiest!r}, with {most:,} rows, to mean no user. "
-                "If it is one, set guest_ids=none."
-            )
-    blank = users.blank | np.isin(users.codes, guests)
+    blank = users.blank | _standing_for_none("user", users, settings, known, notes)
     if blank.mean() > 0.1 and (others := by_sureness(NAMES["user"], cells.unused)):
         other = setting_line("user", cells.unused[others[0][0]])
         notes.append(f"{blank.mean():.0%} of the rows have no user. If another column has theirs: {other}")
     return replace(users, blank=blank)
+
+
+def read_item_ids(cells: Cells, settings: DataSettings, known: Vocabulary | None, notes: list[str]) -> Ids:
+    """Return the items, with blanks for the ids that stand for no item."""
+    items = clean_ids(cells.text["item"], known)
+    return replace(items, blank=items.blank | _standing_for_none("item", items, settings, known, notes))
+
+
+def _standing_for_none(
+    role: str, ids: Ids, settings: DataSettings, known: Vocabulary | None, notes: list[str]
+) -> Array:
+    """Return which rows have an id that stands for none, by the role's setting or else by the column."""
+    setting, words = _NO_IDS[role]
+    if given := getattr(settings, setting):
+        return np.isin(ids.codes, ids.vocabulary.lookup(as_ids(() if given == ("none",) else given)))
+    # A few fresh events cannot show which words stand out, and the log has settled the ids that it holds.
+    found = missing_ids(ids, words if known is None else ())
+    found = found[[known is None or text not in known for text in ids.vocabulary.ids[found]]]
+    for code in found:
+        text, rows = ids.vocabulary.ids[code], np.count_nonzero(ids.codes == code)
+        notes.append(
+            f"Took the {role} {text!r}, with {rows:,} rows, to mean no {role}. "
+            f"If it is one, set {setting}=none."
+        )
+    return np.isin(ids.codes, found)
 
 
 def read_times(cells: Cells, settings: DataSettings, notes: list[str]) -> Array:

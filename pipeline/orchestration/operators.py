@@ -63,6 +63,7 @@ class _Task(BaseOperator):
         except Exception as error:
             is_ours = isinstance(error, InputError | FitError | RunError)
             cause = str(error) if is_ours else f"{type(error).__name__}: {error}"
+            cause = error.stored if isinstance(error, InputError) else cause
             cause = cause if watcher else as_settings(cause)
             # Airflow itself shows a cause only as the head of a traceback.
             for line in cause.splitlines():

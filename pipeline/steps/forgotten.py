@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from pipeline.data.forgotten import Forgotten
-from pipeline.data.mentions import rows_of
+from pipeline.data.mentions import rows_of, without_unparsed
 from pipeline.data.posted.store import EventStore
 from pipeline.data.reading import NO_ITEM, NO_USER, Reading
 from pipeline.errors import InputError
@@ -47,7 +47,8 @@ def is_erasure_pending(name: str) -> bool:
 
 
 def without_forgotten(reading: Reading, forgotten: Forgotten) -> Reading:
-    """As if the source lacked their rows."""
+    """Return the reading as if the source lacked the forgotten users' rows."""
+    reading = replace(reading, rejects=without_unparsed(reading.rejects, forgotten)) if forgotten else reading
     log, gone = forgotten.left_out_of(reading.log), rows_of(reading.rejects, forgotten)
     events, reasons = len(reading.log) - len(log), reading.rejects["reason"][gone]
     if not events and not gone.any():

@@ -3,6 +3,8 @@
 import time
 from contextlib import redirect_stderr
 
+import pandas as pd
+
 from pipeline.config.advice import as_settings
 from pipeline.config.models import entry, trained_models
 from pipeline.config.project import resolve, with_secrets
@@ -10,7 +12,6 @@ from pipeline.config.settings import Settings
 from pipeline.data.catalogue import EMPTY
 from pipeline.data.facts import ReadingFacts
 from pipeline.data.log import EventLog, iso_time
-from pipeline.data.mentions import without_in_text
 from pipeline.data.posted.source import NothingPosted, read_data
 from pipeline.data.reading import Reading
 from pipeline.data.secrets import redact
@@ -25,7 +26,7 @@ from pipeline.steps.code import model_code
 from pipeline.steps.context import WHOLE, Plan, RunContext, Trigger
 from pipeline.steps.forgotten import forgotten_users, without_forgotten
 from pipeline.steps.layers import layers
-from pipeline.steps.progress import bar_stream, say
+from pipeline.steps.progress import bar_stream, say, say_apart
 from pipeline.steps.store import Store
 from pipeline.tracking import location, runs
 from pipeline.tracking.lock import name_lock
@@ -53,7 +54,6 @@ def ingest(trigger: Trigger) -> str:
     except InputError as error:
         if trigger.unattended and isinstance(error, NothingPosted):
             raise NothingToDo(str(error)) from None
-        error.args = (without_in_text(str(error), forgotten_users(name)),)
         _record_unreadable(trigger, settings, error)
         raise
     is_rated = has_ratings(reading.log, settings)
@@ -119,12 +119,18 @@ def check(run: RunContext, previous: EventLog | None) -> None:
     champion = score_champion(run, previous) if previous else None
     validation = run_suites(facts, run.log, run.settings, previous, items, champion)
     runs.log(run_id, metrics=validation.drift)
-    html = validation_page(run.name, facts, validation)
+    html = validation_page(run.name, facts, validation, _publish_examples(run, validation.users_rows))
     report = _publish_validation(run_id, run.report_key("validation.html"), html)
+    stored = validation.without_users()
     if not validation.passed:
-        runs.log(run_id, tags={"error": validation.message})
-        raise InputError(f"{validation.message}\nThe validation report: {report}")
-    say(f"Passed {len(validation.checks)} checks.", *validation.warnings)
+        runs.log(run_id, tags={"error": stored.message})
+        pointer = f"\nThe validation report: {report}"
+        raise InputError(validation.message + pointer, stored.message + pointer)
+    say(f"Passed {len(validation.checks)} checks.")
+    for stored_warning, warning in zip(stored.warnings, validation.warnings, strict=True):
+        say_apart(stored_warning, warning)
+    if validation.warnings:
+        say(f"The validation report: {report}")
 
 
 def validate(run: RunContext) -> None:
@@ -201,6 +207,16 @@ def log_snapshot(run: RunContext, run_id: str) -> None:
     runs.log_dataset(run_id, run.name, run.plan.snapshot, uri, len(run.log))
 
 
+def _publish_examples(run: RunContext, rows: list[dict[str, str]]) -> str:
+    """Write the rows to a table, from which `forget` can take a user's, and return its location."""
+    if not rows:
+        return ""
+    key = run.report_key("examples.csv")
+    with run.store.writing(key) as path:
+        write_table([pd.DataFrame(rows).fillna("")], path)
+    return run.store.location(key)
+
+
 def _publish_validation(run_id: str, key: str, html: str) -> str:
     store = Store()
     store.write_text(key, html)
@@ -211,7 +227,7 @@ def _publish_validation(run_id: str, key: str, html: str) -> str:
 def _record_unreadable(trigger: Trigger, settings: Settings, error: InputError) -> None:
     key = _key(trigger)
     run_id, _ = _open_run(trigger, settings.name, key)
-    runs.log(run_id, tags={"error": str(error)})
-    cause = paragraph(f"The source cannot be read.\n{as_settings(str(error))}", "bad")
+    runs.log(run_id, tags={"error": error.stored})
+    cause = paragraph(f"The source cannot be read.\n{as_settings(error.stored)}", "bad")
     html = page(f"Validation of {settings.name}", [cause])
     _publish_validation(run_id, f"reports/{settings.name}/{key}-validation.html", html)

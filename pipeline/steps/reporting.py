@@ -3,6 +3,7 @@
 from pipeline.config.models import entry
 from pipeline.reports.results import RunResults, Shipment
 from pipeline.reports.run import run_page
+from pipeline.steps import progress
 from pipeline.steps.closing import finish
 from pipeline.steps.context import WHOLE, RunContext, title
 from pipeline.steps.decisions import Decision, load_decisions
@@ -10,12 +11,12 @@ from pipeline.steps.exporting import mark_complete
 from pipeline.steps.fitting import load_fitted
 from pipeline.steps.scoring import load_evaluation, topic_table
 from pipeline.steps.shipped import load_shipped
-from pipeline.steps.summary import summary_text
+from pipeline.steps.summary import next_steps, summary_text
 from pipeline.tracking import runs
 
 
-def report(run: RunContext) -> str:
-    """Write the report, finish the run, and return the key of a summary for the terminal."""
+def report(run: RunContext) -> None:
+    """Write the report, sum it up for the log and the terminal, and finish the run."""
     decisions = load_decisions(run)
     for decision in decisions:
         if decision.promoted:
@@ -26,11 +27,11 @@ def report(run: RunContext) -> str:
     run.store.write_text(key, html)
     runs.log_text(run.plan.run_id, html, "report.html")
 
-    summary = summary_text(run, results, decisions, run.store.location(key))
-    run.store.write_text(run.key("summary.txt"), summary)
-    print(summary)
+    summary = summary_text(results, decisions)
+    print(f"{summary}\n\nReport: {run.store.location(key)}")
+    if progress.terminal:
+        progress.conclusion = f"{summary}\n\n{next_steps(run, decisions, run.store.location(key))}"
     finish(run)
-    return run.key("summary.txt")
 
 
 def _results(run: RunContext, decisions: list[Decision]) -> RunResults:

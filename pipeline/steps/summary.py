@@ -16,13 +16,20 @@ from pipeline.steps.forgotten import forgotten_users
 from pipeline.tracking.registry import Registered
 
 
-def summary_text(run: RunContext, results: RunResults, decisions: list[Decision], report: str) -> str:
-    """`report` is where the run's report lies."""
+def summary_text(results: RunResults, decisions: list[Decision]) -> str:
+    """Return the run's figures and decisions, in a text that names no user."""
     paragraphs = [
         [comparison_text(results)],
         [*results.notes, *variety_notes(results)],
         *([line] for line in shipped_lines(results.shipped)),
         *([str(decision)] for decision in decisions),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs)
+
+
+def next_steps(run: RunContext, decisions: list[Decision], report: str) -> str:
+    """Return one user's list, the location of the `report`, and commands to try. It must not be stored."""
+    paragraphs = [
         _example(run, decisions),
         [f"Report: {report}"],
         ["Next:", *_next_commands(run, decisions)],

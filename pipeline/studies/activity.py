@@ -175,7 +175,7 @@ class _Activity:
         }
         self.tables["timeline"] = pd.DataFrame({"user": self.log.users.ids[row], **columns})
         note = (
-            f"User {self.log.users.ids[row]} has {counts[row]} sessions at δ = {counted(self.days, 'day')}. "
+            f"This user has {counts[row]} sessions at δ = {counted(self.days, 'day')}. "
             f"Fixed windows of that width part the same events into {np.ptp(window) + 1}, of which "
             f"{np.ptp(window) + 1 - self.active[row]} are empty. Each colour is one session or window."
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from mlflow.entities import Run, ViewType
 
+from pipeline.errors import RunError
 from pipeline.tracking import files, location, runs
 from pipeline.tracking.client import client, pages
 
@@ -56,7 +57,14 @@ def writable(run: Run) -> Iterator[None]:
 
 
 def compact() -> None:
-    """SQLite keeps what was overwritten in the file's free space."""
-    if location.is_in_home():
+    """Rewrite the home's MLflow database, because SQLite keeps overwritten values in its free space."""
+    if not location.is_in_home():
+        return
+    try:
         with closing(sqlite3.connect(location.database_path(), timeout=60)) as database:
-            database.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);")
+            database.execute("VACUUM")
+            is_blocked, *_ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    except sqlite3.Error as error:
+        raise RunError(f"{location.database_path()} cannot be rewritten: {error}.") from None
+    if is_blocked:
+        raise RunError(f"A reader keeps old values in the write-ahead log of {location.database_path()}.")

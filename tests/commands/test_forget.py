@@ -6,6 +6,7 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import fsspec
 import mlflow.pyfunc
@@ -88,7 +89,7 @@ def test_no_byte_is_left_and_neither_a_later_run_nor_one_under_way_brings_a_user
     client().delete_run(failed.info.run_id)
     client().delete_model_version("default-temporalmf", "1")
     before = holders(home, LEAVER)
-    everywhere = {"artifacts", "events", "exports", "logs", "mlflow.db", "reports", "snapshots", "work"}
+    everywhere = {"artifacts", "events", "exports", "reports", "snapshots", "work"}
     assert {path.partition("/")[0] for path in before} == everywhere
 
     listed = used("forget", "--user", LEAVER).ok().out
@@ -123,6 +124,43 @@ def test_no_byte_is_left_and_neither_a_later_run_nor_one_under_way_brings_a_user
     assert exported["user"].nunique() == ratings()["user"].nunique() - 2
     used("rollback", "dlda").ok()
     assert sources(used) == ["fallback", "model"]
+
+
+def test_no_log_page_or_error_names_a_user_though_the_terminal_does(used, home, tmp_path):
+    (tmp_path / "untimed.csv").write_text(f"user,item,timestamp\n{LEAVER},1,never\n")
+    (tmp_path / "shifted.csv").write_text(f"user,item,timestamp\n1,2,{LEAVER}\n")
+    (tmp_path / "headless.csv").write_text(f"{LEAVER},1\n{LEAVER},2\n")
+    check = {
+        "type": "expect_column_distinct_values_to_be_in_set",
+        "kwargs": {"column": "user", "value_set": ["nobody"]},
+    }
+    (tmp_path / "suite.json").write_text(json.dumps({"expectations": [check]}))
+    for source in ("untimed.csv", "shifted.csv", "headless.csv"):
+        assert LEAVER in used("run", "--data", source).err
+    assert LEAVER in used("run", "--data", "log.csv", "--set", "max_rejected_share=0").err
+    assert used("run", "--data", "log.csv", "--set", "suites=suite.json").code == 2
+
+    suffixes = {Path(path).suffix for path in holders(home, LEAVER) if not path.startswith("events/")}
+    assert suffixes == {".csv", ".json", ".parquet"}
+    assert not any(path.startswith("artifacts/") and path.endswith(".csv") for path in holders(home, LEAVER))
+    examples = pd.concat(map(pd.read_csv, home.glob("reports/default/*-examples.csv")))
+    assert {"few bad rows", "no user dominates an item"} <= set(examples["check"][examples["user"] == LEAVER])
+
+
+def test_rows_of_others_stay_where_an_item_or_a_rating_equals_the_id(used, home, tmp_path):
+    assert used("run", "--data", "log.csv", "--set", "max_rejected_share=0").code == 2
+
+    def reports():
+        files = [*home.glob("reports/default/*"), *home.glob("artifacts/**/*.html"), *home.glob("logs/*")]
+        return {path: path.read_bytes() for path in files if not path.name.endswith("examples.csv")}
+
+    before = reports()
+    used("forget", "--user", "1", "--user", "4", "--yes").ok()
+    changed = [path for path, content in reports().items() if content != before[path]]
+    assert changed and all(path.name.endswith("rejects.csv") for path in changed)
+    for path in changed:
+        # Nothing tells whose the row with too many cells is, so it has lost them.
+        assert pd.read_csv(path, dtype=str)["user"].fillna("").tolist() == [LEAVER, "", STAYER]
 
 
 @pytest.mark.parametrize("fatal_step", range(1, 4))
@@ -234,7 +272,7 @@ def test_it_reaches_a_teams_servers(temporec, home, tmp_path, monkeypatch, s3_en
         with closing(EventStore(name)) as store:
             store.append(as_events(events_of(LEAVER, STAYER)))
             store.prune(store.read(Place(), 10), [0, 1])
-            assert holding() == {"bucket", "files", "logs"}
+            assert holding() == {"bucket", "files"}
             assert "Set TEMPOREC_STORE" in temporec("forget", "--user", LEAVER, "--yes").err
             temporec("forget", "--user", LEAVER, "--yes", **bucket).ok()
             assert holding() == set() and set(store.everything()["user"].to_pylist()) == {STAYER}

@@ -241,4 +241,5 @@ def test_a_user_who_dominates_an_item_is_named_and_nothing_else_is_blamed(size, 
     robot = pd.DataFrame({"user": "robot", "item": "obscure", "rating": 5.0, "timestamp": times})
     validation = check(pd.concat([log, robot]), log)
     assert validation.passed, validation.message
-    assert f"'robot' has {hits:,} events on the item 'obscure'" in "\n".join(validation.warnings)
+    named = rf"(?s)One user has {hits:,} events on the item 'obscure'.*user='robot'"
+    assert re.search(named, "\n".join(validation.warnings))

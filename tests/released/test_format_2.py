@@ -157,5 +157,6 @@ def test_a_user_is_erased_from_it(shop, temporec):
     assert {"artifacts", "exports", "reports", "snapshots"} <= {p.split("/")[0] for p in holders(home, user)}
     temporec("forget", "--user", user, "--yes").ok()
     assert holders(home, user) == []
+    assert "u022" in min(home.glob("reports/shop/*-validation.html")).read_text()
     lists = temporec("recommend", "--user", user, "--user", "u000").table()
     assert lists.groupby("user")["source"].first().to_dict() == {"u000": "model", user: "fallback"}

@@ -11,6 +11,7 @@ from typing import Any
 import psycopg
 
 from pipeline.data.posted.databases import LOCK_SECONDS, TABLES, Connection
+from pipeline.data.posted.postgresql_erasure import remove_deleted_rows
 from pipeline.data.secrets import redact, scrub
 from pipeline.errors import InputError
 from pipeline.home import EVENT_STORE_VARIABLE
@@ -106,11 +107,7 @@ class _PostgreSQLConnection:
         """Leave it to autovacuum."""
 
     def rewrite(self) -> None:
-        # VACUUM runs outside a transaction, and so has no lock timeout. Posts would queue behind it for as
-        # long as another client uses the tables, so find that out first.
-        with self.reading():
-            self.run("LOCK TABLE temporec_events, temporec_pruned")
-        self.run("VACUUM FULL temporec_events, temporec_pruned")
+        remove_deleted_rows(self)
 
     def is_current(self) -> bool:
         return not self._database.closed

@@ -53,8 +53,6 @@ def validate(
             "share_to_allow": share_to_allow(facts.rejected_share),
             "first_time": iso_time(log.time[0]),
             "last_time": iso_time(log.time[-1]),
-            "busiest_user": repr(log.users.ids[np.bincount(log.user).argmax()][:60]),
-            "repeater": repr(repeats.user[:60]),
             "repeated_item": repr(repeats.item[:60]),
             "item_share": repeats.share,
         },
@@ -62,7 +60,13 @@ def validate(
     folder = shipped("expectations")
     summary = {"rejected_share": facts.rejected_share, "repeats_by_one_user": repeats.events}
     summary |= measures.summarise(log, settings)
-    checks = runner.on_measures(folder / "summary.json", summary, {"rejected_share": facts.examples})
+    # Users are named in examples alone, which are kept out of logs and reports.
+    rows = {
+        "rejected_share": facts.examples,
+        "busiest_user_share": [{"user": log.users.ids[np.bincount(log.user).argmax()][:200]}],
+        "repeats_by_one_user": [{"user": repeats.user[:200]}],
+    }
+    checks = runner.on_measures(folder / "summary.json", summary, rows)
     checks += runner.on_events(folder / "events.json", _coded_frame(log), skip_missing=True)
     for suite in own_suites(settings.suites):
         checks += runner.on_events(suite, log.to_frame())

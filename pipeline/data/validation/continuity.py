@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.data.ids import GUEST_WORDS, NO_ID
-from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, iso_time
+from pipeline.data.ids import GUEST_WORDS, NO_ID, NULL_MARKS
+from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, Vocabulary, iso_time
 from pipeline.data.validation.measures import usual_ratings
 from pipeline.data.validation.suites import example_rows
 
@@ -34,9 +34,8 @@ def compare(log: EventLog, previous: EventLog) -> Change:
     start, end = times[min(1, len(times) - 1)], times[max(len(times) - 2, 0)]
     held = _held(log, previous)
     # Rows whose id stands for none are no loss.
-    nobody = [user for user in previous.users.ids if user in NO_ID or user.lower() in GUEST_WORDS]
-    held |= np.isin(previous.user, previous.users.lookup(user for user in nobody if user not in log.users))
-    held |= np.isin(previous.item, previous.items.lookup(NO_ID))
+    held |= np.isin(previous.user, _standing_for_none(previous.users, log.users))
+    held |= np.isin(previous.item, _standing_for_none(previous.items, log.items))
     shared = (previous.time >= start) & (previous.time <= min(end, before[-1]))
     lost_end = ~held & (previous.time > end) & (previous.time <= before[-1])
     measures = {
@@ -55,6 +54,12 @@ def compare(log: EventLog, previous: EventLog) -> Change:
             words[key] = f"{np.nanmin(ratings):g} to {np.nanmax(ratings):g}"
     lost = np.flatnonzero(shared & ~held)[:5]
     return Change(measures, words, example_rows(previous.take(lost).to_frame()))
+
+
+def _standing_for_none(before: Vocabulary, now: Vocabulary) -> Array:
+    """Return the codes of the earlier ids, such as NULL, that are no longer read as ids."""
+    spellings = {text.lower() for text in (*NO_ID, *NULL_MARKS, *GUEST_WORDS)}
+    return before.lookup(text for text in before.ids if text.lower() in spellings and text not in now)
 
 
 def _held(log: EventLog, previous: EventLog) -> Array:

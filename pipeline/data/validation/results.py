@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from pipeline.data.facts import show_row
+from pipeline.data.facts import is_personal, show_row, without_users
 
 
 class Check(BaseModel):
@@ -13,6 +13,10 @@ class Check(BaseModel):
     message: str = ""
     examples: list[dict[str, str]] = []
 
+    def without_users(self) -> "Check":
+        """Return the check as logs and reports may hold it. Only its examples can name a user."""
+        return self.model_copy(update={"examples": without_users(self.examples)})
+
     def describe(self) -> str:
         title = f"{self.name!r}" + (f" on column {self.column!r}" if self.column else "")
         lines = [*self.message.splitlines(), *(f"  {show_row(row)}" for row in self.examples)]
@@ -22,6 +26,16 @@ class Check(BaseModel):
 class Validation(BaseModel):
     checks: list[Check]
     drift: dict[str, float] = {}
+
+    def without_users(self) -> "Validation":
+        """Return the results as logs and reports may hold them."""
+        return self.model_copy(update={"checks": [check.without_users() for check in self.checks]})
+
+    @property
+    def users_rows(self) -> list[dict[str, str]]:
+        """The examples that `without_users` cuts, each with its check's name."""
+        rows = ((check.name, row) for check in self.checks for row in check.examples)
+        return [{"check": name, **row} for name, row in rows if is_personal(row)]
 
     @property
     def passed(self) -> bool:

@@ -115,6 +115,9 @@ class Runner:
         if outcome.success:
             return Check(name=name, column=column, passed=True)
         known = {"observed": result.get("observed_value"), "count": result.get("unexpected_count")}
+        if column == "user" and isinstance(known["observed"], str | list):  # These are ids, and no count.
+            ids = known["observed"] if isinstance(known["observed"], list) else [known["observed"]]
+            known["observed"], rows = "user", rows or [{"user": str(user)[:200]} for user in ids[:5]]
         words = defaultdict(str, self.words | self.parameters | expectation["kwargs"] | known | words)
         if problem := _exception_in(outcome.exception_info):
             cause, cure = (

@@ -25,7 +25,8 @@ from pipeline.steps.forgotten import forgotten_users, is_erasure_pending, save_f
 from pipeline.steps.removal import Removal
 from pipeline.steps.snapshots import last_accepted, snapshot_folder
 from pipeline.steps.store import Store
-from pipeline.tracking import holdings, location, runs
+from pipeline.tracking import location, runs
+from pipeline.tracking.holdings import Holdings
 from pipeline.tracking.lock import name_lock
 from pipeline.tracking.registry import Registered, registered_names
 from pipeline.words import counted
@@ -94,13 +95,13 @@ def _without_events(name: str, users: list[str]) -> list[str]:
 
 
 def _erase(name: str, forgotten: Forgotten, yes: bool) -> Erasure:
-    """The caller holds the name's lock, under which runs begin and versions are added."""
+    """Erase the users, or list what would go. The caller holds the lock under which runs begin."""
     erasure = Erasure(waits_for_run=runs.is_busy(name))
     if yes:
         save_forgotten(name, forgotten, is_erased=False)
 
     def attempt(step: Callable[[], object]) -> bool:
-        """One place that fails must not keep the user in the others."""
+        """Record a step's failure and go on, so that one place cannot keep the user in the others."""
         try:
             step()
         except (InputError, RunError, OSError, MlflowException) as error:
@@ -113,20 +114,33 @@ def _erase(name: str, forgotten: Forgotten, yes: bool) -> Erasure:
             if not yes or attempt(removal.remove):
                 erasure.removed += [removal.what] * bool(removal.what)
 
+    def verify(removals: Iterator[Removal]) -> None:
+        for what in (removal.what for removal in removals if removal.what):
+            erasure.removed = [done for done in erasure.removed if done != what]
+            erasure.failed.append(f"Still there: {what}. Check the permission to write and delete there.")
+
     # Names share the home's scratch folder, which each erasure both uses and empties.
     with local_lock("erasure"):
-        held, is_busy = holdings.Holdings.of(name), erasure.waits_for_run
-        for removals in (
-            _posted_events(name, forgotten),
-            in_mlflow.models(name, held, forgotten, is_busy),
-            in_mlflow.records(held, forgotten),
-            in_store.removals(name, forgotten, is_busy),
-            in_home.removals(held, forgotten),
-        ):
+        held, is_busy = Holdings.of(name), erasure.waits_for_run
+        for removals in (*_stored(name, held, forgotten, is_busy), in_home.removals(held, forgotten)):
             attempt(partial(carry_out, removals))
+        if yes and not erasure.failed:
+            # A store may refuse without an error, as S3 does when several objects are deleted at once.
+            for removals in _stored(name, Holdings.of(name), forgotten, is_busy):
+                attempt(partial(verify, removals))
     if yes and not erasure.failed and not erasure.waits_for_run:
         save_forgotten(name, forgotten, is_erased=True)
     return erasure
+
+
+def _stored(name: str, held: Holdings, forgotten: Forgotten, is_busy: bool) -> list[Iterator[Removal]]:
+    """Return a search for the users in each place that may be on another machine."""
+    return [
+        _posted_events(name, forgotten),
+        in_mlflow.models(name, held, forgotten, is_busy),
+        in_mlflow.records(held, forgotten),
+        in_store.removals(name, forgotten, is_busy),
+    ]
 
 
 def _posted_events(name: str, forgotten: Forgotten) -> Iterator[Removal]:

@@ -6,13 +6,14 @@ from pathlib import Path
 import pandas as pd
 
 from pipeline.data.forgotten import Forgotten
-from pipeline.data.mentions import rows_of, without_in_page, without_in_text
+from pipeline.data.mentions import rows_of, without_unparsed
+from pipeline.steps.erasure.earlier_releases import without_in_page, without_in_text
 
 SUFFIXES = (".html", ".csv", ".txt", ".log")
 
 
 def cleaned(path: Path, forgotten: Forgotten) -> bytes | None:
-    """The file's new content, or None if it names none of them."""
+    """Return the file's content without the forgotten users, or None if it names none of them."""
     text = path.read_bytes().decode(errors="surrogateescape")
     clean = {".html": without_in_page, ".csv": _without_rows}.get(path.suffix, without_in_text)
     left = clean(text, forgotten)
@@ -25,6 +26,6 @@ def _without_rows(text: str, forgotten: Forgotten) -> str:
     rows = pd.read_csv(io.StringIO(text), dtype=str, keep_default_na=False)
     # A cell that a spreadsheet would take for a formula was written with an apostrophe before it.
     unguarded = rows[rows.columns.intersection(["user"])].replace("^'", "", regex=True)
-    gone = rows_of(rows, forgotten) | rows_of(unguarded, forgotten)
+    left = without_unparsed(rows[~(rows_of(rows, forgotten) | rows_of(unguarded, forgotten))], forgotten)
     ending = "\r\n" if "\r" in text else "\n"  # Or a cell with a carriage return would lose its quotes.
-    return rows[~gone].to_csv(index=False, lineterminator=ending) if gone.any() else text
+    return text if left.equals(rows) else left.to_csv(index=False, lineterminator=ending)

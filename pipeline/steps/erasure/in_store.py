@@ -7,7 +7,6 @@ import pandas as pd
 
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
-from pipeline.data.mentions import rows_of
 from pipeline.data.snapshot import load_snapshot, save_snapshot
 from pipeline.data.writing import write_table
 from pipeline.errors import InputError
@@ -17,9 +16,6 @@ from pipeline.steps.removal import Removal
 from pipeline.steps.store import Store
 from pipeline.words import counted
 
-# A command reads it after its run has ended.
-_KEPT_WORK = "/summary.txt"
-
 
 def removals(name: str, forgotten: Forgotten, is_busy: bool) -> Iterator[Removal]:
     """A run under way needs its snapshot and its work as they are."""
@@ -28,7 +24,7 @@ def removals(name: str, forgotten: Forgotten, is_busy: bool) -> Iterator[Removal
         for key in store.walk(f"{folder}/{name}"):
             if "/." in key:  # What a writer that was killed has left.
                 work += [key] * (not is_busy)
-            elif folder == "work" and not key.endswith(_KEPT_WORK):
+            elif folder == "work":
                 work.append(key)
             elif key.endswith(documents.SUFFIXES):
                 yield from _document(store, key, forgotten)
@@ -63,7 +59,8 @@ def _export(store: Store, key: str, forgotten: Forgotten) -> Iterator[Removal]:
     except ValueError:
         yield Removal(f"{key}, which is damaged", partial(store.remove, key))
         return
-    if (gone := rows_of(lists, forgotten)).any():
+    codes, users = pd.factorize(lists["user"])
+    if (gone := forgotten.among(users.tolist())[codes]).any():
         yield Removal(f"{counted(int(gone.sum()), 'row')} of {key}", partial(write, lists[~gone]))
 
 
