@@ -43,7 +43,11 @@ class Store:
     def walk(self, folder: str) -> Sequence[str]:
         """The keys of all files below a folder, hidden ones included."""
         top = f"{self._path(folder)}/"
-        return [f"{folder}/{path.removeprefix(top)}" for path in sorted(self._files.find(top))]
+        # Some object stores keep a folder after its last file is deleted, and `find` then returns it.
+        paths = (
+            path for path, info in self._files.find(top, detail=True).items() if info["type"] != "directory"
+        )
+        return [f"{folder}/{path.removeprefix(top)}" for path in sorted(paths)]
 
     def size(self, key: str) -> int:
         return int(self._files.du(self._path(key)))

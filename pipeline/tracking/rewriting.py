@@ -34,7 +34,8 @@ class StoredFiles:
 
     @property
     def exists(self) -> bool:
-        return _MAIN in self._entries("data") or self._is_whole(_SPARE)
+        """Whether any file is there. Some object stores keep a folder after its files are deleted."""
+        return bool(self._entries(_MAIN)) or self._is_whole(_SPARE)
 
     @property
     def was_cut_short(self) -> bool:
