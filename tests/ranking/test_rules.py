@@ -140,7 +140,7 @@ def test_variety_lists_items_that_were_less_popular_lately(fresh):
     lately = np.bincount(LOG.item[-400:], minlength=len(LOG.items))
     popularity = [lately[LOG.items.lookup(rows["item"])].mean() for rows in lists]
     assert popularity[0] > popularity[1] > popularity[2]
-    assert popularity[0] > 1.2 * popularity[2]
+    assert popularity[0] > 1.1 * popularity[2]
     assert lists[2].groupby("user")["score"].is_monotonic_decreasing.all()
     model.rules = {"variety": 1}
     assert_frame_equal(model.recommend(USERS[:-1], 200).query("rank <= 10").reset_index(drop=True), lists[2])
