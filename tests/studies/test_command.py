@@ -49,16 +49,14 @@ def test_a_study_resumes_and_ships_nothing(temporec, data, side, home, tmp_path)
 def test_a_study_without_cells_keeps_ids_as_text_until_they_are_forgotten(temporec, data, home, tmp_path):
     result = temporec("study", "activity", *data, "--since", "2020-03-01", "--output", "out").ok()
     html = (tmp_path / "out/activity.html").read_text()
-    assert "from 2020-03-0" in html and "User &lt;b&gt;u" in html and "<b>" not in html
+    assert "from 2020-03-0" in html and "This user has" in html and "b&gt;u" not in html and "<b>" not in html
     assert "A larger δ gives fewer sessions: holds." in result.out
 
     user = pd.read_csv(tmp_path / "out/activity-timeline.csv")["user"][0]
-    assert {"activity.html", "activity-timeline.csv"} <= {Path(path).name for path in holders(home, user[3:])}
+    assert "activity-timeline.csv" in {Path(path).name for path in holders(home, user[3:])}
     temporec("forget", "--user", user, "--yes").ok()
     assert holders(home, user[3:]) == []
-    assert (
-        next(home.glob("reports/default/*activity.html")).read_text().count("<img") == html.count("<img") - 1
-    )
+    assert next(home.glob("reports/default/*activity.html")).read_text() == html
 
 
 @pytest.mark.parametrize(
