@@ -24,8 +24,8 @@ from pipeline.evaluation.jobs import jobs_of, own_item_baselines
 from pipeline.evaluation.metrics import point_metrics, user_metrics_by_cut
 from pipeline.evaluation.sanity import fault_of
 from pipeline.kernels.threads import thread_count
-from pipeline.models.catalogue import model_class
 from pipeline.ranking.feedback import Feedback
+from pipeline.recommender.classes import model_class
 
 SIZES = (30, 300, 3000)
 # Recipes that err on other users than the default does, which is the hard case for a paired test.

@@ -113,7 +113,7 @@ class Installation:
         events = pd.read_parquet(self.folder / "clean.parquet")
         return events[events["user"] != ""]
 
-    def later_events(self, count):
+    def live_events(self, count):
         """The log's last events again, each a second after the one before, by users in random order."""
         rows = self.events.tail(count).sample(count, replace=len(self.events) < count, random_state=0)
         first = max(int(self.events["timestamp"].max().timestamp()) + 1, 10**9)

@@ -46,7 +46,7 @@ def retraining(side):
 
 
 def commands(side):
-    fresh = side.trained().later_events(1000)
+    fresh = side.trained().live_events(1000)
     user, item = fresh.iloc[0][["user", "item"]]
     fresh.to_csv(side.folder / "fresh.csv", index=False)
     for work, *arguments in (
@@ -76,7 +76,7 @@ def one_model(side):
 
 
 def pyfunc(side):
-    side.trained().later_events(1000).to_parquet(side.folder / "asked.parquet")
+    side.trained().live_events(1000).to_parquet(side.folder / "asked.parquet")
     return side.probed("pyfunc", "asked.parquet")
 
 

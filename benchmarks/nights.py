@@ -14,8 +14,8 @@ from pipeline.evaluation.answering import later_lists, next_lists
 from pipeline.evaluation.backtest import System, with_rerankers
 from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.metrics import point_metrics, user_metrics
-from pipeline.models.catalogue import model_class
-from pipeline.ranking.stage import FirstStage
+from pipeline.ranking.context import Context
+from pipeline.recommender.classes import model_class
 from pipeline.steps.reuse import USUAL_SHARE
 
 GROWTH = 1.01
@@ -31,9 +31,12 @@ def cuts(log, nights):
 
 def scores(recommenders, past, window, threads):
     feedback = recommenders["scratch"].feedback
-    stage, holdout = FirstStage.of(past, feedback, threads), Holdout.of(past, window, feedback)
+    context, holdout = Context.of(past, feedback, threads), Holdout.of(past, window, feedback)
     rankers = {label: found.ranker for label, found in recommenders.items()}
-    later, soon = later_lists(stage, rankers, holdout, threads), next_lists(stage, rankers, holdout, window)
+    later, soon = (
+        later_lists(context, rankers, holdout, threads),
+        next_lists(context, rankers, holdout, window),
+    )
     found = {k: point_metrics(user_metrics(holdout, Answers(later[k], None, soon[k]))) for k in rankers}
     return {(metric, label): found[label][metric] for metric in METRICS for label in found}
 

@@ -51,7 +51,7 @@ def milliseconds(post, path, bodies):
 
 
 def one_at_a_time(side):
-    events = side.trained().later_events(60_000).to_dict("records")
+    events = side.trained().live_events(60_000).to_dict("records")
     some = events[:CALLS]
     users, items = ([event[key] for event in some] for key in ("user", "item"))
     with serving(side, *side.command("serve")) as (port, _), client(port) as post:
@@ -85,7 +85,7 @@ def one_at_a_time(side):
 def under_load(side):
     """Two workers, with events flowing. A release that has neither gets one process and no events."""
     is_live = side.has("serve", "--workers")
-    events = side.trained().later_events(round(LOAD_SECONDS / _POST_SECONDS) * _POSTED).to_dict("records")
+    events = side.trained().live_events(round(LOAD_SECONDS / _POST_SECONDS) * _POSTED).to_dict("records")
     users = itertools.cycle([event["user"] for event in events])
 
     def ask(port, until):

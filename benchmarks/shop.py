@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from pipeline import DLDA, read_log
 from pipeline.models.ndcg import ndcg
-from pipeline.ranking.together import baskets_of, variants
+from pipeline.ranking.related.together import baskets_of, variants
 
 MOST_BASKETS, MOST_ITEMS, FEWEST_TAKERS, AUDIENCE = 2000, 1000, 3, 100
 

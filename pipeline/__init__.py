@@ -8,13 +8,17 @@ if TYPE_CHECKING:
     from pipeline.config.section import ModelSettings
     from pipeline.data.reading import read_log
     from pipeline.models.base import Items, Model, Training
-    from pipeline.models.catalogue import load_model, model_class
     from pipeline.models.histories import Histories
-    from pipeline.recommender.classes import DLDA, TemporalMF
+    from pipeline.ranking.candidates.base import CandidateSource
+    from pipeline.ranking.features.base import FeatureGroup
+    from pipeline.recommender.classes import DLDA, TemporalMF, model_class
+    from pipeline.recommender.loading import load_model
     from pipeline.steps.erasure import forget
 
 __all__ = [
     "DLDA",
+    "CandidateSource",
+    "FeatureGroup",
     "Histories",
     "Items",
     "Model",
@@ -36,8 +40,10 @@ _MODULES = {
     "Training": "pipeline.models.base",
     "Items": "pipeline.models.base",
     "Histories": "pipeline.models.histories",
-    "load_model": "pipeline.models.catalogue",
-    "model_class": "pipeline.models.catalogue",
+    "CandidateSource": "pipeline.ranking.candidates.base",
+    "FeatureGroup": "pipeline.ranking.features.base",
+    "load_model": "pipeline.recommender.loading",
+    "model_class": "pipeline.recommender.classes",
     "DLDA": "pipeline.recommender.classes",
     "TemporalMF": "pipeline.recommender.classes",
     "forget": "pipeline.steps.erasure",

@@ -12,7 +12,7 @@ from pipeline.tracking.registry import Registered
 
 def damage(version):
     """Flip one byte of a version in the home."""
-    arrays = next(Path(unquote(urlparse(version.source).path)).rglob("arrays.npz"))
+    arrays = next(Path(unquote(urlparse(version.source).path)).rglob("compressed.npz"))
     content = bytearray(arrays.read_bytes())
     content[len(content) // 2] ^= 1
     arrays.write_bytes(content)

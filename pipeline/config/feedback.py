@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from pipeline.config.section import Section
+from pipeline.config.section import Section, names_in
+
+ALL_TYPES = ("all",)  # as `target_events`
 
 
 class FeedbackSettings(Section):
@@ -22,7 +24,9 @@ class FeedbackSettings(Section):
         "against an item, and at 0 it is ignored. The others' are learned.",
     )
     target_events: tuple[str, ...] = Field(
-        (), description="The event types that lists should predict. Empty: all that show interest."
+        (),
+        description="The event types that lists should predict, or all for every type that shows interest. "
+        "Empty: purchases if the log is a shop's views, carts and purchases, and otherwise all.",
     )
 
     @property
@@ -41,8 +45,7 @@ class FeedbackSettings(Section):
     @field_validator("event_weights", "target_events", mode="before")
     @classmethod
     def _list_from_text(cls, value: Any) -> Any:
-        parts = value.strip("[]").split(",") if isinstance(value, str) else value
-        return sorted({text for part in parts if (text := str(part).strip(" \"'").lower())})
+        return names_in(value)
 
     @field_validator("event_weights")
     @classmethod

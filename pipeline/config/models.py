@@ -1,18 +1,15 @@
 """The table of models, which plug-ins extend. No built-in model's code is imported here."""
 
-import re
 from functools import cache
-from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from pipeline.config.dlda import DLDASettings
-from pipeline.config.project_file import project_keys, project_path, unusable
+from pipeline.config.plugins import NAME, Named, is_for_ranking, named_plugins, plugin_class
 from pipeline.config.section import PRESETS, ModelSettings
 from pipeline.config.temporalmf import TemporalMFSettings
 from pipeline.errors import InputError
 
-ENTRY_POINTS = "temporec.models"
 # What answers when no model is named.
 DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS = "dlda", "temporalmf"
 
@@ -53,11 +50,8 @@ BUILT_IN = {
 
 
 def table() -> dict[str, Entry]:
-    """Every model by its kind. Only an installed package or the project file can add one."""
-    named = project_keys().get("plugins", [])
-    if not isinstance(named, list) or not all(isinstance(path, str) for path in named):
-        raise unusable('`plugins` must be a list, such as ["my_package:MyModel"].')
-    return _table((*_installed(), *((path, str(project_path())) for path in named)))
+    """Return every model by its kind, plug-ins included."""
+    return _table(named_plugins())
 
 
 def trained_models() -> dict[str, type[ModelSettings]]:
@@ -80,27 +74,14 @@ def unknown_model(kind: str, known: list[str]) -> InputError:
 
 
 @cache
-def _installed() -> tuple[tuple[str, str], ...]:
-    points = entry_points(group=ENTRY_POINTS)
-    return tuple(sorted((p.value, f"the package {p.dist.name if p.dist else p.name}") for p in points))
-
-
-@cache
-def _table(plugins: tuple[tuple[str, str], ...]) -> dict[str, Entry]:
-    """`plugins` holds each class's path, and what names it."""
+def _table(plugins: Named) -> dict[str, Entry]:
     entries, seen = dict(BUILT_IN), set()
     for path, origin in plugins:
-        try:
-            model = resolve_name(path)
-            if model not in seen:
+        with plugin_class(path, origin) as model:
+            if model not in seen and not is_for_ranking(model):
                 _check(model, entries)
                 entries[model.kind] = _plugged_in(path, model, entries)
                 seen.add(model)
-        except Exception as error:  # Importing a user's module can raise anything.
-            cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}."
-            raise InputError(
-                f"Cannot use the model {path!r}, which {origin} names. {cause} Mend, install or remove it."
-            ) from error
     return entries
 
 
@@ -116,11 +97,11 @@ def _check(model: Any, others: dict[str, Entry]) -> None:
     from pipeline.config.settings import Settings
 
     if resolve_name("pipeline:Model") not in getattr(model, "__mro__", ()):
-        raise InputError("It is no subclass of pipeline.Model.")
+        raise InputError("It is no subclass of pipeline.Model, FeatureGroup or CandidateSource.")
     if missing := [name for name in ("kind", "settings_type", "learned_type") if not hasattr(model, name)]:
         raise InputError(f"It has no {missing[0]}.")
     kind, settings = model.kind, model.settings_type
-    if not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", kind):
+    if not NAME.fullmatch(kind):
         raise InputError(f"Its kind {kind!r} must be up to 32 small letters, digits and _, a letter first.")
     if kind in others:
         raise InputError(f"Its kind {kind!r} is taken by {others[kind].path}.")

@@ -1,8 +1,10 @@
 """The reranker's part of a recipe. Each group of features can be switched off alone."""
 
-from pydantic import Field
+from typing import Any
 
-from pipeline.config.section import Section
+from pydantic import Field, field_validator
+
+from pipeline.config.section import Section, names_in
 
 
 class RankerSettings(Section):
@@ -23,12 +25,25 @@ class RankerSettings(Section):
     repeats: bool = Field(
         True, description="Use the user's own past with an item, if lists may repeat items."
     )
+    without: str = Field(
+        "",
+        description="Further feature groups and candidate sources to leave out, as in funnel,own.",
+    )
     hidden_units: int = Field(
         32, ge=0, le=256, description="Units through which features interact. At 0 the score is log-linear."
     )
     windows: int = Field(
         4, ge=0, le=16, description="Earlier windows to learn on, each after a fit. At 0 weights are fixed."
     )
+
+    def uses(self, name: str) -> bool:
+        """Tell whether the feature group or candidate source of this name is on."""
+        return name not in names_in(self.without) and (name not in FEATURE_GROUPS or getattr(self, name))
+
+    @field_validator("without", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        return ",".join(names_in(value or ""))
 
 
 FEATURE_GROUPS = (

@@ -67,6 +67,12 @@ class ModelSettings(Section):
     prepare_task: ClassVar[str | None] = None  # gives `Model.prepare` a task; a plug-in's is prepare_KIND
 
 
+def names_in(value: Any) -> list[str]:
+    """Return the distinct names in a list or in text such as `a, b`, sorted and in lower case."""
+    parts = value.strip("[]").split(",") if isinstance(value, str) else value
+    return sorted({text for part in parts if (text := str(part).strip(" \"'").lower())})
+
+
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     dotted: dict[str, Any] = {}
     for key, value in values.items():

@@ -28,6 +28,7 @@ System = Literal[
     "sequential_rules",
     "recent_popularity",
     "own_frequent",
+    "own_recent",
     "popularity",
     "biases",
 ]

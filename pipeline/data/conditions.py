@@ -29,6 +29,11 @@ def is_available(catalogue: Catalogue) -> Array:
     return np.asarray(availability(_cells(catalogue, "available")) != 0)
 
 
+def numbers_in(catalogue: Catalogue, column: str) -> Array:
+    """Return the column's numbers, with NaN for a cell that holds none."""
+    return clean_numbers(_cells(catalogue, column))
+
+
 def meeting(catalogue: Catalogue, condition: str, setting: str) -> Array:
     names = _names(catalogue)
     used = [names[at] for at in columns_in(condition, names, setting)]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.data.ids import NO_ID, as_id, id_fault, tidy, without_float
+from pipeline.data.ids import NO_ID, NULL_MARKS, as_id, id_fault, tidy, without_float
 from pipeline.data.log import GUEST, SECOND, Array, Coded, EventLog, Vocabulary, iso_time
 from pipeline.data.times import EARLIEST, LATEST, RECENT, is_placeholder, latest_plausible, microseconds
 from pipeline.errors import InputError
@@ -138,7 +138,8 @@ def checked_id(value: Any, known: Vocabulary | None = None) -> str:
     text = without_float(as_id(value)) if known is None else as_id(value, known)
     if (why := id_fault(text)) and (known is None or text not in known):
         raise InputError(f"The id {text!r:.60} {why}.")
-    return "" if text in NO_ID else storable(text)
+    is_blank = text in NO_ID or (text in NULL_MARKS and (known is None or text not in known))
+    return "" if is_blank else storable(text)
 
 
 def _type(value: Any) -> str:

@@ -1,38 +1,41 @@
-"""Puts a holdout's questions to several models at once, so that what they share is computed once."""
+"""Makes a holdout's lists for several models at once, so that what they share is computed once."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from pipeline.data.log import Array, EventLog
+from pipeline.data.log import EventLog
 from pipeline.evaluation.holdout import LENGTHS, Holdout
 from pipeline.kernels.threads import blocks, run_jobs
-from pipeline.models.top_n import Lists
-from pipeline.ranking import tables
-from pipeline.ranking.ranker import ROWS_PER_BLOCK, Ask, Ranker, rank
-from pipeline.ranking.replay import Replay
+from pipeline.ranking.components import sharing
+from pipeline.ranking.context import Context
+from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
+from pipeline.ranking.ranker import ListShape, Ranker, rank
+from pipeline.ranking.replay import replay
 from pipeline.ranking.rules import Rules
-from pipeline.ranking.stage import FirstStage
-from pipeline.ranking.timelines import FOREVER
+from pipeline.recommender import tables
+
+Rankers = Mapping[str, Ranker]
+Block = dict[str, tables.Answered]  # by label
 
 
 def later_lists(
-    stage: FirstStage, rankers: Mapping[str, Ranker], holdout: Holdout, threads: int
+    context: Context, rankers: Rankers, holdout: Holdout, threads: int
 ) -> dict[str, pd.DataFrame]:
-    """As of the cut."""
-    rules = holdout.rulebook.standing(stage.state.items, stage.state.catalogue)
-    return _at_the_cut(stage, rankers, holdout.users.index.tolist(), max(LENGTHS), rules, threads)
+    """Return each ranker's lists as of the cut."""
+    rules = holdout.rulebook.standing(context.state.items, context.state.catalogue)
+    return _at_the_cut(context, rankers, holdout.users.index.tolist(), max(LENGTHS), rules, threads)
 
 
 def varied_lists(
-    stage: FirstStage, rankers: Mapping[str, Ranker], holdout: Holdout, threads: int
+    context: Context, rankers: Rankers, holdout: Holdout, threads: int
 ) -> dict[str, pd.DataFrame]:
-    """The same for some users, at each of the holdout's `varieties`. New items would hide their effect."""
-    rules = holdout.rulebook.standing(stage.state.items, stage.state.catalogue)._replace(new_items=0)
+    """Return those of some users at each of the holdout's `varieties`. New items would hide their effect."""
+    rules = holdout.rulebook.standing(context.state.items, context.state.catalogue)._replace(new_items=0)
     users = holdout.varied_users
     found = {
-        variety: _at_the_cut(stage, rankers, users, LENGTHS[0], rules._replace(variety=variety), threads)
+        variety: _at_the_cut(context, rankers, users, LENGTHS[0], rules._replace(variety=variety), threads)
         for variety in holdout.varieties
     }
     return {
@@ -42,48 +45,49 @@ def varied_lists(
 
 
 def _at_the_cut(
-    stage: FirstStage, rankers: Mapping[str, Ranker], users: list[str], n: int, rules: Rules, threads: int
+    context: Context, rankers: Rankers, users: list[str], n: int, rules: Rules, threads: int
 ) -> dict[str, pd.DataFrame]:
-    state, user = stage.state, stage.state.users.lookup(users)
+    state, user = context.state, context.state.users.lookup(users)
 
-    def answer(block: slice) -> list[tuple[Lists, Array]]:
-        rows = len(user[block])
-        moments = np.full(rows, state.now), np.full(rows, FOREVER)
-        ask = Ask(state.timelines(user[block]), np.zeros(rows, dtype=bool), *moments, n, rules)
-        return rank(stage, list(rankers.values()), ask)
+    def answer(rows: slice) -> Block:
+        queries, shape = Queries.at_present(state, state.timelines(user[rows])), ListShape(n, rules)
+        return {k: v for group in groups for k, v in _answered(context, group, queries, shape).items()}
 
     # One block goes ahead, so that what is made on first use is made once.
-    parts = blocks(len(users) if rankers else 0, ROWS_PER_BLOCK)
-    return _frames(
-        stage, rankers, users, run_jobs(answer, parts[:1], 1) + run_jobs(answer, parts[1:], threads)
-    )
+    groups, parts = _groups(rankers), blocks(len(users) if rankers else 0, QUERIES_PER_BLOCK)
+    return _frames(rankers, users, run_jobs(answer, parts[:1], 1) + run_jobs(answer, parts[1:], threads))
 
 
 def next_lists(
-    stage: FirstStage, rankers: Mapping[str, Ranker], holdout: Holdout, window: EventLog
+    context: Context, rankers: Rankers, holdout: Holdout, window: EventLog
 ) -> dict[str, pd.DataFrame]:
-    """Each as of its user's moment in `window`, which the state then holds."""
-    if not rankers:
-        return {}
-    questions, replay = holdout.next_targets.drop_duplicates("user"), Replay(stage.state, window)
-    users, moment = questions["user"].tolist(), questions["time"].to_numpy(np.int64, copy=True)
-    answers, rules = [], holdout.rulebook.standing(stage.state.items, stage.state.catalogue)
-    for rows, timelines, pace in replay.blocks(stage.state.users.lookup(users), moment):
-        ask = Ask(
-            timelines, np.ones(len(timelines), dtype=bool), moment[rows], moment[rows], LENGTHS[0], rules
-        )
-        answers.append(rank(stage, list(rankers.values()), ask, pace))
-    return _frames(stage, rankers, users, answers)
-
-
-def _frames(
-    stage: FirstStage,
-    rankers: Mapping[str, Ranker],
-    users: list[str],
-    answers: Sequence[list[tuple[Lists, Array]]],
-) -> dict[str, pd.DataFrame]:
-    frames, ids = {}, stage.state.items.ids
-    for at, label in enumerate(rankers):
-        parts = [tables.Answered.of(block[at][0], ids, block[at][1], []) for block in answers]
-        frames[label] = tables.lists(("user", "item"), users, parts, False)[["user", "item", "rank"]]
+    """Return each user's list as of their moment in `window`, whose events the context takes in."""
+    targets = holdout.next_targets.drop_duplicates("user")
+    frames: dict[str, pd.DataFrame] = {}
+    users, now = targets["user"].tolist(), targets["time"].to_numpy(np.int64, copy=True)
+    flags = np.ones(len(users), bool), np.full(len(users), context.state.feedback.exclude_seen)
+    for number, group in enumerate(_groups(rankers)):
+        own = context.restarted() if number else context
+        queries = replay(own.state, window, np.array(users, object), now, *flags)
+        shape = ListShape(LENGTHS[0], holdout.rulebook.standing(own.state.items, own.state.catalogue))
+        frames |= _frames(group, users, [_answered(own, group, block, shape) for _, block in queries])
     return frames
+
+
+def _groups(rankers: Rankers) -> list[Rankers]:
+    groups = sharing({label: ranker.components for label, ranker in rankers.items()})
+    return [{label: rankers[label] for label in labels} for labels in groups]
+
+
+def _answered(context: Context, rankers: Rankers, queries: Queries, shape: ListShape) -> Block:
+    found = zip(rankers, rank(context, list(rankers.values()), queries, shape), strict=True)
+    return {
+        k: tables.Answered.of(own.lists, context.state.items.ids, own.is_personal, []) for k, own in found
+    }
+
+
+def _frames(rankers: Rankers, users: list[str], answers: Sequence[Block]) -> dict[str, pd.DataFrame]:
+    lists = {
+        k: tables.lists(("user", "item"), users, [block[k] for block in answers], False) for k in rankers
+    }
+    return {label: frame[["user", "item", "rank"]] for label, frame in lists.items()}

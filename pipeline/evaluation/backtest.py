@@ -16,11 +16,12 @@ from pipeline.evaluation.answering import later_lists, next_lists, varied_lists
 from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.metrics import user_metrics_by_cut
 from pipeline.models.base import Model
-from pipeline.models.catalogue import model_class, model_type
+from pipeline.models.catalogue import model_type
+from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.ranker import Ranking
-from pipeline.ranking.stage import FirstStage
-from pipeline.ranking.training import Trainer, earlier_cuts, fallbacks, windows_of
+from pipeline.ranking.reranker.training import Trainer, earlier_cuts, fallbacks, windows_of
+from pipeline.recommender.classes import model_class
 from pipeline.recommender.recommender import Recommender
 
 Fitted = Model[Any, Any]
@@ -90,16 +91,16 @@ def walk(
                 for system in systems
                 if cut in due.get(system.label, ()) and system.model().can_learn_from(interactions)
             }
-            stage = FirstStage.of(past, feedback, threads)
+            context = Context.of(past, feedback, threads)
             # The last window teaches only the models that ship.
             learning = {label: m for label, m in models.items() if windows_of(m) and due[label][-1] != cut}
             if cut and window is not None and cut not in holdouts:
-                trainer.study(stage, learning, window)
+                trainer.collect_examples(context, learning, window)
             else:
-                test = partial(_tested, cut, stage, models, holdouts, window, shipping)
-                yield trainer.while_studying(test, stage, learning, window)
+                test = partial(_tested, cut, context, models, holdouts, window, shipping)
+                yield trainer.while_collecting(test, context, learning, window)
                 del test
-            del past, interactions, models, learning, stage  # Or two cuts would be in memory at once.
+            del past, interactions, models, learning, context  # Or two cuts would be in memory at once.
 
 
 def with_rerankers(
@@ -113,18 +114,18 @@ def with_rerankers(
         models = {s.label: fit(s, None, interactions) for s in due if s.model().can_learn_from(interactions)}
         found = fallbacks(models, feedback.exclude_seen)
         rankings = {s.label: earlier(s)._replace(fallback=found[s.label]) for s in due if s.label in models}
-        yield Outcome(None, _assembled(FirstStage.of(log, feedback, threads), models, rankings), {})
+        yield Outcome(None, _assembled(Context.of(log, feedback, threads), models, rankings), {})
 
 
 def _assembled(
-    stage: FirstStage, models: dict[str, Fitted], rankings: dict[str, Ranking]
+    context: Context, models: dict[str, Fitted], rankings: dict[str, Ranking]
 ) -> dict[str, Recommender]:
-    return {k: model_class(m.kind)().assemble(stage, m, rankings[k]) for k, m in models.items()}
+    return {k: model_class(m.kind)().assemble(context, m, rankings[k]) for k, m in models.items()}
 
 
 def _tested(
     cut: Cut | None,
-    stage: FirstStage,
+    context: Context,
     models: dict[str, Fitted],
     holdouts: dict[Cut, Holdout],
     window: EventLog | None,
@@ -132,16 +133,16 @@ def _tested(
     trainer: Trainer,
     threads: int,
 ) -> Outcome:
-    recommenders = _assembled(stage, models, trainer.rankings(models, stage.exclude_seen))
+    recommenders = _assembled(context, models, trainer.rankings(models, context.state.feedback))
     if cut is None or window is None:
         return Outcome(cut, recommenders, {})
     rankers = {label: found.ranker for label, found in recommenders.items() if found.ranks}
-    lists, predictions = later_lists(stage, rankers, holdouts[cut], threads), {}
-    varied = varied_lists(stage, {k: rankers[k] for k in rankers if k in shipping}, holdouts[cut], threads)
+    lists, predictions = later_lists(context, rankers, holdouts[cut], threads), {}
+    varied = varied_lists(context, {k: rankers[k] for k in rankers if k in shipping}, holdouts[cut], threads)
     for label, recommender in recommenders.items():
         recommender.threads = threads
         predictions[label] = holdouts[cut].ask(recommender, ranking=False).predictions
-    soon = next_lists(stage, rankers, holdouts[cut], window)
+    soon = next_lists(context, rankers, holdouts[cut], window)
     answers = {k: Answers(lists.get(k), predictions[k], soon.get(k), varied.get(k)) for k in models}
     return Outcome(cut, recommenders, answers)
 

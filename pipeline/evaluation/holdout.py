@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.rules import RuleSettings
 from pipeline.data.catalogue import EMPTY
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.questions import next_moments, window_targets
+from pipeline.ranking.reranker.targets import next_moments, window_targets
 from pipeline.ranking.rules import Rulebook, passing
 
 if TYPE_CHECKING:
@@ -58,7 +59,10 @@ class Holdout:
         `feedback` says which events are targets, and whether a repeat is. `max_users` caps those tested.
         An item that `rules` or the catalogue bars is no target.
         """
-        feedback, is_guest = feedback or Feedback(), test.is_guest[test.user]
+        feedback, is_guest = (
+            feedback or Feedback.given(test, FeedbackSettings(exclude_seen=True)),
+            test.is_guest[test.user],
+        )
         rules = (rules or RuleSettings()).model_copy(update={"variety": 0.0})
         catalogue = train.catalogue or EMPTY
         listable, in_test = (passing(rules, catalogue, log.items) for log in (train, test))

@@ -13,7 +13,7 @@ from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.intervals import Comparison, compare
 from pipeline.evaluation.jobs import LISTS, own_item_baselines
 from pipeline.evaluation.metrics import HIT_RATE, point_metrics, user_metrics
-from pipeline.models.catalogue import model_class
+from pipeline.recommender.classes import model_class
 
 if TYPE_CHECKING:
     from pipeline.recommender.recommender import Recommender

@@ -33,6 +33,10 @@ class Histories:
     fresh: Array  # bool: the event came with the question, and was not trained on
 
     columns: ClassVar[tuple[str, ...]] = ("item", "time", "rating", "weight", "fresh")
+    identity: ClassVar[tuple[str, ...]] = (
+        "time",
+        "item",
+    )  # A row's events that agree in these are one event.
 
     @classmethod
     def of(cls, log: EventLog, kept: Array | None = None) -> "Histories":
@@ -96,19 +100,15 @@ class Histories:
         return type(self)(user, offsets(lengths), *(getattr(self, name)[at] for name in self.columns))
 
     def joined(self, later: Self) -> Self:
-        """Each row with the events of the same row of `later`, except those that it already holds."""
-        row, *columns = (
-            np.concatenate([getattr(self, name), getattr(later, name)]) for name in ("row", *self.columns)
-        )
-        item, time, rating, weight, fresh = columns[:5]
-        order = np.lexsort((fresh, rating, weight, item, time, row))
-        this, before = order[1:], order[:-1]
-        repeat = (row[this] == row[before]) & (time[this] == time[before]) & (item[this] == item[before])
-        repeat &= (rating[this] == rating[before]) | np.isnan(rating[this])
-        repeat &= weight[this] == weight[before]
-        at = np.concatenate([order[:1], this[~repeat]])
-        start = offsets(np.bincount(row[at], minlength=len(self)))
-        return type(self)(self.user, start, *(column[at] for column in columns))
+        """Return each row with the events of the same row of `later`, except those that it already holds."""
+        names = "row", *self.columns
+        both = {name: np.concatenate([getattr(self, name), getattr(later, name)]) for name in names}
+        keys = [both[name] for name in ("row", *self.identity)]
+        order = np.lexsort([both["fresh"], *keys[::-1]])
+        is_repeat = np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in keys])
+        kept = np.concatenate([order[:1], order[1:][~is_repeat]])
+        start = offsets(np.bincount(both["row"][kept], minlength=len(self)))
+        return type(self)(self.user, start, *(both[name][kept] for name in self.columns))
 
     def latest(self) -> "Histories":
         """One rated event per row and item: the last. Ratings that tie for last are averaged."""

@@ -26,6 +26,13 @@ def ages(time: Array) -> Array:
     return np.repeat((1 - ends / len(time)).astype(np.float32), np.diff(ends, prepend=0))
 
 
+def recency_weights(time: Array, half_life: float) -> Array:
+    """Weigh events at these sorted times, halving a weight whenever `half_life` of all events come
+    after it.
+    """
+    return np.asarray(np.exp2(-ages(time) / np.float32(half_life)))
+
+
 def recent_popularity(log: EventLog, half_life_days: float) -> Array:
     """Each item's users, one counting half as much for every half-life since they last had it."""
     log = log.latest()

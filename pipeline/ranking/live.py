@@ -1,34 +1,36 @@
-"""A stage that takes events while other threads ask it questions, in bounded memory."""
+"""A context that takes events while other threads answer queries from it, in bounded memory."""
 
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.log import EventLog
-from pipeline.ranking.stage import FirstStage
-from pipeline.ranking.timelines import Events, grown
+from pipeline.data.log import Array, EventLog
+from pipeline.kernels.arrays import grown
+from pipeline.ranking.context import Context
+from pipeline.ranking.state.timelines import Events
 
 # When so many events have come since the fit, the older half is forgotten. A new fit brings them back.
 MOST_EVENTS = 2_000_000
 
 
-class LiveStage:
-    def __init__(self, stage: FirstStage) -> None:
-        self.stage = stage
-        self._taken: Events | None = None  # with room to spare
+class LiveContext:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self._taken: list[Array] = []  # the live events' users and columns, with room to spare
         self._count = self._readers = 0
         self._writer, self._gate, self._idle = threading.Lock(), threading.Lock(), threading.Condition()
 
     @contextmanager
-    def reading(self) -> Iterator[FirstStage]:
-        """A stage that holds still. Codes that were looked up in another block may mean nothing to it."""
+    def reading(self) -> Iterator[Context]:
+        """Give a context that holds still.
+
+        Codes that were looked up in another block may mean nothing to it.
+        """
         with self._gate, self._idle:
             self._readers += 1
         try:
-            yield self.stage
+            yield self.context
         finally:
             with self._idle:
                 self._readers -= 1
@@ -49,32 +51,30 @@ class LiveStage:
     def add_items(self, changes: Catalogue) -> None:
         with self._writer, self._gate, self._idle:
             self._idle.wait_for(lambda: not self._readers)
-            self.stage.add_items(changes)
+            self.context.add_items(changes)
 
     def _add(self, log: EventLog) -> int:
         with self._gate, self._idle:
             self._idle.wait_for(lambda: not self._readers)
-            events = self.stage.state.encode(log)
-            events = events.take(self.stage.add(events))
-        count = self._count + len(events.user)
-        self._taken = Events(
-            *(grown(column, count) for column in self._taken or events.take(np.zeros(0, int)))
-        )
-        for column, more in zip(self._taken, events, strict=True):
-            column[self._count : count] = more
-        self._count = count
-        return len(events.user)
+            user, events = self.context.state.encode(log)
+            is_new = self.context.add(user, events)
+        columns = [user[is_new], *events.take(is_new)]
+        first, self._count = self._count, self._count + len(columns[0])
+        self._taken = [grown(column, self._count) for column in self._taken or [c[:0] for c in columns]]
+        for column, more in zip(self._taken, columns, strict=True):
+            column[first : self._count] = more
+        return self._count - first
 
     def _forget(self) -> None:
-        """The new stage is built aside, so questions are answered meanwhile."""
-        assert self._taken
-        old, stage = self.stage.state, self.stage.restarted()
-        stage.add_items(old.catalogue)
-        kept = self._taken.take(np.arange(MOST_EVENTS // 2, MOST_EVENTS))
-        user, item = (
-            stage.state.users.encode_rows(old.users.ids, kept.user),
-            stage.state.items.encode_rows(old.items.ids, kept.item),
-        )
-        kept = kept._replace(user=user, item=item)
-        stage.add(kept)
-        self.stage, self._taken, self._count = stage, kept, len(user)
+        """Drop the older half of the live events.
+
+        The new context is built aside, so queries are answered meanwhile.
+        """
+        old, context = self.context.state, self.context.restarted()
+        context.add_items(old.catalogue)
+        user, item, *others = (column[MOST_EVENTS // 2 : MOST_EVENTS].copy() for column in self._taken)
+        user = context.state.users.encode_rows(old.users.ids, user)
+        events = Events(context.state.items.encode_rows(old.items.ids, item), *others)
+        context.fit(self.context.kinds)
+        context.add(user, events)
+        self.context, self._taken, self._count = context, [user, *events], len(user)

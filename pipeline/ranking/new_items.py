@@ -1,4 +1,6 @@
-"""Items with too few events to speak for them. Those with the most alike words stand in for each."""
+"""Scores items that have too few events, by their *content neighbours*: the items with the most
+alike words.
+"""
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
@@ -11,127 +13,163 @@ from scipy.sparse import csr_array, vstack
 from pipeline.data.log import Array
 from pipeline.kernels.sparse import entry_rows, strongest, summing_to_one, with_values
 from pipeline.kernels.threads import blocks
-from pipeline.ranking.counts import FIRST_TICK, USERS
-from pipeline.ranking.scoring import Scorer
-from pipeline.ranking.stage import FirstStage
-from pipeline.ranking.timelines import Timelines
-from pipeline.ranking.words import COLUMNS
+from pipeline.models.top_n import Lists
+from pipeline.ranking.context import Context
+from pipeline.ranking.queries import Queries, in_rows
+from pipeline.ranking.rules import Rules
+from pipeline.ranking.rules.finishing import with_new_items
+from pipeline.ranking.scorer import Scorer
+from pipeline.ranking.state.counts import FIRST_INDEX, USERS
+from pipeline.ranking.statistics.embeddings import SvdEmbeddings
+from pipeline.ranking.statistics.networks import Cooccurrence
+from pipeline.ranking.statistics.words import COLUMNS, Words
 
+NEW_ITEM_STATISTICS = Words, Cooccurrence, SvdEmbeddings
 ENOUGH_USERS = 10
 _YOUNG = 0.02  # as a share of the log
-_MOST_ITEMS = 8192  # that one question scores
-_STAND_INS, _SHARPNESS, _DOUBT = 24, 3, 0.02
+_MOST_ITEMS = 8192  # that one query scores
+_NEIGHBOURS, _SHARPNESS, _SHRINKAGE = 24, 3, 0.02
 _POOLS_KEPT, _ITEMS_PER_BLOCK, _USUAL_ITEMS = 4, 512, 256
 
 
-class NewItems:
-    """Described items that the fitted log lacks, or that came at its very end and have few users."""
+class KnownItems:
+    """What is known of all items, as matrices from which new items' scores are taken."""
 
-    def __init__(self, stage: FirstStage, scorer: Scorer) -> None:
-        state = stage.state
-        self.stage, self.scorer, self._words = stage, scorer, stage.words
-        totals, self.fitted = state.counted.counts.totals, len(state.log.items)
-        users, first_tick = totals[USERS, : self.fitted], totals[FIRST_TICK, : self.fitted]
-        is_young = (users > 0) & (users < ENOUGH_USERS) & (first_tick >= (1 - _YOUNG) * state.fitted_ticks)
-        # A row with no words may be no item at all, such as a spreadsheet's total.
-        has_text = np.any([np.asarray(pc.binary_length(state.catalogue.text(c))) for c in COLUMNS], axis=0)
-        listed = np.sort(state.items.lookup(state.catalogue.ids.ids[has_text])).astype(np.int32)
-        self.items = listed[np.append(is_young, True)[listed.clip(max=self.fitted)]]
-        self._item_count = len(state.items)
-        self._pools = lru_cache(_POOLS_KEPT)(lambda key: Pool(self, np.frombuffer(key, np.int32)))
-
-    def suits(self, stage: FirstStage) -> bool:
-        """Whether no post has changed a word since."""
-        return stage is self.stage and stage.words is self._words
-
-    def pool(self, passes: Array | None) -> "Pool":
-        """Of those that pass. Where they are too many, the posted ones and those whose ids come last."""
-        items = self.items if passes is None else self.items[passes[self.items]]
-        return self._pools(items[-_MOST_ITEMS:].tobytes())
+    def __init__(self, context: Context, scorer: Scorer) -> None:
+        self.context, self.scorer, self.fitted = context, scorer, len(context.state.log.items)
+        self.word_links, self._count = context.get(Words).vectors, len(context.state.items)
+        self._words = context.get(Words).learned
 
     @cached_property
-    def vectors(self) -> csr_array:
-        return self._words.vectors.matrix(self._item_count, len(self._words.terms))
+    def words(self) -> csr_array:
+        """Items × terms."""
+        return self.word_links.matrix(self._count, len(self._words.terms))
 
     @cached_property
     def holders(self) -> csr_array:
+        """Terms × the log's items."""
         return self._words.holders.matrix(len(self._words.terms), self.fitted)
 
     @cached_property
-    def together(self) -> csr_array:
-        return self.stage.networks.together.matrix(self.fitted, self.fitted)
+    def cooccurrence(self) -> csr_array:
+        return self.context.get(Cooccurrence).learned.matrix(self.fitted, self.fitted)
+
+    @property
+    def embeddings(self) -> Array:
+        return self.context.get(SvdEmbeddings).learned.vectors
 
     @cached_property
-    def standing(self) -> Array:
-        """The log's items × their popularity at two half-lives, with a mean of 1, and how late they came."""
-        counts = self.stage.state.counted.counts
-        log_count, first_tick = (
-            counts.log_count[[3, 5], : self.fitted],
-            counts.totals[FIRST_TICK, : self.fitted],
-        )
+    def demand(self) -> Array:
+        """The log's items × their popularity at two half-lives, each with a mean of 1, and how late
+        they came.
+        """
+        table = self.context.state.fitted.table[:, : self.fitted]
+        log_count, first = table[[3, 5]], table[FIRST_INDEX]
         count = np.exp2(log_count - log_count.max(axis=1, keepdims=True))
-        return np.column_stack([count.T / count.mean(axis=1), first_tick / max(first_tick.max(), 1)])
+        return np.column_stack([count.T / count.mean(axis=1), first / max(first.max(), 1)])
+
+
+class NewItems:
+    """The described items that the fitted log lacks, or that came at its very end and have few users."""
+
+    def __init__(self, context: Context, scorer: Scorer) -> None:
+        state, known = context.state, KnownItems(context, scorer)
+        users, first = state.fitted.table[[USERS, FIRST_INDEX], : known.fitted]
+        is_young = (users > 0) & (users < ENOUGH_USERS) & (first >= (1 - _YOUNG) * state.fitted_interactions)
+        # A row with no words may be no item at all, such as a spreadsheet's total.
+        has_text = np.any([np.asarray(pc.binary_length(state.catalogue.text(c))) for c in COLUMNS], axis=0)
+        listed = np.sort(state.items.lookup(state.catalogue.ids.ids[has_text])).astype(np.int32)
+        self.known, self.items = known, listed[np.append(is_young, True)[listed.clip(max=known.fitted)]]
+        self._pools = lru_cache(_POOLS_KEPT)(lambda key: Pool(known, np.frombuffer(key, np.int32)))
+
+    def suits(self, context: Context) -> bool:
+        """Tell whether these are the context's, and no post has changed a word since."""
+        return context is self.known.context and context.get(Words).vectors is self.known.word_links
+
+    def pool(self, passes: Array | None) -> "Pool":
+        """Return those that pass.
+
+        Where they are too many, they are the posted ones and those with the last ids.
+        """
+        items = self.items if passes is None else self.items[passes[self.items]]
+        return self._pools(items[-_MOST_ITEMS:].tobytes())
 
 
 class Pool:
-    """Some new items, with all that does not depend on the user."""
+    """Some new items, with all that their scores need and that does not depend on the user."""
 
-    def __init__(self, source: NewItems, items: Array) -> None:
-        self.items, self._source, self.words = items, source, source.vectors[items]
+    def __init__(self, known: KnownItems, items: Array) -> None:
+        self.items, self._known, self.words = items, known, known.words[items]
         nearest = [self._nearest(block) for block in blocks(max(len(items), 1), _ITEMS_PER_BLOCK)]
         self.cosines = csr_array(vstack(nearest))  # items × the log's items
         weights, row = self.cosines.data**_SHARPNESS, entry_rows(self.cosines)
         # The weights of an item that is like nothing sum to little, so it is taken to suit nobody.
-        self._stand_ins = with_values(self.cosines, weights / (np.bincount(row, weights) + _DOUBT)[row])
-
-    def _nearest(self, block: slice) -> csr_array:
-        cosines = csr_array(self.words[block] @ self._source.holders)
-        cosines.data[cosines.indices == self.items[block][entry_rows(cosines)]] = 0
-        return strongest(cosines, _STAND_INS)
+        self._weights = with_values(self.cosines, weights / (np.bincount(row, weights) + _SHRINKAGE)[row])
 
     @cached_property
-    def stand_ins(self) -> csr_array:
+    def neighbours(self) -> csr_array:
         """Items × the model's items. A row sums to 1, or is empty."""
-        return summing_to_one(csr_array(self._stand_ins[:, self._source.scorer.items]))
+        return summing_to_one(csr_array(self._weights[:, self._known.scorer.items]))
 
-    def has_few_users(self) -> Array:
-        return np.asarray(self._source.stage.state.counts.totals[USERS, self.items] < ENOUGH_USERS)
-
-    def scores(self, timelines: Timelines) -> Array:
-        """Rows × items. The weights are fixed, as a log has few new items to learn them from."""
-        source, stand_ins = self._source, self._stand_ins
-        profiles = source.stage.profiles(timelines, source.vectors.shape[0])
-        had = csr_array(profiles[:, : source.fitted])
+    def scores(self, queries: Queries) -> Array:
+        """Return queries × items. The weights are fixed, as a log has few new items to learn them from."""
+        known, weights, timelines = self._known, self._weights, queries.timelines
+        lasting, shape = queries.history.weights.lasting, (len(queries), known.words.shape[0])
+        at = np.flatnonzero(lasting * (timelines.item < shape[1]))
+        profiles = csr_array((lasting[at], (timelines.row[at], timelines.item[at])), shape)
+        own = csr_array(profiles[:, : known.fitted])
         scores = (
-            0.4 * np.log((self.words @ (profiles @ source.vectors).T).T.toarray() + 0.01)
-            + 0.15 * np.log((stand_ins @ had.T).T.toarray() + 0.001)
-            + 0.4 * np.log((stand_ins @ (had @ source.together).T).T.toarray() + 0.0002)
-            + 0.8 * (had @ source.stage.networks.company) @ self._company.T
-            + 0.45 * self._taste(timelines) * stand_ins.sum(axis=1)
-            + self._appeal
+            0.4 * np.log((self.words @ (profiles @ known.words).T).T.toarray() + 0.01)
+            + 0.15 * np.log((weights @ own.T).T.toarray() + 0.001)
+            + 0.4 * np.log((weights @ (own @ known.cooccurrence).T).T.toarray() + 0.0002)
+            + 0.8 * (own @ known.embeddings) @ self._embeddings.T
+            + 0.45 * self._model_scores(queries) * weights.sum(axis=1)
+            + self._demand
         )
         return np.ascontiguousarray(scores, np.float32)
 
+    def _nearest(self, block: slice) -> csr_array:
+        cosines = csr_array(self.words[block] @ self._known.holders)
+        cosines.data[cosines.indices == self.items[block][entry_rows(cosines)]] = 0
+        return strongest(cosines, _NEIGHBOURS)
+
     @cached_property
-    def _appeal(self) -> Array:
-        """To anyone. An item that is like other late arrivals is likelier to be in demand."""
-        short, long, lateness = (self._stand_ins @ self._source.standing).T
+    def _demand(self) -> Array:
+        """The part of the score that is the same for every user: how popular and young the neighbours are."""
+        short, long, lateness = (self._weights @ self._known.demand).T
         return np.asarray(0.14 * np.log((short + 0.1) * (long + 0.1)) + lateness)
 
     @cached_property
-    def _company(self) -> Array:
-        return np.asarray(self._stand_ins @ self._source.stage.networks.company)
+    def _embeddings(self) -> Array:
+        return np.asarray(self._weights @ self._known.embeddings)
 
     @cached_property
     def _scoring(self) -> Callable[[Any], Array]:
-        return self._source.scorer.model.new_item_scoring(self.stand_ins)
+        return self._known.scorer.model.new_item_scoring(self.neighbours)
 
-    def _taste(self, timelines: Timelines) -> Array:
-        """The model's score, in units of its spread among popular items."""
-        scorer, taste = self._source.scorer, np.zeros((len(timelines), len(self.items)), np.float32)
-        rows, users = scorer.fold_in(timelines)
-        if len(rows) and self.stand_ins.nnz:
+    def _model_scores(self, queries: Queries) -> Array:
+        """Return the model's scores, in units of their spread among popular items."""
+        scorer, scores = self._known.scorer, np.zeros((len(queries), len(self.items)), np.float32)
+        rows, users = scorer.fold_in(queries.timelines)
+        if len(rows) and self.neighbours.nnz:
             usual = scorer.model.score(users, scorer.popular[:: 1 + len(scorer.popular) // _USUAL_ITEMS])
             above = self._scoring(users) - usual.mean(axis=1, keepdims=True)
-            taste[rows] = (above / (usual.std(axis=1, keepdims=True) + 1e-9)).clip(-8, 8)
-        return taste
+            scores[rows] = (above / (usual.std(axis=1, keepdims=True) + 1e-9)).clip(-8, 8)
+        return scores
+
+
+def add_new_items(new: NewItems, queries: Queries, lists: Lists, rows: Array, rules: Rules) -> None:
+    """Give new items their share of these `rows` of `lists`, and any empty places.
+
+    `queries` are those rows'.
+    """
+    pool, timelines = new.pool(rules.passes), queries.timelines
+    if not len(pool.items):
+        return
+    users = queries.read_counts(np.array([USERS]), in_rows(np.tile(pool.items, (len(queries), 1))))
+    scores = np.where(users.reshape(len(queries), -1) < ENOUGH_USERS, pool.scores(queries), -np.inf)
+    is_barred = (timelines.seen & queries.exclude_seen[timelines.row]) | (timelines.weight < 0)
+    is_barred &= np.isin(timelines.item, pool.items)
+    scores[timelines.row[is_barred], np.searchsorted(pool.items, timelines.item[is_barred])] = -np.inf
+    own = Lists(lists.item[rows], lists.score[rows])
+    lists.item[rows], lists.score[rows] = with_new_items(own, scores, pool.items, rules)

@@ -1,42 +1,37 @@
-"""Walks a window of events, and stops at each question's moment."""
+"""Replays a window of events, and makes queries that each know only what came before their moment."""
 
-from collections.abc import Callable, Iterator
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
 from pipeline.data.log import Array, EventLog
 from pipeline.kernels.threads import blocks
-from pipeline.ranking.counts import count
-from pipeline.ranking.ranker import ROWS_PER_BLOCK
-from pipeline.ranking.stage import Pace
-from pipeline.ranking.state import State
-from pipeline.ranking.timelines import Timelines
+from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
+from pipeline.ranking.state.counts import count
+from pipeline.ranking.state.moments import Moments
+from pipeline.ranking.state.state import State
 
 
-class Block(NamedTuple):
-    rows: slice
-    timelines: Timelines
-    pace: Pace  # to be used once
+def replay(
+    state: State, window: EventLog, users: Array, now: Array, is_next: Array, exclude_seen: Array
+) -> Iterator[tuple[slice, Queries]]:
+    """Return blocks of queries, with the rows that they stand for. Answer each before taking the next.
 
+    `users` holds ids, and the times in `now` must not fall. The window's users and items join the state at
+    once.
+    """
+    batch = state.record(*state.encode(window))
+    user, due = state.users.lookup(users), np.searchsorted(batch.events.time, now)
 
-class Replay:
-    """It leaves the window's events in the state."""
+    def in_blocks() -> Iterator[tuple[slice, Queries]]:
+        counted = 0
+        for rows in blocks(len(user), QUERIES_PER_BLOCK):
+            count(state.counts, state.interactions, batch, counted, due[rows.start], True)
+            moments = Moments.counting(state.counts, state.interactions, batch, due[rows])
+            counted, timelines = due[rows.stop - 1], state.timelines(user[rows], now[rows])
+            yield (
+                rows,
+                Queries(state, timelines, is_next[rows], now[rows], now[rows], exclude_seen[rows], moments),
+            )
 
-    def __init__(self, state: State, window: EventLog) -> None:
-        self.state, self.events = state, state.encode(window)
-        self._precedents, self._counted = state.record(self.events), 0
-
-    def blocks(self, user: Array, moment: Array) -> Iterator[Block]:
-        """Each question knows the events strictly before its moment. The moments must not fall."""
-        due = np.searchsorted(self.events.time, moment)
-        for rows in blocks(len(user), ROWS_PER_BLOCK):
-
-            def pace(run: Callable[[int, int], None], due: Array = due[rows]) -> None:
-                for first, last in pairwise([*np.flatnonzero(np.diff(due, prepend=-1)).tolist(), len(due)]):
-                    count(self.state.counts, self.events, self._precedents, self._counted, due[first], True)
-                    self._counted = int(due[first])
-                    run(first, last)
-
-            yield Block(rows, self.state.timelines(user[rows], moment[rows]), pace)
+    return in_blocks()

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from pipeline.models import catalogue
 from pipeline.models.dlda.model import DLDAModel
 from pipeline.models.temporalmf.model import TemporalMFModel
 from pipeline.recommender.recommender import Recommender
@@ -32,6 +33,12 @@ class TemporalMF(Recommender):
     """Factors pulled toward those of influencers. Keywords are the settings under `temporalmf.`."""
 
     model_type = TemporalMFModel
+
+
+def model_class(kind: str) -> type[Recommender]:
+    """Return the class that answers for `kind`, as `pipeline.DLDA` does for `dlda`."""
+    found: type = catalogue.model_type(kind)
+    return recommender_class(found)
 
 
 @cache

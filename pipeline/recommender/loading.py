@@ -1,55 +1,72 @@
-"""A stored model, back as a recommender."""
+"""Turns a stored model back into a recommender."""
 
 from contextlib import suppress
 from pathlib import Path
 from zipfile import BadZipFile
 
-from pipeline.config.recipes import migrated
+import numpy as np
+
 from pipeline.config.rules import RuleSettings
+from pipeline.data.log import EventLog
+from pipeline.data.writing import replacing
 from pipeline.errors import InputError
 from pipeline.home import home, home_path
-from pipeline.models.catalogue import model_class
-from pipeline.models.learned import Arrays, from_arrays
+from pipeline.models.learned import Arrays, from_arrays, to_arrays
+from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.networks import Networks
-from pipeline.ranking.npz import read_arrays, write_arrays
 from pipeline.ranking.ranker import Ranking
-from pipeline.ranking.stage import FirstStage
-from pipeline.ranking.state import Counted, State
-from pipeline.ranking.storage import FORMAT, MANIFEST, checksum, read_model
-from pipeline.ranking.words import Words
+from pipeline.recommender.classes import model_class
 from pipeline.recommender.recommender import Recommender
+from pipeline.recommender.storage import FORMAT, MANIFEST, arrays_under, checksum, read_model
 
 
-def load(folder: Path, mapped: bool = False) -> Recommender:
-    """Processes share the arrays of a `mapped` model. Nothing may write over its files meanwhile."""
-    description, log, learned, ranking, version = read_model(folder, mapped)
+def load_model(folder: Path | str, mapped: bool = False) -> Recommender:
+    """Return the model that `save` wrote to `folder`. Damage raises InputError.
+
+    Processes share the arrays of a `mapped` model. Nothing may write over its files meanwhile.
+    """
+    description, log, learned, ranking = read_model(Path(folder), mapped)
     kind = model_class(description["kind"])
-    settings = migrated(description["kind"], description["settings"], version)
-    recommender = kind(**{**kind.model_type.settings_when_absent, **settings})
-    given = description.get("feedback") or {"exclude_seen": description["exclude_seen"]}
-    feedback = Feedback(**given | {key: tuple(given.get(key, ())) for key in ("targets", "named")})
-    model = recommender.model.restored(recommender.model.capped(feedback.interactions(log)), learned)
-    if version == 1:
-        # Its topics or factors stay. Its ranking is learned anew, which takes about as long as a fit.
-        kept = home_path() / "migrated" / f"{checksum(folder / MANIFEST)[:24]}-{FORMAT}.npz"
-        try:
-            ranking = read_arrays(kept)
-        except (OSError, ValueError, BadZipFile):
-            ranking = recommender.compose(log, feedback, model).ranking_arrays()
-            _keep(kept, ranking)
-        ranking["ranking.fallback"] = learned.get("fallback.scores", ranking["ranking.fallback"])
+    recommender = kind(**{**kind.model_type.settings_when_absent, **description["settings"]})
+    stored = description["feedback"]
+    feedback = Feedback(**stored | {key: tuple(stored.get(key, ())) for key in ("targets", "named")})
+    blank, corrected = recommender.model, feedback.corrected(log)
+    has_rerankers = any(name.startswith("rerankers.") for name in ranking)
+    if corrected is not feedback or "fallback" not in ranking or has_rerankers != blank.is_reranked:
+        kept_model = learned if corrected is feedback else None
+        learned, trained = _trained_anew(Path(folder), recommender, log, corrected, kept_model)
+        ranking = trained if kept_model is None else trained | ranking
+    model = blank.restored(blank.capped(corrected.interactions(log)), learned)
     model.curves, model.facts = description["curves"], description["facts"]
-    networks = from_arrays(Networks, ranking, "networks") if model.is_reranked else None
-    counted = from_arrays(Counted, ranking, "counted") if "counted.is_tick" in ranking else None
-    words = from_arrays(Words, ranking, "words") if model.is_reranked else None
-    stage = FirstStage(State(log, feedback, counted), networks, words=words)
     recommender.rules = RuleSettings.model_validate(description.get("rules", {}))
-    return recommender.assemble(stage, model, from_arrays(Ranking, ranking, "ranking"))
+    context = Context.of(log, corrected, stored=ranking)
+    return recommender.assemble(context, model, from_arrays(Ranking, ranking))
 
 
-def _keep(path: Path, ranking: Arrays) -> None:
-    """Only where there is a home. A full disk must not keep a champion from answering."""
+def _trained_anew(
+    folder: Path, recommender: Recommender, log: EventLog, feedback: Feedback, learned: Arrays | None
+) -> tuple[Arrays, Arrays]:
+    """Return the model's arrays and those of a new ranking. Unless it has `learned`, the model is fitted too.
+
+    That takes about as long as a fit, so the result is kept in the home, if there is one.
+    """
+    kept = home_path() / "migrated" / f"{checksum(folder / MANIFEST)[:24]}-{FORMAT}.npz"
+    with suppress(OSError, ValueError, BadZipFile), np.load(kept) as archive:
+        arrays = dict(archive)
+        return arrays_under(arrays, "model"), arrays_under(arrays, "ranking")
+
+    blank, interactions = recommender.model, feedback.interactions(log)
+    if learned is None:
+        model = blank.fitted(interactions, exclude_seen=feedback.exclude_seen)
+    else:
+        model = blank.restored(blank.capped(interactions), learned)
+    parts = {
+        "model": to_arrays(model.learned),
+        "ranking": recommender.compose(log, feedback, model).ranking_arrays(),
+    }
     if home_path().exists():
-        with suppress(OSError, InputError):
-            write_arrays(home(path.parent.name) / path.name, ranking)
+        arrays = {f"{part}.{name}": array for part, own in parts.items() for name, array in own.items()}
+        # A full disk must not keep a champion from answering.
+        with suppress(OSError, InputError), replacing(home(kept.parent.name) / kept.name) as file:
+            np.savez(file, allow_pickle=False, **arrays)
+    return parts["model"], parts["ranking"]

@@ -8,9 +8,9 @@ import pandas as pd
 from pipeline.data.log import UNKNOWN
 from pipeline.errors import InputError
 from pipeline.kernels.threads import blocks, run_jobs
-from pipeline.ranking import tables
-from pipeline.ranking.live import LiveStage
-from pipeline.ranking.scoring import Scorer
+from pipeline.ranking.live import LiveContext
+from pipeline.ranking.scorer import Scorer
+from pipeline.recommender import tables
 from pipeline.recommender.inputs import event_log, pair_columns
 from pipeline.recommender.timelines import OwnEvents
 
@@ -18,22 +18,22 @@ _USERS_PER_BLOCK = 256
 
 
 def predicted_ratings(
-    pairs: pd.DataFrame, events: Any, live: LiveStage, scorer: Scorer, threads: int | None
+    pairs: pd.DataFrame, events: Any, live: LiveContext, scorer: Scorer, threads: int | None
 ) -> pd.DataFrame:
     """Return each pair's rating, in the order given."""
     model = scorer.model
     if model.log.scale is None:
         raise InputError("This model was fitted on a log without ratings. Ask it to recommend instead.")
     users, items, time = pair_columns(pairs, model.now)
-    own_events, item = OwnEvents(event_log(events, live.stage.state.log)), model.log.items.lookup(items)
+    own_events, item = OwnEvents(event_log(events, live.context.state.log)), model.log.items.lookup(items)
     user, distinct = pd.factorize(np.array(users, dtype=object))
     order = np.argsort(user, kind="stable")
     sorted_users = user[order]
     prediction, known = np.empty(len(users)), np.zeros(len(users), dtype=bool)
 
     def answer(block: slice) -> None:
-        with live.reading() as stage:
-            histories = scorer.histories(own_events.timelines(stage.state, distinct[block].tolist()))
+        with live.reading() as context:
+            histories = scorer.histories(own_events.timelines(context.state, distinct[block].tolist()))
         at = order[slice(*np.searchsorted(sorted_users, [block.start, block.stop]))]
         row = user[at] - block.start
         known[at] = (histories.lengths[row] > 0) & (item[at] != UNKNOWN)

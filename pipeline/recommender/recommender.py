@@ -20,22 +20,23 @@ from pipeline.errors import InputError
 from pipeline.kernels.threads import serial_blas, thread_count
 from pipeline.models.base import Model
 from pipeline.models.learned import Arrays, to_arrays
-from pipeline.ranking import tables
+from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.live import LiveStage
+from pipeline.ranking.live import LiveContext
+from pipeline.ranking.new_items import NEW_ITEM_STATISTICS
 from pipeline.ranking.ranker import Ranker, Ranking
-from pipeline.ranking.removal import parts_for
+from pipeline.ranking.related.together import Together
+from pipeline.ranking.reranker.training import fit_ranking
 from pipeline.ranking.rules import CatalogueRules
-from pipeline.ranking.stage import FirstStage
-from pipeline.ranking.storage import Stored, write_model
-from pipeline.ranking.targeting import Targeting
-from pipeline.ranking.together import Together
-from pipeline.ranking.training import fit_ranking
+from pipeline.recommender import tables
 from pipeline.recommender.inputs import distinct_ids, event_log, standing_rules
 from pipeline.recommender.lists import user_lists
 from pipeline.recommender.ratings import predicted_ratings
+from pipeline.recommender.removal import parts_for
 from pipeline.recommender.requests import AudienceRequest, ListRequest, SimilarRequest
 from pipeline.recommender.similar import alike_items, together_items
+from pipeline.recommender.storage import Stored, write_model
+from pipeline.recommender.targeting import Targeting
 
 Ids = Iterable[Any]
 Events = EventLog | pd.DataFrame | list[dict[str, Any]] | None
@@ -83,7 +84,7 @@ class Recommender:
 
     @property
     def feedback(self) -> Feedback:
-        return self._live.stage.state.feedback
+        return self._live.context.state.feedback
 
     @property
     def exclude_seen(self) -> bool:
@@ -91,17 +92,17 @@ class Recommender:
 
     @exclude_seen.setter
     def exclude_seen(self, value: bool) -> None:
-        self._live.stage.state.feedback = replace(self.feedback, exclude_seen=value)
+        self._live.context.state.feedback = replace(self.feedback, exclude_seen=value)
 
     @property
     def catalogue(self) -> Catalogue:
         """The log's, with all that `update_items` has changed."""
-        return self._live.stage.state.catalogue
+        return self._live.context.state.catalogue
 
     @property
     def items(self) -> Vocabulary:
         """Those of the log, of the catalogue and of later events."""
-        return self._live.stage.state.items
+        return self._live.context.state.items
 
     @property
     def rules(self) -> RuleSettings:
@@ -164,19 +165,19 @@ class Recommender:
         """Train a reranker with this `seed` for a `model` that was fitted on `feedback.interactions(log)`."""
         threads = thread_count(self.threads)
         ranking = fit_ranking(model, log, feedback, seed, threads)
-        return self.assemble(FirstStage.of(log, feedback, threads), model, ranking)
+        return self.assemble(Context.of(log, feedback, threads), model, ranking)
 
-    def assemble(self, stage: FirstStage, model: Model[Any, Any], ranking: Ranking) -> Self:
-        """Answer from a `stage`, a `model` and a `ranking` that were all made from one log."""
-        self.log, self.model, self._live = stage.state.log, model, LiveStage(stage)
-        self.ranker, self._targeting = Ranker(model, ranking, self.log), Targeting(self._live)
+    def assemble(self, context: Context, model: Model[Any, Any], ranking: Ranking) -> Self:
+        """Answer from a `context`, a `model` and a `ranking` that were all made from one log."""
+        self.log, self.model, self._live = context.state.log, model, LiveContext(context)
+        self.ranker, self._targeting = Ranker(model, ranking, context), Targeting(self._live)
         self._together = cache(partial(Together, self.log, self.feedback))
         self._rules, self._changing_rules = CatalogueRules(self.rules, self.catalogue), threading.Lock()
         return self
 
-    def restarted_stage(self) -> FirstStage:
-        """A stage of its own for a replay, which shares what was counted at the fit."""
-        return self._live.stage.restarted()
+    def restarted_context(self) -> Context:
+        """A context of its own for a replay, which shares what was counted at the fit."""
+        return self._live.context.restarted()
 
     def without_users(self, users: Ids) -> Self:
         """A copy without these users' events, or what was learned of each. It has none of `update`.
@@ -189,7 +190,7 @@ class Recommender:
         if gone.any():
             other.assemble(*parts_for(self.log.take(~gone), self.feedback, self.model, ranking, self.threads))
         else:
-            other.assemble(self.restarted_stage(), self.model, ranking)
+            other.assemble(self.restarted_context(), self.model, ranking)
         other._live.add_items(self.catalogue)
         other._rules = CatalogueRules(self.rules, other.catalogue)
         return other
@@ -223,8 +224,8 @@ class Recommender:
             changed = CatalogueRules(self.rules, self.catalogue)
             try:
                 changed.evaluate()
-                with self._live.reading() as stage:  # So that no request has to.
-                    changed.standing(stage.state.items)
+                with self._live.reading() as context:  # So that no request has to.
+                    changed.standing(context.state.items)
             finally:
                 # Even if a rule fails, lists must not go on with the old stock.
                 self._rules = changed
@@ -288,12 +289,12 @@ class Recommender:
         )
 
     def ranking_arrays(self) -> Arrays:
-        """What was learned besides the model."""
-        arrays, stage = to_arrays(self.ranker.ranking, "ranking"), self._live.stage
+        """Return what was learned besides the model."""
+        arrays, kinds = to_arrays(self.ranker.ranking), self.ranker.components.kinds
         if self.model.is_reranked:
-            stage.count()
-            arrays |= to_arrays(stage.networks, "networks") | to_arrays(stage.state.counted, "counted")
-            arrays |= to_arrays(stage.fitted_words, "words")
+            arrays |= self._live.context.to_arrays(
+                [*kinds, *(NEW_ITEM_STATISTICS if self.log.catalogue else ())]
+            )
         return arrays
 
     def _require_fitted(self) -> None:

@@ -2,7 +2,7 @@
 
 from pipeline.config.rules import RuleSettings
 from pipeline.ranking.rules import CatalogueRules, Rules
-from pipeline.ranking.state import State
+from pipeline.ranking.state.state import State
 from pipeline.recommender.inputs import distinct_ids
 from pipeline.recommender.requests import ListingRequest
 

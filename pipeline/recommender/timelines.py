@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
-from pipeline.ranking.state import State
-from pipeline.ranking.timelines import NEVER, Timelines
+from pipeline.ranking.feedback.event_types import Meaning
+from pipeline.ranking.state.state import State
+from pipeline.ranking.state.timelines import NEVER, Events, Timelines
 
 
 class OwnEvents:
@@ -22,7 +23,7 @@ class OwnEvents:
         if self._log is None:
             return timelines
         if not last or last[0] is not state:
-            last = self._last = state, state.own_events(self._log)
+            last = self._last = state, state.timelines_of(self._log)
         is_all = users == self._log.users.ids[: len(users) + 1].tolist()
         more = last[1] if is_all else last[1].take(self._log.users.lookup(users))
         return timelines.joined(more) if len(more.item) else timelines
@@ -53,5 +54,13 @@ def with_basket(timelines: Timelines, items: Array, now: Array) -> Timelines:
     """Add to each row a fresh event for each of the known `items`, at that row's time in `now`."""
     items, rows = items[items != UNKNOWN], len(timelines)
     count, start = rows * len(items), np.arange(rows + 1) * len(items)
-    columns = np.tile(items, rows), now.repeat(len(items)), np.full(count, np.nan), np.ones(count, np.float32)
-    return timelines.joined(Timelines(timelines.user, start, *columns, *np.ones((2, count), bool)))
+    events = Events(
+        item=np.tile(items, rows),
+        time=now.repeat(len(items)),
+        rating=np.full(count, np.nan),
+        weight=np.ones(count, np.float32),
+        seen=np.ones(count, bool),
+        meaning=np.full(count, Meaning.CART, np.int8),
+        details=np.zeros(count, np.uint32),
+    )
+    return timelines.joined(Timelines.of_events(timelines.user, start, events, np.ones(count, bool)))

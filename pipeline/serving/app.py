@@ -23,6 +23,7 @@ from pipeline.data.changes import as_changes
 from pipeline.data.events import as_events
 from pipeline.data.log import Array, EventLog
 from pipeline.data.posted.connections import StoreError
+from pipeline.data.posted.ratings import require_fitting_ratings
 from pipeline.errors import InputError
 from pipeline.serving import schemas
 from pipeline.serving.batches import Batches
@@ -132,7 +133,7 @@ def create_app(
 
         def post() -> int:
             known = next((each.packaged.model.log for each in list(champions.loaded.values())), None)
-            _require_on_scale(request.events, rating_scale or (known.declared_scale if known else None))
+            require_fitting_ratings([event.rating for event in request.events], known, rating_scale)
             new = feed.post(as_events(list(map(vars, request.events)), known)) if request.events else 0
             metrics.events.labels("new").inc(new)
             metrics.events.labels("repeat").inc(len(request.events) - new)
@@ -220,15 +221,6 @@ def _now() -> int:
 
 def _events(events: Sequence[schemas.Event], packaged: Packaged) -> EventLog | None:
     return as_events(list(map(vars, events)), packaged.model.log) if events else None
-
-
-def _require_on_scale(events: Sequence[schemas.Event], scale: tuple[float, float] | None) -> None:
-    """Once it was stored, such a rating would stop every run."""
-    for index, event in enumerate(events if scale else ()):
-        if scale and event.rating is not None and not scale[0] <= event.rating <= scale[1]:
-            raise InputError(
-                f"events.{index}.rating: {event.rating:g} is off the scale, {scale[0]:g} to {scale[1]:g}."
-            )
 
 
 def _unavailable(request: Request, error: Exception) -> Response:

@@ -21,8 +21,8 @@ from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.place import Place
 from pipeline.data.secrets import scrub
 from pipeline.errors import RunError
-from pipeline.ranking.finishing import load_kernels
-from pipeline.ranking.removal import NothingLeft
+from pipeline.ranking.rules.finishing import load_kernels
+from pipeline.recommender.removal import NothingLeft
 from pipeline.serving.feed import Feed
 from pipeline.serving.problems import Problems
 from pipeline.tracking import location

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS, trained_models
+from pipeline.data.ids import MAX_ID_BYTES
 from pipeline.recommender import requests
 
 MAX_BODY_BYTES = 2_000_000
@@ -15,7 +16,7 @@ MAX_AUDIENCES = 20
 MAX_FILTER = 100_000
 MAX_LIMITS = 10
 
-Id = Annotated[StrictStr, Field(min_length=1, max_length=1000)] | StrictInt
+Id = Annotated[StrictStr, Field(min_length=1, max_length=MAX_ID_BYTES)] | StrictInt
 Time = Annotated[
     Annotated[StrictStr, Field(max_length=100)] | StrictInt | Annotated[float, Field(strict=True)],
     Field(description="ISO 8601, or Unix time.", examples=["2024-06-01T10:10:10Z"]),

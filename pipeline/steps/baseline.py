@@ -6,7 +6,7 @@ The baseline becomes a version of that model's registered name, so every reader 
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS, entry
 from pipeline.evaluation.backtest import System
 from pipeline.evaluation.gate import Verdict
-from pipeline.models.catalogue import model_class
+from pipeline.recommender.classes import model_class
 from pipeline.recommender.recommender import Recommender
 from pipeline.steps.context import RunContext
 from pipeline.steps.scoring import Evaluation

@@ -13,7 +13,6 @@ from pipeline.kernels.threads import serial_blas
 from pipeline.models.base import Model
 from pipeline.models.learned import Arrays, to_arrays
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.npz import read_arrays
 from pipeline.steps.context import WHOLE, RunContext
 
 # Large, and of no use once the run has finished.
@@ -109,8 +108,8 @@ def _save(run: RunContext, system: System, name: str, arrays: Arrays) -> None:
 
 
 def _load(run: RunContext, system: System, name: str) -> Arrays:
-    with run.store.reading(_key(run, system, name)) as path:
-        return read_arrays(path)
+    with run.store.reading(_key(run, system, name)) as path, np.load(path) as archive:
+        return dict(archive)
 
 
 def _key(run: RunContext, system: System, name: str) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 from pipeline.config.advice import as_settings
 from pipeline.config.models import entry, trained_models
 from pipeline.config.project import resolve, with_secrets
-from pipeline.config.settings import Settings
+from pipeline.config.settings import POSTED, Settings
 from pipeline.data.catalogue import EMPTY
 from pipeline.data.facts import ReadingFacts
 from pipeline.data.log import EventLog, iso_time
@@ -170,8 +170,9 @@ def split(run: RunContext) -> list[str]:
 
 
 def _read(settings: Settings) -> Reading:
+    previous = snapshots.last_accepted(settings.name) if settings.data == POSTED else None
     with redirect_stderr(bar_stream()):
-        return read_data(settings, home("downloads"))
+        return read_data(settings, home("downloads"), previous)
 
 
 def _key(trigger: Trigger, *content: object) -> str:

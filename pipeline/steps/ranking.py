@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pipeline.data.cuts import Cut
@@ -19,7 +20,6 @@ from pipeline.evaluation.variety import STEPS
 from pipeline.home import home
 from pipeline.models.base import Model
 from pipeline.models.learned import from_arrays, to_arrays
-from pipeline.ranking.npz import read_arrays, write_arrays
 from pipeline.ranking.ranker import Ranking
 from pipeline.recommender.recommender import Recommender
 from pipeline.steps.context import WHOLE, RunContext
@@ -91,13 +91,13 @@ def _holdouts(run: RunContext) -> dict[Cut, Holdout]:
 def _save_ranking(run: RunContext, system: System, ranking: Ranking, fitted: Fitted) -> None:
     """For a later run that reuses the backtest."""
     with run.store.writing(run.key(system.label, f"{_RANKING}.npz")) as path:
-        write_arrays(path, to_arrays(ranking))
+        np.savez(path, allow_pickle=False, **to_arrays(ranking))
     run.store.write(fitted_key(run, system, _RANKING), fitted)
 
 
 def _load_ranking(run: RunContext, system: System) -> Ranking:
-    with run.store.reading(run.key(system.label, f"{_RANKING}.npz")) as path:
-        return from_arrays(Ranking, read_arrays(path))
+    with run.store.reading(run.key(system.label, f"{_RANKING}.npz")) as path, np.load(path) as archive:
+        return from_arrays(Ranking, dict(archive))
 
 
 def _save_answers(run: RunContext, system: System, cut: str, answers: Answers) -> None:

@@ -17,9 +17,10 @@ from pipeline.evaluation.answering import next_lists
 from pipeline.evaluation.holdout import LENGTHS
 from pipeline.evaluation.metrics import user_metrics
 from pipeline.kernels.threads import serial_blas
-from pipeline.models.catalogue import model_class, model_type
+from pipeline.models.catalogue import model_type
 from pipeline.models.learned import to_arrays
 from pipeline.ranking.feedback import Feedback
+from pipeline.recommender.classes import model_class
 from pipeline.recommender.recommender import Recommender
 from pipeline.studies.folds import Fold, Phase, StudyData
 from pipeline.studies.variety import variety
@@ -144,7 +145,7 @@ def _evaluated(
 ) -> tuple[pd.DataFrame, dict[str, float]]:
     answers = fold.holdout.ask(model, ranking=cell.task == "ranking", rating=cell.task == "rating")
     if answers.lists is not None and fold.window is not None:
-        stage = model.restarted_stage()
+        stage = model.restarted_context()
         (soon,) = next_lists(stage, {cell.kind: model.ranker}, fold.holdout, fold.window).values()
         answers = replace(answers, next_lists=soon)
     per_user = user_metrics(fold.holdout, answers)

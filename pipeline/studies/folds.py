@@ -8,14 +8,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pipeline.config.feedback import FeedbackSettings
+from pipeline.config.feedback import ALL_TYPES, FeedbackSettings
 from pipeline.config.settings import Settings
 from pipeline.data.cuts import rolling_cuts
 from pipeline.data.log import DAY, UNKNOWN, EventLog, iso_time
 from pipeline.errors import InputError
 from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.tuning import tuning_window
-from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.feedback import Feedback, with_funnel
 from pipeline.studies.splits import last_session_split, random_split
 
 Phase = Literal["tuning", "test"]
@@ -48,9 +48,12 @@ class StudyData:
 
     @cached_property
     def feedback(self) -> FeedbackSettings:
-        """With `exclude_seen` decided once, for every fold."""
-        exclude_seen = Feedback.given(self.log, self.settings).exclude_seen
-        return self.settings.feedback.changed({"exclude_seen": exclude_seen})
+        """The settings with the targets and `exclude_seen` decided once, for every fold."""
+        settings = with_funnel(self.log, self.settings.feedback)
+        exclude_seen = Feedback.given(self.log, settings).exclude_seen
+        return settings.changed(
+            {"exclude_seen": exclude_seen, "target_events": settings.target_events or ALL_TYPES}
+        )
 
     def filtered(self, log: EventLog) -> EventLog:
         """Apply the paper's filter, if it is on. A guest's basket is no active user, however large."""

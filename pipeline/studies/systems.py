@@ -39,6 +39,7 @@ SYSTEMS = {
     "sequential_rules": System("Sequential rules", "sequential_rules"),
     "recent_popularity": System("Recent popularity", "recent_popularity"),
     "own_frequent": System("Own most frequent", "own_frequent"),
+    "own_recent": System("Own most recent", "own_recent"),
     "popularity": System("Popularity", "popularity"),
     "biases": System("Biases", "biases"),
 }

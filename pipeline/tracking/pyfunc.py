@@ -14,13 +14,13 @@ from pipeline.data.events import as_events
 from pipeline.data.ids import as_ids
 from pipeline.data.log import Array
 from pipeline.errors import InputError
-from pipeline.ranking import tables
-from pipeline.ranking.storage import MANIFEST
+from pipeline.recommender import tables
 from pipeline.recommender.inputs import standing_rules
-from pipeline.recommender.loading import load
+from pipeline.recommender.loading import load_model
 from pipeline.recommender.options import Form
 from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.requests import ListRequest
+from pipeline.recommender.storage import MANIFEST
 
 _TITLES_OF_FORMAT_1 = "titles.json"
 # While a model is rewritten, a whole copy lies beside it under this ending.
@@ -50,7 +50,7 @@ class Packaged:
 
     @classmethod
     def _read(cls, folder: Path, mapped: bool) -> "Packaged":
-        model = load(folder, mapped)
+        model = load_model(folder, mapped)
         if (folder / _TITLES_OF_FORMAT_1).exists():
             titles = json.loads((folder / _TITLES_OF_FORMAT_1).read_text(encoding="utf-8"))
             model.change_items([Change(item, "title", title) for item, title in titles.items()])

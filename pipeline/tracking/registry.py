@@ -35,7 +35,7 @@ Outcome = Literal["promoted", "refused"]
 class Origin(BaseModel):
     """The data that a version was fitted on, and how."""
 
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     snapshot: str
     read_at: float  # Unix seconds
     conditions: Conditions | None = None  # since format 2

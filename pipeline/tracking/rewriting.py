@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.home import home
-from pipeline.ranking.storage import MANIFEST
 from pipeline.recommender.recommender import Recommender
+from pipeline.recommender.storage import MANIFEST
 from pipeline.tracking import files
 from pipeline.tracking.pyfunc import SPARE_SUFFIX
 from pipeline.tracking.registry import MODEL_FOLDER

@@ -187,7 +187,7 @@ def test_caches_leftovers_and_damaged_versions_go_and_what_cannot_be_erased_is_a
         (home / path).parent.mkdir(parents=True, exist_ok=True)
         (home / path).write_text(json.dumps({"event": f"The user {LEAVER!r} has half of the events."}))
     source = location.path_of(Registered("default", "temporalmf").find("1").source)
-    (source / "data/recommender/arrays.npz").write_bytes(b"damaged")
+    (source / "data/recommender/compressed.npz").write_bytes(b"damaged")
     (unreadable := home / "snapshots/default/0a1b.parquet").write_text(LEAVER)
 
     result = used("forget", "--user", LEAVER, "--yes")

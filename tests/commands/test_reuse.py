@@ -33,7 +33,7 @@ def test_only_the_models_that_ship_are_fitted_and_new_code_still_faces_what_was_
     first, kept = (DLDA.find(number) for number in ("1", "3"))
     before, after = (DLDA.load(version).model for version in (first, kept))
     assert kept.metrics == first.metrics and len(after.log) == len(ratings(0.94))
-    assert same(after.ranker.ranking.next, before.ranker.ranking.next)
+    assert same(after.ranker.ranking.rerankers.next, before.ranker.ranking.rerankers.next)
     assert after.facts["candidate_recall"] == before.facts["candidate_recall"]
     assert after.facts["sessions"] > before.facts["sessions"]
 

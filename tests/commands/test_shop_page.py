@@ -45,7 +45,7 @@ def lay_out(folder):
 
 
 def test_the_page_does_what_it_says(temporec, project, monkeypatch):
-    monkeypatch.setenv("TEMPOREC_OVERRIDES", json.dumps(QUICK))
+    monkeypatch.setenv("TEMPOREC_OVERRIDES", json.dumps(QUICK | {"dlda.ranker.windows": 0}))
     (products, orders), results = lay_out(project), []
     for language, text in blocks(ROOT / "docs/shop.md", "sh", "toml"):
         if language == "toml":

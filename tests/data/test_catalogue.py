@@ -12,7 +12,7 @@ from pipeline.data.fees import likely_fees
 from pipeline.data.lists import read_catalogue
 from pipeline.data.log import EventLog
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.state import State
+from pipeline.ranking.state.state import State
 
 N = np.arange(200)
 LOG = EventLog.from_columns(["u", "u", "v"], ["1", "2", "2"], [10, 20, 30])
@@ -63,7 +63,7 @@ def test_changes_touch_only_their_own_cells_and_new_items_get_codes():
         Catalogue.of(["2.0", "0"], {"title": [None, "Cup"], "price": ["", "1"], "new": ["x", None]})
     )
     assert state.items.ids.tolist() == ["1", "2", "9", "0"]
-    assert len(state.popularity()) == 4
+    assert len(state.present(1).read_all(state.counts, 0, 0, len(state.items))) == 4
     found = cells(state.catalogue, "name", "price", "new")
     assert (found["1"], found["2"], found["0"]) == (["Mug", "2.5", ""], ["Pot", "", "x"], ["Cup", "1", ""])
     assert cells(before, "price")["2"] == ["4"]

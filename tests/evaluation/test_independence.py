@@ -14,7 +14,7 @@ from pipeline.data.log import DAY, EventLog
 from pipeline.evaluation.backtest import System, walk
 from pipeline.evaluation.holdout import Holdout
 from pipeline.models.catalogue import model_type
-from pipeline.ranking.training import fallbacks
+from pipeline.ranking.reranker.training import fallbacks
 
 LOG = generate(users=400, items=1500, events=14_000, seed=3).log
 (CUT,) = rolling_cuts(LOG, 1, 0.15)

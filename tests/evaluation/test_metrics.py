@@ -65,12 +65,13 @@ def test_targets_are_signs_of_interest_by_known_users_and_only_rated_pairs_are_p
         ("b", "x", "view", 2),
         (f"{GUEST}1", "x", "purchase", 5),
     )
-    holdout = Holdout.of(train, test, Feedback(targets=("purchase",)))
+    weights = {"view": 1.0, "purchase": 1.0}
+    holdout = Holdout.of(train, test, Feedback(weights=weights, targets=("purchase",)))
     assert holdout.targets.to_numpy().tolist() == [["a", "x"]]
     assert holdout.pairs[["user", "rating"]].to_numpy().tolist() == [["a", 4], ["b", 2]]
     assert holdout.users["group"].to_dict() == {"a": "light", "b": "new"}
     assert [holdout.counts[key] for key in ("of_guests", "not_targets", "already_had")] == [1, 2, 1]
-    assert Holdout.of(train, test, Feedback(exclude_seen=False)).counts["targets"] == 3
+    assert Holdout.of(train, test, Feedback(False, weights)).counts["targets"] == 3
 
     nobody = Holdout.of(train, test.take(slice(-1, None)))
     assert summarise([nobody], [nobody.guess()]) == {"all": {}}

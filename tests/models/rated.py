@@ -3,9 +3,9 @@
 import numpy as np
 
 from pipeline.data.log import DAY, EventLog
-from pipeline.models.catalogue import model_class
 from pipeline.models.learned import from_arrays
 from pipeline.models.temporalmf.networks import Networks
+from pipeline.recommender.classes import model_class
 
 Biases = model_class("biases")
 

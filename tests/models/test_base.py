@@ -23,11 +23,12 @@ from pipeline.data.generator import generate
 from pipeline.data.log import DAY, UNKNOWN, EventLog
 from pipeline.errors import InputError
 from pipeline.kernels.threads import run_jobs, serial_blas, thread_count
-from pipeline.models.catalogue import load_model, model_class
 from pipeline.models.histories import Histories
 from pipeline.models.top_n import top_n
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.questions import next_moments, window_targets
+from pipeline.ranking.reranker.targets import next_moments, window_targets
+from pipeline.recommender.classes import model_class
+from pipeline.recommender.loading import load_model
 
 Biases, Popularity, RecentPopularity = map(model_class, ("biases", "popularity", "recent_popularity"))
 LOG = generate(users=200, items=80, events=3000).log
@@ -116,9 +117,7 @@ def test_fitting_again_forgets_the_first_log():
     assert model.fit(other).recommend(["a"])["item"].tolist() == ["y"]
 
 
-@pytest.mark.parametrize(
-    "name", ["manifest.json", "model.json", "ids.json", "log.npz", "arrays.npz", "ranking.npz"]
-)
+@pytest.mark.parametrize("name", ["manifest.json", "model.json", "ids.json", "compressed.npz"])
 @pytest.mark.parametrize("damage", ["flipped", "cut", "lost"])
 def test_damage_is_noticed(tmp_path, name, damage):
     Popularity().fit(LOG).save(tmp_path)

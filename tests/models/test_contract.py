@@ -13,7 +13,9 @@ from pipeline.config.models import BUILT_IN
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
 from pipeline.errors import FitError, InputError
-from pipeline.models.catalogue import load_model, model_class, model_type
+from pipeline.models.catalogue import model_type
+from pipeline.recommender.classes import model_class
+from pipeline.recommender.loading import load_model
 
 LOG = generate(users=300, items=120, events=6000, seed=3).log
 USERS, ITEMS = LOG.users.ids.tolist(), LOG.items.ids.tolist()

@@ -14,7 +14,6 @@ from pipeline import DLDA
 from pipeline.config.dlda import DLDASettings
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
-from pipeline.models.catalogue import model_class
 from pipeline.models.dlda.corpus import Corpus, word_counts
 from pipeline.models.dlda.gibbs import Sampler
 from pipeline.models.dlda.model import DLDAModel
@@ -23,6 +22,7 @@ from pipeline.models.dlda.sessions import segment
 from pipeline.models.dlda.widths import chain_widths
 from pipeline.models.histories import Histories
 from pipeline.models.learned import to_arrays
+from pipeline.recommender.classes import model_class
 
 PAPER = DLDASettings.presets["paper"]
 PLANTED = generate(users=400, items=160, events=12_000, seed=1, topics=4)

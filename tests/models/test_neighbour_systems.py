@@ -7,10 +7,9 @@ from scipy.sparse import csr_array
 
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
-from pipeline.models.catalogue import model_class
 from pipeline.models.dlda import walk
 from pipeline.models.sparse import had
-from pipeline.recommender.classes import DLDA
+from pipeline.recommender.classes import DLDA, model_class
 from pipeline.studies.comparison.nearest import Cosines, NeighbourSettings
 
 EASE, ELDA, TItemKNN, TUserKNN = map(model_class, ["ease", "elda", "titemknn", "tuserknn"])

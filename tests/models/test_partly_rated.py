@@ -8,7 +8,7 @@ import pytest
 
 from pipeline.data.generator import generate
 from pipeline.data.log import EventLog
-from pipeline.models.catalogue import model_class
+from pipeline.recommender.classes import model_class
 from tests.models.rated import Biases, rmse, split
 
 FULL = generate(200, 100, 6000, seed=2, topics=4).log

@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.data.generator import generate
 from pipeline.errors import InputError
-from pipeline.models.catalogue import model_class
+from pipeline.recommender.classes import model_class
 from pipeline.studies.comparison.bptf import _draw_rows
 from tests.models.rated import Biases, log_of, random_pairs, rmse, split, user_network
 

@@ -10,8 +10,9 @@ from pipeline.config.feedback import FeedbackSettings
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, SECOND, EventLog
 from pipeline.errors import InputError
-from pipeline.models.catalogue import load_model, model_class
 from pipeline.ranking.feedback import Feedback
+from pipeline.recommender.classes import model_class
+from pipeline.recommender.loading import load_model
 
 LOG = generate(users=300, items=150, events=7000, seed=6).log
 FRAME = LOG.to_frame().drop(columns="rating")
@@ -72,7 +73,7 @@ def test_types_weigh_what_they_tell_unless_a_setting_says():
     given = Feedback.of(shop(), FeedbackSettings.parse({"event_weights": "View=2"}))
     assert given.weights == learned | {"view": 2}
     assert "'view'" in given.describe(shop())[0]
-    assert "weight 2; a target" in given.describe(shop())[0]
+    assert "weight 2; no target" in given.describe(shop())[0]
 
 
 @pytest.mark.parametrize("text", ["view", "view=much", "view=1,view=2", "=3", "view=nan"])

@@ -5,7 +5,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from pipeline.data.generator import generate
-from pipeline.models.catalogue import load_model, model_class
+from pipeline.recommender.classes import model_class
+from pipeline.recommender.loading import load_model
 
 LOG = generate(users=300, items=150, events=7000, seed=2).log
 FRAME = LOG.to_frame()
@@ -40,7 +41,7 @@ def test_a_strangers_event_leaves_the_horizon_of_everyone_else(fresh):
 def test_the_default_horizon_is_decided_for_each_user(fresh):
     model, (posted, sent, quiet) = fresh(), USERS[:3]
     model.update([event(posted, ITEMS[0], END + HOUR)])
-    model.update([event(f"visitor {n}", ITEMS[n % 3], END + HOUR) for n in range(40)])
+    model.update([event(f"visitor {n // 2}", ITEMS[n % 3], END + HOUR + n * HOUR / 100) for n in range(80)])
     expected = {posted: "next", sent: "next", quiet: "later", "newcomer": "next"}
     events = [event(sent, ITEMS[1], END + HOUR)]
     lists = {

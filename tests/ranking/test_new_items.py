@@ -21,12 +21,10 @@ from pipeline.errors import InputError
 from pipeline.evaluation.backtest import System, walk
 from pipeline.evaluation.holdout import Holdout
 from pipeline.models.top_n import Lists
-from pipeline.ranking.features import COLUMN
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.finishing import with_new_items
 from pipeline.ranking.rules import Rules
-from pipeline.ranking.timelines import FOREVER
-from pipeline.ranking.words import Words, pair_cosines
+from pipeline.ranking.rules.finishing import with_new_items
+from pipeline.ranking.statistics.words import WordIndex, pair_cosines
 
 KINDS = ["garden", "kitchen", "toy", "paper"]
 COLOURS = ["red", "blue", "green", "white", "pink"]
@@ -201,7 +199,7 @@ def plain_cosines(texts):
 
 def cosines_of(texts):
     ids, every = np.array([f"i{n:03}" for n in range(len(texts))], object), np.arange(len(texts))
-    words = Words.of(Catalogue.of(ids, {"title": texts}), ids, np.zeros(len(texts)))
+    words = WordIndex.of(Catalogue.of(ids, {"title": texts}), ids, np.zeros(len(texts)))
     return pair_cosines(words.vectors, every, every)
 
 
@@ -214,18 +212,6 @@ def test_text_without_spaces_has_words():
     cosines = cosines_of(["紅色茶杯", "藍色茶杯", "筆記本", "ＭＵＧ", "mug"])
     assert cosines[0, 1] > 0.3
     assert (cosines[0, 2], cosines[3, 4]) == (0, pytest.approx(1))
-
-
-def test_the_reranker_is_given_the_cosines_of_words():
-    model = model_class("dlda")(**SMALL["dlda"]).fit(LOG)
-    stage, always = model._live.stage, np.full(len(FANS), FOREVER)
-    timelines = stage.state.timelines(stage.state.users.lookup(FANS))
-    (found,) = stage.candidates([model.ranker.scorer], timelines, always > 0, always, always)
-    row = ITEMS.set_index("item").index.get_indexer(stage.state.items.ids)
-    expected = stage.profiles(timelines, len(ITEMS)) @ plain_cosines(ITEMS["title"])[row][:, row]
-    expected = np.log1p(20 * np.take_along_axis(expected, found.item, 1))
-    row, place = np.nonzero(found.is_own)
-    np.testing.assert_allclose(found.table[row, COLUMN["words"], place], expected[row, place], atol=1e-3)
 
 
 def test_posting_the_same_words_changes_no_list(fresh):

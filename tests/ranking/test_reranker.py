@@ -13,14 +13,13 @@ from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
 from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.metrics import point_metrics, user_metrics
-from pipeline.models.catalogue import model_class
 from pipeline.models.directions import item_directions
 from pipeline.models.dlda.model import DLDAModel
-from pipeline.ranking.features import FEATURES
-from pipeline.ranking.learning import gradient
-from pipeline.ranking.reranker import Reranker, Weights
-from pipeline.ranking.samples import Wanted, sampled
-from pipeline.ranking.stage import Candidates
+from pipeline.ranking.context import Context
+from pipeline.ranking.reranker.learning import gradient
+from pipeline.ranking.reranker.network import Network, Reranker, Weights
+from pipeline.ranking.reranker.samples import Targets, sample_examples
+from pipeline.recommender.classes import model_class
 
 WHOLE = generate(users=900, items=400, events=24_000, seed=2).log
 LOG, FUTURE = rolling_cuts(WHOLE, 1, 0.1)[0].split(WHOLE)
@@ -111,10 +110,58 @@ def test_a_group_that_is_off_has_no_weight(group):
     model = DLDA(**QUICK | {f"ranker.{group}": False, "ranker.windows": 1})
     titles = Catalogue.of_titles({item: f"kind {at % 7}" for at, item in enumerate(LOG.items.ids)})
     ranking = model.fit(replace(LOG.take(slice(4000)), catalogue=titles), exclude_seen=False).ranker.ranking
-    for weights in (ranking.later.weights, ranking.next.weights):
-        weight = abs(weights.linear) + abs(weights.hidden).sum(axis=1)
-        weighted = {FEATURES[name] for name, size in zip(FEATURES, weight, strict=True) if size}
-        assert set(FEATURES.values()) - weighted == {group}
+    for reranker in (ranking.rerankers.later, ranking.rerankers.next):
+        assert set(FEATURE_GROUPS) - {name.partition(".")[0] for name in reranker.features} == {group}
+
+
+def test_what_only_groups_that_are_off_need_is_never_fitted(monkeypatch):
+    made, make = set(), Context._made
+    monkeypatch.setattr(Context, "_made", lambda self, kind: made.add(kind.name) or make(self, kind))
+    off = dict.fromkeys(["ranker.company", "ranker.agreement", "ranker.following", "ranker.words"], False)
+    DLDA(**QUICK | off).fit(LOG.take(slice(3000))).recommend(LOG.users.ids[:5], horizon="next")
+    assert "cooccurrence" in made
+    assert not made & {"svd_embeddings", "user_embeddings", "agreement", "transitions", "pair_lift", "words"}
+
+
+def test_a_model_that_leaves_out_seen_items_has_learned_what_repeats_are_worth():
+    random = np.random.default_rng(0)
+    user, turn = np.divmod(np.arange(9000), 9)
+    item = random.integers(0, 300, 9000)
+    item[turn % 3 == 2] = item[turn % 3 == 0]  # Every third event repeats the one before the last.
+    log = EventLog.from_columns(user, item, (random.uniform(0, 200, 1000)[user] + turn) * DAY)
+    events = log.to_frame().tail(2).assign(user="new", item=["7", "8"])
+    events["timestamp"] = events["timestamp"].max() + np.array([1, 2], "timedelta64[D]")
+    model = DLDA(**QUICK).fit(log, exclude_seen=True)
+    assert model.recommend("new", 1, events=events, repeats="mixed")["item"].tolist() == ["7"]
+
+
+def test_a_user_far_outside_the_training_data_gets_scores_like_everyones():
+    frame = LOG.to_frame()
+    few = frame["item"].value_counts().index[:5]
+    times = frame["timestamp"].max() - np.arange(1, 1501) * np.timedelta64(2, "h")
+    events = frame.tail(1500).assign(user="heavy", item=np.resize(few, 1500), timestamp=times)
+    usual, heavy = (
+        fitted().recommend(LOG.users.ids),
+        fitted().recommend("heavy", events=events, horizon="later"),
+    )
+    assert heavy["score"].between(usual["score"].min(), usual["score"].max()).all()
+    assert frame["item"].value_counts()[heavy["item"]].median() > frame["item"].value_counts().median()
+
+
+def plain_scores(weights, table):
+    units = table @ weights.hidden + weights.bias
+    return table @ weights.linear + np.where(units > 1, units, (units.clip(-1) + 1) ** 2 / 4) @ weights.output
+
+
+def test_the_network_reads_features_by_name_and_within_their_range():
+    rng, names, scores = np.random.default_rng(0), list("abcd"), np.empty((1, 35), np.float32)
+    weights, table = (
+        Weights(*(rng.normal(size=shape) for shape in (4, (4, 3), 3, 3))),
+        rng.normal(size=(35, 4)),
+    )
+    network = Network(Reranker(np.array(names), weights, None, np.full(4, -1), np.full(4, 0.5)), names[::-1])
+    network.score(np.array(table.T[::-1, None], np.float32, order="C"), np.array([0]), np.array([35]), scores)
+    np.testing.assert_allclose(scores[0], plain_scores(weights, table.clip(-1, 0.5)), atol=1e-5)
 
 
 def test_the_gradient_is_the_slope_of_the_loss_of_the_scores():
@@ -123,7 +170,7 @@ def test_the_gradient_is_the_slope_of_the_loss_of_the_scores():
     table, offset, gain = rng.normal(size=(35, 4)), rng.normal(size=35), rng.random(35)
 
     def loss():
-        scores = (Reranker(weights, None).scores(table.T) + offset).reshape(5, 7)
+        scores = (plain_scores(weights, table) + offset).reshape(5, 7)
         return -gain @ (scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))).ravel() / 5
 
     found, slopes = gradient(weights, table, offset, gain, np.arange(0, 36, 7))
@@ -138,10 +185,11 @@ def test_the_gradient_is_the_slope_of_the_loss_of_the_scores():
 def test_a_sample_holds_the_targets_and_stands_for_all_other_candidates():
     rng, rows = np.random.default_rng(0), np.arange(400)
     table = np.float32(np.tile(rng.normal(size=(3, 200)) * [[1], [1e4], [0]], (len(rows), 1, 1)))
+    values = np.ascontiguousarray(table.swapaxes(0, 1))
     item, prior = np.tile(np.arange(200, dtype=np.int32), (len(rows), 1)), np.float32([2, 0, 0])
     targets = np.where(rows[:, None] % 4, [5, 195], [190, 195]).astype(np.int32).ravel()
-    wanted = Wanted(np.arange(0, 801, 2), targets, np.full(400, 0.5), rng.integers(2**62, size=400))
-    found = sampled(Candidates(item, item < 180, None, table, None), rows, 0, wanted, prior)
+    wanted = Targets(np.arange(0, 801, 2), targets, np.full(400, 0.5), rng.integers(2**62, size=400))
+    found = sample_examples(values, item, np.full(400, 180), rows, 0, wanted, prior)
     assert (len(found.lengths), found.targets.sum(), found.gain.sum()) == (300, 800, 150)
     assert 35 < found.lengths.mean() < 50
     values = found.table * found.unit.repeat(found.lengths, axis=0)

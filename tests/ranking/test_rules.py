@@ -18,8 +18,8 @@ from pipeline.errors import InputError
 from pipeline.evaluation.backtest import System, walk
 from pipeline.evaluation.holdout import Holdout
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.finishing import finish
 from pipeline.ranking.rules import Cap, Rules
+from pipeline.ranking.rules.finishing import finish
 
 EVENTS = generate(users=400, items=1200, events=16_000, seed=3).log
 IDS, NUMBER = EVENTS.items.ids, np.arange(len(EVENTS.items))
@@ -82,7 +82,9 @@ def test_rules_hold_on_every_path_and_lists_stay_full(fresh, standing, tmp_path)
 def test_a_request_adds_to_the_standing_rules_and_a_late_item_can_be_denied(fresh):
     model = fresh()
     model.rules = {"deny": "late", "where": "price IS NULL OR price < 30"}
-    model.update([{"user": f"u{n}", "item": "late", "timestamp": int(LOG.time[-1])} for n in range(99)])
+    model.update(
+        [{"user": user, "item": "late", "timestamp": int(LOG.time[-1])} for user in LOG.users.ids[:99]]
+    )
     for rows in all_lists(model, where="price >= 20"):
         assert rows["price"].between(20, 29).all()
     assert "late" not in set(model.recommend(["newcomer"])["item"])

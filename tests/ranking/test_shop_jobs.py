@@ -6,7 +6,7 @@ from pipeline import DLDA, read_log
 from pipeline.data.events import as_events
 from pipeline.errors import InputError
 from pipeline.evaluation.shipped import score_shipped
-from pipeline.ranking.together import baskets_of
+from pipeline.ranking.related.together import baskets_of
 
 START, DAY = 1_600_000_000, 86_400
 CLOCKS = [f"clock-{colour}" for colour in ("red", "green", "pink", "ivory", "orange", "brown")]
@@ -103,7 +103,7 @@ def test_an_audience_is_those_who_will_come_and_not_those_who_came_most(shop):
         shop.audience("unheard-of")
 
 
-def test_an_audience_follows_later_events_and_exclude_seen(shop):
+def test_an_audience_follows_live_events_and_exclude_seen(shop):
     model = shop.without_users([])
     model.exclude_seen = True
     first = model.audience("battery", 1)["user"][0]

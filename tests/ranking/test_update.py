@@ -10,8 +10,9 @@ from pandas.testing import assert_frame_equal
 from pipeline.data.generator import generate
 from pipeline.data.reading import read_log
 from pipeline.errors import InputError
-from pipeline.models.catalogue import load_model, model_class
 from pipeline.ranking import live
+from pipeline.recommender.classes import model_class
+from pipeline.recommender.loading import load_model
 
 WHOLE = generate(users=400, items=200, events=10_000, seed=5).log
 LOG, LATER = WHOLE.take(slice(9000)), WHOLE.take(slice(9000, None))
@@ -32,8 +33,13 @@ def burst(item, users=40, name="reader", start=END):
     return pd.DataFrame({"user": [f"{name} {n}" for n in range(users)], "item": item, "timestamp": times})
 
 
+def arrive(model, users=40, name="reader"):
+    """Give these new users a history, without which they could not bring in an unknown item."""
+    model.update(burst(LOG.items.ids[-users:], users, name, END - pd.Timedelta(hours=1)))
+
+
 def test_a_new_item_and_a_new_user_count_at_once(fresh):
-    model = fresh()
+    arrive(model := fresh())
     assert model.update(burst("breaking news")) == 40
     lists = model.recommend(["nobody", "reader 0", *USERS], explain=True, horizon="next").set_index("user")
     assert lists.loc["nobody"].iloc[0][["item", "source"]].tolist() == ["breaking news", "fallback"]
@@ -45,6 +51,7 @@ def test_a_new_item_and_a_new_user_count_at_once(fresh):
 def test_what_others_went_on_to_counts_for_who_had_the_same(fresh):
     model, hour = fresh(), pd.Timedelta(hours=1)
     for name in "ab":
+        arrive(model, 12, name)
         model.update(burst(f"{name} 1", 12, name))
         model.update(burst(f"{name} 2", 11, name, END + hour))
     lists = model.recommend(["a 11", "b 11"], n=1000).set_index(["user", "item"])["rank"]

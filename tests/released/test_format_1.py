@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 from pipeline import read_log
-from pipeline.models.catalogue import load_model
+from pipeline.recommender.loading import load_model
 from pipeline.steps import snapshots
 from pipeline.tracking import location
 from pipeline.tracking.registry import Registered

@@ -12,7 +12,7 @@ from pipeline.config.temporalmf import TemporalMFSettings
 from pipeline.data.cuts import rolling_cuts
 from pipeline.evaluation.backtest import System, backtest
 from pipeline.evaluation.metrics import point_metrics, user_metrics
-from pipeline.models.catalogue import model_class
+from pipeline.recommender.classes import model_class
 from pipeline.studies import ablation, catalogue, compare
 from pipeline.studies.cells import Cell, Result, run_cells
 from pipeline.studies.design import Claim, Point
@@ -68,7 +68,7 @@ def test_every_system_gets_the_same_number_of_trials(study_of):
     for system, task in compare.TUNED:
         tried = trials(data, system, task)
         assert len(set(tried)) == (
-            0 if system in ("popularity", "recent_popularity", "own_frequent", "biases") else 4
+            0 if system in ("popularity", "recent_popularity", "own_frequent", "own_recent", "biases") else 4
         ), system
         assert not tried or tried[0].recipe == untuned(data, system, task).recipe
 

@@ -10,7 +10,7 @@ import uvicorn
 
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.generator import generate
-from pipeline.models.catalogue import model_class
+from pipeline.recommender.classes import model_class
 from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
 from pipeline.tracking import runs

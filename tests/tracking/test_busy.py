@@ -28,10 +28,10 @@ def blocks(monkeypatch):
     """The size of each block of users that is ranked. While `go` is clear, they wait."""
     sizes, go, rank = [], threading.Event(), lists.rank
 
-    def counted(stage, rankers, ask):
-        sizes.append(len(ask.timelines))
+    def counted(context, rankers, queries, shape):
+        sizes.append(len(queries))
         assert go.wait(60)
-        return rank(stage, rankers, ask)
+        return rank(context, rankers, queries, shape)
 
     go.set()
     monkeypatch.setattr(lists, "rank", counted)

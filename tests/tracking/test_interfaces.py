@@ -12,7 +12,7 @@ from mlflow.types import ParamSchema, ParamSpec
 
 from pipeline.data.generator import generate
 from pipeline.data.reading import read_log
-from pipeline.models.catalogue import model_class
+from pipeline.recommender.classes import model_class
 from pipeline.recommender.requests import AudienceRequest, ListRequest, SimilarRequest
 from pipeline.tracking import location
 from pipeline.tracking.promotion import promote

@@ -1,0 +1,84 @@
+"""Features of a shop's funnel: the items that the user has looked at, and not bought since."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.threads import kernel
+from pipeline.ranking.candidates.base import Candidates
+from pipeline.ranking.features.base import FeatureGroup, Listed
+from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.feedback.event_types import Meaning
+from pipeline.ranking.queries import Queries
+from pipeline.ranking.state.history import OwnItems
+from pipeline.ranking.state.timelines import NEVER, Events
+from pipeline.ranking.statistics.matches import Matches
+
+_PRIOR = {"is_pending": 5.0, "rank": -0.8, "events": 0.7, "in_cart": 1.2, "is_saved": 0.5, "targets": -1.0}
+_VIEW, _CART = int(Meaning.VIEW), int(Meaning.CART)
+
+
+class Funnel(FeatureGroup):
+    """An event is *pending* if it shows interest, is no target, and no target or negative event on
+    its item follows.
+    """
+
+    name = "funnel"
+    is_always_finite = True
+    features = (
+        "is_pending",  # This and the next four are 0 for an item without a pending event.
+        "rank",  # the log of its place among the user's pending items, latest first
+        "events",  # the log of its pending events
+        "in_cart",  # whether one of them put it in the cart
+        "is_saved",  # whether one of them is neither that nor a view, such as a favourite
+        "targets",  # the log of the user's target events on it
+    )
+    priors = {"later": _PRIOR, "next": _PRIOR}
+    absent_at_zero = True
+
+    @classmethod
+    def applies_to(cls, feedback: Feedback) -> bool:
+        return bool(feedback.targets)
+
+    def compute(self, queries: Queries, candidates: Candidates, out: Array) -> None:
+        timelines, own = queries.timelines, queries.history.own
+        values = np.zeros((len(own.item), len(self.features)), np.float32)
+        _compute(timelines.start, timelines.events_as_tuple, own, self.state.slots(), values)
+        Matches(own.start, own.item, values).look_up(queries, candidates.item, out)
+
+    def explain(self, listed: Listed) -> Sequence[str | None]:
+        flags = zip(listed.values["funnel.is_pending"], listed.values["funnel.in_cart"], strict=True)
+        return [
+            "put in the cart" if in_cart else "looked at" if pending else None for pending, in_cart in flags
+        ]
+
+
+@kernel
+def _compute(start: Array, events: Events, own: OwnItems, slots: Array, values: Array) -> None:
+    is_pending, rank, pending_events, in_cart, is_saved, targets = range(6)
+    closed_at = np.full(len(own.item), NEVER)
+    for query in range(len(start) - 1):
+        items = range(own.start[query], own.start[query + 1])
+        for slot in items:
+            slots[own.item[slot]] = slot
+        for at in range(start[query], start[query + 1]):
+            if events.seen[at]:
+                closed_at[slots[events.item[at]]] = events.time[at]
+                values[slots[events.item[at]], targets] += events.weight[at] > 0
+        pending, later, time = 0, 0, NEVER
+        for at in range(start[query + 1] - 1, start[query] - 1, -1):
+            found = values[slots[events.item[at]]]
+            if events.time[at] <= closed_at[slots[events.item[at]]]:
+                continue
+            if events.time[at] != time:  # Items that tie in time share a rank.
+                later, time = pending, events.time[at]
+            if not found[is_pending]:
+                found[is_pending], found[rank], pending = 1, np.log(1 + later), pending + 1
+            found[pending_events] += 1
+            if events.meaning[at] != _VIEW:
+                found[in_cart if events.meaning[at] == _CART else is_saved] = 1
+        for slot in items:
+            slots[own.item[slot]] = UNKNOWN
+            values[slot, pending_events] = np.log(1 + values[slot, pending_events])
+            values[slot, targets] = np.log(1 + values[slot, targets])

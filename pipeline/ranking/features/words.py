@@ -1,0 +1,36 @@
+"""Features from the words of an item's title, category and text."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.data.log import Array
+from pipeline.kernels.logarithm import log_in_place
+from pipeline.ranking.candidates.base import Candidates
+from pipeline.ranking.features.base import FeatureGroup, Listed
+from pipeline.ranking.queries import Queries
+from pipeline.ranking.statistics.words import Words, pair_cosines
+
+_SCALE = np.float32(20)
+
+
+class WordSimilarity(FeatureGroup):
+    """The log of the item's TF-IDF cosine with the user's last items, and with all of theirs."""
+
+    name, needs = "words", (Words,)
+    is_always_finite = True
+    features = ("last", "lasting")
+    absent_at_zero = True
+
+    def compute(self, queries: Queries, candidates: Candidates, out: Array) -> None:
+        if len((words := self.shared(Words)).learned.terms):
+            words.mean_cosines(queries, candidates.item, out)
+            out[:] = log_in_place(1 + _SCALE * out)
+
+    def explain(self, listed: Listed) -> Sequence[str | None]:
+        items, own, weights = listed.items, listed.own, listed.weights.last + listed.weights.lasting
+        added = np.zeros((len(items), len(own) + 1), np.float32)  # The first column stands for no source.
+        added[:, 1:] = (
+            pair_cosines(self.shared(Words).vectors, items, own) * weights * (items[:, None] != own)
+        )
+        return listed.naming("described like", added.argmax(axis=1) - 1)

@@ -1,0 +1,186 @@
+"""What each event says of its user's interest, and whether lists may repeat an item."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from pipeline.config.feedback import ALL_TYPES, FeedbackSettings
+from pipeline.data.log import DAY, Array, EventLog
+from pipeline.errors import InputError
+from pipeline.kernels.order import pairs_among
+from pipeline.ranking.feedback.event_types import Meaning, meaning_of
+from pipeline.ranking.feedback.event_weights import learn_weights
+from pipeline.ranking.feedback.funnel import funnel_targets
+
+# Above this share of a log's targets, forbidding repeats would lose more than the new items gain.
+_REPEAT_SHARE = 0.15
+# A shop's few repeat purchases are the easiest to foresee, so there they are forbidden only if hardly any
+# occur.
+_REPEAT_SHARE_IN_FUNNEL = 0.01
+_UNSEEN_TYPE_WEIGHT = 0.1
+_FIXED_WEIGHTS = {Meaning.IMPRESSION: 0.0, Meaning.NEGATIVE: -1.0}
+
+
+def weight_by_name(name: str, otherwise: float = 1.0) -> float:
+    """Return 0 for a type that is named like an impression, and -1 for one named like a refund or dislike."""
+    return _FIXED_WEIGHTS.get(meaning_of(name), otherwise)
+
+
+def with_funnel(log: EventLog, settings: FeedbackSettings) -> FeedbackSettings:
+    """Return `settings`, with a shop's purchases as the targets if they name none and `log` is a funnel."""
+    if settings.target_events:
+        return settings
+    interest = Feedback.given(log, settings.changed({"exclude_seen": True})).weight(log) > 0
+    return settings.changed({"target_events": funnel_targets(log, interest)})
+
+
+@dataclass(frozen=True)
+class Feedback:
+    exclude_seen: bool = True
+    weights: dict[str, float] = field(default_factory=dict)  # for every type that the fit saw
+    targets: tuple[str, ...] = ()  # none: every type of `weights` that shows interest
+    usual_quantity: float = 1.0
+    named: tuple[str, ...] = ()  # the types whose weights were given, and not learned
+
+    @classmethod
+    def of(cls, log: EventLog, settings: FeedbackSettings) -> "Feedback":
+        """Decide from `log` all that `settings` leave open."""
+        found = cls.given(log, with_funnel(log, settings)).as_of(log)
+        if not (found.weight(log) > 0).any():
+            raise InputError("No event of the log shows interest in an item. Check event_weights.")
+        return found
+
+    @classmethod
+    def given(cls, log: EventLog, settings: FeedbackSettings) -> "Feedback":
+        """Follow `settings` and the types' names, and learn no weight. That is enough to tell the targets."""
+        weights = {name: weight_by_name(name) for name in _types(log)} | settings.weights
+        targets = () if settings.target_events == ALL_TYPES else settings.target_events
+        given = cls(True, weights, targets, named=tuple(settings.weights))
+        if settings.exclude_seen == "auto":
+            return replace(given, exclude_seen=given.repeat_share(log) <= given.most_repeat_share)
+        return replace(given, exclude_seen=settings.exclude_seen)
+
+    def as_of(self, log: EventLog) -> "Feedback":
+        """Return the same choices, with the weights that `log` teaches."""
+        named = {name: self.weights[name] for name in self.named}
+        by_name = {name: weight_by_name(name) for name in [*self.weights, *_types(log)]}
+        given = replace(self, weights=by_name | named, usual_quantity=1.0)
+        if log.quantity is not None and (positive := log.quantity[log.quantity > 0]).size:
+            given = replace(given, usual_quantity=float(np.median(positive)))
+        interest = given.weight(log) > 0
+        if log.event is None or not interest.any():
+            return given
+        learned = learn_weights(log.take(interest), given.is_target(log)[interest])
+        return replace(given, weights=by_name | learned | named)
+
+    def corrected(self, log: EventLog) -> "Feedback":
+        """Return this feedback, or new weights if a type of its `log` has another meaning by its name today.
+
+        A stored model may have taken impressions for interest, or a harmless type for a dislike.
+        """
+        stored = {name: weight for name, weight in self.weights.items() if name not in self.named}
+        if all(np.sign(weight) == weight_by_name(name) for name, weight in stored.items()):
+            return self
+        found = self.as_of(log)
+        return found if (found.weight(log) > 0).any() else self
+
+    @property
+    def most_repeat_share(self) -> float:
+        """The `repeat_share` up to which `exclude_seen=auto` forbids repeats."""
+        is_funnel = any(meaning_of(name) in (Meaning.CART, Meaning.PURCHASE) for name in self.targets)
+        return _REPEAT_SHARE_IN_FUNNEL if is_funnel else _REPEAT_SHARE
+
+    def weight(self, log: EventLog) -> Array:
+        """Return each event's weight: below 0 if it speaks against its item, and 0 if it is to be ignored."""
+        weight = np.ones(len(log), dtype=np.float32)
+        if log.event:
+            weight = np.array([self._type_weight(name) for name in _types(log)], np.float32)[log.event.codes]
+        if log.quantity is not None:
+            size = np.nan_to_num(log.quantity / self.usual_quantity, nan=1)
+            weight = np.where(size < 0, -abs(weight), weight * (abs(size) ** 0.25).clip(0.5, 2))
+        return weight.astype(np.float32)
+
+    def is_target(self, log: EventLog) -> Array:
+        """Tell for each event whether a list is right to hold its item."""
+        is_target = self.weight(log) > 0
+        if log.event:
+            is_target &= np.array([self._is_target_type(name) for name in _types(log)], bool)[log.event.codes]
+        return is_target
+
+    def is_seen(self, log: EventLog) -> Array:
+        """Tell for each event whether `exclude_seen` bars its item. A mere view does not bar a purchase."""
+        return np.asarray(self.is_target(log) | (self.weight(log) < 0))
+
+    def meanings(self, log: EventLog) -> Array:
+        """Return each event's `Meaning`."""
+        if log.event is None:
+            return np.full(len(log), Meaning.OTHER, np.int8)
+        by_type = [meaning_of(name) if self._is_understood(name) else Meaning.UNKNOWN for name in _types(log)]
+        return np.asarray(np.array(by_type, np.int8)[log.event.codes])
+
+    def _is_understood(self, name: str) -> bool:
+        """A type that the fit never saw may mean anything, unless it is blank or named like a purchase."""
+        return not name or name in self.weights or meaning_of(name) is Meaning.PURCHASE
+
+    def _type_weight(self, name: str) -> float:
+        if name in self.weights:
+            return self.weights[name]
+        return weight_by_name(name, 1.0 if self._is_understood(name) else _UNSEEN_TYPE_WEIGHT)
+
+    def _is_target_type(self, name: str) -> bool:
+        if self.targets and name in self.weights:
+            return name in ("", *self.targets)
+        return self._is_understood(name)
+
+    def has_seen(self, log: EventLog, user: Array, item: Array) -> Array:
+        """For each pair of the log's codes, or UNKNOWN: whether an event of it `is_seen`."""
+        seen = self.is_seen(log)
+        return pairs_among(user, item, log.user[seen], log.item[seen])
+
+    def interactions(self, log: EventLog) -> EventLog:
+        """The events that show interest, with their weights."""
+        weight = self.weight(log)
+        weighed = replace(log, weight=weight)
+        return weighed if (weight > 0).all() else weighed.take(weight > 0)
+
+    def repeat_share(self, log: EventLog) -> float:
+        """Of the days on which a user had an item, the share that were not the first.
+
+        No user counts for more than 1 in 50 such days, so one account cannot decide it.
+        """
+        if log.most_repeats <= 1:
+            return 0.0
+        rows = self.is_target(log) & ~log.is_guest[log.user]
+        pair = log.user[rows].astype(np.int64) * len(log.items) + log.item[rows]
+        time = pd.Series(log.time[rows])
+        day = (time - time.groupby(pair).transform("min")).to_numpy() // DAY
+        days = pd.DataFrame({"pair": pair, "day": day}).drop_duplicates()
+        user = days["pair"].to_numpy() // len(log.items)
+        weight = np.minimum(1, len(days) / 50 / np.bincount(user)[user])
+        return float(np.average(days["day"] > 0, weights=weight)) if len(days) else 0.0
+
+    def describe(self, log: EventLog) -> list[str]:
+        """What each type of `log`, and a negative quantity, was taken to mean."""
+        lines = []
+        if log.event:
+            counts = np.bincount(log.event.codes)
+            for code in np.argsort(-counts, kind="stable")[:20]:
+                name = log.event.vocabulary.ids[code]
+                lines.append(f"Event type {name[:60]!r} ({counts[code]:,}): {self._meaning(name)}.")
+        if log.quantity is not None and (returns := np.count_nonzero(log.quantity < 0)):
+            lines.append(f"A negative quantity ({returns:,}): speaks against the item.")
+        return lines
+
+    def _meaning(self, name: str) -> str:
+        weight = self._type_weight(name)
+        if weight < 0:
+            return "speaks against the item"
+        if weight == 0:
+            return "ignored" if name in self.named else "only shown, which is no sign of interest"
+        target = "a target" if self._is_target_type(name) else "no target"
+        return f"interest, with weight {weight:.2g}; {target} for lists"
+
+
+def _types(log: EventLog) -> list[str]:
+    return log.event.vocabulary.ids.tolist() if log.event else []

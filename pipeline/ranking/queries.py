@@ -1,0 +1,132 @@
+"""Queries: the users that lists are made for, each at a moment. They are answered in blocks."""
+
+from collections.abc import Callable, Hashable
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from pipeline.data.log import Array
+from pipeline.kernels.order import offsets, pairs_among
+from pipeline.ranking.scorer import FoldedIn, Scorer
+from pipeline.ranking.state.history import History, read_history
+from pipeline.ranking.state.moments import Moments
+from pipeline.ranking.state.state import State
+from pipeline.ranking.state.timelines import FOREVER, Timelines
+
+QUERIES_PER_BLOCK = 64
+Value = TypeVar("Value")
+
+
+class ItemSets(NamedTuple):
+    """Query q's items are item[start[q]:start[q + 1]]."""
+
+    start: Array
+    item: Array
+
+    @property
+    def row(self) -> Array:
+        """Each item's query."""
+        return np.repeat(np.arange(len(self.start) - 1), np.diff(self.start))
+
+    def holds(self, items: Array) -> Array:
+        """Tell for each of `items` (queries × items) whether it is in its query's set."""
+        rows = np.repeat(np.arange(len(items)), items.shape[1])
+        return pairs_among(rows, items.reshape(-1), self.row, self.item).reshape(items.shape)
+
+
+@dataclass(eq=False)
+class Queries:
+    """A block of queries. Every array has a row for each."""
+
+    state: State
+    timelines: Timelines  # each user's events up to the query's moment
+    is_next: Array  # whether the list is for the next item, and not for later
+    now: Array  # the time of the query
+    before: Array  # other users' events from this time on are unknown to it
+    exclude_seen: Array  # whether the items that the user has seen are barred
+    moments: Moments
+    scorer: Scorer = field(init=False, default=None)  # type: ignore[assignment]  # only after `for_model`
+    _results: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def at_present(
+        cls,
+        state: State,
+        timelines: Timelines,
+        is_next: Array | bool = False,
+        now: Array | int | None = None,
+        before: Array | int = FOREVER,
+        exclude_seen: bool | None = None,
+    ) -> "Queries":
+        """Make queries that know all of the state's counts. What is not given is as the state has it."""
+        rows = len(timelines)
+        exclude_seen = state.feedback.exclude_seen if exclude_seen is None else exclude_seen
+        times = np.full(rows, state.now if now is None else now), np.full(rows, before)
+        return cls(
+            state, timelines, np.full(rows, is_next), *times, np.full(rows, exclude_seen), state.present(rows)
+        )
+
+    def __len__(self) -> int:
+        return len(self.now)
+
+    def take(self, rows: Array) -> "Queries":
+        """Return the queries in these rising `rows`."""
+        columns = self.is_next[rows], self.now[rows], self.before[rows], self.exclude_seen[rows]
+        taken = Queries(self.state, self.timelines.take(rows), *columns, self.moments.take(rows))
+        taken.scorer = self.scorer
+        return taken
+
+    def for_model(self, scorer: Scorer) -> "Queries":
+        """Return the same queries, with a `scorer`."""
+        queries = copy(self)
+        queries.scorer = scorer
+        return queries
+
+    @cached_property
+    def folded_in(self) -> FoldedIn:
+        """The model's view of the users."""
+        return self.scorer.fold_in(self.timelines)
+
+    def once(self, compute: Callable[["Queries"], Value]) -> Value:
+        """Return `compute(self)`, which is worked out only once, however many parts of ranking ask for it."""
+        if compute not in self._results:
+            self._results[compute] = compute(self)
+        return cast(Value, self._results[compute])
+
+    def read_counts(self, rows: Array, items: ItemSets) -> Array:
+        """Return these `rows` of the counts' table for `items`, as of each query's moment."""
+        return self.moments.read(self.state.counts, rows, items.start, items.item, self.state.slots())
+
+    def popularity(self, row: int) -> Array:
+        """Return each item's log2 count as of one query, at the half-life that best foresaw next events."""
+        return self.moments.read_all(self.state.counts, self.state.best_trend, row, len(self.state.items))
+
+    @cached_property
+    def history(self) -> History:
+        return read_history(self.state, self.timelines, self.now, self.moments)
+
+    @cached_property
+    def is_known(self) -> Array:
+        """Per query: whether the user has shown interest in anything."""
+        return np.bincount(self.timelines.row, self.timelines.weight > 0, len(self)) > 0
+
+    @cached_property
+    def barred(self) -> ItemSets:
+        """The items that `exclude_seen` keeps out of each query's list. An item may stand several times."""
+        return self._items_of(self.timelines.seen & self.exclude_seen[self.timelines.row])
+
+    @cached_property
+    def repeatable(self) -> ItemSets:
+        """The items on which each user has had a target event. A mere view or a refund is none."""
+        return self._items_of(self.timelines.seen & (self.timelines.weight > 0))
+
+    def _items_of(self, is_chosen: Array) -> ItemSets:
+        return ItemSets(offsets(is_chosen)[self.timelines.start], self.timelines.item[is_chosen])
+
+
+def in_rows(items: Array) -> ItemSets:
+    """Return the rows of a queries × items array as sets. They keep any UNKNOWN."""
+    return ItemSets(np.arange(len(items) + 1) * items.shape[1], items.reshape(-1))

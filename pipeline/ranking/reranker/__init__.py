@@ -1,0 +1,1 @@
+"""The reranker, which scores candidates by their features, and how it is trained."""

@@ -1,0 +1,61 @@
+"""Backfill: popular items that join the candidates of a list that would otherwise come out short."""
+
+import numpy as np
+
+from pipeline.data.log import UNKNOWN, Array
+from pipeline.ranking.candidates.base import Candidates, Offer
+from pipeline.ranking.queries import ItemSets
+from pipeline.ranking.rules import Rules
+from pipeline.ranking.rules.finishing import finish, first_passing
+
+_EXTRA = 500  # items beyond a list's length, among which the reranker chooses
+
+
+def popular_backfill(candidates: Candidates, n: int, rules: Rules) -> list[Offer]:
+    """Offer the most popular items that pass the rules, to the queries whose candidates may not
+    fill a list.
+    """
+    queries = candidates.queries
+    rows = np.flatnonzero(_may_be_short(candidates, n, rules) & queries.is_known)
+    if not len(rows):
+        return []
+    barred, most = queries.barred, n + _EXTRA
+    order = _by_popularity(queries.popularity(rows[0]), rules, most + int(np.diff(barred.start).max()))
+    own = (barred.item[barred.start[row] : barred.start[row + 1]] for row in rows)
+    found = [first_passing(order[~np.isin(order, items)], n, most, rules) for items in own]
+    offers = np.full((len(queries), max(map(len, found))), UNKNOWN, np.int32)
+    for row, items in zip(rows, found, strict=True):
+        offers[row, : len(items)] = items
+    return [Offer(offers)]
+
+
+def all_of(sets: ItemSets) -> Offer:
+    """Offer each query all of its set."""
+    lengths = np.diff(sets.start)
+    offers = np.full((len(lengths), lengths.max(initial=0)), UNKNOWN, np.int32)
+    offers[np.arange(offers.shape[1]) < lengths[:, None]] = sets.item
+    return Offer(offers)
+
+
+def _may_be_short(candidates: Candidates, n: int, rules: Rules) -> Array:
+    item, items = candidates.item, len(candidates.queries.state.items)
+    if rules.passes is None and not rules.caps:
+        return np.asarray(candidates.count < min(n, items))
+    # Under k limits, a list that is made in any order is at least a k-th as long as one made in another.
+    enough = n * max(len(rules.caps), 1)
+    scores = np.where(item == UNKNOWN, np.float32(-np.inf), np.float32(0))
+    lengths = (finish(scores, item, enough, rules._replace(variety=0)).item != UNKNOWN).sum(axis=1)
+    if (lengths == enough).all():
+        return np.zeros(len(item), bool)
+    longest = rules.longest(items) if len(rules.caps) < 2 else enough
+    return np.asarray((lengths < min(enough, longest)) & (candidates.count < items))
+
+
+def _by_popularity(popularity: Array, rules: Rules, enough: int) -> Array:
+    """Return the items with users that pass, or `enough` of the first. A limit per group may need any."""
+    items = np.flatnonzero(np.isfinite(popularity) & (True if rules.passes is None else rules.passes))
+    rarity = -popularity[items]
+    if enough < len(items) and not rules.caps:
+        is_kept = rarity <= np.partition(rarity, enough)[enough]
+        items, rarity = items[is_kept], rarity[is_kept]
+    return items[np.argsort(rarity, kind="stable")]

@@ -1,0 +1,232 @@
+"""The state: all that is known of users and items at a moment, built by one pass over the events."""
+
+import threading
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+import pandas as pd
+
+from pipeline.data.catalogue import EMPTY, Catalogue
+from pipeline.data.conditions import numbers_in
+from pipeline.data.log import DAY, UNKNOWN, Array, Coded, EventLog, Vocabulary
+from pipeline.kernels.order import grouped
+from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.state.admission import Admission, Quotas
+from pipeline.ranking.state.counts import TRENDS, Batch, Counts, count, count_log
+from pipeline.ranking.state.ids import Ids
+from pipeline.ranking.state.interactions import Interactions, is_interaction
+from pipeline.ranking.state.moments import Moments
+from pipeline.ranking.state.timelines import FOREVER, Events, Timelines, TimelineStore
+
+_EVENTS_FOR_NOW, _EVENTS_FOR_QUOTAS = 64, 20_000
+
+
+class FittedCounts(NamedTuple):
+    """What a model stores of its log's counts, so that loading it needs no pass over the events."""
+
+    is_interaction: Array  # per event of the log
+    half_life: Array
+    table: Array
+    leaders: Array
+    gains: Array
+
+
+class State:
+    """Users' timelines, items' counts and the catalogue. It is not safe to read while events are being added.
+
+    Users and items are known by their codes: their positions in `users` and `items`, which start with the
+    log's.
+    """
+
+    def __init__(self, log: EventLog, feedback: Feedback, fitted: FittedCounts | None = None) -> None:
+        """`fitted` comes from an earlier state with this log and feedback."""
+        self.log, self.feedback, self.catalogue = log, feedback, log.catalogue or EMPTY
+        self.users, self.items = Ids(log.users), Ids(log.items)
+        self.items.encode_rows(self.catalogue.ids.ids, np.arange(len(self.catalogue)))
+        self.fitted_items, self.live_events = len(self.items), 0
+        self._fitted_now = _newest(log.time[-max(_EVENTS_FOR_NOW, len(log) // 250) :])
+        self._counting, self._local = threading.RLock(), threading.local()
+        self._numbers: dict[str, Array] = {}
+
+        user, events = np.require(log.user, np.int32, "W"), self._events(log, log.item)
+        if not (is_kept := events.weight != 0).all():  # An impression is in no timeline.
+            user, events = user[is_kept], events.take(is_kept)
+        self.store = TimelineStore(events)
+        self._fitted: FittedCounts | Batch
+        if fitted:
+            self.store.append(user, events)
+            self._fitted, self._is_interaction = fitted, fitted.is_interaction
+        else:
+            self._fitted = Batch(user, events, self.store.add(user, events, live=False))
+            self._is_interaction = np.zeros(len(log), bool)
+            self._is_interaction[is_kept] = is_interaction(events, self._fitted.precedents)
+        self.fitted_interactions = int(np.count_nonzero(self._is_interaction))
+        self._live: tuple[Counts, Interactions] | None = None
+
+    @property
+    def fitted(self) -> FittedCounts:
+        """The counts as of the fit.
+
+        They are counted on first use, as ratings and most baselines need none.
+        """
+        with self._counting:
+            if isinstance(self._fitted, Batch):
+                counts = count_log(self._fitted, len(self.log.items))
+                parts = counts.half_life, counts.table, counts.leaders, counts.gains
+                self._fitted = FittedCounts(self._is_interaction, *parts)
+            return self._fitted
+
+    @property
+    def counts(self) -> Counts:
+        return (self._live or self._make_room(0))[0]
+
+    @property
+    def interactions(self) -> Interactions:
+        return (self._live or self._make_room(0))[1]
+
+    @cached_property
+    def best_trend(self) -> int:
+        """The trend whose top ten best foresaw each next event, as of the fit. The longest among equals."""
+        return TRENDS - 1 - int(self.fitted.gains[::-1].argmax())
+
+    @cached_property
+    def rating_spread(self) -> float:
+        """The standard deviation of the log's ratings, or 1 if they have none."""
+        return (self.log.rating is not None and float(np.nanstd(self.log.rating))) or 1.0
+
+    @property
+    def is_as_fitted(self) -> bool:
+        """Whether it has taken no live event and no change to the catalogue."""
+        return not self.live_events and self.catalogue is (self.log.catalogue or EMPTY)
+
+    @property
+    def now(self) -> int:
+        """The newest event's time, unless it lies far beyond the others that came last."""
+        if not self.live_events:
+            return self._fitted_now
+        last = self.counts.clock[: self.counts.event_index[0]][-_EVENTS_FOR_NOW:]
+        return max(self._fitted_now, _newest(last))
+
+    def timelines(self, user: Array, before: Array | None = None) -> Timelines:
+        """Return these users' events, or for each row those strictly `before` a time."""
+        return self.store.timelines(user, np.full(len(user), FOREVER) if before is None else before)
+
+    def timelines_of(self, log: EventLog) -> Timelines:
+        """Return a row for each user of `log`, to be `joined` to theirs. Unknown items are left out."""
+        events = self._events(log, self.items.lookup(log.items.ids)[log.item])
+        rows = np.flatnonzero((events.item != UNKNOWN) & (events.weight != 0))
+        start, rows = grouped(log.user[rows], rows, len(log.users))
+        user = np.arange(len(log.users), dtype=np.int32)
+        return Timelines.of_events(user, start, events.take(rows), np.ones(len(rows), bool))
+
+    def present(self, queries: int) -> Moments:
+        """Return the moments of so many queries that know every event so far."""
+        return Moments.present(self.counts, self.interactions, queries)
+
+    def numbers(self, column: str) -> Array:
+        """Return each item's number in a column of the catalogue, such as its price, or NaN if it
+        has none.
+        """
+        known = self._numbers.get(column)
+        if known is None:
+            rows = self.catalogue.ids.lookup(self.items.ids)
+            known = self._numbers[column] = numbers_in(self.catalogue, column)[rows]
+        elif len(known) < len(self.items):  # An item that came by an event has no row.
+            known = self._numbers[column] = np.append(known, np.full(len(self.items) - len(known), np.nan))
+        return known
+
+    def slots(self) -> Array:
+        """Return this thread's working array, with UNKNOWN for every item. A kernel must leave it so."""
+        slots: Array | None = getattr(self._local, "slots", None)
+        if slots is None or len(slots) < len(self.items):
+            slots = self._local.slots = np.full(len(self.items) + len(self.items) // 4, UNKNOWN, np.int32)
+        return slots
+
+    def encode(self, log: EventLog) -> tuple[Array, Events]:
+        """Return the users and events of `log` in the state's codes, less those of weight 0. New ids join."""
+        if not (weight := self.feedback.weight(log)).all():
+            log = log.take(weight != 0)
+        user = self.users.encode_rows(log.users.ids, log.user)
+        return user, self._events(log, self.items.encode_rows(log.items.ids, log.item))
+
+    def record(self, user: Array, events: Events) -> Batch:
+        """Add live events to their users' timelines, and return them as they are to be counted.
+
+        Timelines are read as of a moment, so a replay lets them run ahead of the counts.
+        """
+        admission = self._admission  # Its quotas must come from the timelines as of the fit.
+        self._make_room(len(user))
+        precedents = self.store.add(user, events, live=True)
+        self.live_events += int(precedents.is_new.sum())
+        return Batch(user, events._replace(weight=admission.weights(user, events, precedents)), precedents)
+
+    def add(self, user: Array, events: Events) -> Array:
+        """Take live events in any order, and return which were new. A duplicate counts once."""
+        batch = self.record(user, events)
+        count(self.counts, self.interactions, batch, 0, len(user), True)
+        return batch.precedents.is_new
+
+    def add_items(self, changes: Catalogue) -> Array:
+        """Lay `changes` over the catalogue, which becomes a new object, and return their items' codes."""
+        codes = self.items.encode_rows(changes.ids.ids, np.arange(len(changes)))
+        self.catalogue = self.catalogue.changed(replace(changes, ids=Vocabulary(self.items.ids[codes])))
+        self._numbers = {}
+        self._make_room(0)
+        self._admission.confirm(codes)
+        return codes
+
+    def _make_room(self, more_events: int) -> tuple[Counts, Interactions]:
+        with self._counting:
+            if self._live is None:
+                log, (rows, *arrays) = self.log, self.fitted
+                time = log.time[rows]
+                interactions = Interactions.of(log.user[rows], log.item[rows], time, len(log.items))
+                counts = Counts.of(*arrays, time)  # type: ignore[call-arg]
+            else:
+                counts, interactions = self._live
+            sizes = len(self.items), more_events
+            self._live = counts.with_room(*sizes), interactions.with_room(*sizes)
+            return self._live
+
+    @cached_property
+    def _admission(self) -> Admission:
+        """Its quotas come from the end of the log, as at its start every user is new."""
+        store, size = self.store.arrays, self.fitted_interactions
+        user, time = (
+            column[size - size // 4 - 1 : size][-_EVENTS_FOR_QUOTAS:]
+            for column in (self.interactions.user, self.interactions.time)
+        )
+        return Admission(Quotas.of(user, store.events.time[store.start[user]] == time), self.fitted_items)
+
+    def _events(self, log: EventLog, item: Array) -> Events:
+        rating = np.full(len(log), np.nan) if log.rating is None else np.require(log.rating, np.float64, "W")
+        if self.log.scale and (log is not self.log or log.declared_scale):
+            rating = rating.clip(*self.log.scale)
+        item, time = np.require(item, np.int32, "W"), np.require(log.time, np.int64, "W")
+        weight, seen = self.feedback.weight(log), self.feedback.is_seen(log)
+        return Events(item, time, rating, weight, seen, self.feedback.meanings(log), details_hash(log))
+
+
+def _newest(times: Array) -> int:
+    """Return the last of these rising times, leaving out any that lie far beyond the others."""
+    low, high = int(times[len(times) // 4]), int(times[len(times) * 3 // 4])
+    return int(times[times <= high + max(DAY, 20 * (high - low))][-1])
+
+
+def details_hash(log: EventLog) -> Array:
+    """Hash each event's optional fields.
+
+    A blank one adds nothing, so the columns that a log has do not matter.
+    """
+    total = np.zeros(len(log), np.uint32)
+    for name in ("event", "rating", "quantity", "basket"):
+        column, salt = getattr(log, name), crc32(name.encode())
+        if isinstance(column, Coded):
+            by_text = [crc32(text.encode(), salt) if text else 0 for text in column.vocabulary.ids]
+            total += np.array(by_text, np.uint32)[column.codes]
+        elif column is not None:
+            total += (pd.util.hash_array(column + 0.0).astype(np.uint32) ^ salt) * ~np.isnan(column)
+    return total

@@ -1,0 +1,1 @@
+"""Statistics of the log that are computed once, for lists, related items and audiences alike."""

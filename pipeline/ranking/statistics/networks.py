@@ -1,0 +1,76 @@
+"""The two item networks, which are counted exactly at each fit: co-occurrence and transitions."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from pipeline.data.log import Array, EventLog
+from pipeline.kernels.threads import kernel
+from pipeline.ranking.component import Statistic
+from pipeline.ranking.queries import Queries
+from pipeline.ranking.state.history import HistoryWeights
+from pipeline.ranking.statistics.counted_events import counted_histories
+from pipeline.ranking.statistics.links import Links, find_links
+from pipeline.ranking.statistics.matches import Matches, Sums, collect, no_matches, touch
+
+
+class ItemNetwork(Statistic):
+    learned_type = Links
+    learned: Links
+
+    reach: ClassVar[int]  # the most events from one of a user's items to another
+    fall: ClassVar[float]  # the power by which a pair counts less with that distance
+    directed: ClassVar[bool]
+
+    def fit(self, log: EventLog) -> Links:
+        everyone, closeness = counted_histories(self.state), np.arange(self.reach + 1).clip(1) ** -self.fall
+        return find_links(everyone, len(log.items), everyone.weight, closeness, self.directed, self.threads)
+
+    def weightings(self, weights: HistoryWeights) -> tuple[Array, Array, Array]:
+        """Return the history weights that give the kinds of score."""
+        raise NotImplementedError
+
+    def matches(self, queries: Queries) -> Matches:
+        """Sum the links from each user's items, once for each of the `weightings`."""
+        timelines, weights = queries.timelines, self.weightings(queries.history.weights)
+        sums = Sums.for_items(len(self.state.items))
+        return _follow(self.learned, timelines.start, timelines.item, *weights, sums)
+
+
+class Cooccurrence(ItemNetwork):
+    """Links between items that users interact with at about the same time, in either order."""
+
+    name = "cooccurrence"
+    reach, fall, directed = 100, 0.5, False
+
+    def weightings(self, weights: HistoryWeights) -> tuple[Array, Array, Array]:
+        return weights.lasting, weights.last, weights.liked
+
+
+class Transitions(ItemNetwork):
+    """Links from an item to those that users go on to."""
+
+    name = "transitions"
+    reach, fall, directed = 30, 1.0, True
+
+    def weightings(self, weights: HistoryWeights) -> tuple[Array, Array, Array]:
+        return weights.recent, weights.last, weights.liked  # Nothing reads the third, which costs nothing.
+
+
+@kernel
+def _follow(
+    links: Links, start: Array, item: Array, first: Array, second: Array, third: Array, sums: Sums
+) -> Matches:
+    found, scores = no_matches(len(start) - 1, 3), sums.scores
+    for query in range(len(start) - 1):
+        for at in range(start[query], start[query + 1]):
+            source, one, two, three = item[at], first[at], second[at], third[at]
+            if not one or source >= len(links.start) - 1:
+                continue
+            for link in range(np.uint64(links.start[source]), np.uint64(links.start[source + 1])):
+                row, weight = touch(sums, links.target[link]), links.weight[link]
+                scores[row, 0] += one * weight
+                scores[row, 1] += two * weight
+                scores[row, 2] += three * weight
+        found = collect(sums, found, query)
+    return found

@@ -1,0 +1,57 @@
+"""A fitted recommender's parts, without some users."""
+
+from typing import Any
+
+import numpy as np
+
+from pipeline.data.log import EventLog
+from pipeline.errors import InputError
+from pipeline.kernels.threads import thread_count
+from pipeline.models.base import Model
+from pipeline.models.learned import to_arrays
+from pipeline.ranking.context import Context
+from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.ranker import Ranking
+
+
+class NothingLeft(InputError):
+    """The model knows nobody else."""
+
+
+def parts_for(
+    log: EventLog, feedback: Feedback, model: Model[Any, Any], ranking: Ranking, threads: int | None
+) -> tuple[Context, Model[Any, Any], Ranking]:
+    """`log` is what is left of the one that `model` and `ranking` were made from.
+
+    The state and its networks are counted anew. The rerankers stay, as they hold nothing of one user.
+    """
+    interactions = model.capped(feedback.interactions(log))
+    if not model.can_learn_from(interactions):
+        raise NothingLeft("Without these users the model would have no event left.")
+    learned = model.restricted(interactions) if _declares_its_arrays(type(model)) else None
+    if learned is None or _has_stale_axis(model, learned, interactions):
+        smaller = model.fitted(interactions, 0, threads, feedback.exclude_seen)
+    else:
+        smaller = model.restored(interactions, to_arrays(learned))
+    smaller.facts, smaller.curves = model.facts | smaller.facts, model.curves | smaller.curves
+    fallback = ranking.fallback[model.log.items.lookup(smaller.log.items.ids)]
+    return Context.of(log, feedback, thread_count(threads)), smaller, ranking._replace(fallback=fallback)
+
+
+def _declares_its_arrays(kind: type) -> bool:
+    """A subclass with a `fit` of its own may learn what the `restricted` that it inherits passes over."""
+    fitter, restricter = (next(c for c in kind.__mro__ if name in vars(c)) for name in ("fit", "restricted"))
+    return issubclass(restricter, fitter)
+
+
+def _has_stale_axis(model: Model[Any, Any], learned: Any, log: EventLog) -> bool:
+    """Whether an array by user or item was passed over."""
+    old, before = model.log, to_arrays(model.learned)
+    counts = [
+        len(had) for had, has in ((old.users, log.users), (old.items, log.items)) if len(had) != len(has)
+    ]
+    return any(
+        np.isin(array.shape, [*counts, *np.add(counts, 1)]).any()
+        for name, array in to_arrays(learned).items()
+        if name not in before or array.shape == before[name].shape
+    )
