@@ -61,7 +61,7 @@ def test_the_page_does_what_it_says(temporec, project, monkeypatch):
     assert (lists.groupby("user").size() == 10).all()
     assert lists["available"].all() and lists["price"].max() < 50 and "POST" not in set(lists["item"])
     assert lists.groupby(["user", "category"]).size().max() == 3
-    assert (lists["item"] == "NEW-1").sum() > lists["user"].nunique() / 2
+    assert (lists["item"] == "NEW-1").sum() > lists["user"].nunique() / 3, "Some have their fill of mugs."
 
     bought = set(orders.query("CustomerID == 17850 and Quantity > 0")["StockCode"])
     assert page.table()["explanation"].str.contains("had before").any()

@@ -84,7 +84,7 @@ def _ranges(windows: list[Examples]) -> tuple[Array, Array]:
     extremes = [_extremes(window, offsets(window.lengths)) for window in windows]
     low, high = (np.concatenate(parts) for parts in zip(*extremes, strict=True))
     bounds = np.array([low.min(axis=0), high.max(axis=0)])
-    bounds += np.float32([[-_DRIFT], [_DRIFT]]) * (bounds[1] - bounds[0])
+    bounds += np.array([[-_DRIFT], [_DRIFT]], np.float32) * (bounds[1] - bounds[0])
     # A feature of the user alone has one value for a whole query, so its extremes rest on a user or two.
     is_of_user = (low == high).all(axis=0)
     bounds[:, is_of_user] = np.quantile(low[:, is_of_user], [_UNUSUAL_USERS, 1 - _UNUSUAL_USERS], axis=0)
