@@ -7,9 +7,7 @@ from pipeline.kernels.threads import inlined
 
 
 def grown(array: Array, size: int, fill: float = 0) -> Array:
-    """Return `array` with a last axis of at least `size`, and some room to spare so that growing
-    stays rare.
-    """
+    """Return `array` with a last axis of at least `size`, and extra room so that growing stays rare."""
     length = array.shape[-1]
     if size <= length:
         return array

@@ -13,7 +13,10 @@ _A, _B, _C, _D = (np.float32(2 / power) for power in (1, 3, 5, 7))
 
 @kernel
 def log_in_place(values: Array) -> Array:
-    """`values` are contiguous, positive and float32. The error is a few units in the last place."""
+    """Replace positive, contiguous float32 `values` by their logarithms.
+
+    The error is a few units in the last place.
+    """
     flat, one = values.reshape(-1), np.float32(1)
     for at in range(len(flat)):
         # value = 2^exponent × rest, and log(rest) = 2 artanh(z), for which four terms do so near 1.

@@ -6,13 +6,13 @@ from pipeline.kernels import Array
 from pipeline.kernels.simd import LANES, prefetch
 from pipeline.kernels.threads import kernel
 
-# Up to so many vectors, each gets the very products that it would get alone. With more, BLAS pays.
+# Up to so many vectors, each gets exactly the products that it would get alone. With more, BLAS is faster.
 FEW = 8
 _AHEAD = 6  # rows
 
 
 def inner_products(vectors: Array, table: Array, rows: Array | slice) -> Array:
-    """`vectors @ table[rows].T`, for float32."""
+    """Return `vectors @ table[rows].T`, for float32."""
     if isinstance(rows, slice):
         return np.asarray(vectors @ table[rows].T)
     if len(vectors) > FEW:

@@ -13,7 +13,7 @@ _PLACE_BITS = 12
 
 @subroutine
 def _random_bits(seed: int, position: int) -> np.uint64:
-    """The output of SplitMix64 at this position."""
+    """Return the output of SplitMix64 at this position."""
     bits = np.uint64(seed) + np.uint64(position) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -27,13 +27,13 @@ def uniform(seed: int, position: int) -> float:
 
 @subroutine
 def random_place(seed: int, position: int) -> np.uint64:
-    """Where in `normals` to read one value, or a run of 16."""
+    """Return where in `normals` to read one value, or a run of 16."""
     return _random_bits(seed, position) >> np.uint64(64 - _PLACE_BITS)
 
 
 @cache
 def normals() -> Array:
-    """Shuffled normal quantiles with mean 0 and variance 1. Picking one is the fastest way to draw."""
+    """Return shuffled normal quantiles with mean 0 and variance 1. Picking one is the fastest way to draw."""
     from scipy.special import ndtri  # Slow to import, and only a fit needs it.
 
     values = ndtri((np.random.default_rng(0).permutation(2**_PLACE_BITS) + 0.5) / 2**_PLACE_BITS)

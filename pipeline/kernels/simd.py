@@ -27,14 +27,14 @@ def padded(length: int) -> int:
 
 
 def in_lanes(vectors: Array) -> Array:
-    """As float32, with zeros up to whole lanes."""
+    """Return the array as float32, padded with zeros to a multiple of `LANES`."""
     wide = aligned_zeros(len(vectors), padded(vectors.shape[1]))
     wide[:, : vectors.shape[1]] = vectors
     return wide
 
 
 def aligned_zeros(rows: int, columns: int) -> Array:
-    """Float32 zeros that start on a cache line, so that no load straddles two."""
+    """Return float32 zeros that start on a cache line, so that no load straddles two."""
     memory = np.zeros(rows * columns + LANES, dtype=np.float32)
     skip = -memory.ctypes.data % 64 // 4
     return memory[skip : skip + rows * columns].reshape(rows, columns)
@@ -66,7 +66,7 @@ def _spread(builder: Any, value: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
-    """From a contiguous float32 array, starting at flat position `at`."""
+    """Load sixteen values from a contiguous float32 array, starting at flat position `at`."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, array, *values), align=4)
@@ -98,7 +98,7 @@ def prefetch(_: Any, array: Any, at: Any) -> Any:
 
 @intrinsic
 def spread(_: Any, value: Any) -> Any:
-    """The value in every lane."""
+    """Return the value in every lane."""
     return _lanes(types.float32), lambda context, builder, signature, values: _spread(builder, values[0])
 
 
@@ -125,7 +125,7 @@ def count_below(_: Any, lanes: Any, bound: Any) -> Any:
 
 @intrinsic
 def pick(_: Any, condition: Any, one: Any, other: Any) -> Any:
-    """`one if condition else other`, for a toss-up. The compiler would turn that into a branch."""
+    """Return `one if condition else other` without a branch, for conditions that are hard to predict."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         chosen = builder.select(*values)
@@ -160,7 +160,7 @@ multiply = _operation("fmul")
 
 @intrinsic
 def larger(_: Any, left: Any, right: Any) -> Any:
-    """`right` where `left` is NaN."""
+    """Return the larger value in each lane, or `right` where `left` is NaN."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *values), *values)
@@ -182,7 +182,7 @@ def total(_: Any, lanes: Any) -> Any:
 
 @inlined
 def dot(one: Array, at: int, other: Array, other_at: int, width: int) -> np.float32:
-    """Of `width` values of each, in whole lanes, from these flat positions."""
+    """Return the inner product of `width` values of each array, from these flat positions, in whole lanes."""
     sums = spread(0)
     for k in range(0, width, LANES):
         sums = add(sums, multiply(load(one, at + k), load(other, other_at + k)))
@@ -202,7 +202,7 @@ def square_root(_: Any, lanes: Any) -> Any:
 
 @intrinsic
 def gather_columns(_: Any, table: Any, starts: Any, column: Any, out: Any, at: Any, stride: Any) -> Any:
-    """out[at + k × stride + j] = table[starts[j] + column + k] for j and k below 16, by flat positions."""
+    """Set out[at + k × stride + j] = table[starts[j] + column + k] for j, k below 16, by flat positions."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         source, first, target = (

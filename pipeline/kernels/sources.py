@@ -1,4 +1,4 @@
-"""The source on which a module's compiled code depends."""
+"""Finds the source files on which a module's compiled code depends."""
 
 import hashlib
 import re
@@ -10,7 +10,7 @@ _ROOT = Path(__file__).parents[2]
 
 @cache
 def digest_of_imports(file: str) -> str:
-    """Of this package's files that `file` imports, at first hand or through others."""
+    """Return a hash of this package's files that `file` imports, directly or indirectly."""
     found: set[Path] = set()
     waiting = [Path(file)]
     while waiting:
@@ -22,7 +22,7 @@ def digest_of_imports(file: str) -> str:
 
 @cache
 def _text(path: Path) -> bytes:
-    """Nothing for the code that a version carries, which is in a zip file and never changes."""
+    """Return a file's bytes, or none for code in a model version's zip file, which never changes."""
     return path.read_bytes() if path.is_file() else b""
 
 

@@ -21,7 +21,7 @@ def row_lengths(matrix: csr_array) -> Array:
 
 
 def strongest(matrix: csr_array, count: int) -> csr_array:
-    """Each row's `count` largest entries, as far as they are positive."""
+    """Keep each row's `count` largest entries, as far as they are positive."""
     kept = matrix.data > 0
     for first, last in pairwise(matrix.indptr.tolist()):
         if last - first > count:

@@ -34,7 +34,7 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 _OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "no_cfunc_wrapper": True}
 _MOST_HELPERS = 256
 
-# Where one is given and set, nobody waits for the result any more.
+# Once this event is set, nobody waits for the result any more.
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 
@@ -56,12 +56,12 @@ def kernel(function: Function, **options: Any) -> Function:
 
 
 def subroutine(function: Function, **options: Any) -> Function:
-    """Compiled only as part of the kernels that call it. An entry for Python would take as long again."""
+    """Compile a function only as part of the kernels that call it, which halves the time to compile it."""
     return register_jitable(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
 
 
 def inlined(function: Function) -> Function:
-    """A subroutine in an inner loop. It may allocate nothing, so it need not count references."""
+    """Make a subroutine for an inner loop. It must allocate nothing, as it does not count references."""
     return subroutine(function, forceinline=True, _nrt=False)
 
 
@@ -76,7 +76,7 @@ def _private_folder() -> str:
 
 
 def thread_count(threads: int | None) -> int:
-    """`threads`, or the cores that this process may use."""
+    """Return `threads`, or the cores that this process may use."""
     if threads is None:
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if threads < 1:
@@ -85,7 +85,10 @@ def thread_count(threads: int | None) -> int:
 
 
 def run_jobs(function: Callable[[Job], Result], jobs: Iterable[Job], threads: int | None) -> list[Result]:
-    """`function` of each job, in order, on at most `threads` threads. None starts once `abandoned`."""
+    """Return `function` of each job, in order, using at most `threads` threads.
+
+    No further job starts once `abandoned` is set.
+    """
     waiting, stop = deque(enumerate(jobs)), abandoned.get()
     results: list[Any] = [None] * len(waiting)
 
@@ -118,7 +121,7 @@ def run_jobs(function: Callable[[Job], Result], jobs: Iterable[Job], threads: in
 
 @cache
 def _helpers() -> ThreadPoolExecutor:
-    """Kept, as a sweep's round is hardly longer than starting a thread. It grows only as needed."""
+    """Return the pool of threads. It is reused, as many jobs take hardly longer than starting a thread."""
     return ThreadPoolExecutor(_MOST_HELPERS, "jobs")
 
 
@@ -126,7 +129,7 @@ os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
 def blocks(count: int, size: int) -> list[slice]:
-    """0..count in slices of `size`."""
+    """Cut the range from 0 to `count` into slices of `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
@@ -138,7 +141,7 @@ def _blas() -> Any:
 
 
 class _SerialBlas:
-    """The limit is process-wide, so the first caller in sets it and the last one out lifts it."""
+    """Holds BLAS to one thread. The limit is process-wide: the first caller sets it, the last lifts it."""
 
     def __init__(self) -> None:
         self.reset()

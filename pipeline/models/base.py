@@ -26,7 +26,9 @@ MOST_REPEATS = 3
 class Training(NamedTuple):
     """What `Model.fit` is given."""
 
-    log: EventLog  # signs of interest only, with each event's `weight`, and few repeats of a user and item
+    log: (
+        EventLog  # only events that show interest, each with its `weight`, and few repeats of a user and item
+    )
     prepared: Arrays  # what `Model.prepare` returned
     seed: int
     threads: int  # the result must not depend on it
@@ -34,7 +36,10 @@ class Training(NamedTuple):
 
 
 class Model(Generic[Settings, Learned]):
-    """Give `kind`, `settings_type`, `learned_type`, `fit`, and `score` or `predict`. The rest is optional.
+    """The base class of models.
+
+    A subclass gives `kind`, `settings_type`, `learned_type`, `fit`, and `score` or `predict`. The rest is
+    optional.
 
     Users and items are positions in `log.users` and `log.items`. A row of `Histories` that is `changed`
     holds fresh events, and may be a user whom the model never saw. Answering must change nothing but a
@@ -64,7 +69,10 @@ class Model(Generic[Settings, Learned]):
         self.facts: dict[str, float] = {}
 
     def prepare(self, log: EventLog, seed: int, threads: int) -> Arrays:
-        """A stage before fitting, such as sessions, that is its own task. It must not change the model."""
+        """Run a stage before fitting, such as finding sessions, as its own task.
+
+        It must not change the model.
+        """
         return {}
 
     def fit(self, training: Training) -> Learned:
@@ -72,74 +80,80 @@ class Model(Generic[Settings, Learned]):
         raise NotImplementedError
 
     def fold_in(self, histories: Histories) -> Any:
-        """Whatever `score` needs to know of these users, such as their vectors. No row is empty."""
+        """Return whatever `score` needs to know of these users, such as their vectors. No row is empty."""
         return histories
 
     def score(self, users: Any, items: Items) -> Array:
-        """A new array of `users` × `items` with finite scores, higher being better.
+        """Return a new array of `users` × `items` with finite scores, higher being better.
 
         `users` is what `fold_in` returned. Under a reranker, the scale should be alike from fit to fit.
         """
         raise NotImplementedError
 
     def retrieve(self, users: Any, items: Items) -> Array:
-        """Like `score`, but its best become the reranker's candidates, so popularity should count in it."""
+        """Return the scores that choose the reranker's candidates.
+
+        Unlike in `score`, popularity should count.
+        """
         return self.score(users, items)
 
-    def new_item_scoring(self, stand_ins: csr_array) -> Callable[[Any], Array]:
-        """A function from `users` to their scores for items that the log lacks. By default, a mean of scores.
+    def new_item_scoring(self, neighbours: csr_array) -> Callable[[Any], Array]:
+        """Return a function that scores items which the log lacks, given what `fold_in` returned.
 
-        stand_ins: those items × the log's, which are like them in words. A row sums to 1, or is empty.
+        `neighbours` is those items × the log's, and weighs each one's content neighbours: the items with the
+        most similar words. A row sums to 1, or is empty. By default a score is the neighbours' mean.
         """
-        items = np.unique(stand_ins.indices)
-        weights = stand_ins[:, items]
+        items = np.unique(neighbours.indices)
+        weights = neighbours[:, items]
         return lambda users: np.asarray(self.score(users, items) @ weights.T)
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
-        """For one user, a phrase on each item's score. `names` holds what to call each item of the log.
+        """Return a phrase on each item's score for one user.
+
+        `names` holds what to call each item of the log.
 
         It must name no other user.
         """
         return [f"scored highly by {self.kind}"] * len(items)
 
     def newcomer_scores(self) -> Array | None:
-        """Each item's score for a user of whom nothing is known. By default, recent popularity."""
+        """Return each item's score for a user of whom nothing is known. By default, recent popularity."""
         return None
 
     def predict(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
-        """The rating of each `row` of `histories` for its `item` at its `time`. No row is empty."""
+        """Return the rating of each `row` of `histories` for its `item` at its `time`. No row is empty."""
         raise NotImplementedError
 
     def predict_unknown(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
-        """The same for pairs whose row is empty or whose item is UNKNOWN."""
+        """Return the ratings of pairs whose row is empty or whose item is UNKNOWN."""
         return self.biases.predict(histories, row, item)
 
     def item_vectors(self) -> Array | None:
-        """Items × anything. Their cosines give similar items."""
+        """Return a vector for each item. Their cosines give similar items."""
         return None
 
     def item_directions(self) -> Array | None:
-        """Short unit vectors, which tell the reranker what is alike."""
+        """Return a short unit vector for each item, for the reranker's features of embedding similarity."""
         return self.unit_item_vectors
 
     def likeness(self, items: Array) -> Array | None:
-        """These items × all items. Replace it where likeness is no cosine of vectors."""
+        """Return the similarity of these items to all items. Override it if that is no cosine of vectors."""
         vectors = self.unit_item_vectors
         return None if vectors is None else vectors[items] @ vectors.T
 
     def restricted(self, log: EventLog) -> Learned | None:
-        """What was learned, with only the users and items of `log`, which is `self.log` less some users.
+        """Return what was learned, for only the users and items of `log`: `self.log` less some users.
 
         `self.log.users.lookup(log.users.ids)` gives the rows to keep. By default the model is fitted anew.
         """
         return None
 
     def top_items(self, n: int) -> Array | None:
-        """Topics × `n`: the items that stand for each topic, for a run's report."""
+        """Return the `n` items that best represent each topic, for a run's report."""
         return None
 
     def coherence(self) -> float | None:
-        """How well each topic's top items go together, for a run's report."""
+        """Return how well each topic's top items go together, for a run's report."""
         return None
 
     @property
@@ -147,11 +161,11 @@ class Model(Generic[Settings, Learned]):
         """Whether lists come from the reranker, or straight from `score`."""
         return self.ranks and hasattr(self.settings, "ranker")
 
-    # What follows serves every model as it is.
+    # A subclass need not override anything below.
 
     @cached_property
     def histories(self) -> Histories:
-        """Every user of the training log."""
+        """The history of every user of the training log."""
         return Histories.of(self.log)
 
     @cached_property
@@ -169,11 +183,11 @@ class Model(Generic[Settings, Learned]):
         return None if vectors is None else unit_rows(vectors)
 
     def can_learn_from(self, log: EventLog) -> bool:
-        """A log may have had no ratings yet at an early cut, or no sign of interest."""
+        """Tell whether `log` has the events that a fit needs. At an early cut it may have no ratings yet."""
         return len(log) > 0 and (log.rating is not None or not self.needs_ratings)
 
     def capped(self, log: EventLog) -> EventLog:
-        """With at most `most_repeats` events of any user and item."""
+        """Return `log` with at most `most_repeats` events of any user and item."""
         if self.most_repeats is None or log.most_repeats <= self.most_repeats:
             return log
         weight = np.ones(len(log)) if log.weight is None else log.weight
@@ -181,7 +195,7 @@ class Model(Generic[Settings, Learned]):
         return log if len(rows) == len(log) else log.take(rows)
 
     def unfitted(self, **changes: Any) -> Self:
-        """A copy with nothing learned, and with `changes` laid over its settings."""
+        """Return a copy with nothing learned, and with `changes` laid over its settings."""
         derived = {
             name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)
         }
@@ -198,7 +212,7 @@ class Model(Generic[Settings, Learned]):
         exclude_seen: bool = True,
         prepared: Mapping[str, Array] | None = None,
     ) -> Self:
-        """A copy that has learned from `log`. The other parameters are those of `Training`."""
+        """Return a copy that has learned from `log`. The other parameters are those of `Training`."""
         if self.needs_ratings and log.rating is None:
             raise InputError(f"{self.kind} needs ratings, and the log has none. Use dlda, which does not.")
         model, threads = self.unfitted(), thread_count(threads)
@@ -212,28 +226,28 @@ class Model(Generic[Settings, Learned]):
         return model
 
     def restored(self, log: EventLog, arrays: Arrays) -> Self:
-        """A copy that holds what a fit on `log` had learned, given as `to_arrays` gives it."""
+        """Return a copy that holds what a fit on `log` learned, given as `to_arrays` gives it."""
         model = self.unfitted()
         model.log, model.learned = log, from_arrays(self.learned_type, arrays)
         return model
 
 
 def without_many_repeats(log: EventLog, rows: Array, weight: Array, most: int) -> Array:
-    """Of `rows`, up to `most` for each user and item: the latest ratings, and then the weightiest events."""
+    """Keep up to `most` of `rows` for each user and item: the latest ratings, then the heaviest events."""
     if log.most_repeats <= most:
         return rows
     user, item = log.user[rows], log.item[rows]
     order = pair_order(user, item)
     pair = (user.astype(np.int64) * len(log.items) + item)[order]
-    is_spare = pair[most:] == pair[:-most]
-    if not is_spare.any():
+    is_surplus = pair[most:] == pair[:-most]
+    if not is_surplus.any():
         return rows
-    # Only the pairs with too many are put in order of worth, which leaves their spare events first.
-    crowded = np.flatnonzero(np.convolve(is_spare, np.ones(most + 1, bool)))
+    # Only pairs with too many events are sorted by worth, which puts their surplus events first.
+    crowded = np.flatnonzero(np.convolve(is_surplus, np.ones(most + 1, bool)))
     at = rows[order[crowded]]
     worth = weight[at] if log.rating is None else np.where(np.isnan(log.rating[at]), weight[at], np.inf)
     order[crowded] = order[crowded][np.lexsort((worth, pair[crowded]))]
-    return np.delete(rows, order[:-most][is_spare])
+    return np.delete(rows, order[:-most][is_surplus])
 
 
 def unit_rows(vectors: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Rating ≈ mean + user's bias + item's bias, by ridge regression: what can be predicted for anyone."""
+"""Rating ≈ mean + user's bias + item's bias, by ridge regression. It gives a prediction for any pair."""
 
 from typing import NamedTuple
 
@@ -32,12 +32,15 @@ class Biases(NamedTuple):
         return cls(float(mean), item_bias)
 
     def of_users(self, rated: Histories) -> Array:
-        """Solved from each row's ratings and not stored, so that fresh events count."""
+        """Return each row's user bias.
+
+        It is solved from the ratings and not stored, so fresh events count.
+        """
         rest = rated.rating - self.mean - self.items[rated.item]
         return np.asarray(np.bincount(rated.row, rest, len(rated)) / (rated.lengths + _SHRINKAGE))
 
     def predict(self, histories: Histories, row: Array, item: Array) -> Array:
-        """An unknown user or item has no bias."""
+        """Return the predicted ratings. An unknown user or item has no bias."""
         item_bias = np.where(item == UNKNOWN, 0, self.items[item])
         return np.asarray(self.mean + self.of_users(histories.latest())[row] + item_bias)
 

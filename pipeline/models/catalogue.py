@@ -1,4 +1,4 @@
-"""The classes behind the table of models. A kind's code is imported when it is asked for."""
+"""The classes behind the table of models. A kind's code is imported on first use."""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any

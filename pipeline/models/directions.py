@@ -7,7 +7,7 @@ from pipeline.data.log import Array
 from pipeline.kernels.sparse import with_values
 from pipeline.models.base import unit_rows
 from pipeline.models.histories import Histories
-from pipeline.models.sparse import had
+from pipeline.models.sparse import interaction_matrix
 
 ROWS_PER_DIMENSION = 8
 # Dividing by this power of both counts keeps heavy users and popular items from filling the directions.
@@ -19,7 +19,7 @@ def damping(count: Array) -> Array:
 
 
 def whitening(columns: Array) -> Array:
-    """The triangular matrix that makes the columns orthonormal, in their order. Redundant ones vanish."""
+    """Return the triangular matrix that orthonormalises the columns in order. Redundant ones become 0."""
     wide = columns.astype(np.float64)
     gram = wide.T @ wide
     gram[np.diag_indices_from(gram)] += 1e-7 * np.diag(gram) + 1e-9
@@ -27,7 +27,10 @@ def whitening(columns: Array) -> Array:
 
 
 def whitened(rows: Array, most: int) -> Array:
-    """On up to `most` principal axes, each of the same spread. Every column weighs the same."""
+    """Project vectors on up to `most` principal axes, each scaled to the same spread.
+
+    Every column of the input weighs the same.
+    """
     gram = (rows.T @ rows).astype(np.float64)
     scale = (np.diag(gram) + 1e-9) ** -0.5
     variance, axes = np.linalg.eigh(gram * scale * scale[:, None])
@@ -42,12 +45,12 @@ def damped(matrix: csr_array) -> csr_array:
 
 
 def audience_directions(everyone: Histories, items: int, most: int) -> Array:
-    """Unit vectors that are near when the same users had the items."""
-    return unit_rows(item_directions(damped(had(everyone, items)), most, rounds=3))
+    """Return a unit vector for each item. Two are near if the same users interacted with both."""
+    return unit_rows(item_directions(damped(interaction_matrix(everyone, items)), most, rounds=3))
 
 
 def item_directions(matrix: csr_array, most: int, rounds: int) -> Array:
-    """Items × up to `most` orthonormal columns, by power iteration."""
+    """Return items × up to `most` orthonormal columns, by power iteration."""
     size = min(most, min(matrix.shape) // ROWS_PER_DIMENSION)
     columns = np.random.default_rng(0).standard_normal((matrix.shape[1], size), dtype=np.float32)
     for _ in range(rounds):

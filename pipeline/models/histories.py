@@ -1,4 +1,4 @@
-"""Events grouped by user: what a model is given when it is asked about someone."""
+"""Events grouped by user: what a model is given when it scores for someone."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +11,7 @@ from pipeline.kernels.order import grouped, most_equal, offsets
 
 
 def spans(first: Array, lengths: Array) -> Array:
-    """The ranges first[k] .. first[k] + lengths[k], one after the other."""
+    """Return the ranges first[k] .. first[k] + lengths[k], one after the other."""
     start = offsets(lengths)
     positions: Array = np.repeat(first - start[:-1], lengths) + np.arange(start[-1])
     return positions
@@ -30,7 +30,7 @@ class Histories:
     time: Array  # int64
     rating: Array  # float64; NaN where an event has none
     weight: Array  # float32: how much interest the event shows
-    fresh: Array  # bool: the event came with the question, and was not trained on
+    fresh: Array  # bool: the event was not trained on, and came live or with the request
 
     columns: ClassVar[tuple[str, ...]] = ("item", "time", "rating", "weight", "fresh")
     identity: ClassVar[tuple[str, ...]] = (
@@ -40,7 +40,7 @@ class Histories:
 
     @classmethod
     def of(cls, log: EventLog, kept: Array | None = None) -> "Histories":
-        """Every user of the log, in the order of its vocabulary, with all events or the `kept`."""
+        """Return a row for every user of the log, in order of code, with all events or those `kept`."""
         rows = slice(None) if kept is None else kept
         start, order = grouped(log.user[rows], np.arange(len(log), dtype=np.int32)[rows], len(log.users))
         return cls(
@@ -84,7 +84,7 @@ class Histories:
         return np.repeat(bounds[:-1], lengths), np.repeat(bounds[1:], lengths)
 
     def only(self, at: Array) -> Self:
-        """These events, as a mask or as rising positions. Every row stays."""
+        """Keep only these events, given as a mask or as rising positions. Every row stays."""
         start = offsets(np.bincount(self.row[at], minlength=len(self)))
         return type(self)(self.user, start, *(getattr(self, name)[at] for name in self.columns))
 
@@ -92,7 +92,7 @@ class Histories:
         return slice(self.start[row], self.start[row + 1])
 
     def take(self, rows: Array) -> Self:
-        """These rows. UNKNOWN gives an empty one."""
+        """Return these rows. UNKNOWN gives an empty one."""
         known = rows != UNKNOWN
         lengths = np.where(known, self.lengths[rows], 0)
         at = spans(self.start[rows], lengths)
@@ -111,7 +111,7 @@ class Histories:
         return type(self)(self.user, start, *(both[name][kept] for name in self.columns))
 
     def latest(self) -> "Histories":
-        """One rated event per row and item: the last. Ratings that tie for last are averaged."""
+        """Keep the last rated event of each row and item. Ratings that tie for last are averaged."""
         is_rated = ~np.isnan(self.rating)
         if is_rated.all() and most_equal(self.row, self.item) <= 1:
             return self

@@ -16,25 +16,26 @@ _MOST_USERS = 3000
 
 
 def present(log: EventLog) -> int:
-    """The log's "now". The last thousandth is passed over, so that stray rows far ahead cannot move it."""
+    """Return the log's "now". Its last thousandth is ignored, so that stray rows far ahead cannot move it."""
     return int(log.time[max(0, len(log) - 2 - len(log) // 1000)])
 
 
 def ages(time: Array) -> Array:
-    """For each of these sorted times, the share of them that come after all that equal it."""
+    """Return for each of these sorted times the share of them that are later."""
     ends = np.append(np.flatnonzero(time[1:] != time[:-1]) + 1, len(time))
     return np.repeat((1 - ends / len(time)).astype(np.float32), np.diff(ends, prepend=0))
 
 
 def recency_weights(time: Array, half_life: float) -> Array:
-    """Weigh events at these sorted times, halving a weight whenever `half_life` of all events come
-    after it.
-    """
+    """Weigh events at these sorted times. A weight halves with each `half_life`, a share of all events."""
     return np.asarray(np.exp2(-ages(time) / np.float32(half_life)))
 
 
 def recent_popularity(log: EventLog, half_life_days: float) -> Array:
-    """Each item's users, one counting half as much for every half-life since they last had it."""
+    """Count each item's users.
+
+    A user counts half as much for every half-life since their last event with it.
+    """
     log = log.latest()
     return np.asarray(_decayed_counts(log.item, _days_old(log) / half_life_days, len(log.items), 1)[:, 0])
 
@@ -45,12 +46,12 @@ def _days_old(log: EventLog) -> Array:
 
 @kernel
 def _decayed_counts(item: Array, halvings: Array, items: int, half_lives: int) -> Array:
-    """Items × half-lives, which double up to the one that gave `halvings`."""
+    """Return counts as items × half-lives. The half-lives double, up to the one that gave `halvings`."""
     counts = np.zeros((items, half_lives))
     for event in range(len(item)):
         share = np.exp2(-halvings[event])
         for column in range(half_lives - 1, -1, -1):
-            # The floor keeps items that are long forgotten in order of their counts.
+            # The lower bound keeps items that are long forgotten in order of their counts.
             share = max(share, 2.0**-40)
             counts[item[event], column] += share
             share *= share
@@ -58,7 +59,7 @@ def _decayed_counts(item: Array, halvings: Array, items: int, half_lives: int) -
 
 
 def choose_half_lives(log: EventLog, exclude_seen: bool) -> tuple[float, float]:
-    """Those that would have given the best lists in the last windows of the log.
+    """Return the two half-lives that would have given the best lists in the last windows of the log.
 
     One is for users with a history, and one for newcomers. The other group only breaks near-ties.
     """
@@ -81,7 +82,7 @@ def _best(gains: Array) -> float:
 
 
 def _window_ndcg(past: EventLog, future: EventLog, exclude_seen: bool) -> tuple[Array, Array]:
-    """Whether each of the window's users is new, and half-lives × their NDCG."""
+    """Return whether each of the window's users is new, and their NDCG at each half-life."""
     future = future.take(future.some_users(_MOST_USERS)).latest()
     past, item = past.latest(), past.items.lookup(future.items.ids)[future.item]
     user = past.users.lookup(future.users.ids)

@@ -9,7 +9,10 @@ from pipeline.models.histories import Histories
 
 
 def by_item(histories: Histories, values: Array, items: int) -> csr_array:
-    """Rows × items, from one value per event. Of a row's events with one item, the last counts."""
+    """Return a matrix of rows × items from one value per event.
+
+    Of a row's events with an item, the last counts.
+    """
     order = pair_order(histories.row, histories.item)
     item, is_last = histories.item[order], np.ones(len(order), dtype=bool)
     is_last[:-1] = (item[1:] != item[:-1]) | (histories.row[1:] != histories.row[:-1])
@@ -19,6 +22,6 @@ def by_item(histories: Histories, values: Array, items: int) -> csr_array:
     )
 
 
-def had(histories: Histories, items: int) -> csr_array:
-    """Rows × items: 1 where the row has had the item."""
+def interaction_matrix(histories: Histories, items: int) -> csr_array:
+    """Return a matrix of rows × items, with 1 where the row's user has interacted with the item."""
     return by_item(histories, np.ones(len(histories.item), np.float32), items)

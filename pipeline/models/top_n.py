@@ -20,7 +20,7 @@ class Lists(NamedTuple):
 
 
 def top_n(scores: Array, n: int, seen: Histories | None = None, barred: Array | None = None) -> Lists:
-    """Leaves out each row's `seen` items and the `barred` positions. May overwrite `scores`.
+    """Return each row's best `n` items, less its `seen` ones and the `barred`. May overwrite `scores`.
 
     Equal scores go to the item that comes first in the vocabulary.
     """
@@ -65,7 +65,7 @@ def _contenders(scores: Array, n: int, tops: Array, kept: Array, values: Array) 
     """Keep a few items that include the best `n`: those that reach the n-th best of some groups' `tops`."""
     for at in range(len(tops)):
         tops[at] = -np.inf
-    count, floor, whole = 0, _LOWEST, len(scores) - LANES + 1
+    count, threshold, whole = 0, _LOWEST, len(scores) - LANES + 1
     for first in range(0, whole, LANES):
         at = first % len(tops)
         store(tops, at, larger(load(scores, first), load(tops, at)))
@@ -73,12 +73,12 @@ def _contenders(scores: Array, n: int, tops: Array, kept: Array, values: Array) 
         below = 0
         for at in range(0, len(tops), LANES):
             below += count_below(load(tops, at), top)
-        floor = max(floor, top if len(tops) - below >= n else floor)
+        threshold = max(threshold, top if len(tops) - below >= n else threshold)
     for first in range(0, len(scores), LANES):
-        if count <= _MOST_KEPT and (first >= whole or count_below(load(scores, first), floor) < LANES):
+        if count <= _MOST_KEPT and (first >= whole or count_below(load(scores, first), threshold) < LANES):
             for item in range(first, min(first + LANES, len(scores))):
                 kept[np.uint64(count)], values[np.uint64(count)] = item, scores[np.uint64(item)]
-                count += scores[np.uint64(item)] >= floor
+                count += scores[np.uint64(item)] >= threshold
     return count
 
 

@@ -10,7 +10,7 @@ from pipeline.evaluation.intervals import Estimate, estimates
 from pipeline.kernels.sparse import row_lengths
 from pipeline.kernels.threads import blocks
 from pipeline.models.histories import Histories
-from pipeline.models.sparse import had
+from pipeline.models.sparse import interaction_matrix
 
 VARIETY = ("novelty", "diversity")
 _LISTS_PER_BLOCK = 64
@@ -25,7 +25,7 @@ def variety(train: EventLog, lists: pd.DataFrame) -> pd.DataFrame:
     top = lists[lists["rank"] <= LENGTHS[0]]
     row, users = pd.factorize(top["user"])
     item, size = train.items.lookup(top["item"]), np.bincount(row)
-    audiences = had(Histories.of(train), len(train.items)).T.tocsr()
+    audiences = interaction_matrix(Histories.of(train), len(train.items)).T.tocsr()
     audience = np.diff(audiences.indptr)[item]
     novelty = np.bincount(row, novelty_of(train)[item]) / size
 

@@ -79,5 +79,5 @@ def test_later_and_weightier_events_count_more_and_tied_ones_alike(model):
 
 def test_the_shares_in_an_explanation_add_up_to_the_score(model):
     history, items = model.histories.take(np.array([5])), np.arange(20)
-    shares = model.learned.events.shares(history, model.settings.als, items)
+    shares = model.learned.events.contributions(history, model.settings.als, items)
     np.testing.assert_allclose(shares.sum(axis=0), scores(model, history)[0, items], atol=1e-3)

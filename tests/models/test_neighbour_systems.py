@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
 from pipeline.models.dlda import walk
-from pipeline.models.sparse import had
+from pipeline.models.sparse import interaction_matrix
 from pipeline.recommender.classes import DLDA, model_class
 from pipeline.studies.comparison.nearest import Cosines, NeighbourSettings
 
@@ -76,7 +76,7 @@ def test_tuserknn_heeds_the_neighbours_who_had_the_item_lately():
 
 def test_ease_solves_each_items_ridge_regression(planted):
     model = EASE(regularisation=5).fit(planted.log)
-    matrix = had(model.model.histories, len(planted.log.items)).toarray().astype(float)
+    matrix = interaction_matrix(model.model.histories, len(planted.log.items)).toarray().astype(float)
     for item in (0, 17):
         others = np.delete(matrix, item, axis=1)
         ridge = np.linalg.solve(others.T @ others + 5 * np.eye(others.shape[1]), others.T @ matrix[:, item])

@@ -203,7 +203,7 @@ def test_the_shares_in_an_explanation_add_up_to_the_taste(planted):
     model = Rater(**PAPER | {"sweeps": 3000, "network_weight": 0, "regularisation": 4}).fit(planted.log)
     model = model.model
     history, items = model.histories.take(np.array([5])), np.arange(20)
-    _, shares = model._predictor.shares(history, items)
+    _, shares = model._predictor.contributions(history, items)
     np.testing.assert_allclose(shares.sum(axis=0), model.score(model.fold_in(history), items)[0], atol=0.01)
 
 

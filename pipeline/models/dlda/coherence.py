@@ -7,13 +7,13 @@ from pipeline.models.dlda.corpus import Corpus
 
 
 def coherence(corpus: Corpus, top_items: Array) -> float:
-    """UMass coherence, by gensim, of topics × n items."""
+    """Return gensim's UMass coherence of topics, given the top items of each."""
     from gensim.corpora import Dictionary
     from gensim.models import CoherenceModel
 
     if top_items.shape[1] < 2:
         return 0.0
-    # Only these items are counted, and leaving out the rest spares gensim most of its work.
+    # Only these items are counted, and leaving out the rest saves gensim most of its work.
     kept = np.isin(corpus.item, top_items)
     start = np.concatenate([[0], np.cumsum(kept)])[corpus.start]
     bags = Corpus(start, corpus.item[kept], corpus.count[kept], corpus.items).bags()

@@ -13,7 +13,10 @@ MOST_COPIES = 10
 
 
 def word_counts(histories: Histories, scale: tuple[float, float] | None, usual_weight: float = 1.0) -> Array:
-    """Each event's 1 to 10 copies: its weight over the usual one, and with a `scale`, times its rating's."""
+    """Return how many words each event counts as, from 1 to 10.
+
+    That is its weight relative to the usual one. With a rating `scale`, a higher rating counts more.
+    """
     copies = histories.weight / usual_weight
     if scale and scale[1] > scale[0]:
         share = np.nan_to_num((histories.rating - scale[0]) / (scale[1] - scale[0]), nan=0.5)
@@ -32,7 +35,7 @@ class Corpus:
 
     @classmethod
     def of(cls, histories: Histories, session: Array, items: int, count: Array) -> "Corpus":
-        """`session` and `count` have an entry for each event."""
+        """Build the corpus from each event's `session` and `count` of words."""
         start, order = grouped(session, np.arange(len(session), dtype=np.int32), int(session.max()) + 1)
         return cls(start, histories.item[order], count[order], items)
 
@@ -40,13 +43,13 @@ class Corpus:
         return len(self.start) - 1
 
     def every(self, step: int) -> "Corpus":
-        """One session in so many."""
+        """Return a corpus with one session in so many."""
         lengths = np.diff(self.start)[::step]
         at = spans(self.start[:-1:step], lengths)
         return Corpus(offsets(lengths), self.item[at], self.count[at], self.items)
 
     def bags(self) -> list[list[tuple[int, int]]]:
-        """In gensim's form."""
+        """Return the sessions as gensim's bags of words."""
         from scipy.sparse import csr_array
 
         matrix = csr_array((self.count, self.item, self.start), shape=(len(self), self.items), copy=True)

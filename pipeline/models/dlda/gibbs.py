@@ -38,7 +38,7 @@ class Sampler:
         job = (session_start[:-1] * groups // tokens * groups).astype(np.uint8)[session]
         job += item_group.astype(np.uint8)[corpus.item]
         order = stable_order(job)
-        self._visits = _schedule(job[order], session[order], groups**2)
+        self._segments = _schedule(job[order], session[order], groups**2)
         entries = np.stack([self._place[corpus.item], token_start[:-1], token_start[1:]], 1, dtype=np.int32)
 
         is_long = np.diff(session_start) > topics // 4
@@ -63,7 +63,7 @@ class Sampler:
 
         def work(job: tuple[int, int, np.uint64]) -> Array:
             group, items, seed = job
-            resample(self._state, self._visits[group * groups + items], priors, seed, self._work[group])
+            resample(self._state, self._segments[group * groups + items], priors, seed, self._work[group])
             return _column_sums(self._state.item_counts[bounds[items] : bounds[items + 1]])
 
         for shift, seeds in enumerate(self._rng.integers(0, 2**64, (groups, groups), dtype=np.uint64)):
@@ -72,7 +72,7 @@ class Sampler:
             self._totals = np.sum(run_jobs(work, jobs, threads), axis=0)
 
     def follow(self, counts: Array, threads: int) -> None:
-        """A sweep with these `counts` of items × topics added, which leaves the topics much like them."""
+        """Run a sweep with these `counts` of items × topics added, which makes the topics much like them."""
         self._state.item_counts[self._place, : self.topics] += counts
         self._totals[: self.topics] += counts.sum(axis=0, dtype=np.float64)
         self.sweep(threads)
@@ -84,11 +84,11 @@ class Sampler:
         self._totals = self._state.item_counts.sum(axis=0, dtype=np.float64)
 
     def item_counts(self) -> Array:
-        """Items × topics."""
+        """Return the number of tokens of each item in each topic."""
         return np.asarray(self._state.item_counts[self._place, : self.topics])
 
     def log_likelihood(self) -> float:
-        """log P(items, topics) per token."""
+        """Return log P(items, topics) per token."""
         from scipy.special import gammaln
 
         state, topics = self._state, self.topics
@@ -104,16 +104,16 @@ class Sampler:
 
 
 def _deal(weights: Array, groups: int) -> Array:
-    """Groups of nearly equal weight: the heaviest are dealt first, to and fro."""
+    """Split into groups of nearly equal weight, by dealing out the heaviest first, to and fro."""
     turn = np.argsort(np.argsort(-weights, kind="stable")) % (2 * groups)
     return np.asarray(np.minimum(turn, 2 * groups - 1 - turn))
 
 
 def _schedule(job: Array, session: Array, jobs: int) -> list[Array]:
-    """From each entry's job and session, each job's visits: rows of session, first entry and end."""
+    """Return each job's segments, which are runs of one session's entries: session, first entry and end."""
     first = np.flatnonzero(np.r_[True, (job[1:] != job[:-1]) | (session[1:] != session[:-1])])
-    visits = np.stack([session[first], first, np.append(first[1:], len(job))], axis=1, dtype=np.int32)
-    return np.split(visits, np.searchsorted(job[first], np.arange(1, jobs)))
+    segments = np.stack([session[first], first, np.append(first[1:], len(job))], axis=1, dtype=np.int32)
+    return np.split(segments, np.searchsorted(job[first], np.arange(1, jobs)))
 
 
 @kernel
@@ -138,7 +138,7 @@ def _column_sums(counts: Array) -> Array:
 
 @kernel
 def _earlier_in_topic(session_start: Array, topic: Array, topics: int) -> Array:
-    """How many tokens follow 0, 1, 2... others of the same session and topic."""
+    """Count the tokens that follow 0, 1, 2... others of the same session and topic."""
     longest = 0
     for session in range(len(session_start) - 1):
         longest = max(longest, session_start[session + 1] - session_start[session])

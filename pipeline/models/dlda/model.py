@@ -53,7 +53,10 @@ class DLDAModel(Model[DLDASettings, Topics]):
     settings_when_absent: ClassVar[Mapping[str, Any]] = {"calibrate": False}
 
     def coherence(self) -> float:
-        """gensim's UMass coherence of the first chain's topics over its sessions. Nearer 0 is better."""
+        """Return gensim's UMass coherence of the first chain's topics over its sessions.
+
+        Nearer 0 is better.
+        """
         some = Histories.of(self.log, self.log.user % -(-len(self.log) // _EVENTS_FOR_COHERENCE) == 0)
         session = segment(some, self._chains[0][0], self.settings.sessions)
         corpus = Corpus.of(some, session, len(self.log.items), self._words(some))
@@ -63,7 +66,7 @@ class DLDAModel(Model[DLDASettings, Topics]):
         return np.argsort(-self.learned.counts[:, : self.settings.topics].T, axis=1, kind="stable")[:, :n]
 
     def prepare(self, log: EventLog, seed: int, threads: int) -> Arrays:
-        """Each chain's δ, and chains × events: their sessions, in the order of `Histories.of(log)`."""
+        """Return each chain's δ and each event's session in it, in the order of `Histories.of(log)`."""
         histories, method = Histories.of(log), self.settings.sessions
         widths = chain_widths(self.settings, histories)
         sessions = run_jobs(lambda width: segment(histories, width, method), widths.tolist(), threads)
@@ -105,14 +108,14 @@ class DLDAModel(Model[DLDASettings, Topics]):
 
     @cached_property
     def _chains(self) -> list[tuple[float, Blender]]:
-        """Each chain's δ and topics."""
+        """Return each chain's δ and topics."""
         widths = self.learned.widths
         widths = chain_widths(self.settings, self.histories) if widths is None else widths
         blenders = map(self._blender, np.hsplit(self.learned.counts, len(widths)))
         return list(zip(widths.tolist(), blenders, strict=True))
 
     def _profiles(self, histories: Histories) -> Array:
-        """Rows × topics. Each row sums to 1."""
+        """Return each row's profile: weights of the topics that sum to 1."""
         if histories.changed.all():
             return self._inferred(histories)
         profiles: Array = self.learned.profiles[histories.user]
@@ -130,13 +133,13 @@ class DLDAModel(Model[DLDASettings, Topics]):
 
     @cached_property
     def _totals(self) -> tuple[Array, Array]:
-        """Each topic's words, and each item's share of all words, with the prior's."""
+        """Return each topic's number of words and each item's share of all words, the prior's included."""
         counts, beta = self.learned.counts, self.settings.beta
         topics, items = (counts.sum(axis, np.float64) + counts.shape[axis] * beta for axis in (0, 1))
         return topics.astype(np.float32), (items / items.sum()).astype(np.float32)
 
     def _likelihood(self, profiles: Array, items: Items) -> Array:
-        """P(item | profile), from the counts. A table of P(item | topic) would double the memory."""
+        """Return P(item | profile), from the counts. A table of P(item | topic) would double the memory."""
         weights = profiles / self._totals[0]
         products = inner_products(weights, self.learned.counts, items)
         products += np.float32(self.settings.beta) * weights.sum(axis=1, keepdims=True)
@@ -150,7 +153,7 @@ class DLDAModel(Model[DLDASettings, Topics]):
         return Users(histories, self._profiles(histories))
 
     def score(self, users: Users, items: Items) -> Array:
-        """For the reranker, log(likelihood / P(item))."""
+        """Score items as the setting `ranking` says. For the reranker that is log(likelihood / P(item))."""
         if self.settings.ranking == "walk":
             return self._walk.scores(*users)[:, items]
         if self.settings.ranking == "cosine":
@@ -161,12 +164,12 @@ class DLDAModel(Model[DLDASettings, Topics]):
             scores /= self._totals[1][items]
         return log_in_place(scores) if self.is_reranked else scores
 
-    def new_item_scoring(self, stand_ins: csr_array) -> Callable[[Users], Array]:
-        """A new item's topics are the mix of those in which its words occur."""
+    def new_item_scoring(self, neighbours: csr_array) -> Callable[[Users], Array]:
+        """Score a new item by the mix of topics in which its content neighbours occur."""
         if not self.is_reranked:
-            return super().new_item_scoring(stand_ins)
+            return super().new_item_scoring(neighbours)
         topics, share = self._totals
-        mix = with_values(stand_ins, stand_ins.data / share[stand_ins.indices])
+        mix = with_values(neighbours, neighbours.data / share[neighbours.indices])
         lift = (mix @ self.learned.counts + self.settings.beta * mix.sum(axis=1)[:, None]) / topics
         return lambda users: np.log(users.profiles @ lift.T + 0.05)
 
@@ -176,15 +179,15 @@ class DLDAModel(Model[DLDASettings, Topics]):
         return self.score(users, items)
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
-        """The topic that adds most to each item's score, with the user's items that belong to it most."""
+        """Name the topic that adds most to each item's score, and the user's items that best belong to it."""
         if self.settings.ranking == "walk":
             return self._walk.explain(history, self._profiles(history), items)
         own, phrases = np.unique(history.item), []
         weights = self._profiles(history) / (1 if self.settings.ranking == "cosine" else self._totals[0])
-        shares = self._item_topics(own)
+        memberships = self._item_topics(own)
         for column in np.argmax(weights * self._item_topics(items), axis=1):
             chain, topic = divmod(column, self.settings.topics)
-            nearest = own[np.argsort(-shares[:, column], kind="stable")[:2]]
+            nearest = own[np.argsort(-memberships[:, column], kind="stable")[:2]]
             name = f"topic {topic}" + (f" of chain {chain + 1}" if chain else "")
             phrases.append(f"in {name}, like {' and '.join(names[nearest])}")
         return phrases
@@ -197,13 +200,13 @@ class DLDAModel(Model[DLDASettings, Topics]):
         return self._item_topics(slice(None))
 
     def _item_topics(self, items: Items) -> Array:
-        """These items × topics: P(topic | item), averaged over the chains."""
+        """Return P(topic | item) for these items, averaged over the chains."""
         counts = self.learned.counts[items] + np.float32(self.settings.beta)
         counts /= counts.sum(axis=1, keepdims=True)
         return np.asarray(counts)
 
     def item_directions(self) -> Array:
-        """The principal axes keep what the chains agree on, and count a topic that they share once."""
+        """Return the items' topics on their principal axes, where a topic that chains share counts once."""
         return unit_rows(whitened(np.sqrt(self.learned.counts), _DIRECTIONS))
 
     @cached_property

@@ -23,7 +23,7 @@ _CALIBRATING_USERS, _CALIBRATING_RATINGS = 1000, 10
 
 @dataclass(frozen=True, eq=False)
 class _Raters:
-    """For each key, the members of a pool that it shares a rating with, and how far off that rating was."""
+    """An index of ratings by user or by item: the pool's members on the other side, with their deviations."""
 
     start: Array
     member: Array
@@ -47,7 +47,7 @@ class Neighbours:
         activity = self._rated.lengths if self._by_users else np.bincount(self._rated.item, None, self._items)
         pool = np.sort(np.argsort(-activity, kind="stable")[: min(POOL, np.count_nonzero(activity))])
         self._pool = unit_rows((profiles if self._by_users else item_topics)[pool])
-        self._place = np.full(len(activity) + 1, -1, np.int32)  # The spare end is where UNKNOWN looks.
+        self._place = np.full(len(activity) + 1, -1, np.int32)  # The last entry is for UNKNOWN.
         self._place[pool] = np.arange(len(pool))
         self._share = (
             self._calibrated(profiles) if settings.calibrate and settings.baseline == "biases" else 1.0
@@ -60,7 +60,10 @@ class Neighbours:
         )
 
     def _calibrated(self, profiles: Array) -> float:
-        """The share of the deviation that best tells some users' last ratings. The rest is noise."""
+        """Return the share of the deviation that best predicts some users' last ratings.
+
+        The rest is noise.
+        """
         users = np.flatnonzero(self._rated.lengths)
         users = users[:: -(-len(users) // _CALIBRATING_USERS)]
         rated = self._rated.take(users)
@@ -75,8 +78,8 @@ class Neighbours:
         else:
             deviation = rated.rating - self._baseline(rated, rated.row, rated.item)
             theirs = _Raters.of(rated.row, len(rated), self._place[rated.item], deviation)
-            asked, query = np.unique(item, return_inverse=True)
-            offset = self._offsets(self._item_topics[asked], self._place[asked], query, theirs, row)
+            distinct, query = np.unique(item, return_inverse=True)
+            offset = self._offsets(self._item_topics[distinct], self._place[distinct], query, theirs, row)
         return offset
 
     def _baseline(self, rated: Histories, row: Array, item: Array) -> Array:
@@ -100,7 +103,7 @@ class Neighbours:
         return _Raters.of(rated.item, self._items, self._place[rated.row], deviation)
 
     def _offsets(self, vectors: Array, own_place: Array, query: Array, raters: _Raters, key: Array) -> Array:
-        """For each pair, the weighted deviation of those of its query's neighbours that its key lists."""
+        """Return for each pair the weighted mean deviation among the neighbours that have a rating for it."""
         offset = np.zeros(len(query))
         shrinkage = _SHRINKAGE if self._settings.baseline == "biases" else 0.0
         for block in blocks(len(vectors), _QUERIES_PER_BLOCK):

@@ -12,7 +12,7 @@ _ROWS_PER_JOB = 512
 
 
 class Blender:
-    """One chain's part of a profile: the weighted sum of the user's sessions' topic mixes (Eq. 3 to 5).
+    """Computes one chain's part of a profile: a weighted sum of the sessions' topic mixes (Eq. 3 to 5).
 
     A mix depends only on its own session and on `emission`, P(item | topic), and involves no draw. So
     fresh events change the mixes of the sessions that they join, and no others.
@@ -23,7 +23,7 @@ class Blender:
         self._emission = in_lanes(emission)
 
     def profiles(self, histories: Histories, session: Array, count: Array, threads: int = 1) -> Array:
-        """Rows × topics, from each event's `session` and `count` of words. Each row sums to 1."""
+        """Return rows × topics, from each event's `session` and `count` of words. Each row sums to 1."""
 
         def blend(rows: slice) -> Array:
             events = histories.start[rows.start : rows.stop + 1], session, histories.item, count
@@ -44,10 +44,10 @@ def _blend(
     alpha: float,
     decay: bool,
 ) -> Array:
-    """Session n of a user's T weighs exp(-(T - n) / T)."""
+    """Sum each row's topic mixes, where session n of a user's T weighs exp(-(T - n) / T)."""
     width = emission.shape[1]
     profiles = np.zeros((len(start) - 1, topics), dtype=np.float32)
-    mix, shares = np.empty(width, np.float32), np.empty(width, np.float32)
+    mix, responsibility = np.empty(width, np.float32), np.empty(width, np.float32)
     for row in range(len(profiles)):
         if start[row] == start[row + 1]:
             continue
@@ -61,16 +61,20 @@ def _blend(
                 store(mix, at, spread(1))
             for _ in range(_ROUNDS if tokens > 1 else 1):  # One round is exact for a lone word.
                 for at in range(0, width, LANES):
-                    store(shares, at, spread(0))
+                    store(responsibility, at, spread(0))
                 for entry in range(bounds[number], bounds[number + 1]):
                     word, sums = item[events[entry]] * width, spread(0)
                     for at in range(0, width, LANES):
                         sums = add(sums, multiply(load(mix, at), load(emission, word + at)))
                     scale = spread(np.float32(count[events[entry]]) / total(sums))
                     for at in range(0, width, LANES):
-                        store(shares, at, add(load(shares, at), multiply(scale, load(emission, word + at))))
+                        store(
+                            responsibility,
+                            at,
+                            add(load(responsibility, at), multiply(scale, load(emission, word + at))),
+                        )
                 for at in range(0, width, LANES):
-                    store(mix, at, add(multiply(load(mix, at), load(shares, at)), spread(alpha)))
+                    store(mix, at, add(multiply(load(mix, at), load(responsibility, at)), spread(alpha)))
             weight = np.exp((number + 1 - sessions) / sessions) if decay else 1.0
             weights += weight
             share = np.float32(weight / (tokens + topics * alpha))
@@ -83,7 +87,7 @@ def _blend(
 
 @subroutine
 def _by_session(session: Array, first: int, last: int) -> tuple[Array, Array]:
-    """A row's n-th session holds events[bounds[n]:bounds[n + 1]]."""
+    """Group events by session. A row's n-th session holds events[bounds[n]:bounds[n + 1]]."""
     low = high = session[first]
     for event in range(first, last):
         low, high = min(low, session[event]), max(high, session[event])

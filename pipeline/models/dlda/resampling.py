@@ -28,7 +28,7 @@ from pipeline.kernels.threads import inlined, kernel
 STREAMS = 4
 _SESSION, _ENTRY, _END, _ROW = range(4)  # of a stream
 _UNIT = np.float32(2.0**-24)
-_u = np.uint64  # Unsigned positions spare a check for negative ones.
+_u = np.uint64  # Unsigned positions save a check for negative ones.
 _AHEAD = _u(16)  # entries, whose item is fetched
 
 
@@ -37,7 +37,7 @@ class State(NamedTuple):
     entries: Array  # in the order of the jobs: rows of item, first token and end
     topic: Array  # per token
     item_counts: Array  # items × topics
-    # Long sessions keep a row of topic counts. A short one (-1) borrows its stream's spare row on each visit.
+    # Long sessions keep a row of topic counts. A short one (-1) borrows its stream's scratch row.
     session_row: Array
     session_counts: Array
 
@@ -50,9 +50,9 @@ class Priors(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """One for each group of sessions, with a row for each stream."""
+    """Working arrays for one group of sessions, with a row for each stream."""
 
-    spare_row: int  # the first of its rows of session counts
+    scratch_row: int  # the first of its rows of session counts
     streams: Array
     turn: Array  # each draw's row of session counts, item, first token and end
     sums: Array  # running sums down 16 columns, across them (after zeros), and then the copies' pulls
@@ -67,14 +67,14 @@ class Workspace(NamedTuple):
 
 
 @partial(kernel, _nrt=False)
-def resample(state: State, visits: Array, priors: Priors, seed: np.uint64, work: Workspace) -> None:
-    """`visits` has rows of session, first entry and end."""
+def resample(state: State, segments: Array, priors: Priors, seed: np.uint64, work: Workspace) -> None:
+    """Draw the topic of each token in `segments`, which has rows of session, first entry and end."""
     streams, turn, taken = work.streams, work.turn, 0
     while True:
         draws = 0
         for stream in range(STREAMS):
             if streams[stream, _ENTRY] == streams[stream, _END]:
-                taken = _next_visit(state, visits, taken, streams[stream], work.spare_row + stream)
+                taken = _next_segment(state, segments, taken, streams[stream], work.scratch_row + stream)
             row, entry = streams[stream, _ROW], _u(streams[stream, _ENTRY])
             item, first, last = state.entries[entry, 0], state.entries[entry, 1], state.entries[entry, 2]
             if streams[stream, _END] and not work.is_in_turn[_u(item)]:
@@ -104,24 +104,28 @@ def resample(state: State, visits: Array, priors: Priors, seed: np.uint64, work:
 
 
 @inlined
-def _next_visit(state: State, visits: Array, taken: int, stream: Array, spare_row: int) -> int:
-    """End the stream's visit, and begin one if any is left. Returns how many are then taken."""
-    if stream[_END] and stream[_ROW] == spare_row:
-        _borrow(state, stream[_SESSION], spare_row, False)
-    if taken == len(visits):
+def _next_segment(state: State, segments: Array, taken: int, stream: Array, scratch_row: int) -> int:
+    """End the stream's segment and begin the next, if any. Return how many have been taken so far."""
+    if stream[_END] and stream[_ROW] == scratch_row:
+        _borrow(state, stream[_SESSION], scratch_row, False)
+    if taken == len(segments):
         stream[_ENTRY] = stream[_END] = 0
         return taken
-    stream[_SESSION], stream[_ENTRY], stream[_END] = visits[taken, 0], visits[taken, 1], visits[taken, 2]
+    stream[_SESSION], stream[_ENTRY], stream[_END] = (
+        segments[taken, 0],
+        segments[taken, 1],
+        segments[taken, 2],
+    )
     stream[_ROW] = state.session_row[_u(stream[_SESSION])]
     if stream[_ROW] < 0:
-        stream[_ROW] = spare_row
-        _borrow(state, stream[_SESSION], spare_row, True)
+        stream[_ROW] = scratch_row
+        _borrow(state, stream[_SESSION], scratch_row, True)
     return taken + 1
 
 
 @inlined
 def _borrow(state: State, session: int, row: int, begins: bool) -> None:
-    """Count a short session into a spare row, or empty that again."""
+    """Count a short session into a scratch row, or empty that again."""
     for token in range(_u(state.session_start[_u(session)]), _u(state.session_start[_u(session + 1)])):
         k = _u(state.topic[token])
         state.session_counts[_u(row), k] = state.session_counts[_u(row), k] + 1 if begins else 0
@@ -152,7 +156,7 @@ def _sum_weights(state: State, priors: Priors, row: int, item: int, sums: Array)
 
 @inlined
 def _topic_at(priors: Priors, sums: Array, share: np.float32) -> int:
-    """The topic at which the summed weights pass this `share` of their total."""
+    """Return the topic at which the summed weights pass this `share` of their total."""
     across, rows = len(priors.inverse) + LANES, len(priors.inverse) // LANES
     where = share * sums[_u(across + LANES - 1)]
     at = count_below(load(sums, across), where)
@@ -168,7 +172,7 @@ def _topic_at(priors: Priors, sums: Array, share: np.float32) -> int:
 def _draw_copies(
     state: State, priors: Priors, row: int, item: int, first: int, last: int, seed: np.uint64, sums: Array
 ) -> np.uint64:
-    """The weights were summed with all of the entry's copies taken out.
+    """Draw topics for an entry with several tokens, from weights that were summed without any of them.
 
     Let a and b be what remains of the session's and the item's counts, priors included. The m other copies
     that are in a topic raise its weight from a·b to (a + m)(b + m), which is a + b + m for each of them. So a
@@ -209,7 +213,7 @@ def _draw_copies(
 
 @inlined
 def _uniforms(seed: np.uint64) -> tuple[np.uint64, np.float32, np.float32]:
-    """The next state of a SplitMix64 stream, and two numbers in [0, 1)."""
+    """Return the next state of a SplitMix64 stream, and two numbers in [0, 1)."""
     seed += np.uint64(0x9E3779B97F4A7C15)
     bits = (seed ^ (seed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

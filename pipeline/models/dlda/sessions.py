@@ -15,7 +15,7 @@ _MOST_ROUNDS = 100
 
 
 def segment(histories: Histories, delta_days: float, method: Method = "dynamic") -> Array:
-    """Each event's session. Sessions are numbered from 0 by row and then by time.
+    """Return each event's session. Sessions are numbered from 0 by row and then by time.
 
     Fresh events do not take part in dynamic clustering: they join its result by the online rule.
     """
@@ -50,7 +50,7 @@ def _cluster_rows(start: Array, time: Array, fresh: Array, delta: float) -> Arra
 
 @subroutine
 def _by_density(time: Array, delta: float) -> Array:
-    """The events by falling density, the earliest first among equals. It is a counting sort."""
+    """Return the events by falling density, the earliest first among equals. It is a counting sort."""
     sparsity, order = np.empty(len(time), np.int64), np.empty(len(time), np.int64)
     place, low, high = np.zeros(len(time) + 1, np.int64), 0, 0
     for event in range(len(time)):
@@ -70,7 +70,7 @@ def _by_density(time: Array, delta: float) -> Array:
 
 @subroutine
 def _cluster(time: Array, delta: float, session: Array, centre: Array, size: Array) -> None:
-    """The paper's Algorithm 1 for one user, in time linear in the events for each round."""
+    """Run the paper's Algorithm 1 for one user, in time linear in the events for each round."""
     free, covered, seed = -1, -2, -3
     for event in range(len(time)):
         session[event] = free

@@ -24,7 +24,7 @@ class Topics(NamedTuple):
 
 
 def _by_gibbs(corpus: Corpus, settings: DLDASettings, rng: np.random.Generator, threads: int) -> Topics:
-    """The counts are averaged over the last third of the sweeps."""
+    """Fit topics by Gibbs sampling. The counts are averaged over the last third of the sweeps."""
     priors = settings.topics, settings.session_prior, settings.beta
     counts, curve = np.zeros((corpus.items, settings.topics), dtype=np.float32), []
     averaged = range(0, -(-settings.sweeps // 3), 2)
@@ -45,7 +45,7 @@ def _by_gibbs(corpus: Corpus, settings: DLDASettings, rng: np.random.Generator, 
 
 
 def _by_gensim(corpus: Corpus, settings: DLDASettings, rng: np.random.Generator, threads: int) -> Topics:
-    """On one thread: LdaMulticore's result depends on which of its workers is first."""
+    """Fit topics with gensim, on one thread, since LdaMulticore's result depends on its workers' timing."""
     from gensim.models import LdaModel
 
     bags = corpus.bags()
@@ -70,5 +70,5 @@ ENGINES: dict[str, Callable[[Corpus, DLDASettings, np.random.Generator, int], To
 
 
 def item_given_topic(counts: Array, beta: float) -> Array:
-    """Items × topics (Eq. 2)."""
+    """Return P(item | topic) as items × topics (Eq. 2)."""
     return np.asarray((counts + beta) / (counts + beta).sum(axis=0, dtype=np.float64), dtype=np.float32)

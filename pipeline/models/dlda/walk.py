@@ -1,8 +1,8 @@
 """A personalised random walk on a temporal association graph: the first paper's future work.
 
-The nodes are users and items. A user leads to the items that they had and to users with a like profile.
-An item leads to the users who had it and to items with a like topic mix. An edge weighs the cosine of
-its ends' topic mixes, times how recent its event is or, between like nodes, its target's last event.
+The nodes are users and items. A user leads to the items that they interacted with and to users with a similar
+profile. An item leads to its users and to items with a similar topic mix. An edge weighs the cosine of its
+ends' topic mixes, times how recent its event is or, between nodes of one kind, its target's last event.
 """
 
 import numpy as np
@@ -29,7 +29,7 @@ _MOST_HALVINGS = 20
 
 
 class Walk:
-    """In its matrices the items come first, and then the pool's users."""
+    """The graph and the walk on it. In its matrices the items come first, and then the pool's users."""
 
     def __init__(self, log: EventLog, everyone: Histories, profiles: Array, item_topics: Array) -> None:
         self._ids, self._now = log.items.ids, present(log)
@@ -39,7 +39,7 @@ class Walk:
         recency = self._recency(log.time)
         self._users = _Pool(unit_rows(profiles), log.user, recency)
         users = self._users.members
-        had = self._had(everyone.take(users), self._users.vectors)
+        to_items = self._item_edges(everyone.take(users), self._users.vectors)
         like_items = _Pool(self._items, log.item, recency)
         edges = like_items.nearest(self._items, np.arange(len(self._items)))
         edges = csr_array(
@@ -47,17 +47,23 @@ class Walk:
         )
         self._moves = csr_array(
             vstack(
-                [_moves(edges, had.T.tocsr()), _moves(had, self._users.nearest(self._users.vectors, users))]
+                [
+                    _moves(edges, to_items.T.tocsr()),
+                    _moves(to_items, self._users.nearest(self._users.vectors, users)),
+                ]
             )
         )
 
     def scores(self, histories: Histories, profiles: Array) -> Array:
-        """Rows × items: the walker's visits. Items that it never reaches come last, by the cosine."""
+        """Return how often each row's walk visits each item.
+
+        Items that it never reaches follow, by cosine.
+        """
         visits = self._visits(self._first_step(histories, profiles)).toarray()
         return np.where(visits > 0, visits, unit_rows(profiles) @ self._items.T - 2)
 
     def explain(self, history: Histories, profile: Array, items: Array) -> list[str]:
-        """For one user, the first step that brings each item the most visits."""
+        """Name for one user the first step that brings each item the most visits."""
         first = self._first_step(history, profile)
         one_each = csr_array(
             (first.data, first.indices, np.arange(first.nnz + 1)), (first.nnz, first.shape[1])
@@ -75,7 +81,7 @@ class Walk:
 
     def _first_step(self, histories: Histories, profiles: Array) -> csr_array:
         vectors = unit_rows(profiles)
-        return _moves(self._had(histories, vectors), self._users.nearest(vectors, histories.user))
+        return _moves(self._item_edges(histories, vectors), self._users.nearest(vectors, histories.user))
 
     def _visits(self, position: csr_array) -> csr_array:
         visits = position = position * RESTART
@@ -87,7 +93,7 @@ class Walk:
     def _recency(self, time: Array) -> Array:
         return np.asarray(np.exp2(-((self._now - time) / self._half_life).clip(0, _MOST_HALVINGS)))
 
-    def _had(self, histories: Histories, vectors: Array) -> csr_array:
+    def _item_edges(self, histories: Histories, vectors: Array) -> csr_array:
         edges = by_item(histories, self._recency(histories.time), len(self._ids))
         row, cosines = entry_rows(edges), np.empty(edges.nnz)
         for block in blocks(edges.nnz, 1 << 14):
@@ -104,7 +110,7 @@ class _Pool:
         self._latest = latest[self.members]
 
     def nearest(self, vectors: Array, own: Array) -> csr_array:
-        """Rows × members. `own` holds each row's own node, to which it has no edge."""
+        """Return each row's edges to its nearest members. It has none to its own node, which `own` holds."""
         members, cosines = [], []
         for block in blocks(len(vectors), _ROWS_PER_BLOCK):
             likeness = vectors[block] @ self.vectors.T
@@ -119,6 +125,6 @@ class _Pool:
 
 
 def _moves(to_items: csr_array, to_users: csr_array) -> csr_array:
-    """The chances of each step: half for a row's strongest edges to items, and half for those to users."""
+    """Return the chance of each step: half for a row's strongest edges to items, half for those to users."""
     kinds = [summing_to_one(strongest(edges, EDGES)) for edges in (to_items, to_users)]
     return summing_to_one(csr_array(hstack(kinds, format="csr")))

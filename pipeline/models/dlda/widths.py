@@ -11,7 +11,10 @@ _MOST_GAPS = 50  # a user counts for no more than this many, so that one account
 
 
 def chain_widths(settings: DLDASettings, everyone: Histories) -> Array:
-    """In days. Where δ is found and no growth is given, they rise evenly to the span of the log."""
+    """Return each chain's δ in days.
+
+    Where δ is found and no growth is given, they rise evenly to the span of the log.
+    """
     chain, growth = np.arange(settings.chains), settings.delta_growth
     if settings.delta_days is not None:
         return np.asarray(settings.delta_days * (growth or _USUAL_GROWTH) ** chain)
@@ -23,7 +26,7 @@ def chain_widths(settings: DLDASettings, everyone: Histories) -> Array:
 
 
 def found_width(everyone: Histories) -> float:
-    """The days that best part the gaps within visits from those between: Otsu's threshold on their logs."""
+    """Return the gap in days that best separates sessions: Otsu's threshold on the gaps' logarithms."""
     gap, row = np.diff(everyone.time), everyone.row[1:]
     kept = (gap > 0) & (row == everyone.row[:-1])
     size, row = np.log(gap[kept] / DAY), row[kept]

@@ -20,29 +20,33 @@ from pipeline.models.temporalmf.networks import Networks
 from pipeline.models.temporalmf.rows import Rows
 
 _PULL, _STRONGEST_PULL = 0.5, 0.95  # ρ at a `network_weight` of 1, and at most
-_OLD, _RECENT = 0.2, 2.5  # in lists, an event has the first of these times its confidence, and up to both
+# When lists are made, an event's confidence is scaled by _OLD, plus up to _RECENT if it is among the latest.
+_OLD, _RECENT = 0.2, 2.5
 _STEPS, _FOLD_IN_STEPS = 2, 5
 
 
 class EventFactors(NamedTuple):
-    """On the axes on which users are solved, padded with zeros to whole lanes."""
+    """The factors, on the axes on which users are solved, and padded with zeros to whole lanes."""
 
     items: Array
     pulls: Array  # users × factors: what the influencers add to the right-hand side; float16
 
     def user_vectors(self, histories: Histories, settings: ALSSettings) -> Array:
-        """Solved from the events and not stored, so that fresh ones count, and the latest most."""
+        """Solve each user's vector from their events, so that fresh ones count, and the latest most."""
         pulls = self._pulls(histories)
         vectors = np.zeros_like(pulls)
         events = histories.start, histories.item, _confidence(histories, settings)
         solve_rows(*events, self.items, pulls, _FOLD_IN_STEPS, vectors)
         return vectors
 
-    def shares(self, history: Histories, settings: ALSSettings, items: Array) -> Array:
-        """Each of one user's events' shares in the scores of `items`. A last row is the influencers'."""
-        had = self.items[history.item]
-        weighted = had * _confidence(history, settings)[:, None]
-        reach = np.linalg.solve(np.eye(had.shape[1]) + weighted.T @ had, self.items[items].T)
+    def contributions(self, history: Histories, settings: ALSSettings, items: Array) -> Array:
+        """Return what each of one user's events adds to the scores of `items`.
+
+        A last row holds what the user's influencers add.
+        """
+        own = self.items[history.item]
+        weighted = own * _confidence(history, settings)[:, None]
+        reach = np.linalg.solve(np.eye(own.shape[1]) + weighted.T @ own, self.items[items].T)
         return np.asarray(np.vstack([weighted, self._pulls(history)]) @ reach)
 
     def _pulls(self, histories: Histories) -> Array:
@@ -52,7 +56,7 @@ class EventFactors(NamedTuple):
 def alternate(
     log: EventLog, networks: Networks, settings: ALSSettings, network_weight: float, seed: int, threads: int
 ) -> tuple[EventFactors, list[float]]:
-    """The factors, and after each sweep the error on the events."""
+    """Fit by alternating least squares. Return the factors, and the error after each sweep."""
     weight = np.ones(len(log), dtype=np.float32) if log.weight is None else log.weight
     confidence = (settings.confidence * weight).astype(np.float32)
     pull = min(_PULL * network_weight, _STRONGEST_PULL)
@@ -78,7 +82,7 @@ class _Side:
         self.vectors, self._next = (aligned_zeros(len(rows), padded(settings.factors)) for _ in range(2))
 
     def axes(self, others: Array) -> Array:
-        """A such that Aᵀ (othersᵀ others + λ I) A = I."""
+        """Return the matrix A for which Aᵀ (othersᵀ others + λ I) A = I."""
         gram = (others.T @ others).astype(np.float64)
         gram[np.diag_indices_from(gram)] += self.ridge + 1e-6 * gram.trace()  # outweighs float32's rounding
         return np.linalg.inv(np.linalg.cholesky(gram)).T.astype(np.float32)
@@ -112,7 +116,7 @@ def _confidence(histories: Histories, settings: ALSSettings) -> Array:
 
 @kernel
 def _recency(start: Array, time: Array, half_life: float) -> Array:
-    """Halves for every `half_life` later events of the row. Events at one time share their mean."""
+    """Weigh events, halving for every `half_life` later ones of the row. Ties share their mean."""
     recency, fading = np.empty(len(time), dtype=np.float32), 0.5 ** (1 / half_life)
     for row in range(len(start) - 1):
         end, level = start[row + 1], 1.0

@@ -20,7 +20,7 @@ _SETTLED = 1e-9  # a relative gain below this ends the descent
 
 
 class Objective:
-    """Its argument holds the users' rows, then the items'."""
+    """The objective as a function of one array, which holds the users' rows and then the items'."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Objective:
         ]
 
     def __call__(self, point: Array) -> tuple[float, float, Array]:
-        """The objective, its squared errors alone, and its gradient."""
+        """Return the objective, its squared errors alone, and its gradient."""
         gradient = self.ridge * point
         penalty = float(np.vdot(point, gradient))
         sides, slopes = (np.split(array, [len(self.rows[0])]) for array in (point, gradient))
@@ -58,7 +58,7 @@ class Objective:
         return (errors + penalty) / 2, errors, gradient
 
     def curvature(self) -> Array:
-        """A rough diagonal of the Hessian. Steps are divided by it, so one size suits every row."""
+        """Return a rough diagonal of the Hessian. Steps are divided by it, so one size suits every row."""
         counts = np.concatenate([rows.lengths for rows in self.rows])
         coupling = np.concatenate([(contrast * contrast).sum(axis=0) for contrast in self.contrasts])
         curvature = self.ridge + (0.15 * counts + self.network_ridge * coupling)[:, None]
@@ -73,7 +73,7 @@ def descend(
     seed: int,
     threads: int,
 ) -> tuple[Solution, dict[str, list[float]]]:
-    """Full-batch descent with momentum. A step that does not lower the objective is taken back and halved."""
+    """Minimise by full-batch descent with momentum. A step that does not help is taken back and halved."""
     objective, count = Objective(ratings, networks, settings, threads), len(ratings.by_user)
     curvature = objective.curvature()
     point = 0.05 * np.random.default_rng(seed).standard_normal(curvature.shape)

@@ -77,7 +77,7 @@ class Drift:
         return _draw(*knots, *ratings, variance, level, normals(), seed)
 
     def learn(self) -> None:
-        """Move each variance until the ratings excite its process as much as simulated ones do."""
+        """Adjust each process's variance until real ratings move the process as much as simulated ones do."""
         observed, simulated = self.excitement[:, :STATES].clip(0) * self.variance
         learned = (self.variance * observed + _USUAL_VARIANCE) / (simulated + 1)
         self.variance = np.where(self.free, learned, _NO_VARIANCE)
@@ -96,8 +96,8 @@ class Drift:
 def take_lasting_share(paths: Paths, first_entry: Array) -> Array:
     """Take most of a long history's mean drift out of the states, and return it for the lasting level.
 
-    The fast processes also absorb the order in which a sitting's items come up, which moves no level.
-    Left alone, they would put much of one long sitting down to mood. Values at the knots do not change.
+    The fast processes also absorb the order in which a session's items come up, which moves no level.
+    Left alone, they would put much of one long session down to mood. Values at the knots do not change.
     """
     start, states = paths.start, paths.states
     counts = np.diff(first_entry[start])[:, None]
@@ -108,7 +108,7 @@ def take_lasting_share(paths: Paths, first_entry: Array) -> Array:
 
 
 def drift_at(paths: Paths | None, side: str, row: Array, time: Array) -> Array:
-    """The wandering part of these rows' biases at these times. An UNKNOWN row has none."""
+    """Return the wandering part of these rows' biases at these times. An UNKNOWN row has none."""
     if paths is None:
         return np.zeros(len(row))
     return _interpolated(paths.start, paths.time, paths.states, TIME_SCALES[side], row.astype(np.int64), time)
@@ -133,7 +133,7 @@ def _knots(start: Array, time: Array, resolution: int) -> tuple[Array, Array, Ar
 
 @kernel
 def _decays(start: Array, time: Array, scales: Array) -> Array:
-    """How much of each state survives from the knot before. Spare rows let a whole lane be read."""
+    """Return how much of each state survives from the knot before, padded so that whole lanes can be read."""
     decay = np.zeros((len(time) + LANES, STATES), dtype=np.float32)
     for row in range(len(start) - 1):
         for knot in range(start[row] + 1, start[row + 1]):
@@ -145,7 +145,7 @@ def _decays(start: Array, time: Array, scales: Array) -> Array:
 
 @inlined
 def _kept(lapse: float) -> float:
-    """The share of a state that is left after so many of its time scales."""
+    """Return the share of a state that is left after so many of its time scales."""
     return float(np.exp(np.float32(-lapse))) if lapse < 12 else 0.0
 
 
@@ -166,7 +166,7 @@ def _draw(
     normals: Array,
     seed: int,
 ) -> Array:
-    """Durbin and Koopman's simulation smoother: smooth the ratings and a simulated series side by side.
+    """Run Durbin and Koopman's simulation smoother on the ratings and a simulated series side by side.
 
     A lane holds a state. `dual` gets the weights that give the conditional mean at any time.
     """
@@ -248,7 +248,7 @@ def _draw(
 
 @kernel
 def _states(decay: Array, dual: Array, variance: Array) -> Array:
-    """Each wandering process's mean at each knot."""
+    """Return each wandering process's mean at each knot."""
     states = np.empty((len(dual), STATES - 1), dtype=np.float32)
     carried = np.zeros(STATES - 1)
     for knot in range(len(dual)):
@@ -265,7 +265,7 @@ def _states(decay: Array, dual: Array, variance: Array) -> Array:
 
 @kernel
 def _interpolated(start: Array, knots: Array, states: Array, scales: Array, row: Array, time: Array) -> Array:
-    """Given the knots on either side, a process depends on no others."""
+    """Return the processes' value at a time, which depends only on the knots on either side."""
     values = np.zeros(len(row))
     for at in range(len(row)):
         if row[at] < 0:

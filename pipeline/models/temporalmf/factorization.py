@@ -21,7 +21,10 @@ Settings = TypeVar("Settings", bound=FactorizationSettings)
 
 
 class Factorization(Model[Settings, Learned]):
-    """A subclass's `prepare` gives the arrays of `Networks`, and its `fit` keeps that of `_fit_ratings`."""
+    """The base of these models.
+
+    `prepare` returns the arrays of `Networks`, and `fit` calls `_fit_ratings`.
+    """
 
     rates = True
 

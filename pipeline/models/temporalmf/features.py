@@ -31,7 +31,7 @@ class Embedding:
 
 
 def embedded(projection: Array, start: Array, item: Array) -> Array:
-    """Users × size, where user r had the distinct items item[start[r]:start[r + 1]]."""
+    """Return each user's embedding, where user r has the distinct items item[start[r]:start[r + 1]]."""
     return np.asarray(damping(np.diff(start))[:, None] * np.add.reduceat(projection[item], start[:-1]))
 
 

@@ -1,4 +1,4 @@
-"""Fresh ratings: one Gaussian update of each user's vector, and of a mood that those ratings share."""
+"""Fresh ratings: one Gaussian update of each user's vector, and of their mood, a passing shift in bias."""
 
 import numpy as np
 
@@ -23,7 +23,7 @@ def update_vectors(
     variances: Array,
     vectors: Array,
 ) -> tuple[Array, Array]:
-    """Older ratings say how firm each of `vectors` is, and fresh ones move it.
+    """Update `vectors` with fresh ratings. The more older ratings a user has, the less the vector moves.
 
     Returns each row's mood over its variance, and each rating's residual.
     """
@@ -69,19 +69,19 @@ def update_vectors(
 
 @kernel
 def mood_covariances(
-    start: Array, time: Array, fresh: Array, scales: Array, variances: Array, row: Array, asked: Array
+    start: Array, time: Array, fresh: Array, scales: Array, variances: Array, row: Array, pair_time: Array
 ) -> Array:
-    """For each pair, between its row's drift at the time `asked` and the mood of the row's fresh ratings."""
+    """Return for each pair the covariance of its row's drift at `pair_time` with the row's fresh mood."""
     found, mood_times = np.zeros(len(row)), np.empty(_MOST_MOOD_TIMES, dtype=np.int64)
     for pair in range(len(row)):
         times = _mood_times(time, fresh, start[row[pair]], start[row[pair] + 1], mood_times)
-        found[pair] = _covariance(asked[pair], times, scales, variances)
+        found[pair] = _covariance(pair_time[pair], times, scales, variances)
     return found
 
 
 @subroutine
 def _mood_times(time: Array, fresh: Array, begin: int, end: int, out: Array) -> Array:
-    """An even sample of the fresh ratings' times. The mood is the mean drift over them."""
+    """Return an even sample of the fresh ratings' times. The mood is the mean drift over them."""
     count = seen = kept = 0
     for at in range(begin, end):
         count += fresh[at]
@@ -105,7 +105,7 @@ def _covariance(moment: int, times: Array, scales: Array, variances: Array) -> f
 
 @subroutine
 def _solve(matrix: Array, vector: Array) -> None:
-    """Gaussian elimination in place, with row pivots. `np.linalg.solve` takes seconds to compile."""
+    """Solve by Gaussian elimination in place, with row pivots. `np.linalg.solve` takes seconds to compile."""
     size = len(vector)
     for k in range(size):
         pivot = k

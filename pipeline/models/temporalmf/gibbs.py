@@ -85,7 +85,7 @@ class Sampler:
         )
 
     def _first_item_vectors(self, rng: np.random.Generator) -> Array:
-        """Items that are had together tend to be liked together, so the embedding is a good start."""
+        """Return starting vectors from the embedding, as items with the same users tend to be rated alike."""
         prior, counts = self.items.prior, self.items.rows.lengths
         vectors = 0.05 * rng.standard_normal((len(counts), self.settings.factors))
         known = prior.basis[:, prior.plain : prior.plain + self.settings.factors]

@@ -1,4 +1,4 @@
-"""A correction from the errors on the user's most similar items: what straight lines in taste miss."""
+"""A correction from the errors on the user's most similar items, for what a linear model misses."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from pipeline.data.log import Array
 from pipeline.kernels.threads import kernel
 
 _SHARE, _LONG_HISTORY = 1.15, 30  # a short history gives too little to go by
-_DOUBT = 1.0  # as much as one identical item without error
+_SHRINKAGE = 1.0  # as much as one identical item without error
 _MOST_RATINGS = 2000
 
 
@@ -24,13 +24,13 @@ class Residuals(NamedTuple):
 def corrections(
     start: Array, rated: Array, residual: Array, likeness: Array, row: Array, item: Array
 ) -> Array:
-    """For each pair, the mean residual of the row's latest ratings, weighted by cosine to the sixth power."""
+    """Return for each pair the mean residual of the row's latest ratings, weighted by cosine⁶."""
     found = np.zeros(len(row))
     for pair in range(len(row)):
         if item[pair] < 0 or row[pair] < 0:
             continue
         wanted, end = likeness[item[pair]], start[row[pair] + 1]
-        errors, weights = 0.0, _DOUBT
+        errors, weights = 0.0, _SHRINKAGE
         for at in range(max(start[row[pair]], end - _MOST_RATINGS), end):
             cosine = np.float32(0)
             for k in range(len(wanted)):

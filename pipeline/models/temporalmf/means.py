@@ -5,7 +5,7 @@ import numpy as np
 from pipeline.data.log import Array
 from pipeline.models.base import unit_rows
 from pipeline.models.learned import Arrays
-from pipeline.models.temporalmf.ceiling import Ceiling, doubts
+from pipeline.models.temporalmf.ceiling import Ceiling, added_variances
 from pipeline.models.temporalmf.drift import take_lasting_share
 from pipeline.models.temporalmf.local import Residuals
 from pipeline.models.temporalmf.ratings import Ratings
@@ -53,7 +53,7 @@ class Means:
         users, items = self.users, self.items
         mean = {name: total / self.samples for name, total in self.sums.items()}
         of_users, of_items = (np.column_stack([mean[f"{n}.bias"], mean[f"{n}.vectors"]]) for n in self.sides)
-        doubt = self._doubts((of_users, of_items), mean) if self.ceiling else (None, None)
+        variances = self._added_variances((of_users, of_items), mean) if self.ceiling else (None, None)
         paths = users.drift.paths() if drift else None
         if paths and users.drift.free[0]:
             of_users[:, 0] += take_lasting_share(paths, users.drift.first_entry)
@@ -69,14 +69,14 @@ class Means:
             user=plain.user._replace(
                 trust=np.r_[mean["user.trust"], 1].astype(np.float32),
                 drift=paths,
-                doubt=doubt[0],
+                doubt=variances[0],
                 regression=users.prior.regression(of_users),
                 feature_bounds=users.prior.bounds,
             ),
             item=plain.item._replace(
                 trust=(np.r_[mean["item.trust"], 1] * precision).astype(np.float32),
                 drift=items.drift.paths() if drift else None,
-                doubt=doubt[1],
+                doubt=variances[1],
                 likeness=unit_rows(np.column_stack([unit_rows(mean["item.vectors"]), embedding])),
             ),
             local=residuals if local else None,
@@ -84,9 +84,9 @@ class Means:
         )
 
     def _turn(self) -> Array:
-        """The rotation that matches the current vectors to the mean so far, as the chain slowly turns.
+        """Return the rotation that matches the current vectors to the mean so far, as the chain slowly turns.
 
-        Rows count by their ratings. Light ones are mostly noise, and matching that would blur the mean.
+        Rows count by their ratings. Light ones are mostly noise, and matching that would distort the mean.
         """
         if not self.samples:
             return np.eye(len(self.users.prior.covariance), dtype=np.float32)
@@ -97,9 +97,9 @@ class Means:
         left, _, right = np.linalg.svd(overlap)
         return np.asarray(left @ right)
 
-    def _doubts(self, means: tuple[Array, Array], mean: Arrays) -> tuple[Array, Array]:
-        of_user, of_item = doubts(means, (mean["user.squares"], mean["item.squares"]))
+    def _added_variances(self, means: tuple[Array, Array], mean: Arrays) -> tuple[Array, Array]:
+        of_user, of_item = added_variances(means, (mean["user.squares"], mean["item.squares"]))
         of_user += sum(side.drift.variance[1:].sum() for side in self.sides.values())
         # The last rows are for newcomers, of whom the least is known.
-        of_user, of_item = (np.r_[doubt, np.quantile(doubt, 0.9)] for doubt in (of_user, of_item))
+        of_user, of_item = (np.r_[side, np.quantile(side, 0.9)] for side in (of_user, of_item))
         return of_user, of_item

@@ -47,7 +47,10 @@ class TemporalMFModel(Factorization[TemporalMFSettings, Factors]):
         window = round(settings.window_days * DAY)
 
         def effort(count: int) -> Effort:
-            """A close search of many nodes takes far longer than the implicit loss, and adds little."""
+            """Return how hard to search for influencers.
+
+            With many nodes, a close search is slow and adds little.
+            """
             return QUICK if log.rating is None and count > _MANY_NODES else THOROUGH
 
         networks = [
@@ -112,9 +115,9 @@ class TemporalMFModel(Factorization[TemporalMFSettings, Factors]):
     def score(self, users: Array, items: Items) -> Array:
         return inner_products(users, self._traits, items)
 
-    def new_item_scoring(self, stand_ins: csr_array) -> Callable[[Array], Array]:
-        """With no events, an item's vector is its prior: the mean of its influencers', here its stand-ins."""
-        traits = stand_ins @ self._traits
+    def new_item_scoring(self, neighbours: csr_array) -> Callable[[Array], Array]:
+        """Score a new item by its prior: the mean vector of its content neighbours, taken as influencers."""
+        traits = neighbours @ self._traits
         return lambda users: np.asarray(users @ traits.T)
 
     def item_vectors(self) -> Array:
@@ -122,15 +125,15 @@ class TemporalMFModel(Factorization[TemporalMFSettings, Factors]):
         return self._traits if likeness is None else likeness
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
-        """The user's own items, or their influencers as one, with the largest shares in each score."""
+        """Name what adds most to each score: the user's own items, or their influencers taken together."""
         if self.learned.events:
-            by_event = self.learned.events.shares(history, self.settings.als, items)
-            had, place = np.unique(history.item, return_inverse=True)
-            shares = np.zeros((len(had) + 1, len(items)))
-            np.add.at(shares, np.append(place, len(had)), by_event)
-            causes = [f"had {name}" for name in names[had]]
+            by_event = self.learned.events.contributions(history, self.settings.als, items)
+            own, place = np.unique(history.item, return_inverse=True)
+            contributions = np.zeros((len(own) + 1, len(items)))
+            np.add.at(contributions, np.append(place, len(own)), by_event)
+            causes = [f"had {name}" for name in names[own]]
         else:
-            rated, shares = self._predictor.shares(history, items)
+            rated, contributions = self._predictor.contributions(history, items)
             causes = [
                 f"rated {name} ({r:g})" for name, r in zip(names[rated.item], rated.rating, strict=True)
             ]
@@ -138,5 +141,5 @@ class TemporalMFModel(Factorization[TemporalMFSettings, Factors]):
         return [
             ", ".join(causes[at] for at in np.argsort(-column)[:_MOST_REASONS] if column[at] > 0)
             or "none of this user's events speaks for it"
-            for column in shares.T
+            for column in contributions.T
         ]

@@ -1,6 +1,6 @@
 """Who influences whom: the directed networks over users and over items.
 
-W(a→b) counts the items that a had strictly before b, within the window, and a's influence on b is
+W(a→b) counts the items that a interacted with strictly before b, within the window, and a's influence on b is
 W(a→b) / |items of a ∪ items of b|. The item network is the same with the roles swapped.
 """
 
@@ -37,7 +37,7 @@ class Networks(NamedTuple):
     item: csr_array
 
     def among(self, users: Array, items: Array) -> "Networks":
-        """Only the edges between these users, and between these items."""
+        """Keep only the edges between these users, and between these items."""
         return Networks(
             summing_to_one(self.user[users][:, users]), summing_to_one(self.item[items][:, items])
         )
@@ -54,7 +54,7 @@ def influence(
     threads: int,
     effort: Effort = THOROUGH,
 ) -> csr_array:
-    """Nodes × nodes: row b holds b's strongest influencers, with weights that sum to 1.
+    """Return nodes × nodes, where row b holds b's strongest influencers, with weights that sum to 1.
 
     The events are in order of time, and no pair of node and `via` occurs twice.
     """
@@ -82,7 +82,7 @@ def no_network(count: int) -> csr_array:
 
 @kernel
 def _predecessors(start: Array, time: Array, window: int) -> tuple[Array, Array]:
-    """For each entry, the range of its row's entries that are strictly earlier and within the window."""
+    """Return for each entry the range of its row's strictly earlier entries within the window."""
     earliest, latest = np.empty(len(time), dtype=np.int32), np.empty(len(time), dtype=np.int32)
     for row in range(len(start) - 1):
         low = high = start[row]
@@ -159,7 +159,7 @@ def _first_look(earliest: Array, latest: Array, seed: int, at: int) -> int:
 
 @subroutine
 def _tie_break(seed: int, node: int, other: int) -> float:
-    """Equal strengths are told apart by lot, not by id."""
+    """Return a hash that orders equal strengths, so that the order of ids does not."""
     return 1 + 1e-9 * uniform(seed + 1 + node, other)
 
 
@@ -179,7 +179,7 @@ def _offer(values: Array, owners: Array, value: float, owner: int) -> None:
 def _shared(
     via: Array, time: Array, own_via: Array, own_time: Array, has: Array, window: int
 ) -> tuple[int, int]:
-    """How many entries a candidate shares with the node, and in how many of them it came first."""
+    """Count the entries that a candidate shares with the node, and those in which it came first."""
     both = led = 0
     if len(via) <= 32 * len(own_via):
         for at in range(len(via)):

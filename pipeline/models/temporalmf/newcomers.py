@@ -1,4 +1,4 @@
-"""What someone of whom nothing is known will give each item.
+"""The rating that an unknown user will give each item, which no single user vector can predict.
 
 No one user vector can say. People choose items that suit them, so an item's ratings are higher than a
 typical user's would be. And the trends would take every rating of a stranger for their very first.
@@ -16,7 +16,7 @@ _SHRINKAGE = 60.0
 
 
 def newcomer_shifts(ratings: Ratings, expected: Array) -> Array:
-    """How far recent newcomers rated each item above `expected`. The last entry is for an UNKNOWN item."""
+    """Return how far recent newcomers rated each item above `expected`. The last entry is for UNKNOWN."""
     place = ages(ratings.time[::-1])[::-1]  # the share of ratings that came before
     joined = place[ratings.by_user.event[ratings.by_user.start[:-1]]]
     weight = np.exp2((place - 1) / _HALF_LIFE + (joined[ratings.user] - place) / _USER_HALF_LIFE)

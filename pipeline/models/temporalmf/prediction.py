@@ -1,4 +1,4 @@
-"""The ratings and tastes that follow from a `Solution`, also for users with fresh events."""
+"""The ratings and scores that follow from a `Solution`, also for users with fresh events."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Folded(NamedTuple):
     """Users after their fresh ratings, with all else held still."""
 
     vectors: Array
-    mood: Array  # what a row's fresh ratings share beyond its vector, over its variance
+    mood: Array  # the shift that a row's fresh ratings have in common beyond its vector, over its variance
     rated: Histories
     residual: Array  # for each event of `rated`
 
@@ -39,7 +39,7 @@ class Predictor:
         return vectors
 
     def predict(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
-        """Rows may be empty, and items UNKNOWN."""
+        """Return the predicted rating of each pair. Rows may be empty, and items UNKNOWN."""
         user, ceiling = histories.user[row], self.solution.ceiling
         vectors, first = self.user.vectors[user], self._first_times(user, time)
         extra = self._corrections(self.solution.local, user, item)
@@ -62,13 +62,16 @@ class Predictor:
         shift = np.where(histories.lengths[row] == 0, self.solution.newcomer.shift[item], 0)
         return np.asarray(self.mean + self.spread * value + shift)
 
-    def shares(self, history: Histories, items: Array) -> tuple[Histories, Array]:
-        """One user's ratings, and their shares in the taste for `items`. A last row is the influencers'."""
+    def contributions(self, history: Histories, items: Array) -> tuple[Histories, Array]:
+        """Return one user's ratings, and what each adds to the scores of `items`.
+
+        A last row holds what the user's influencers add.
+        """
         rated, user, covariance = history.latest(), history.user[0], self.user.covariance
         design, trust = self.item.vectors[rated.item].astype(np.float64), self._trust(rated)
         keeps = np.linalg.inv(np.eye(len(covariance)) + covariance @ (design.T * trust) @ design)
         reach = keeps[2:].T @ self.item.vectors[items, 2:].T
-        surprise = self._opinions(rated) - design[:, :2] @ self.user_vectors(history)[0, :2]
+        surprise = self._latent_ratings(rated) - design[:, :2] @ self.user_vectors(history)[0, :2]
         network = self.user.network
         edges = slice(0) if user == UNKNOWN else slice(*network.indptr[user : user + 2])
         pulled = network.data[edges] @ self.user.vectors[network.indices[edges], 2:] @ self.user.pull
@@ -88,7 +91,7 @@ class Predictor:
         trends = self.solution.trends
         return np.where(user == UNKNOWN, otherwise, trends.user_first[user]) if trends else otherwise.copy()
 
-    def _opinions(self, rated: Histories) -> Array:
+    def _latent_ratings(self, rated: Histories) -> Array:
         value = (rated.rating - self.mean) / self.spread
         if self.solution.ceiling is not None:
             threshold, _, typical = self.solution.ceiling
@@ -99,7 +102,7 @@ class Predictor:
         return np.asarray(self.user.trust[rated.user][rated.row] * self.item.trust[rated.item], np.float64)
 
     def _expected(self, histories: Histories) -> Array:
-        """The prior's mean for users who were not trained on."""
+        """Return the prior's mean for users who were not trained on."""
         regression, bounds, projection = self.user.regression, self.user.feature_bounds, self.item.projection
         vectors = np.ones((len(histories), self.user.vectors.shape[1]))
         if regression is None or bounds is None or projection is None:
@@ -118,12 +121,14 @@ class Predictor:
         return vectors
 
     def _folded(self, histories: Histories) -> Folded:
-        """No row is empty."""
+        """Update the users with their fresh ratings. No row may be empty."""
         rated, vectors = histories.latest(), self.user.vectors[histories.user]
         if len(new := np.flatnonzero(histories.user == UNKNOWN)):
             vectors[new] = self._expected(histories.take(new))
         first = self._first_times(histories.user, histories.time[histories.start[:-1]])[rated.row]
-        value = self._opinions(rated) - self._shift(rated.user[rated.row], first, rated.item, rated.time)
+        value = self._latent_ratings(rated) - self._shift(
+            rated.user[rated.row], first, rated.item, rated.time
+        )
         events = rated.start, rated.item, rated.time, rated.fresh, value, self._trust(rated)
         items = self.item.vectors, drift_at(self.item.drift, "item", rated.item, rated.time)
         mood, residual = update_vectors(*events, *items, self.user.covariance, *self._moods, vectors)

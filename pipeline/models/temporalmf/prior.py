@@ -58,7 +58,7 @@ class Prior:
         self.covariance = (rest.T @ rest + factors * _LEAST_VARIANCE * np.eye(factors)) / (rows + factors)
 
     def regression(self, draws: Array) -> Array:
-        """Features × columns: what to expect of a row that was not trained on."""
+        """Return the weights, as features × columns, that predict a row which was not trained on."""
         variance = np.r_[_FIRST_VARIANCE, np.diag(self.covariance)]
         kept = self.weight_variance / (self.weight_variance + variance)
         return np.asarray(self.whitening @ (kept * (self.basis.T @ draws)))

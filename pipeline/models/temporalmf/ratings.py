@@ -26,7 +26,10 @@ class Ratings:
 
     @classmethod
     def of(cls, log: EventLog) -> "Ratings":
-        """Users and items keep their positions, so one without a rating has an empty row."""
+        """Collect a log's ratings.
+
+        Users and items keep their codes, so one without a rating has an empty row.
+        """
         users, items, log = log.users, log.items, log.rated().latest()
         assert log.rating is not None
         user, item = users.lookup(log.users.ids)[log.user], items.lookup(log.items.ids)[log.item]
@@ -64,12 +67,12 @@ class RatedPart:
         self._user, self._item = _places(self.users, len(log.users)), _places(self.items, len(log.items))
 
     def renumbered(self, histories: Histories, item: Array) -> tuple[Histories, Array]:
-        """The rated events of `histories`, and `item`. What had no rating in the log is UNKNOWN."""
+        """Return the rated events of `histories`, and `item`, in these codes. Unrated ids become UNKNOWN."""
         rated = histories.only(~np.isnan(histories.rating) & (self._item[histories.item] != UNKNOWN))
         return replace(rated, user=self._user[rated.user], item=self._item[rated.item]), self._item[item]
 
 
 def _places(members: Array, count: int) -> Array:
-    places = np.full(count + 1, UNKNOWN, dtype=np.int32)  # The spare end is where UNKNOWN looks.
+    places = np.full(count + 1, UNKNOWN, dtype=np.int32)  # The extra last entry is for UNKNOWN, which is -1.
     places[members] = np.arange(len(members))
     return places

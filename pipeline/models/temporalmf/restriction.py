@@ -1,4 +1,4 @@
-"""What a solver of the ratings left behind, for fewer users and items."""
+"""Cuts a fitted `Solution` down to fewer users and items."""
 
 from typing import Any
 
@@ -13,12 +13,12 @@ from pipeline.models.temporalmf.solution import Newcomer, Solution
 
 
 def restricted(solution: Solution, old: EventLog, new: EventLog) -> Solution:
-    """`old` holds the ratings that it was fitted on, and `new` those that are left."""
+    """Return the solution for the ratings in `new`, which are what is left of those in `old`."""
     users, items = old.users.lookup(new.users.ids), old.items.lookup(new.items.ids)
     user, item, trends, local = solution.user, solution.item, solution.trends, solution.local
 
     def rows(array: Array, kept: Array, count: int) -> Array:
-        """With the newcomer's row, if it has one."""
+        """Select the kept rows, and the newcomer's row if there is one."""
         return np.asarray(array[np.append(kept, UNKNOWN) if len(array) > count else kept])
 
     def of_users(*names: str) -> dict[str, Any]:
@@ -52,6 +52,6 @@ def _paths(paths: Paths | None, kept: Array) -> Paths | None:
 
 
 def _runs(start: Array, kept: Array) -> tuple[Array, Array]:
-    """Where the kept rows' runs now start, and where their entries were."""
+    """Return where the kept rows' runs now start, and where their entries were."""
     lengths = np.diff(start)[kept]
     return offsets(lengths).astype(start.dtype), spans(start[kept], lengths)

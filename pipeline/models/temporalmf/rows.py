@@ -45,10 +45,13 @@ class Rows:
         return list(pairwise(np.unique(np.searchsorted(work, np.linspace(0, work[-1], count + 1))).tolist()))
 
     def matrix(self, columns: int) -> csr_array:
-        """1 at each entry's other end."""
+        """Return a sparse matrix with 1 at each entry's other end."""
         ones = np.ones(len(self.other), dtype=np.float32)
         return csr_array((ones, self.other.astype(np.int32), self.start), (len(self), columns))
 
     def run(self, threads: int, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """`function(first, last, *arguments)` on runs of rows. The data alone decides where they are cut."""
+        """Call `function(first, last, *arguments)` on runs of rows.
+
+        The data alone decides where they are cut.
+        """
         return run_jobs(lambda job: function(*job, *arguments), self._jobs, threads)

@@ -1,4 +1,4 @@
-"""How strongly each user follows the general opinion of an item."""
+"""How strongly each user's ratings follow the items' biases."""
 
 import numpy as np
 
@@ -8,7 +8,10 @@ from pipeline.models.temporalmf.vectors import draw_scales
 
 
 class Scales:
-    """Generous and steady users follow it less, so the prior regresses on bias, trust and count."""
+    """The users' scales.
+
+    Generous and steady users have lower ones, so the prior uses bias, trust and count.
+    """
 
     def __init__(self, users: Side, items: Side) -> None:
         self.users, self.items = users, items

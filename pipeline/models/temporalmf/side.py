@@ -66,7 +66,10 @@ class Side:
             self.drift.excitement = np.array(excitement, dtype=np.float64).sum(axis=0)
 
     def draw_trust(self, precision: float, steadiness: float) -> None:
-        """The prior counts as `steadiness` ratings with the common precision."""
+        """Draw each row's trust: its ratings' relative precision.
+
+        The prior counts as `steadiness` ratings.
+        """
         shape, rate = (steadiness + self.rows.lengths) / 2, (steadiness + precision * self.errors[0]) / 2
         self.trust = (self.rng.standard_gamma(shape) / rate).astype(np.float32)
 
@@ -76,7 +79,7 @@ class Side:
             self.prior.mean[:, 0] = 0
 
     def _axes(self, design: Array, counts: Array) -> tuple[Array, Array]:
-        """Axes on which the prior is N(0, I) and a typical row's ratings are uncorrelated, and the way back.
+        """Return axes on which the prior is N(0, I) and typical ratings are uncorrelated, and their inverse.
 
         On them, drawing one coordinate at a time mixes almost like drawing the whole vector, at a cost
         linear in its length.

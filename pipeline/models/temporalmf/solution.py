@@ -1,8 +1,8 @@
-"""What a solver of the ratings leaves behind.
+"""What a solver of the ratings has learned.
 
-In units of the ratings' spread, a rating is its user's vector (bias, scale, taste) times its item's
-(1, bias, traits), plus whichever of drift, trends and the local correction were fitted. Vectors, trust,
-doubt and shifts have a last row for a newcomer, which is where UNKNOWN points.
+In units of the ratings' spread, a rating is its user's vector (bias, scale, factors) times its item's (1,
+bias, factors), plus whichever of drift, trends and the local correction were fitted. `vectors`, `trust`,
+`doubt` and `shifts` have a last row for a newcomer, which is where UNKNOWN points.
 """
 
 from typing import NamedTuple
@@ -29,11 +29,11 @@ class UserSide(NamedTuple):
     vectors: Array
     trust: Array  # a rating's precision is its user's times its item's
     covariance: Array  # the prior's, for a vector
-    pull: Array  # maps the influencers' taste to the prior's mean
+    pull: Array  # maps the influencers' factors to the prior's mean
     network: csr_array
     drift: Paths | None = None
-    doubt: Array | None = None  # the variance that the row adds to an opinion under a ceiling
-    regression: Array | None = None  # features × (bias, taste): what to expect of a new user
+    doubt: Array | None = None  # the variance that the row adds to a latent rating under a ceiling
+    regression: Array | None = None  # features × (bias, factors): what to expect of a new user
     feature_bounds: Array | None = None
 
 
@@ -63,7 +63,7 @@ class Solution(NamedTuple):
     def of(
         cls, ratings: Ratings, users: Array, items: Array, covariance: Array, pull: Array, network: csr_array
     ) -> "Solution":
-        """With vectors and biases alone."""
+        """Make a solution that has only vectors and biases."""
         users = _with_newcomer(users, ratings, ratings.by_user)
         items = _with_newcomer(np.column_stack([np.ones(len(items)), items]), ratings, ratings.by_item)
         return cls(
@@ -75,9 +75,9 @@ class Solution(NamedTuple):
 
 
 def _with_newcomer(vectors: Array, ratings: Ratings, rows: Rows) -> Array:
-    """The last row is the mean over the ratings of those who were new most recently."""
+    """Append a row for a newcomer: the mean, over ratings, of the rows that were new most recently."""
     recent = rows.event[rows.start[:-1]] >= (1 - _RECENT_SHARE) * len(ratings)
-    # The least rated steady that mean, and stand in if nobody is new.
+    # The rows with the fewest ratings steady that mean, and replace it if nobody is new.
     rare = rows.lengths <= np.quantile(rows.lengths, 0.1)
     weight = recent * np.sqrt(rows.lengths) + 20 * rare / rare.sum()
     return np.vstack([vectors, weight @ vectors / weight.sum()]).astype(np.float32)

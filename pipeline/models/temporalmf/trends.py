@@ -22,7 +22,7 @@ class Curves(NamedTuple):
     item_first: Array
 
     def at(self, user_first: Array, item: Array, time: Array) -> Array:
-        """Beyond the ages and dates that were seen, each curve stays level."""
+        """Return the sum of the curves. Beyond the ages and dates that were seen, each stays level."""
         return np.asarray(self.curves[_EACH_CURVE, self.bins(user_first, item, time)].sum(axis=0))
 
     def bins(self, user_first: Array, item: Array, time: Array) -> Array:

@@ -98,9 +98,9 @@ def draw_scales(
     scale: Array,
     evidence: Array,
 ) -> None:
-    """Draw the number by which each user multiplies the items' levels.
+    """Draw each user's scale: the number by which they multiply the items' levels.
 
-    `evidence` gets the precision of the ratings' verdict on it, and that precision times the verdict.
+    `evidence` gets the precision of the ratings' estimate of it, and that precision times the estimate.
     """
     for row in range(first, last):
         entries = range(np.uint64(start[row]), np.uint64(start[row + 1]))

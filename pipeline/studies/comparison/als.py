@@ -12,7 +12,7 @@ from pipeline.data.log import Array
 from pipeline.kernels.threads import blocks, kernel, run_jobs
 from pipeline.models.base import Items, Model, Training
 from pipeline.models.histories import Histories
-from pipeline.models.sparse import had
+from pipeline.models.sparse import interaction_matrix
 
 _ROWS_PER_JOB = 1024
 
@@ -38,7 +38,7 @@ class ImplicitALS(Model[ImplicitALSSettings, Factors]):
     learned_type = Factors
 
     def fit(self, training: Training) -> Factors:
-        by_user = had(self.histories, len(self.log.items))
+        by_user = interaction_matrix(self.histories, len(self.log.items))
         by_item, shape = by_user.T.tocsr(), (len(self.log.items), self.settings.factors)
         vectors = 0.1 * np.random.default_rng(training.seed).standard_normal(shape)
         for rows in (by_user, by_item) * self.settings.sweeps:
@@ -62,7 +62,9 @@ class ImplicitALS(Model[ImplicitALSSettings, Factors]):
         return self._gram(self.learned.items)
 
     def fold_in(self, histories: Histories) -> Array:
-        return self._solved(had(histories, len(self.log.items)), self.learned.items, self._item_gram, 1)
+        return self._solved(
+            interaction_matrix(histories, len(self.log.items)), self.learned.items, self._item_gram, 1
+        )
 
     def score(self, users: Array, items: Items) -> Array:
         return np.asarray(users @ self.learned.items[items].T, dtype=np.float32)

@@ -11,7 +11,7 @@ from pipeline.config.section import ModelSettings
 from pipeline.data.log import Array
 from pipeline.models.base import Items, Model, Training
 from pipeline.models.histories import Histories
-from pipeline.models.sparse import had
+from pipeline.models.sparse import interaction_matrix
 
 
 class EASESettings(ModelSettings):
@@ -37,7 +37,7 @@ class EASE(Model[EASESettings, Regressions]):
     learned_type = Regressions
 
     def fit(self, training: Training) -> Regressions:
-        matrix = had(self.histories, len(self.log.items))
+        matrix = interaction_matrix(self.histories, len(self.log.items))
         kept = np.sort(np.argsort(-matrix.sum(axis=0), kind="stable")[: self.settings.items])
         matrix = matrix[:, kept].astype(np.float64)
         gram = (matrix.T @ matrix).toarray()
@@ -57,7 +57,7 @@ class EASE(Model[EASESettings, Regressions]):
     def _scores(self, histories: Histories) -> Array:
         """Items that are not modelled come last, the popular ones first."""
         kept = self.learned.kept
-        modelled = had(histories, len(self.log.items))[:, kept] @ self.learned.weights
+        modelled = interaction_matrix(histories, len(self.log.items))[:, kept] @ self.learned.weights
         scores: Array = modelled.min(axis=1, keepdims=True) - self._shortfall
         # The nudge orders the list of a user who had no modelled item.
         scores[:, kept] = modelled + 1e-9 / self._shortfall[kept] / len(self.log)

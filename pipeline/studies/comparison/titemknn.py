@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from pipeline.data.log import Array
 from pipeline.models.base import Items, Training
 from pipeline.models.histories import Histories
-from pipeline.models.sparse import had
+from pipeline.models.sparse import interaction_matrix
 from pipeline.studies.comparison.nearest import Cosines, TimeWeightedKNN
 
 
@@ -28,7 +28,7 @@ class TItemKNN(TimeWeightedKNN[ItemNeighbours]):
             return Cosines(items, self.settings).nearest(items, np.arange(items.shape[0]), training.threads)
 
         rated_alike = None if self.log.rating is None else nearest(self._deviations(self.histories.latest()))
-        return ItemNeighbours(nearest(had(self.histories, len(self.log.items))), rated_alike)
+        return ItemNeighbours(nearest(interaction_matrix(self.histories, len(self.log.items))), rated_alike)
 
     def _age(self, histories: Histories) -> Array:
         """Counted back from the user's own last event."""

@@ -8,7 +8,7 @@ from pipeline.data.log import Array
 from pipeline.models.base import Items, Training
 from pipeline.models.histories import Histories
 from pipeline.models.learned import Nothing
-from pipeline.models.sparse import had
+from pipeline.models.sparse import interaction_matrix
 from pipeline.studies.comparison.nearest import Cosines, TimeWeightedKNN
 
 
@@ -26,7 +26,7 @@ class TUserKNN(TimeWeightedKNN[Nothing]):
 
     @cached_property
     def _list_side(self) -> tuple[Cosines, csr_array]:
-        cosines = Cosines(had(self.histories, len(self.log.items)), self.settings)
+        cosines = Cosines(interaction_matrix(self.histories, len(self.log.items)), self.settings)
         return cosines, self._weights(self.histories, self.settings.list_half_life)
 
     @cached_property
@@ -40,7 +40,7 @@ class TUserKNN(TimeWeightedKNN[Nothing]):
 
     def _scores(self, histories: Histories) -> Array:
         cosines, weights = self._list_side
-        neighbours = cosines.nearest(had(histories, len(self.log.items)), histories.user)
+        neighbours = cosines.nearest(interaction_matrix(histories, len(self.log.items)), histories.user)
         return self._with_ties_broken(neighbours @ weights)
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
