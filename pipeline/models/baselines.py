@@ -11,6 +11,9 @@ from pipeline.models.histories import Histories
 from pipeline.models.learned import Nothing
 from pipeline.models.popularity import choose_half_lives, recent_popularity
 
+# In events and not in days, so that it suits a log of any pace.
+_HALF_LIFE_EVENTS = 15
+
 
 class Counts(NamedTuple):
     scores: Array
@@ -83,18 +86,18 @@ class OwnFrequent(_OwnItems):
 
 
 class OwnRecent(_OwnItems):
-    """The items of the user's latest events come first, be they views, carts or purchases."""
+    """Ranks items by a count of the user's views, carts and other events, in which older ones weigh less."""
 
     kind = "own_recent"
     reason = "among this user's latest items, or popular lately"
 
     def score(self, users: Histories, items: Items) -> Array:
         popularity = self._popularity(len(users))
-        recency = np.zeros_like(popularity)
-        # The number of the user's events up to each one, which is the same for events of one moment.
         _, tied_until = users.tied_runs
-        np.maximum.at(recency, (users.row, users.item), tied_until - users.start[users.row])
-        return np.asarray((recency + popularity)[:, items])
+        later_events = users.start[users.row + 1] - tied_until
+        counts = np.zeros_like(popularity)
+        np.add.at(counts, (users.row, users.item), 0.5 ** (later_events / _HALF_LIFE_EVENTS))
+        return np.where(counts > 0, 1 + counts + popularity / 1000, popularity)[:, items]
 
 
 class UserItemBiases(Model[NoSettings, Nothing]):

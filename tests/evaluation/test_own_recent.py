@@ -25,14 +25,22 @@ LOG = read_log(FRAME.assign(timestamp=pd.to_datetime(FRAME["timestamp"], unit="D
 @pytest.mark.parametrize(
     ("exclude_seen", "expected"),
     [
-        (True, ["liked", "alone", "again", "often", "hit"]),
-        (False, ["liked", "alone", "again", "bought", "often", "hit"]),
+        (True, ["often", "again", "liked", "alone", "hit"]),
+        (False, ["often", "again", "liked", "alone", "bought", "hit"]),
     ],
 )
-def test_the_latest_items_come_first_and_popularity_breaks_ties_and_fills_up(exclude_seen, expected):
+def test_own_items_come_first_and_popularity_breaks_ties_and_fills_up(exclude_seen, expected):
     model = model_class("own_recent")().fit(LOG, exclude_seen=exclude_seen, target_events="purchase")
     assert model.recommend(["ann"])["item"].tolist() == expected
     assert model.recommend(["newcomer"], 1)["item"].tolist() == ["hit"]
+
+
+def test_one_recent_event_outweighs_several_that_many_others_have_followed():
+    items = ["old"] * 3 + [f"item-{n}" for n in range(40)]
+    times = pd.date_range("2024-01-01", periods=len(items), freq="h")
+    log = read_log(pd.DataFrame({"user": "ann", "item": items, "timestamp": times}))
+    model = model_class("own_recent")().fit(log, exclude_seen=False)
+    assert model.recommend(["ann"], 3)["item"].tolist() == ["item-39", "item-38", "item-37"]
 
 
 @pytest.mark.parametrize(
