@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from pipeline.cli.options import changes_from, chosen_name, settings_from
+from pipeline.config.models import entry
 from pipeline.config.project import read_project
 from pipeline.config.settings import Settings
 from pipeline.data.lists import read_item_ids, read_pairs, read_users
@@ -74,7 +75,8 @@ def _load(args: argparse.Namespace, settings: Settings) -> Packaged:
     if hasattr(args, "where"):
         packaged.model.change_items(posted_changes(registered.name))
         packaged.follow_rules(read_project(), changes_from(args))
-    print(f"From {registered.title} version {version.number}.", file=sys.stderr)
+    baseline = f" (the baseline: {entry(version.baseline).label})" if version.baseline else ""
+    print(f"From {registered.title} version {version.number}{baseline}.", file=sys.stderr)
     return packaged
 
 

@@ -35,7 +35,9 @@ def test_the_baseline_answers_everywhere_until_a_model_passes(temporec, project,
     stored = client().get_model_version_by_alias("default-dlda", "champion")
     assert stored.tags["temporec.baseline"] == "recent_popularity" and "baseline" in stored.description
 
-    listed = temporec("recommend", "--user", user).table()["item"].tolist()
+    answer = temporec("recommend", "--user", user)
+    assert "From default-dlda version 1 (the baseline: recent popularity)." in answer.err
+    listed = answer.table()["item"].tolist()
     assert len(listed) == 10 and denied not in listed
     exported = pd.read_parquet(home / "exports/default/dlda/version-1")
     assert exported.loc[exported["user"] == user, "item"].tolist() == listed
