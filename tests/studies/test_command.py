@@ -56,7 +56,15 @@ def test_a_study_without_cells_keeps_ids_as_text_until_they_are_forgotten(tempor
     assert "activity-timeline.csv" in {Path(path).name for path in holders(home, user[3:])}
     temporec("forget", "--user", user, "--yes").ok()
     assert holders(home, user[3:]) == []
-    assert next(home.glob("reports/default/*activity.html")).read_text() == html
+    pages = [path.read_text() for path in home.rglob("*activity.html")]
+    assert len(pages) == 2 and pages[0] == pages[1]  # One is in the store, and one in MLflow.
+    assert "This user has" not in pages[0] and 'alt="One user' not in pages[0]
+    assert 'alt="Sessions per user' in pages[0]
+
+    cycles = pd.read_csv(tmp_path / "out/activity-life-cycles.csv")["user"]
+    assert ('alt="Life cycles"' in pages[0]) == (user not in set(cycles))
+    temporec("forget", "--user", cycles[0], "--yes").ok()
+    assert not any('alt="Life cycles"' in path.read_text() for path in home.rglob("*activity.html"))
 
 
 @pytest.mark.parametrize(

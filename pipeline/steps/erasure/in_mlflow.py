@@ -86,7 +86,7 @@ def records(held: Holdings, forgotten: Forgotten) -> Iterator[Removal]:
             with tempfile.TemporaryDirectory(dir=home("tmp")) as scratch:
                 fetched = Path(files.repository(uri).download_artifacts(file, scratch))
                 if (content := documents.cleaned(fetched, forgotten)) is not None:
-                    write = partial(_write, uri, Path(scratch, file), content)
+                    write = partial(_write_document, held, uri, Path(scratch), file, content)
                     yield Removal(f"their rows and mentions in {uri}/{file}", write)
     for run in held.runs:
         error = run.data.tags.get("error", "")
@@ -95,6 +95,14 @@ def records(held: Holdings, forgotten: Forgotten) -> Iterator[Removal]:
                 f"their mentions in the error of run {run.info.run_name}", partial(_retag, run, left)
             )
     yield Removal("", compact)
+
+
+def _write_document(held: Holdings, uri: str, scratch: Path, file: str, content: bytes) -> None:
+    # The chart goes first, because afterwards nothing tells whom it shows.
+    if (page := documents.page_charting(file)) and (uri, page) in held.documents:
+        fetched = Path(files.repository(uri).download_artifacts(page, str(scratch)))
+        _write(uri, scratch / page, documents.without_chart(fetched, file))
+    _write(uri, scratch / file, content)
 
 
 def _write(uri: str, draft: Path, content: bytes) -> None:

@@ -39,6 +39,10 @@ def removals(name: str, forgotten: Forgotten, is_busy: bool) -> Iterator[Removal
 
 def _document(store: Store, key: str, forgotten: Forgotten) -> Iterator[Removal]:
     def write(content: bytes) -> None:
+        # The chart goes first, because afterwards nothing tells whom it shows.
+        if (page := documents.page_charting(key)) and store.exists(page):
+            with store.reading(page) as old, store.writing(page) as new:
+                new.write_bytes(documents.without_chart(old, key))
         with store.writing(key) as path:
             path.write_bytes(content)
 
