@@ -54,6 +54,9 @@ class Settings(FeedbackSettings, DataSettings):
         description=f"The log: a file, folder, glob, URL, database, public set, `demo`, or `{POSTED}`.",
     )
     history: str | None = Field(None, description=f"With `data` = `{POSTED}`: a log of earlier events.")
+    posted_where: str | None = Field(
+        None, description="A SQL condition that posted events must meet too. It does not apply to `history`."
+    )
     items: str | None = Field(None, description="The catalogue: item ids, and any other columns.")
     trust: str | None = Field(None, description="For SocialMF in a study: a table of who trusts whom.")
     tags: str | None = Field(None, description="For TagMF in a study: a table of user, item and tag.")
@@ -147,4 +150,4 @@ def _with_models(*models: tuple[str, type[ModelSettings]]) -> type[Settings]:
 PROJECT_ONLY = ("schedule", "asset", "notify", "plugins")
 SOURCES = ("data", "history", "items", "trust", "tags")
 # What describes one log, and so means nothing for another.
-SOURCE_KEYS = (*SOURCES, *(key for key, _ in DataSettings.fields()))
+SOURCE_KEYS = (*SOURCES, "posted_where", *(key for key, _ in DataSettings.fields()))

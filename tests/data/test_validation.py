@@ -144,6 +144,7 @@ def test_every_shipped_check_has_a_fault_above():
     suites = [json.loads(path.read_text()) for path in shipped("expectations").glob("*.json")]
     suites = [suite for suite in suites if suite["name"] != "new_events"]  # See test_new_events.py.
     names = {one["meta"]["name"] for suite in suites for one in suite["expectations"]}
+    names.remove("posted ratings use the scale")  # See test_faulty_posts.py.
     assert names == {case.partition(":")[0] for case in BAD} | set(BAD_CATALOGUES)
 
 

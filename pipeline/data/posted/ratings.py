@@ -118,7 +118,8 @@ def _is_unrated(posted: EventLog, history: EventLog | None, previous: EventLog |
 
 
 def _keeps_scale(log: EventLog, earlier: EventLog) -> bool:
-    return continuity.compare(log, earlier).measures.get("off_scale_share", 0) <= _MOST_OFF_SCALE
+    measures = continuity.compare(log, earlier, is_posted=True).measures
+    return measures.get("off_scale_share", 0) <= _MOST_OFF_SCALE
 
 
 def _bounds(log: EventLog) -> tuple[float, float]:

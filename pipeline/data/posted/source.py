@@ -15,15 +15,19 @@ from pipeline.config.project import with_secrets
 from pipeline.config.reading import NO_COLUMN
 from pipeline.config.settings import POSTED, Settings
 from pipeline.data.events import FIELDS
-from pipeline.data.ids import as_ids
+from pipeline.data.ids import NULL_MARKS, as_ids
 from pipeline.data.log import Array, Coded, EventLog, Vocabulary
 from pipeline.data.posted.overlap import held_by
 from pipeline.data.posted.ratings import CURES, unfitting_ratings
 from pipeline.data.posted.store import EventStore
-from pipeline.data.reading import FAR_AHEAD, NO_USER, PLACEHOLDER, Reading, read_source
+from pipeline.data.reading import FAR_AHEAD, NO_ITEM, NO_USER, PLACEHOLDER, Reading, read_source
 from pipeline.data.times import far_ahead, placeholders
+from pipeline.data.validation.new_events import misplaced_events
 from pipeline.data.where import columns_in, rows_meeting
 from pipeline.errors import InputError
+
+MISPLACED = "the user and the item look swapped or shifted"
+_CURES = CURES | {MISPLACED: "If they are right, run once with --accept-data-change."}
 
 
 class NothingPosted(InputError):
@@ -33,7 +37,7 @@ class NothingPosted(InputError):
 def read_data(settings: Settings, downloads: Path | None = None, previous: EventLog | None = None) -> Reading:
     """Return the log that the settings `data` and `history` name.
 
-    previous: the last accepted snapshot. Posted events whose ratings do not continue it are set aside.
+    previous: the last accepted snapshot. Posted events that do not continue it are set aside.
     """
     if settings.data != POSTED:
         if settings.history:
@@ -67,14 +71,15 @@ def _reading(
     rejects = pd.DataFrame({"file": POSTED, "row": aside + 1, "reason": reason[aside], **rejects})
     log = _added(log, reason == "", before)
     if not before and not len(log):
-        why = notes or ["Check where and guest_ids."]
+        why = notes or ["Check where, posted_where and guest_ids."]
         raise InputError(" ".join([f"None of the {len(wanted):,} posted events is left.", *why]))
 
-    no_user = int(np.sum(reason == NO_USER))
+    no_user, no_item = (int(np.sum(reason == why)) for why in (NO_USER, NO_ITEM))
+    rejected = len(aside) - no_user - no_item
     counts = Counter(earlier.counts if earlier else {})
     counts.update(read=len(table), kept=len(log), repeats=len(table) - len(aside) - len(log))
-    counts.update(set_aside=len(aside), rejected=len(aside) - no_user, no_user=no_user)
-    counts.update(+Counter(rejected_posts=len(aside) - no_user))
+    counts.update(set_aside=len(aside), rejected=rejected, no_user=no_user)
+    counts.update(+Counter(rejected_posts=rejected, no_item=no_item))
     counts.update(+Counter(guest=int(log.is_guest[log.user].sum()), filtered=len(wanted) - len(table)))
     if earlier is None:
         columns = {str(name): str(name) for name in log.to_frame().columns}
@@ -90,23 +95,28 @@ def _reading(
 
 
 def _wanted(table: pa.Table, settings: Settings, has_history: bool) -> tuple[Array, list[str]]:
-    """Return whether each row meets `where`, and notes for the user."""
-    if not settings.where:
-        return np.ones(len(table), bool), []
+    """Return whether each row meets `where` and `posted_where`, and notes for the user."""
+    wanted = _meeting(table, settings, "posted_where")
     try:
-        names = [FIELDS[at] for at in columns_in(settings.where, FIELDS)]
+        columns_in(settings.where or "1", FIELDS)
     except InputError:
         if not has_history:
             raise
-        return np.ones(len(table), bool), [
-            "where names columns that only the history has, and applies to it."
-        ]
+        return wanted, ["where names columns that only the history has, and applies to it."]
+    return wanted & _meeting(table, settings, "where"), []
+
+
+def _meeting(table: pa.Table, settings: Settings, setting: str) -> Array:
+    """Return whether each row meets the condition that this setting holds, if any."""
+    if not (condition := getattr(settings, setting)):
+        return np.ones(len(table), bool)
+    names = [FIELDS[at] for at in columns_in(condition, FIELDS, setting)]
     table = table.set_column(2, "timestamp", table["timestamp"].cast(pa.timestamp("us")))
     texts = {
         name: pc.utf8_trim_whitespace(table[name].cast(pa.large_string())).fill_null("") for name in names
     }
     plain = settings.model_copy(update={"time_format": None})
-    return rows_meeting(settings.where, texts, len(table), plain), []
+    return rows_meeting(condition, texts, len(table), plain, setting)
 
 
 def _log(table: pa.Table, settings: Settings, before: EventLog | None) -> EventLog:
@@ -132,7 +142,7 @@ def _log(table: pa.Table, settings: Settings, before: EventLog | None) -> EventL
     users, items = (before.users, before.items) if before else (None, None)
     user, item = ids("user", users), ids("item", items)
     basket = texts("basket")
-    nobody = np.isin(user.codes, user.vocabulary.lookup(as_ids(settings.guest_ids)))
+    nobody = np.isin(user.codes, _standing_for_none(user.vocabulary, settings.guest_ids))
     if basket and nobody.any():
         user = user.with_guests(nobody & (basket.vocabulary.ids != "")[basket.codes], basket)
     rating = numbers("rating")
@@ -152,9 +162,12 @@ def _reasons(log: EventLog, settings: Settings, before: EventLog | None, previou
     times = np.concatenate([log.time, before.time]) if before else log.time
     reason[far_ahead(times, np.ones(len(times), bool))[: len(log)]] = FAR_AHEAD
     reason[placeholders(times)[: len(log)]] = PLACEHOLDER
-    reason[np.isin(log.user, log.users.lookup(as_ids(settings.guest_ids)))] = NO_USER
+    reason[np.isin(log.item, _standing_for_none(log.items, settings.no_item_ids))] = NO_ITEM
+    reason[np.isin(log.user, _standing_for_none(log.users, settings.guest_ids))] = NO_USER
     if log.basket is None:
         reason[log.is_guest[log.user]] = NO_USER
+    if (earlier := previous or before) and not settings.accept_data_change:
+        reason[(reason == "") & misplaced_events(log, earlier)] = MISPLACED
 
     rows = np.flatnonzero(reason == "")
     sound = log.take(rows)
@@ -168,10 +181,15 @@ def _reasons(log: EventLog, settings: Settings, before: EventLog | None, previou
     return reason
 
 
+def _standing_for_none(ids: Vocabulary, given: tuple[str, ...]) -> Array:
+    """Return the codes of the `given` ids, or else of marks such as NULL, which earlier servers stored."""
+    return ids.lookup(() if given == ("none",) else as_ids(given or NULL_MARKS))
+
+
 def _notes_on(reason: Array) -> list[str]:
-    counts = Counter(reason[(reason != "") & (reason != NO_USER)])
+    counts = Counter(reason[~np.isin(reason, ("", NO_USER, NO_ITEM))])
     return [
-        f"Posted events set aside, because {why}: {count:,}. {CURES.get(why, '')}".strip()
+        f"Posted events set aside, because {why}: {count:,}. {_CURES.get(why, '')}".strip()
         for why, count in counts.items()
     ]
 

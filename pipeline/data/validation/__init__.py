@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.config.reading import DataSettings
+from pipeline.config.settings import POSTED
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.facts import ReadingFacts, share_to_allow
 from pipeline.data.log import EventLog, iso_time
@@ -78,9 +79,10 @@ def validate(
     if previous is None:
         return Validation(checks=checks)
 
-    change = continuity.compare(log, previous)
+    is_posted = facts.source.rpartition(", then ")[2] == POSTED
+    change = continuity.compare(log, previous, is_posted)
     new = new_events.measure(log, previous) | dict(champion or {})
-    runner.words.update(change.words | new)
+    runner.words.update(change.words | new | {"how_to_mend": _how_to_mend(log, previous, is_posted)})
     changes = runner.on_measures(
         folder / "continuity.json", change.measures, {"held_share": change.lost_examples}
     )
@@ -94,6 +96,18 @@ def validate(
         checks.append(check)
     drift = {name: value for name, value in continuity.drift(log, previous).items() if np.isfinite(value)}
     return Validation(checks=checks, drift=drift | new)
+
+
+def _how_to_mend(log: EventLog, previous: EventLog, is_posted: bool) -> str:
+    """Return what a user can do about faulty new events."""
+    end = int(continuity.steady_times(previous.time)[-1])
+    if not is_posted:
+        return f"Mend the rows that came since the last accepted log, which ends at {iso_time(end)}."
+    first, last = (np.datetime64(time, "us") for time in (end + 1, int(log.time[-1])))
+    return (
+        "Posted events cannot be edited, so mend what posts them, and leave these out with the setting "
+        f"posted_where = \"timestamp NOT BETWEEN '{first}Z' AND '{last}Z'\"."
+    )
 
 
 def _coded_frame(log: EventLog) -> pd.DataFrame:

@@ -28,7 +28,8 @@ def steady_times(time: Array) -> Array:
     return time[np.searchsorted(time, low - reach) : np.searchsorted(time, high + reach, side="right")]
 
 
-def compare(log: EventLog, previous: EventLog) -> Change:
+def compare(log: EventLog, previous: EventLog, is_posted: bool = False) -> Change:
+    """Return the figures that `continuity.json` judges. `is_posted` says that the new events were posted."""
     times, before = steady_times(log.time), steady_times(previous.time)
     # One step in from each end, since a stray may also lie close by.
     start, end = times[min(1, len(times) - 1)], times[max(len(times) - 2, 0)]
@@ -49,7 +50,10 @@ def compare(log: EventLog, previous: EventLog) -> Change:
         "previous_span": f"{iso_time(before[0])} to {iso_time(before[-1])}",
     }
     if log.rating is not None and previous.rating is not None:
-        measures["off_scale_share"] = _off_scale_share(log, previous, before[-1])
+        off_scale, unused = _scale_shares(log, previous, before[-1])
+        if is_posted:  # Such ratings are on the scale, and nobody can mend them, so they only get a warning.
+            measures["unused_scale_share"], unused = unused, 0
+        measures["off_scale_share"] = max(off_scale, unused / 10)
         for key, ratings in (("scale", log.rating), ("previous_scale", previous.rating)):
             words[key] = f"{np.nanmin(ratings):g} to {np.nanmax(ratings):g}"
     lost = np.flatnonzero(shared & ~held)[:5]
@@ -88,11 +92,15 @@ def _held(log: EventLog, previous: EventLog) -> Array:
     return held
 
 
-def _off_scale_share(log: EventLog, previous: EventLog, previous_end: int) -> float:
-    """The largest share of one side's ratings that lies outside the other side's range."""
+def _scale_shares(log: EventLog, previous: EventLog, previous_end: int) -> tuple[float, float]:
+    """Return two signs of another rating scale.
+
+    The first is the largest share of one log's ratings that lies outside the other's range. The second is
+    the share of the earlier ratings that lies outside the range of the new ones.
+    """
     assert log.rating is not None and previous.rating is not None
     if log.declared_scale and log.declared_scale != previous.declared_scale:
-        return 0.0
+        return 0.0, 0.0
 
     def outside(ratings: Array, others: Array, scale: tuple[float, float] | None = None) -> float:
         low, high = scale or (np.nanmin(others), np.nanmax(others))
@@ -104,9 +112,7 @@ def _off_scale_share(log: EventLog, previous: EventLog, previous_end: int) -> fl
     fresh = usual_ratings(log, previous_end)
     if len(fresh) >= 30:
         shares.append(outside(fresh, previous.rating, log.declared_scale) / 2)
-    if len(fresh) >= 200:
-        shares.append(outside(before, fresh) / 10)
-    return max(shares)
+    return max(shares), outside(before, fresh) if len(fresh) >= 200 else 0.0
 
 
 def _rating_drift(new: Array, old: Array) -> dict[str, float]:

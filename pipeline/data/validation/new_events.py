@@ -48,14 +48,11 @@ class _Column(NamedTuple):
 def measure(log: EventLog, previous: EventLog) -> dict[str, float]:
     """Return the figures that `new_events.json` judges. One that too few events would rest on is left out."""
     first_new = int(np.searchsorted(log.time, steady_times(previous.time)[-1], side="right"))
-    user = _Column.of(log.users, log.user, previous.users, previous.items)
-    item = _Column.of(log.items, log.item, previous.items, previous.users)
+    user, item = _columns(log, previous)
     figures = {}
 
     # At any time, as a backfill can be broken too.
-    is_misplaced = user.is_misplaced(item) | item.is_misplaced(user)
-    if len(np.unique(log.user[is_misplaced])) >= _FEWEST_MISPLACED:
-        count = int(is_misplaced.sum())
+    if count := int(_misplaced(log, user, item).sum()):
         figures["misplaced_share"] = count / max(count, len(log) - first_new, len(log) - len(previous))
     if len(np.unique(log.user[first_new:])) >= _FEWEST_USERS:
         figures["foreign_user_share"] = user.is_foreign[first_new:].mean()
@@ -63,6 +60,21 @@ def measure(log: EventLog, previous: EventLog) -> dict[str, float]:
     if kept := _known_items_kept(log, previous, len(log) - first_new):
         figures["known_items_kept"] = min(kept)
     return {name: float(value) for name, value in figures.items()}
+
+
+def misplaced_events(log: EventLog, previous: EventLog) -> Array:
+    """Return for each event whether its columns look swapped or shifted, going by the ids of `previous`."""
+    return _misplaced(log, *_columns(log, previous.without_guests()))
+
+
+def _columns(log: EventLog, previous: EventLog) -> tuple[_Column, _Column]:
+    user = _Column.of(log.users, log.user, previous.users, previous.items)
+    return user, _Column.of(log.items, log.item, previous.items, previous.users)
+
+
+def _misplaced(log: EventLog, user: _Column, item: _Column) -> Array:
+    found = (user.is_misplaced(item) | item.is_misplaced(user)) & ~log.is_guest[log.user]
+    return np.asarray(found & (len(np.unique(log.user[found])) >= _FEWEST_MISPLACED))
 
 
 def _form(text: str) -> tuple[frozenset[str], int]:
