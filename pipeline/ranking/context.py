@@ -57,10 +57,13 @@ class Context:
             self.get(kind)
 
     def to_arrays(self, kinds: Iterable[type[Component]]) -> Arrays:
-        """Return the counts as of the fit, and what these components and the statistics behind them
-        learned.
-        """
-        arrays, waiting = to_arrays(self.state.fitted, _COUNTS), list(kinds)
+        """Return the counts as of the fit, and the `learned_arrays` of these components."""
+        return to_arrays(self.state.fitted, _COUNTS) | self.learned_arrays(kinds)
+
+    def learned_arrays(self, kinds: Iterable[type[Component]]) -> Arrays:
+        """Return what these components and the statistics behind them learned."""
+        arrays: Arrays = {}
+        waiting = list(kinds)
         while waiting:
             kind = waiting.pop()
             arrays |= to_arrays(self.get(kind).learned, _key(kind))
@@ -84,14 +87,14 @@ class Context:
     def add(self, user: Array, events: Events) -> Array:
         """Take live events, and return which were new."""
         is_new = self.state.add(user, events)
-        for component in self._components.values():
+        for component in list(self._components.values()):  # Another thread may be adding one.
             component.follow_events()
         return is_new
 
     def add_items(self, changes: Catalogue) -> None:
         """Lay `changes` over the catalogue. Unknown items join."""
         items = self.state.add_items(changes)
-        for component in self._components.values():
+        for component in list(self._components.values()):
             component.follow_items(changes, items)
 
     def _made(self, kind: type[Component]) -> Component:

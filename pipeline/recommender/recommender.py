@@ -25,6 +25,7 @@ from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.live import LiveContext
 from pipeline.ranking.new_items import NEW_ITEM_STATISTICS
 from pipeline.ranking.ranker import Ranker, Ranking
+from pipeline.ranking.related.audience import audiences_for
 from pipeline.ranking.related.together import Together
 from pipeline.ranking.reranker.training import fit_ranking
 from pipeline.ranking.rules import CatalogueRules
@@ -295,6 +296,8 @@ class Recommender:
             arrays |= self._live.context.to_arrays(
                 [*kinds, *(NEW_ITEM_STATISTICS if self.log.catalogue else ())]
             )
+        if self.ranks:
+            arrays |= self._live.context.learned_arrays([audiences_for(self.feedback)])
         return arrays
 
     def _require_fitted(self) -> None:

@@ -1,4 +1,4 @@
-"""A fitted recommender's parts, without some users."""
+"""Rebuilds a fitted recommender's parts without some users."""
 
 from typing import Any
 
@@ -15,15 +15,15 @@ from pipeline.ranking.ranker import Ranking
 
 
 class NothingLeft(InputError):
-    """The model knows nobody else."""
+    """No event would be left for the model without these users."""
 
 
 def parts_for(
     log: EventLog, feedback: Feedback, model: Model[Any, Any], ranking: Ranking, threads: int | None
 ) -> tuple[Context, Model[Any, Any], Ranking]:
-    """`log` is what is left of the one that `model` and `ranking` were made from.
+    """Return a context, a model and a ranking for `log`, which is their training log less some users.
 
-    The state and its networks are counted anew. The rerankers stay, as they hold nothing of one user.
+    The state and every component are fitted anew. The rerankers stay, as they hold nothing of any one user.
     """
     interactions = model.capped(feedback.interactions(log))
     if not model.can_learn_from(interactions):
@@ -39,16 +39,19 @@ def parts_for(
 
 
 def _declares_its_arrays(kind: type) -> bool:
-    """A subclass with a `fit` of its own may learn what the `restricted` that it inherits passes over."""
+    """Tell whether the class's `restricted` was written for its `fit`.
+
+    A subclass with its own `fit` may learn arrays that an inherited `restricted` does not know.
+    """
     fitter, restricter = (next(c for c in kind.__mro__ if name in vars(c)) for name in ("fit", "restricted"))
     return issubclass(restricter, fitter)
 
 
 def _has_stale_axis(model: Model[Any, Any], learned: Any, log: EventLog) -> bool:
-    """Whether an array by user or item was passed over."""
+    """Tell whether an array still has an entry for each of the old users or items."""
     old, before = model.log, to_arrays(model.learned)
     counts = [
-        len(had) for had, has in ((old.users, log.users), (old.items, log.items)) if len(had) != len(has)
+        len(was) for was, now in ((old.users, log.users), (old.items, log.items)) if len(was) != len(now)
     ]
     return any(
         np.isin(array.shape, [*counts, *np.add(counts, 1)]).any()

@@ -20,8 +20,8 @@ class Answered(NamedTuple):
     item: Array
     score: Array
     rank: Array
-    known: Array  # whether the model knew the asker
-    lengths: Array  # per asker
+    known: Array  # whether the list is the model's, and not the fallback
+    lengths: Array  # per query
     reasons: list[str]
 
     @classmethod
@@ -33,20 +33,21 @@ class Answered(NamedTuple):
 
 
 def lists(
-    names: tuple[str, str], askers: list[str], blocks: Sequence[Answered], explain: bool
+    names: tuple[str, str], query_ids: list[str], blocks: Sequence[Answered], explain: bool
 ) -> pd.DataFrame:
-    return frame(list_columns(names, askers, blocks, explain))
+    """Return the lists as a table. `names` are its columns for the query's id and for the listed item."""
+    return frame(list_columns(names, query_ids, blocks, explain))
 
 
 def list_columns(
-    names: tuple[str, str], askers: list[str], blocks: Sequence[Answered], explain: bool
+    names: tuple[str, str], query_ids: list[str], blocks: Sequence[Answered], explain: bool
 ) -> dict[str, Array]:
     nothing = Lists(np.empty((0, 1), np.int32), np.empty((0, 1)))
     blocks = blocks or [Answered.of(nothing, np.empty(0, object), np.empty(0, bool), [])]
     *arrays, reasons = zip(*blocks, strict=True)
     item, score, rank, known, lengths = map(np.concatenate, arrays)
-    asker = np.array(askers, object).repeat(lengths)
-    columns = {names[0]: asker, names[1]: item, "rank": rank, "score": score, "source": _source(known)}
+    query_id = np.array(query_ids, object).repeat(lengths)
+    columns = {names[0]: query_id, names[1]: item, "rank": rank, "score": score, "source": _source(known)}
     if explain:
         columns["explanation"] = np.array([text for texts in reasons for text in texts], object)
     return columns
@@ -67,5 +68,5 @@ def _source(known: Array) -> Array:
 
 
 def _text(texts: Array) -> Any:
-    """By way of Arrow, which is several times quicker than pandas' own conversion."""
+    """Convert texts to a pandas array through Arrow, which is several times quicker than pandas is."""
     return _TEXT.__from_arrow__(pa.array(texts, pa.large_string()))  # type: ignore[attr-defined]

@@ -1,6 +1,7 @@
 """Each item's audience, in the caller's own ids and with the events that came after the fit."""
 
 import threading
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -10,76 +11,70 @@ from pipeline.data.log import GUEST, UNKNOWN, Array
 from pipeline.errors import InputError
 from pipeline.kernels.threads import serial_blas
 from pipeline.ranking.live import LiveContext
-from pipeline.ranking.related.audience import Audiences, Habits, Signs
+from pipeline.ranking.related.audience import Habits, audiences_for
 from pipeline.ranking.state.state import State
 from pipeline.recommender import tables
 
 
 class Targeting:
-    """It learns at the first question, so a model that is never asked pays nothing and stores nothing."""
+    """Answers requests for audiences, from a copy of the state that is renewed when the state changes."""
 
     def __init__(self, live: LiveContext) -> None:
         self._live, self._lock = live, threading.Lock()
-        self._audiences: dict[bool, Audiences] = {}
-        self._known: _Known | None = None
+        self._copy: _StateCopy | None = None
 
     def audience(self, items: list[str], n: int, repeats: Repeats | None) -> pd.DataFrame:
+        """Return the `n` likeliest users of each item: item, user, rank, score."""
+        feedback, parts = self._live.context.state.feedback, []
+        repeats = repeats or ("none" if feedback.exclude_seen else "mixed")
+        # A model that stored no regression fits one here, and must not hold up events meanwhile.
+        audiences = self._live.context.get(audiences_for(feedback))
         with self._lock, serial_blas():
-            known, parts = self._now(), []
-            state = known.state
-            repeats = repeats or ("none" if state.feedback.exclude_seen else "mixed")
-            for text, item in zip(items, state.items.lookup(items).tolist(), strict=True):
-                if item == UNKNOWN or item >= known.shape[1]:
+            copy = self._current(audiences.learned.window)
+            for text, item in zip(items, copy.state.items.lookup(items).tolist(), strict=True):
+                if item == UNKNOWN or item >= copy.item_count:
                     raise InputError(f"The item {text!r:.60} is neither in the log nor in the catalogue.")
-                users = known.open_to(item, repeats)
-                chance = self._learned(state).chances(known.habits, item, users)
+                users = copy.eligible_users(item, repeats)
+                chance = audiences.chances(copy.habits, item, users)
                 best = np.argsort(-chance, kind="stable")[:n]
-                parts.append((np.full(len(best), text, object), known.ids[users[best]], chance[best]))
+                parts.append((np.full(len(best), text, object), copy.user_ids[users[best]], chance[best]))
         empty = np.zeros(0, object), np.zeros(0, object), np.zeros(0)
-        asked, user, score = map(np.concatenate, zip(empty, *parts, strict=True))
+        item_id, user_id, score = map(np.concatenate, zip(empty, *parts, strict=True))
         rank = np.concatenate([np.zeros(0, int), *(np.arange(len(part[0])) + 1 for part in parts)])
-        return tables.frame({"item": asked, "user": user, "rank": rank, "score": score})
+        return tables.frame({"item": item_id, "user": user_id, "rank": rank, "score": score})
 
-    def _learned(self, state: State) -> Audiences:
-        feedback = state.feedback
-        if feedback.exclude_seen not in self._audiences:
-            self._audiences[feedback.exclude_seen] = Audiences(state.log, feedback)
-        return self._audiences[feedback.exclude_seen]
-
-    def _now(self) -> "_Known":
-        """Only the copy of the timelines holds up new events."""
+    def _current(self, window: int) -> "_StateCopy":
         with self._live.reading() as context:
-            state, known = context.state, self._known
-            if known and known.state is state and known.progress == _progress(state):
-                return known
-            known = _Known(state)
-        known.habits = self._learned(state).habits(known.signs, known.shape, known.now)
-        self._known = known
-        return known
+            if not (self._copy and self._copy.is_current(context.state)):
+                self._copy = _StateCopy(context.state, window)
+            return self._copy
 
 
-class _Known:
-    """The state at one moment."""
+class _StateCopy:
+    """Every user's events at one moment. Only making the copy holds up new events."""
 
-    habits: Habits
-
-    def __init__(self, state: State) -> None:
-        self.state, self.progress, self.now, self.ids = state, _progress(state), state.now, state.users.ids
-        self.shape = len(self.ids), len(state.items)
-        self._events = events = state.timelines(np.arange(len(self.ids), dtype=np.int32))
-        self.signs = Signs(*(column[events.weight > 0] for column in (events.row, events.item, events.time)))
-        later = [user.startswith(GUEST) for user in self.ids[len(state.log.users) :]]
+    def __init__(self, state: State, window: int) -> None:
+        self.state, self.user_ids, self.item_count = state, state.users.ids, len(state.items)
+        self._live_events, self._now, self._window = state.live_events, state.now, window
+        self._events = state.timelines(np.arange(len(self.user_ids), dtype=np.int32))
+        later = [user.startswith(GUEST) for user in self.user_ids[len(state.log.users) :]]
         self._is_guest = np.append(state.log.is_guest, np.array(later, bool))
 
-    def open_to(self, item: int, repeats: Repeats) -> Array:
-        """The users whose lists could hold the item."""
-        events, is_open = self._events, self.habits.is_known & ~self._is_guest
+    def is_current(self, state: State) -> bool:
+        """Tell whether `state` is still as it was when it was copied."""
+        is_unchanged = state.live_events == self._live_events and len(state.items) == self.item_count
+        return state is self.state and is_unchanged
+
+    @cached_property
+    def habits(self) -> Habits:
+        return Habits(self._events.only(self._events.weight > 0), self.item_count, self._now, self._window)
+
+    def eligible_users(self, item: int, repeats: Repeats) -> Array:
+        """Return the users whose lists could hold the item."""
+        events, is_eligible = self._events, self.habits.is_known & ~self._is_guest
         if repeats != "mixed":
             rows = np.flatnonzero((events.item == item) & events.seen)
             rows = rows[events.weight[rows] > 0] if repeats == "only" else rows
-            is_open &= (np.bincount(events.row[rows], minlength=len(is_open)) > 0) == (repeats == "only")
-        return np.flatnonzero(is_open)
-
-
-def _progress(state: State) -> tuple[int, int]:
-    return state.live_events, len(state.items)
+            is_repeat = np.bincount(events.row[rows], minlength=len(is_eligible)) > 0
+            is_eligible &= is_repeat == (repeats == "only")
+        return np.flatnonzero(is_eligible)

@@ -1,4 +1,4 @@
-"""A type of event weighs as much as it tells of what its user has later."""
+"""Learns a weight for each type of event, from how well such events predict their users' later targets."""
 
 import numpy as np
 
@@ -9,15 +9,16 @@ from pipeline.models.histories import Histories
 
 _MOST_USERS = 20_000
 _DIRECTIONS = 32
-_SHRINKAGE = 100  # events' worth of belief that a type is like the rest
+_SHRINKAGE = 100  # Each type counts as having so many further events of the average weight.
 _BOUNDS = 0.1, 5.0
 _EVENTS_PER_BLOCK = 1 << 16
 
 
 def learn_weights(log: EventLog, is_target: Array) -> dict[str, float]:
-    """For each type, how like its items are to their users' later targets, relative to the mean over events.
+    """Return each type's weight: how similar its items are to their users' later targets.
 
-    Likeness is a cosine in the leading directions of who had what, less that of two random events.
+    Similarity is the cosine of the items' SVD embeddings, less that of two random events. The weights are
+    relative to the mean over events.
     """
     assert log.event
     if len(log.event.vocabulary) == 1 or np.count_nonzero(~log.is_guest) < 2:
@@ -28,7 +29,7 @@ def learn_weights(log: EventLog, is_target: Array) -> dict[str, float]:
     order = stable_order(log.user)
     everyone, kind, is_target = Histories.of(log), log.event.codes[order], is_target[order]
     pair = np.unique(everyone.row.astype(np.int64) << 32 | everyone.item, return_inverse=True)[1]
-    # Half the users give the directions, and the others are measured, so that no event vouches for itself.
+    # Half the users give the embeddings and the others are measured, so that no event confirms itself.
     is_measured = everyone.row % 2 == 0
     vectors = audience_directions(everyone.only(~is_measured), len(log.items), _DIRECTIONS)
     vectors = vectors - vectors[everyone.item].mean(axis=0)
@@ -43,18 +44,24 @@ def learn_weights(log: EventLog, is_target: Array) -> dict[str, float]:
     later = everyone.tied_runs[1]
     low, high = np.searchsorted(targets, later), np.searchsorted(targets, everyone.start[everyone.row + 1])
     itself = place[pair] >= later
-    count, likeness = high - low - itself, np.zeros(len(kind))
+    count, similarity = high - low - itself, np.zeros(len(kind))
     for first in range(0, len(kind), _EVENTS_PER_BLOCK):
         at = slice(first, first + _EVENTS_PER_BLOCK)
         own = vectors[everyone.item[at]]
-        likeness[at] = np.einsum("ek,ek->e", own, totals[high[at]] - totals[low[at]] - own * itself[at, None])
+        similarity[at] = np.einsum(
+            "ek,ek->e", own, totals[high[at]] - totals[low[at]] - own * itself[at, None]
+        )
 
     # Once for each user, item and type, so that one account cannot decide it.
-    told = np.flatnonzero(is_measured & (count > 0))
-    told = told[np.unique(pair[told] * len(log.event.vocabulary) + kind[told], return_index=True)[1]]
-    likeness, kind, types = likeness[told] / count[told], kind[told], log.event.vocabulary.ids
-    if not len(told) or likeness.mean() <= 0:
+    measured = np.flatnonzero(is_measured & (count > 0))
+    measured = measured[
+        np.unique(pair[measured] * len(log.event.vocabulary) + kind[measured], return_index=True)[1]
+    ]
+    similarity, kind, types = similarity[measured] / count[measured], kind[measured], log.event.vocabulary.ids
+    if not len(measured) or similarity.mean() <= 0:
         return dict.fromkeys(types, 1.0)
-    sums, counts = (np.bincount(kind, values, len(types)) for values in (likeness / likeness.mean(), None))
+    sums, counts = (
+        np.bincount(kind, values, len(types)) for values in (similarity / similarity.mean(), None)
+    )
     weights = ((sums + _SHRINKAGE) / (counts + _SHRINKAGE)).clip(*_BOUNDS)
     return dict(zip(types, weights.round(2).tolist(), strict=True))

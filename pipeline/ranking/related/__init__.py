@@ -1,1 +1,1 @@
-"""Answers about items: those that are alike, those that go together, and their audiences."""
+"""Answers about items: similar items, items that are bought together, and audiences."""

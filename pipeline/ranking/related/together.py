@@ -1,4 +1,4 @@
-"""What goes into one basket with an item, beyond what its popularity alone would put there."""
+"""Finds the items that share baskets with an item more often than their popularity explains."""
 
 import re
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _VARIANT_SHARE, _MOST_COMPARED = 0.2, 200
 
 
 def baskets_of(log: EventLog) -> Array:
-    """Each event's basket, from 0. One without a basket goes by its session: a run with no long gap."""
+    """Return each event's basket, numbered from 0. Events that name none are grouped by session."""
     named = np.zeros(len(log), np.int64)
     if log.basket:
         named = np.where(log.basket.vocabulary.ids == "", 0, np.arange(len(log.basket.vocabulary)) + 1)
@@ -37,7 +37,11 @@ def baskets_of(log: EventLog) -> Array:
 
 
 class Together:
-    """Its items are the log's, which come first among the state's."""
+    """Counts co-occurrence within baskets. It knows the log's items, which come first among the state's.
+
+    The shared `Cooccurrence` has another job. It links items that are near in a user's history, whatever
+    their baskets, keeps only an item's strongest links, and gives lists with more best sellers.
+    """
 
     def __init__(self, log: EventLog, feedback: Feedback) -> None:
         self.items, log = log.items, feedback.interactions(log)
@@ -50,7 +54,7 @@ class Together:
         self._user[basket], age[basket] = log.user, 1 - np.searchsorted(log.time, log.time) / len(log)
         usual = np.quantile(size[size > 1], _USUAL_SIZE) if size.max() > 1 else 1
         self._weight = np.exp2(-age / _HALF_LIFE) * np.minimum(usual / size, 1) ** 0.5
-        # A basket is met once for each of its items, up to a bound that keeps giants from deciding it.
+        # A basket counts once for each of its items, up to a bound that keeps huge ones from dominating.
         popularity = (self._weight * np.minimum(size, np.quantile(size, 0.9))) @ self._holds
         self._popularity = popularity / popularity.sum()
 
@@ -58,20 +62,21 @@ class Together:
         return np.append(np.diff(self._held_by.indptr), 0)[items] > 0
 
     def scores(self, items: Array) -> Array:
-        """For each item of the log: by how much its share of the baskets with `items` exceeds chance.
+        """Score each item by how far its share of the baskets with `items` exceeds chance.
 
-        Summed over `items`. Pairs that one user alone made come below 0, and then, below -1, all others.
+        The excess is summed over `items`. Items that share a basket with them but have no excess, or did so
+        for one user only, score between -1 and 0. All others score below -1, by popularity.
         """
         excess, seen = np.zeros((2, len(self._popularity)))
         for item in items.tolist():
-            share, users = self._shares(item)
+            share, users = self._basket_shares(item)
             excess += (share - self._popularity * share.sum()) * (users >= _FEWEST_USERS)
             seen += share / len(items)
         rest = np.where(seen > 0, seen * self._popularity**0.25 - 1, self._popularity - 2)
         return np.where(excess > 0, excess, rest)
 
-    def _shares(self, item: int) -> tuple[Array, Array]:
-        """Of the baskets with `item`, the share that hold each item, and how many users those are from."""
+    def _basket_shares(self, item: int) -> tuple[Array, Array]:
+        """Return each item's share of the baskets with `item`, and from how many users those baskets are."""
         rows = self._held_by.indices[slice(*self._held_by.indptr[item : item + 2])]
         _, user = np.unique(self._user[rows], return_inverse=True)
         # All of a user's baskets together count for no more than one.
@@ -88,24 +93,26 @@ def together_list(
 
     If not, the list is by popularity.
     """
-    ids, asked = together.items.ids, together.items.lookup(basket)
-    known = asked[together.has_baskets(asked)]
+    ids, given = together.items.ids, together.items.lookup(basket)
+    known = given[together.has_baskets(given)]
     scores = together.scores(known)
-    scores[asked[asked != UNKNOWN]] = -np.inf
+    scores[given[given != UNKNOWN]] = -np.inf
     if rules.passes is not None:  # A variant that cannot be listed must not hold back one that can.
         scores[~rules.passes[: len(ids)]] = -np.inf
     if catalogue.has("title"):
         discount_variants(scores, known, lambda items: catalogue.titles(ids[items].tolist()).tolist())
-    return finish(scores[None].astype(np.float32), np.arange(len(ids), dtype=np.int32), n, rules), len(
-        known
-    ) > 0
+    lists = finish(scores[None].astype(np.float32), np.arange(len(ids), dtype=np.int32), n, rules)
+    return lists, len(known) > 0
 
 
-def discount_variants(scores: Array, asked: Array, titles: Callable[[Array], list[str]]) -> None:
-    """One other colour or size of a thing keeps its score. Each further one keeps less of it."""
+def discount_variants(scores: Array, given: Array, titles: Callable[[Array], list[str]]) -> None:
+    """Lower the scores of variants in place, such as other colours or sizes of one product.
+
+    The best variant keeps its score, and each further one keeps less.
+    """
     best = np.argsort(-scores, kind="stable")[:_MOST_COMPARED]
     best = best[scores[best] > 0]
-    is_variant = variants(titles(np.append(best, asked)))[: len(best)]
+    is_variant = variants(titles(np.append(best, given)))[: len(best)]
     ahead, left = is_variant[:, len(best) :].sum(axis=1), scores[best].copy()
     for _ in best:
         discounted = left * _VARIANT_SHARE ** np.clip(ahead - 1, 0, 8)
@@ -115,7 +122,7 @@ def discount_variants(scores: Array, asked: Array, titles: Callable[[Array], lis
 
 
 def variants(titles: list[str]) -> Array:
-    """Titles × titles: whether they share two words or more, which are at least half of each."""
+    """Tell for each pair of titles whether they share two words or more, and at least half of each."""
     codes: dict[str, int] = {}
     words = [{codes.setdefault(w, len(codes)) for w in re.findall(r"\w\w+", t.casefold())} for t in titles]
     has = np.zeros((len(titles), len(codes)), np.float32)

@@ -1,7 +1,7 @@
 """An item's exposure: how much of users' lists it takes up. `rules.variety` counts it against the item.
 
-Popularity alone is a poor guide. An item that the model rates highly for everyone, but that few had lately,
-would rise in every list at once.
+Popularity alone is a poor guide. An item that the model rates highly for everyone, but that has few recent
+events, would rise in every list at once.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ _USERS_PER_SAMPLE = 256
 
 
 def user_samples(log: EventLog) -> list[Array]:
-    """Return two samples of users, as either kind may ask for lists: any users, and those seen last."""
+    """Return two samples of users, as either kind may request lists: any users, and those seen last."""
     last_event = np.zeros(len(log.users), np.int64)
     np.maximum.at(last_event, log.user, np.arange(len(log)))
     users = np.flatnonzero(~log.is_guest)

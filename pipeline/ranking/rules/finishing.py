@@ -7,15 +7,15 @@ from pipeline.kernels.threads import kernel
 from pipeline.models.top_n import Lists, top_n
 from pipeline.ranking.rules import Cap, Rules
 
-VARIED = 100  # Variety reorders only so many of the best, so it cannot bring up what does not suit.
+VARIED = 100  # Variety reorders only so many of the best, so it cannot bring up poor matches.
 _MOST_HALVINGS = 4  # Less exposed items gain no more: that would cost accuracy and spread lists little.
 # The power of exposure at a variety of 1. Past it, items that are rarely listed start to crowd lists in turn.
 _MOST_POWER = 0.75
-_LOOSER = 20
+_LOOSER = 20  # Candidates may hold this many times as many items of a group as a list may.
 
 
 def finish(scores: Array, item: Array, n: int, rules: Rules, exposure: Array | None = None) -> Lists:
-    """Rows × n, padded with UNKNOWN. Every list that temporec gives is made here.
+    """Return each row's best `n` items under the rules, padded with UNKNOWN. Every list is made here.
 
     scores: rows × columns, and minus infinity for what a row may not hold. It is overwritten.
     item: each column's code in the state, for all rows or for each.
@@ -40,9 +40,9 @@ def finish(scores: Array, item: Array, n: int, rules: Rules, exposure: Array | N
 
 
 def with_new_items(lists: Lists, scores: Array, item: Array, rules: Rules) -> Lists:
-    """The best of these new items take their share of the places, evenly spaced, and any that are empty.
+    """Give the best of these new items their share of the places, evenly spaced, and any empty places.
 
-    scores: rows × the rising codes in `item`. One that follows a listed item repeats that one's score.
+    scores: rows × the rising codes in `item`. A new item takes the score of the listed item above it.
     """
     if not len(item):
         return lists
@@ -64,13 +64,13 @@ def with_new_items(lists: Lists, scores: Array, item: Array, rules: Rules) -> Li
 
 
 def as_log_odds(scores: Array) -> Array:
-    """For scores on an unknown scale: the k-th best is taken to be 1 / k as likely as the best."""
+    """Convert scores of an unknown scale, taking the k-th best to be 1 / k as likely as the best."""
     rank = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1) + 1
     return np.where(scores == -np.inf, -np.inf, -np.log(rank)).astype(np.float32)
 
 
 def first_passing(order: Array, n: int, count: int, rules: Rules) -> Array:
-    """About `count` of the first items of `order` that pass, from which a list of `n` can be made."""
+    """Return about `count` of the first items of `order` that pass the rules, enough for a list of `n`."""
     order = order if rules.passes is None else order[rules.passes[order]]
     if not rules.caps:
         return order[:count]
@@ -91,7 +91,7 @@ def no_lists(rows: int, n: int) -> Lists:
 
 
 def load_kernels() -> None:
-    """So that the first request with a limit does not wait for the compiler."""
+    """Compile the kernel for limits, so that the first request with a limit need not wait for it."""
     _capped(no_lists(1, 1), 1, (Cap(np.zeros(1, np.int32), 1),))
 
 
