@@ -27,7 +27,7 @@ FLOAT = r"^(0|-?[1-9]\d*)\.0+$|^-?[1-9]\.\d+E\d\d?$|^-?[1-9](\.\d{1,3})?e\+(0[5-
 NO_ID = ("", r"\N", "undefined", "(not set)", "[object Object]")
 # Databases, pandas, Go and spreadsheets write these for a missing value, and nobody names an id so.
 NULL_MARKS = (
-    *("NULL", "(NULL)", "(null)", "[NULL]", "<null>", "<nil>", "<NA>", "NaN", "#N/A"),
+    *("NULL", "(NULL)", "(null)", "[NULL]", "<null>", "<nil>", "<NA>", "NaN", "NaT", "#N/A"),
     "00000000-0000-0000-0000-000000000000",
 )
 # In any case, these may be ids or stand for none. The rest of their column tells: see `missing`.

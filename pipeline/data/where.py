@@ -68,7 +68,8 @@ def rows_meeting(
         if kinds[name] == _TIME and _calculates_with(condition, name):
             raise InputError(
                 f"{setting} calculates with {name!r}, which holds times and not numbers. Compare it with a "
-                f"time such as '2024-02-01' or 1706745600, or use strftime('%s', ...) for its Unix seconds."
+                f"time such as '2024-02-01' or 1706745600, or take its Unix seconds with "
+                "CAST(strftime('%s', ...) AS INTEGER)."
             )
         values.append(typed)
         codes.append(np.asarray(encoded.indices))
@@ -144,6 +145,9 @@ def _calculates_with(condition: str, name: str) -> bool:
     column = _mention(name)
     as_unix = rf"{column}\s*,\s*'unixepoch'"
     as_number = rf"{column}\s*(?:[+*%]|-(?!-)|/(?!\*)|as\s+(?:big)?int)|[-+*/%]\s*{column}"
+    # These functions give a time as text, which SQLite holds to be greater than any number.
+    as_text = rf"\b(?:strftime|date|datetime|coalesce|ifnull|min|max)\s*\([^()]*{column}[^()]*\)"
+    as_number += rf"|(?:^|\(|\b(?:and|or|not)\b)\s*{as_text}\s*(?:[<>=!]+|(?:not\s+)?between)\s*\d"
     code = re.sub(rf"{_TEXT}|--.*|/\*(?s:.*?)\*/", " ", condition)
     return bool(re.search(as_unix, condition, re.IGNORECASE) or re.search(as_number, code, re.IGNORECASE))
 
