@@ -3,11 +3,12 @@
 import json
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, field_validator
+from pydantic import Field, create_model, field_validator
 
+from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.config.section import Section
 
 UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds", "excel")
@@ -18,23 +19,28 @@ _NUMBER = r"""["']?(-?\d+(?:\.\d+)?)["']?"""
 _RANGE = re.compile(rf"[\[(]?\s*{_NUMBER}\s*(?:,|;|:|-|–|\.\.|to|\s)\s*{_NUMBER}\s*[\])]?")
 
 
-class Columns(Section):
+class _RequiredColumns(Section):
     user: str | None = Field(None, description="The user column: its name, or its position from 1.")
     item: str | None = Field(None, description="The item column: its name, or its position from 1.")
-    rating: str | None = Field(
-        None, description="The rating column: its name, its position from 1, or `none` to ignore ratings."
-    )
     timestamp: str | None = Field(None, description="The time column: its name, or its position from 1.")
-    event: str | None = Field(
-        None, description="The column of event types, such as view or purchase: its name, position or `none`."
-    )
-    quantity: str | None = Field(None, description="The quantity column: its name, position or `none`.")
-    basket: str | None = Field(
-        None, description="The column of order or session ids: its name, position or `none`."
-    )
-    title: str | None = Field(None, description="The column of items' titles: its name, position or `none`.")
-    category: str | None = Field(
-        None, description="The column of items' categories: its name, position or `none`."
+
+
+_OPTIONAL_COLUMNS = {name: field.holds for name, field in OPTIONAL_FIELDS.items()}
+_OPTIONAL_COLUMNS |= {"title": "items' titles", "category": "items' categories"}
+
+if TYPE_CHECKING:
+    Columns = _RequiredColumns
+else:
+    Columns = create_model(
+        "Columns",
+        __base__=_RequiredColumns,
+        **{
+            name: (
+                str | None,
+                Field(None, description=f"The column of {what}: its name, position or `none`."),
+            )
+            for name, what in _OPTIONAL_COLUMNS.items()
+        },
     )
 
 

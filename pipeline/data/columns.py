@@ -1,10 +1,11 @@
-"""Which column of a table plays which role."""
+"""Decides which column of a table plays which role, such as the user or the time."""
 
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.config.reading import NO_COLUMN, Columns
 from pipeline.data.log import Vocabulary
 from pipeline.data.names import (
@@ -49,13 +50,16 @@ class Layout:
         return replace(self, chosen=chosen)
 
     def recognised(self, names: Sequence[str]) -> int:
-        """How many roles these cells name, were they a header."""
+        """Return how many roles these cells would name if they were a header."""
         return sum(bool(self.candidates(role, names)) for role in self.roles)
 
     def by_name(
         self, names: Sequence[str], head: Head, where: str, keys: Mapping[str, int], notes: list[str]
     ) -> dict[str, int]:
-        """Each role's position under a header: the surest name whose contents agree, if it has no equal."""
+        """Return each role's position under a header.
+
+        A role gets the column with the surest name whose contents agree, unless another fits as well.
+        """
         positions = self._settled(names, where) | dict(keys)
         for role in self._open_roles(positions, self.roles + self.details):
             groups = self.candidates(role, names) or self._nested(role, names, positions)
@@ -79,7 +83,7 @@ class Layout:
         return positions
 
     def by_position(self, rows: Sequence[Sequence[str]], width: int, where: str) -> dict[str, int]:
-        """Each role's position in a table with no header."""
+        """Return each role's position in a table with no header."""
         settled = self._settled([""] * width, where)
         free = [at for at in range(width) if at not in settled.values()]
         roles = self._open_roles(settled, self.roles)
@@ -107,7 +111,7 @@ class Layout:
         return settled | guessed
 
     def is_header(self, row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
-        """Whether a first row with no known name is a header all the same: words above numbers or times."""
+        """Tell whether a first row with no known name is a header, being words above numbers or times."""
 
         def is_value(cell: str) -> bool:
             return bool(_NUMBER.fullmatch(cell.strip())) or looks_like_time(cell)
@@ -134,7 +138,7 @@ class Layout:
         return exact or [at for at, name in enumerate(names) if plain(name) == plain(wanted) != ""]
 
     def _settled(self, names: Sequence[str], where: str) -> dict[str, int]:
-        """The roles that `columns.*` fixes."""
+        """Return the positions of the roles that the settings `columns.*` fix."""
         positions: dict[str, int] = {}
         for role in self._open_roles({}, self.roles + self.details):
             if (wanted := self.chosen.get(role)) is None:
@@ -152,14 +156,14 @@ class Layout:
         return positions
 
     def candidates(self, role: str, names: Sequence[str]) -> list[list[int]]:
-        """The columns whose names fit a role, in groups from the surest."""
+        """Return the columns whose names fit a role, in groups from the surest to the least sure."""
         if not self.chosen.get(role, "").isdecimal() and (named := self.named(role, names)):
             return [named]
         bare_id = ("id",) if not self.is_log and role == self.roles[0] else ()
         return by_sureness(NAMES[role][:1] + bare_id + NAMES[role][1:], names)
 
     def _nested(self, role: str, names: Sequence[str], taken: Mapping[str, int]) -> list[list[int]]:
-        """The same by the ends of nested names. An optional column must lie beside the item."""
+        """Return candidates by the ends of nested names. An optional column must lie beside the item."""
         parent = names[taken["item"]].partition(".")[0] + "." if "item" in taken else "."
         parts = [n.split(".") if role in self.required or n.startswith(parent) else [] for n in names]
         for depth in (2, 1):
@@ -169,13 +173,13 @@ class Layout:
 
 
 def setting_line(role: str, name: str) -> str:
-    """The option that chooses a column, ready for a shell."""
+    """Return the option that chooses a column, quoted for a shell."""
     name = "".join(letter for letter in name.strip()[:100] if letter.isprintable())
     return "--set " + shlex.quote(f"columns.{role}={name}")
 
 
 def _fitting(role: str, groups: list[list[int]], names: Sequence[str], head: Head) -> list[int]:
-    """Of the columns whose names fit a role in a log, those that fit best once their contents count too."""
+    """Return the columns that fit a role in a log best, by their names and their contents."""
     surest, others = groups[0], [at for group in groups[1:] for at in group]
     if role == "timestamp" and len(surest + others) > 1:
         # `watch_time` may be a duration. Only `timestamp` is taken at its word.
@@ -197,12 +201,12 @@ def _is_small_number(cell: str) -> bool:
 
 
 def _tells_apart(ids: list[str], titles: list[str]) -> bool:
-    """Whether a column repeats as ids do, and splits items that share a title."""
+    """Tell whether a column repeats as ids do, and splits items that share a title."""
     return 5 <= len(set(titles)) < len(set(ids)) == len(set(zip(ids, titles, strict=True))) <= len(ids) / 2
 
 
 def clock_column(names: Sequence[str], day: int) -> int | None:
-    """The time of day that goes with a date column, such as `time` beside `date`."""
+    """Return the column with the time of day for a date column, such as `time` beside `date`."""
     plains = [plain(name) for name in names]
     partner = re.sub("(date|day)$", "time", plains[day])
     return plains.index(partner) if partner != plains[day] and partner in plains else None
@@ -213,7 +217,7 @@ def _holds_times(rows: Sequence[Sequence[str]], at: int) -> bool:
 
 
 def _outdoes(rows: Sequence[Sequence[str]], at: int, time: int | None) -> bool:
-    """Whether a column that stands where ids do looks more like the time than the time does."""
+    """Tell whether a column in the place of ids looks more like the time than the time column does."""
 
     def is_timed(column: int | None) -> bool:
         cells = [row[column] for row in rows if column is not None and len(row) > column]
@@ -223,13 +227,15 @@ def _outdoes(rows: Sequence[Sequence[str]], at: int, time: int | None) -> bool:
     return dates or (len(rows) >= 20 and is_timed(at) and not is_timed(time))
 
 
+# The optional fields that are taken by name only. A rating may also be taken by its position.
+DETAILS = tuple(name for name in OPTIONAL_FIELDS if name != "rating")
 LOG = Layout(
     ("user", "item", "rating", "timestamp"),
     optional=("rating",),
-    details=("event", "quantity", "basket", "title", "category"),
+    details=(*DETAILS, "title", "category"),
     is_log=True,
 )
-EVENTS = replace(LOG, details=("event", "quantity", "basket"), is_addition=True)
+EVENTS = replace(LOG, details=DETAILS, is_addition=True)
 USERS = Layout(("user",))
 ITEMS = Layout(("item",))
 PAIRS = Layout(("user", "item", "timestamp"), optional=("timestamp",))

@@ -1,19 +1,22 @@
-"""An event's optional type, quantity and basket.
+"""Reads the optional fields of events from a file's cells, except ratings, which `roles` reads.
 
 A column that was taken for its name alone is left out if its contents disagree, and never stops a run.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.config.reading import Columns
 from pipeline.data.cells import Cells
 from pipeline.data.cleaning import Ids, clean_ids, clean_numbers, is_missing
+from pipeline.data.columns import DETAILS
 from pipeline.data.ids import NULL_MARKS, NULL_WORDS
-from pipeline.data.log import Array, Coded, Vocabulary
+from pipeline.data.log import Array, Coded, Column, Vocabulary, is_all_blank
 from pipeline.data.names import looks_like_date, plain
 
 _MAX_TYPES = 200
@@ -21,60 +24,70 @@ _MAX_TYPES = 200
 
 @dataclass
 class Details:
-    event: Coded | None = None
-    quantity: Array | None = None
-    basket: Coded | None = None
+    """The optional fields that were read, and what was wrong with their columns."""
+
+    fields: dict[str, Column] = field(default_factory=dict)
     faults: dict[str, Array] = field(default_factory=dict)  # only of columns that a setting names
     left_out: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def texts(self, name: str) -> Coded | None:
+        """Return the column of a field that holds text, if it was read."""
+        return column if isinstance(column := self.fields.get(name), Coded) else None
+
 
 def read_details(cells: Cells, users: Ids, items: Ids, chosen: Columns) -> Details:
+    """Read each optional field that has a column among the cells."""
     details = Details()
-
-    def agrees(role: str, doubt: str | None) -> bool:
-        if doubt is None or getattr(chosen, role):
-            return True
-        name = cells.columns[role]
-        details.left_out.append(role)
-        details.notes.append(f"Left out {name!r} as the {role}: {doubt}. To use it, set columns.{role}.")
-        return False
-
-    def unusable(role: str, why: str, rows: Array) -> None:
-        if getattr(chosen, role):
-            details.faults[why] = rows
-        elif rows.any():
-            details.notes.append(f"{np.count_nonzero(rows):,} row(s) are kept with no {role}: {why}")
-
-    if "event" in cells.text:
-        types = _blanked(clean_ids(pc.utf8_lower(cells.text["event"])))
-        if agrees("event", _doubt_of_types(types, items, cells.columns["event"])):
-            details.event = types if any(types.vocabulary.ids) else None
-    if "quantity" in cells.text:
-        # Accounts write a return as (2) or 2-.
-        text = pc.replace_substring_regex(cells.text["quantity"], r"^\s*(?:\((.+)\)|(.+)-)\s*$", r"-\1\2")
-        text = pc.replace_substring_regex(text, r"(\d)['\pZ](\d{3})", r"\1\2")
-        numbers, given = clean_numbers(text), ~is_missing(text)
-        unread = given & np.isnan(numbers)
-        if agrees("quantity", "it does not hold numbers" if unread.sum() > 0.1 * given.sum() else None):
-            details.quantity = None if np.isnan(numbers).all() else numbers
-            unusable("quantity", "the quantity is not a number", unread)
-    if "basket" in cells.text:
-        ids = clean_ids(cells.text["basket"])
-        baskets = _blanked(ids)
-        if agrees("basket", _doubt_of_baskets(baskets, users, cells.columns["basket"])):
-            details.basket = baskets if any(baskets.vocabulary.ids) else None
-            for why, rows in ids.faults.items():
-                unusable("basket", f"the basket id {why}", rows)
+    for role in (role for role in DETAILS if role in cells.text):
+        column, faults, doubt = _READERS[OPTIONAL_FIELDS[role].kind](role, cells.text[role])
+        name, is_chosen = cells.columns[role], bool(getattr(chosen, role))
+        if role in _DOUBTS and isinstance(column, Coded):
+            doubt = _DOUBTS[role](column, users, items, name)
+        if doubt and not is_chosen:
+            details.left_out.append(role)
+            details.notes.append(f"Left out {name!r} as the {role}: {doubt}. To use it, set columns.{role}.")
+            continue
+        if not is_all_blank(column):
+            details.fields[role] = column
+        for why, rows in faults.items():
+            if is_chosen:
+                details.faults[why] = rows
+            elif rows.any():
+                details.notes.append(f"{np.count_nonzero(rows):,} row(s) are kept with no {role}: {why}")
     return details
 
 
+# A field's values, the rows that cannot be read by their reason, and why the column may hold something else.
+_Read = tuple[Column, dict[str, Array], str | None]
+
+
+def _read_numbers(role: str, text: pa.ChunkedArray) -> _Read:
+    # Accounts write a return as (2) or 2-.
+    text = pc.replace_substring_regex(text, r"^\s*(?:\((.+)\)|(.+)-)\s*$", r"-\1\2")
+    text = pc.replace_substring_regex(text, r"(\d)['\pZ](\d{3})", r"\1\2")
+    numbers, given = clean_numbers(text), ~is_missing(text)
+    unread = given & np.isnan(numbers)
+    doubt = "it does not hold numbers" if unread.sum() > 0.1 * given.sum() else None
+    return numbers, {f"the {role} is not a number": unread}, doubt
+
+
+def _read_ids(role: str, text: pa.ChunkedArray) -> _Read:
+    ids = clean_ids(text)
+    return _blanked(ids), {f"the {role} id {why}": rows for why, rows in ids.faults.items()}, None
+
+
+def _read_labels(role: str, text: pa.ChunkedArray) -> _Read:
+    return _blanked(clean_ids(pc.utf8_lower(text))), {}, None
+
+
 def has_text(column: Coded) -> Array:
+    """Tell for each row whether it is not blank."""
     return np.asarray((column.vocabulary.ids != "")[column.codes])
 
 
 def _blanked(ids: Ids) -> Coded:
-    """With the empty text in each row that has no usable id."""
+    """Return the ids, with the empty text in each row that has no usable one."""
     unusable = np.zeros(len(ids.vocabulary), bool)
     unusable[ids.codes[np.logical_or.reduce([ids.blank, *ids.faults.values()])]] = True
     lower = pc.ascii_lower(pa.array(ids.vocabulary.ids, pa.string()))
@@ -85,7 +98,7 @@ def _blanked(ids: Ids) -> Coded:
     return Coded(vocabulary, merged[ids.codes])
 
 
-def _doubt_of_types(types: Coded, items: Ids, name: str) -> str | None:
+def _doubt_of_types(types: Coded, users: Ids, items: Ids, name: str) -> str | None:
     count = len(types.vocabulary)
     if count > min(_MAX_TYPES, max(20, len(types.codes) // 2)):
         return f"it has {count:,} different values"
@@ -96,7 +109,7 @@ def _doubt_of_types(types: Coded, items: Ids, name: str) -> str | None:
     return None
 
 
-def _doubt_of_baskets(baskets: Coded, users: Ids, name: str) -> str | None:
+def _doubt_of_baskets(baskets: Coded, users: Ids, items: Ids, name: str) -> str | None:
     rows = has_text(baskets) & ~users.blank
     if name != "basket" and rows.any() and _mixed(baskets.codes[rows], users.codes[rows]).mean() > 0.2:
         return "different users share its values"
@@ -104,7 +117,15 @@ def _doubt_of_baskets(baskets: Coded, users: Ids, name: str) -> str | None:
 
 
 def _mixed(groups: Array, values: Array) -> Array:
-    """Per row, whether its group holds more than one value."""
+    """Tell for each row whether its group holds more than one value."""
     one = np.zeros(groups.max() + 1, values.dtype)
     one[groups] = values
     return np.asarray((np.bincount(groups, values != one[groups]) > 0)[groups])
+
+
+_READERS = {"number": _read_numbers, "id": _read_ids, "label": _read_labels}
+# These say why a column of text whose name fits a field may hold something else, or return None.
+_DOUBTS: dict[str, Callable[[Coded, Ids, Ids, str], str | None]] = {
+    "event": _doubt_of_types,
+    "basket": _doubt_of_baskets,
+}

@@ -1,4 +1,7 @@
-"""Events and times that arrive as typed values. Each is judged alone, so none changes how another is read."""
+"""Checks events and times that arrive as typed values, as in a request.
+
+Each value is judged alone, so none changes how another is read.
+"""
 
 import datetime as dt
 import math
@@ -11,12 +14,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.data.ids import NO_ID, NULL_MARKS, as_id, id_fault, tidy, without_float
-from pipeline.data.log import GUEST, SECOND, Array, Coded, EventLog, Vocabulary, iso_time
+from pipeline.data.log import GUEST, SECOND, Array, EventLog, Vocabulary, iso_time
 from pipeline.data.times import EARLIEST, LATEST, RECENT, is_placeholder, latest_plausible, microseconds
 from pipeline.errors import InputError
 
-FIELDS = ("user", "item", "timestamp", "event", "rating", "quantity", "basket")
+FIELDS = ("user", "item", "timestamp", *OPTIONAL_FIELDS)
 _KNOWN_FIELDS = frozenset(FIELDS)
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _MICROSECOND = dt.timedelta(microseconds=1)
@@ -25,11 +29,11 @@ _UNIX = re.compile(r"(?!\d{8}$)-?\d{1,19}(\.\d*)?", re.ASCII)
 
 
 def as_events(records: Sequence[Mapping[str, Any]] | pd.DataFrame, known: EventLog | None = None) -> EventLog:
-    """The log of these events, or an InputError that names the first bad one by its index from 0.
+    """Return the log of these events, or raise an InputError that names a bad one by its index from 0.
 
     Args:
-        records: Dictionaries or a table, with `user`, `item` and `timestamp`, and perhaps `event`, `rating`,
-            `quantity` and `basket`. An event with a basket needs no user.
+        records: Dictionaries or a table, with `user`, `item` and `timestamp`, and perhaps optional fields.
+            An event with a basket needs no user.
         known: The log that the events add to. Ids are spelled as they are there.
     """
     if isinstance(records, pd.DataFrame):
@@ -68,31 +72,22 @@ def as_events(records: Sequence[Mapping[str, Any]] | pd.DataFrame, known: EventL
     user = column("user", lambda value: checked_id(value, users), "")
     item = column("item", lambda value: checked_id(value, items), "")
     time = column("timestamp", moment, "")
-    event, basket = column("event", _type, ""), column("basket", checked_id, "")
-    rating, quantity = (np.array(column(field, _number, math.nan)) for field in ("rating", "quantity"))
-    user = [one or (order and GUEST + order) for one, order in zip(user, basket, strict=True)]
+    optional = {
+        name: column(name, _CHECKS[field.kind], "" if field.is_text else None)
+        for name, field in OPTIONAL_FIELDS.items()
+    }
+    user = [one or (order and GUEST + order) for one, order in zip(user, optional["basket"], strict=True)]
     for field, values in (("user", user), ("item", item), ("timestamp", time)):
         if "" in values:
             other = ", or a basket" if field == "user" else ""
             raise InputError(f"events.{values.index('')}.{field}: The event needs its {field}{other}.")
-    who, what = coded(user), coded(item)
-    return EventLog(
-        who.vocabulary,
-        what.vocabulary,
-        who.codes,
-        what.codes,
-        np.array(time, np.int64),
-        rating=None if np.isnan(rating).all() else rating,
-        event=coded(event) if any(event) else None,
-        quantity=None if np.isnan(quantity).all() else quantity,
-        basket=coded(basket) if any(basket) else None,
-    ).ordered()
+    return EventLog.from_lists(user, item, time, optional).ordered()
 
 
 def as_time(value: Any) -> int:
-    """Microseconds since 1970, of ISO 8601 text, a datetime, or Unix time in the unit that its size tells.
+    """Return the microseconds since 1970 of ISO 8601 text, a datetime or a Unix time.
 
-    A time with no zone is UTC.
+    The size of a Unix time tells its unit. A time with no zone is UTC.
     """
     try:
         time = _microseconds(value)
@@ -106,7 +101,7 @@ def as_time(value: Any) -> int:
 
 
 def as_times(values: Iterable[Any], missing: int) -> Array:
-    """The times of pairs, with `missing` for each that has none."""
+    """Return the times of user-item pairs, with `missing` for each that has none."""
     if isinstance(values, pd.Series) and values.dtype.kind == "M":
         return np.where(values.isna(), missing, microseconds(values))
     times: list[int] = []
@@ -135,6 +130,7 @@ def _microseconds(value: Any) -> int:
 
 
 def checked_id(value: Any, known: Vocabulary | None = None) -> str:
+    """Return the value as an id, or the empty text if it stands for none. Raise if it can be no id."""
     text = without_float(as_id(value)) if known is None else as_id(value, known)
     if (why := id_fault(text)) and (known is None or text not in known):
         raise InputError(f"The id {text!r:.60} {why}.")
@@ -142,13 +138,14 @@ def checked_id(value: Any, known: Vocabulary | None = None) -> str:
     return "" if is_blank else storable(text)
 
 
-def _type(value: Any) -> str:
+def _label(value: Any) -> str:
     if not isinstance(value, str | int):
-        raise InputError(f"A type must be text, not {value!r:.60}.")
+        raise InputError(f"It must be text, not {value!r:.60}.")
     return storable(tidy(str(value)).lower())
 
 
 def storable(text: str) -> str:
+    """Return the text, or raise an InputError if a database could not hold it."""
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise InputError(f"{text!a:.60} is not valid Unicode.")
     if "\0" in text:
@@ -166,7 +163,4 @@ def _number(value: Any) -> float:
     return number + 0.0
 
 
-def coded(texts: Sequence[str]) -> Coded:
-    """As `Coded.of`, without the fixed cost of pandas, which would be most of a small request's time."""
-    positions = {text: position for position, text in enumerate(sorted(set(texts)))}
-    return Coded(Vocabulary(positions), np.array([positions[text] for text in texts], np.int32))
+_CHECKS: dict[str, Callable[[Any], Any]] = {"number": _number, "id": checked_id, "label": _label}

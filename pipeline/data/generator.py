@@ -76,7 +76,8 @@ def generate(
     order = np.argsort(time, kind="stable")
     user, item, slot = user[order], item[order], slot[order]
     rating = np.clip(np.round(value[order]), 1, 5)
-    log = EventLog(_names("u", users), _names("i", items), user, item, time[order], rating).take(slice(None))
+    log = EventLog(_names("u", users), _names("i", items), user, item, time[order], rating=rating)
+    log = log.take(slice(None))
     kept_users, kept_items = np.flatnonzero(np.bincount(user)), np.flatnonzero(np.bincount(item))
     position = np.full(users, UNKNOWN)
     position[kept_users] = np.arange(len(kept_users))

@@ -1,16 +1,18 @@
-"""The event log that everything else works on."""
+"""The event log, which is the form of events that reading, fitting and serving all work on."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
+from pipeline.config.event_fields import OPTIONAL_FIELDS
+from pipeline.data import duplicates
 from pipeline.data.ids import without_float
+from pipeline.errors import InputError
 from pipeline.kernels import Array as Array
 
 if TYPE_CHECKING:
@@ -22,8 +24,6 @@ DAY = 86_400 * SECOND
 UNKNOWN = -1
 # A basket with no user is a user of its own: this space, then its id. Real ids are trimmed of it.
 GUEST = "\u3000"
-OPTIONAL_COLUMNS = ("rating", "event", "quantity", "basket")
-_STRETCH = 32_768
 
 
 class Vocabulary:
@@ -34,7 +34,7 @@ class Vocabulary:
 
     @classmethod
     def encode(cls, ids: Any) -> tuple["Vocabulary", Array]:
-        """The sorted vocabulary of a column of text ids, and each row's position in it."""
+        """Return the sorted vocabulary of a column of text ids, and each row's position in it."""
         codes, distinct = pd.factorize(pd.Series(ids).astype("str"), sort=True)
         return cls(np.asarray(distinct, dtype=object)), codes.astype(np.int32)
 
@@ -54,19 +54,19 @@ class Vocabulary:
         return text in self._positions
 
     def spelling(self, text: str) -> str:
-        """The id as it is held here: 12 for 12.0, unless there is a 12.0."""
+        """Return the id as it is spelled here. For 12.0 that is 12, unless there is an id 12.0."""
         if text in self._positions or (text := without_float(text)) in self._positions:
             return text
         return self._floats.get(text, text)
 
     def lookup(self, ids: Iterable[str]) -> Array:
-        """Each id's position under any of its spellings, or UNKNOWN."""
+        """Return each id's position under any of its spellings, or UNKNOWN."""
         positions = self._positions
         found = [positions[t] if t in positions else positions.get(self.spelling(t), UNKNOWN) for t in ids]
         return np.array(found, dtype=np.int32)
 
     def compacted(self, codes: Array) -> tuple["Vocabulary", Array]:
-        """Only the ids that `codes` use, and the codes renumbered to match."""
+        """Return a vocabulary of only the ids that `codes` use, and the codes renumbered to match."""
         used = np.bincount(codes, minlength=len(self)) > 0
         if used.all():
             return self, codes.astype(np.int32, copy=False)
@@ -83,11 +83,17 @@ class Coded(NamedTuple):
     def of(cls, texts: Any) -> "Coded":
         return cls(*Vocabulary.encode(texts))
 
+    @classmethod
+    def of_few(cls, texts: Sequence[str]) -> "Coded":
+        """Do what `of` does, without the fixed cost of pandas, which is most of a small request's time."""
+        positions = {text: position for position, text in enumerate(sorted(set(texts)))}
+        return cls(Vocabulary(positions), np.array([positions[text] for text in texts], np.int32))
+
     def take(self, rows: Array | slice) -> "Coded":
         return Coded(*self.vocabulary.compacted(self.codes[rows]))
 
     def with_guests(self, rows: Array, basket: "Coded") -> "Coded":
-        """These users, with the guest of its basket in each of `rows`."""
+        """Return this column of users, with the guest of its basket in each of `rows`."""
         guests, codes = basket.take(rows), self.codes.copy()
         codes[rows] = len(self.vocabulary) + guests.codes
         ids, merged = Vocabulary.encode(np.concatenate([self.vocabulary.ids, GUEST + guests.vocabulary.ids]))
@@ -97,9 +103,18 @@ class Coded(NamedTuple):
         return pd.array(self.vocabulary.ids, dtype="str").take(self.codes)
 
 
-@dataclass(frozen=True, eq=False)
+# An optional field's values: text, or float64 with NaN where an event has none.
+Column = Coded | Array
+
+
+def is_all_blank(column: Column) -> bool:
+    """Tell whether a column holds no value."""
+    return not any(column.vocabulary.ids) if isinstance(column, Coded) else bool(np.isnan(column).all())
+
+
+@dataclass(frozen=True, eq=False, init=False)
 class EventLog:
-    """Who had what and when, in order of time and without exact repeats.
+    """Users' events with items, in order of time and without duplicates.
 
     Rows with one timestamp are stored in order of id so that a log has a single form.
     That order means nothing, and no model may read meaning into it.
@@ -110,13 +125,34 @@ class EventLog:
     user: Array  # int32 positions in `users`
     item: Array  # int32 positions in `items`
     time: Array  # int64
-    rating: Array | None  # float64; NaN where an event has none, and None where none has
-    declared_scale: tuple[float, float] | None = None
-    event: Coded | None = None  # the type: view, purchase, refund
-    quantity: Array | None = None  # float64; NaN where an event has none
-    basket: Coded | None = None  # an order or session
-    weight: Array | None = None  # how much interest each event shows. Only a model's log has it.
-    catalogue: "Catalogue | None" = None  # It may lack items of the log, and hold others.
+    fields: Mapping[str, Column]  # the optional fields that it has, in the order of OPTIONAL_FIELDS
+    declared_scale: tuple[float, float] | None
+    weight: Array | None  # how much interest each event shows. Only a model's log has it.
+    catalogue: "Catalogue | None"  # It may lack items of the log, and hold others.
+
+    def __init__(
+        self,
+        users: Vocabulary,
+        items: Vocabulary,
+        user: Array,
+        item: Array,
+        time: Array,
+        fields: Mapping[str, Column | None] | None = None,
+        declared_scale: tuple[float, float] | None = None,
+        weight: Array | None = None,
+        catalogue: "Catalogue | None" = None,
+        **changed: Column | None,
+    ) -> None:
+        """A field given by keyword overrules `fields`, so that `replace(log, rating=None)` drops ratings."""
+        given = {**(fields or {}), **changed}
+        if unknown := given.keys() - OPTIONAL_FIELDS.keys():
+            raise InputError(
+                f"This temporec knows no event field {min(unknown)!r}. "
+                "If a later release stored these events, use that one."
+            )
+        kept = {name: given[name] for name in OPTIONAL_FIELDS if given.get(name) is not None}
+        vars(self).update(users=users, items=items, user=user, item=item, time=time, fields=kept)
+        vars(self).update(declared_scale=declared_scale, weight=weight, catalogue=catalogue)
 
     @classmethod
     def from_columns(
@@ -126,70 +162,104 @@ class EventLog:
         time: Any,
         rating: Any = None,
         scale: tuple[float, float] | None = None,
-        *,
-        event: Any = None,
-        quantity: Any = None,
-        basket: Any = None,
+        **others: Any,
     ) -> "EventLog":
-        """From clean columns in any row order: text ids, microseconds, and numbers that are finite or NaN."""
-        users, user_codes = Vocabulary.encode(user)
-        items, item_codes = Vocabulary.encode(item)
-        rating, quantity = (None if v is None else np.asarray(v, np.float64) for v in (rating, quantity))
-        event, basket = (None if texts is None else Coded.of(texts) for texts in (event, basket))
-        time = np.asarray(time, np.int64)
-        return cls(
-            users, items, user_codes, item_codes, time, rating, scale, event, quantity, basket
-        ).ordered()
+        """Make a log from clean columns in any row order. Other optional fields are given by their names.
 
-    def ordered(self, rows: Array | None = None) -> "EventLog":
-        """These rows, or all, sorted and with exact repeats collapsed.
-
-        One sort by time does most of the work. Ties are then settled in stretches that fit the cache.
+        Ids are text, times are microseconds, and numbers are finite or NaN.
         """
-        if rows is None and (self.time[1:] > self.time[:-1]).all():  # As a request's few events mostly are.
-            return self.take(np.arange(len(self)))
-        rows = np.argsort(self.time) if rows is None else rows[np.argsort(self.time[rows])]
-        time = self.time[rows]
-        edges = np.unique(np.searchsorted(time, time[::_STRETCH]))
-        kept = [rows[:0]]
-        for start, stop in pairwise([*edges, len(rows)]):
-            part = rows[start:stop]
-            keys = [time[start:stop], self.user[part].astype(np.int64) * len(self.items) + self.item[part]]
-            keys += [np.nan_to_num(column[part], nan=np.inf, posinf=np.inf) for column in self._details]
-            order = np.lexsort(keys[::-1])
-            repeat = np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in keys])
-            kept.append(part[order[np.append(True, ~repeat)]])
-        return self.take(np.concatenate(kept))
+        fields: dict[str, Column | None] = {
+            name: Coded.of(values) if OPTIONAL_FIELDS[name].is_text else np.asarray(values, np.float64)
+            for name, values in {"rating": rating, **others}.items()
+            if values is not None
+        }
+        return cls.of(Coded.of(user), Coded.of(item), np.asarray(time, np.int64), fields, scale).ordered()
+
+    @classmethod
+    def from_lists(
+        cls,
+        user: Sequence[str],
+        item: Sequence[str],
+        time: Sequence[int],
+        fields: Mapping[str, Sequence[Any]],
+    ) -> "EventLog":
+        """Make a log of a few events, in the order given. A blank text is empty, and a blank number None."""
+        columns: dict[str, Column | None] = {}
+        for name, values in fields.items():
+            if OPTIONAL_FIELDS[name].is_text:
+                columns[name] = Coded.of_few(values) if any(values) else None
+            elif values.count(None) < len(values):
+                columns[name] = np.array(values, np.float64)
+        return cls.of(Coded.of_few(user), Coded.of_few(item), np.array(time, np.int64), columns)
+
+    @classmethod
+    def of(
+        cls,
+        user: Coded,
+        item: Coded,
+        time: Array,
+        fields: Mapping[str, Column | None],
+        scale: tuple[float, float] | None = None,
+    ) -> "EventLog":
+        """Make a log of these columns as they are, without sorting them."""
+        return cls(user.vocabulary, item.vocabulary, user.codes, item.codes, time, fields, scale)
+
+    def numbers(self, name: str) -> Array | None:
+        """Return the column of a field that holds numbers, or None if the log lacks it."""
+        return cast("Array | None", self.fields.get(name))
+
+    def texts(self, name: str) -> Coded | None:
+        """Return the column of a field that holds text, or None if the log lacks it."""
+        return cast("Coded | None", self.fields.get(name))
 
     @property
-    def _details(self) -> list[Array]:
-        """The optional columns that the log has, as numbers."""
-        columns = (getattr(self, name) for name in self.optional_columns)
-        return [column.codes if isinstance(column, Coded) else column for column in columns]
+    def rating(self) -> Array | None:
+        """Each event's rating, or NaN. It is None if no event has one."""
+        return self.numbers("rating")
+
+    @property
+    def event(self) -> Coded | None:
+        """Each event's type, such as view, purchase or refund."""
+        return self.texts("event")
+
+    @property
+    def quantity(self) -> Array | None:
+        return self.numbers("quantity")
+
+    @property
+    def basket(self) -> Coded | None:
+        """Each event's order or session."""
+        return self.texts("basket")
+
+    def ordered(self, rows: Array | None = None) -> "EventLog":
+        """Return these rows, or all, in order of time and without duplicates."""
+        return self.take(duplicates.distinct_rows(self, rows))
+
+    @cached_property
+    def details_hash(self) -> Array:
+        """A hash of each event's optional fields. With the user, item and time, it tells duplicates."""
+        return duplicates.details_hash(self)
 
     def __len__(self) -> int:
         return len(self.time)
 
     @cached_property
     def is_guest(self) -> Array:
-        """Per user: whether it is a basket with no user. Guests teach the item side and get no lists."""
+        """Whether each user is a basket with no user. Guests teach about items and get no lists."""
         return np.array([user.startswith(GUEST) for user in self.users.ids], dtype=bool)
 
     def take(self, rows: Array | slice) -> "EventLog":
-        """These rows, with vocabularies that hold only their ids."""
+        """Return these rows, with vocabularies that hold only their ids."""
         users, user = self.users.compacted(self.user[rows])
         items, item = self.items.compacted(self.item[rows])
-        rating, quantity, weight = (
-            None if c is None else c[rows] for c in (self.rating, self.quantity, self.weight)
-        )
-        if rating is not None and len(rating) and np.isnan(rating).all():
-            rating = None
-        event, basket = (None if c is None else c.take(rows) for c in (self.event, self.basket))
-        time, optional = self.time[rows], (event, quantity, basket, weight, self.catalogue)
-        return EventLog(users, items, user, item, time, rating, self.declared_scale, *optional)
+        fields = {name: c.take(rows) if isinstance(c, Coded) else c[rows] for name, c in self.fields.items()}
+        if "rating" in fields and len(user) and is_all_blank(fields["rating"]):
+            del fields["rating"]
+        time, weight = self.time[rows], None if self.weight is None else self.weight[rows]
+        return EventLog(users, items, user, item, time, fields, self.declared_scale, weight, self.catalogue)
 
     def some_users(self, most: int, guests: bool = False) -> Array:
-        """The rows of up to `most` users. By a hash of the id, so any log has much the same."""
+        """Return the rows of up to `most` users. A hash of the id picks them, so logs mostly agree."""
         users = np.flatnonzero(~self.is_guest | guests)
         if len(users) > most:
             users = users[np.argsort(pd.util.hash_array(self.users.ids[users]))[:most]]
@@ -199,12 +269,12 @@ class EventLog:
         return self.take(~self.is_guest[self.user]) if self.is_guest.any() else self
 
     def rated(self) -> "EventLog":
-        """The events that have a rating."""
+        """Return the events that have a rating."""
         unrated = np.ones(len(self), dtype=bool) if self.rating is None else np.isnan(self.rating)
         return self.take(~unrated) if unrated.any() else self
 
     def until(self, time: int) -> "EventLog":
-        """The events at or before `time`."""
+        """Return the events at or before `time`."""
         return self.take(slice(np.searchsorted(self.time, time, side="right")))
 
     def between(self, after: int, until: int) -> "EventLog":
@@ -219,7 +289,7 @@ class EventLog:
         return most_equal(self.user, self.item)
 
     def latest(self) -> "EventLog":
-        """One row per user and item: the last. Its rating is the last given; those that tie are averaged."""
+        """Return the last event of each user and item, with the last rating given. Ties are averaged."""
         from pipeline.kernels.order import pair_order
 
         if self.most_repeats <= 1:
@@ -235,7 +305,8 @@ class EventLog:
         np.maximum.at(last, pair[rated], rated)
         tied = rated[self.time[rated] == self.time[last][pair[rated]]]
         total, count = (np.bincount(pair[tied], values, len(rows)) for values in (self.rating[tied], None))
-        return replace(self.take(rows), rating=(total / np.where(count, count, np.nan))[pair[rows]])
+        last_events, rating = self.take(rows), (total / np.where(count, count, np.nan))[pair[rows]]
+        return replace(last_events, fields={**last_events.fields, "rating": rating})
 
     @cached_property
     def scale(self) -> tuple[float, float] | None:
@@ -246,8 +317,8 @@ class EventLog:
 
     @property
     def optional_columns(self) -> list[str]:
-        """The names of the optional columns that the log has."""
-        return [name for name in OPTIONAL_COLUMNS if getattr(self, name) is not None]
+        """The names of the optional fields in which some event has a value."""
+        return [name for name, column in self.fields.items() if not is_all_blank(column)]
 
     def digest(self) -> str:
         """Return a hash of the events and of their columns' names, whatever file they came from."""
@@ -257,23 +328,24 @@ class EventLog:
     def values_digest(self) -> str:
         """A hash of the events' values alone. Releases up to 0.2.0 named snapshots by it."""
         digest = hashlib.sha256(repr(self.declared_scale).encode())
-        for vocabulary in (self.users, self.items, *(c.vocabulary for c in (self.event, self.basket) if c)):
-            digest.update(repr(vocabulary.ids.tolist()).encode())
-        for column in (self.user, self.item, self.time, *self._details):
-            digest.update(np.ascontiguousarray(column).data)
+        columns: list[Column] = [Coded(self.users, self.user), Coded(self.items, self.item), self.time]
+        columns += [self.fields[name] for name in self.optional_columns]
+        for column in columns:
+            if isinstance(column, Coded):
+                digest.update(repr(column.vocabulary.ids.tolist()).encode())
+        for column in columns:
+            digest.update(np.ascontiguousarray(column.codes if isinstance(column, Coded) else column).data)
         return digest.hexdigest()[:20]
 
     def to_frame(self) -> pd.DataFrame:
-        """Columns user, item and timestamp, and those of rating, event, quantity and basket that it has."""
+        """Return a table with the columns user, item and timestamp, and one for each optional field."""
         columns: dict[str, Any] = {
             "user": Coded(Vocabulary(np.where(self.is_guest, "", self.users.ids)), self.user).texts(),
             "item": Coded(self.items, self.item).texts(),
             "rating": self.rating,
             "timestamp": pd.DatetimeIndex(self.time.view("datetime64[us]"), tz="UTC"),
-            "event": self.event and self.event.texts(),
-            "quantity": self.quantity,
-            "basket": self.basket and self.basket.texts(),
         }
+        columns |= {name: c.texts() if isinstance(c, Coded) else c for name, c in self.fields.items()}
         return pd.DataFrame({name: column for name, column in columns.items() if column is not None})
 
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from pipeline.config.event_fields import OPTIONAL_FIELDS
+
 _USERS = (
     "user customer reviewer visitor member client account buyer shopper listener viewer reader subscriber"
 )
@@ -29,11 +31,6 @@ NAMES = {
         f"({_ITEMS.replace(' ', '|')})(name|title)|title",
         ".+sku",
     ),
-    "rating": (
-        "ratings?|stars?|overall",
-        "(user|star|book|movie|item|review|overall|my|your)(rating|score)|ratingvalue|reviewoverall",
-        "score|rate|grade|vote",
-    ),
     "timestamp": (
         "timestamp(utc|ms|s)?|unix(review)?time(stamp)?|epoch|uts|ts|tstamp",
         "datetime(utc)?|utctime|timeutc|tdat|(event|rating|rated|invoice|purchased?|transaction|occurred|read"
@@ -41,18 +38,7 @@ NAMES = {
         "date|created(at|on|date|time|utc)?|(create|creation)(date|time)|date(added|created|rated)",
         "time|day|when|dt|updated(at)?",
     ),
-    "event": (
-        "event(type|name)?",
-        "(action|behaviou?r|interaction|activity|transaction)type|action|behaviou?r|interaction|activity",
-        "type",
-    ),
-    "quantity": ("quantity|qty", "(item|product|order|lineitem)(quantity|qty)|(quantity|qty)ordered|units"),
-    "basket": (
-        "basket",
-        f"invoice|{_ids('basket order invoice receipt')}",
-        _ids("transaction cart"),
-        f"(user)?session|{_ids('session visit')}",
-    ),
+    **{name: field.column_names for name, field in OPTIONAL_FIELDS.items()},
     "title": ("title|(item|movie|product|book|track|song|primary)(title|name)", "name", "description|label"),
     "category": ("category", "categories|(item|product|main)category|category(name|id)|producttype|genres?"),
     "text": ("text", "(item|product|long)?description|summary|overview|abstract"),

@@ -1,4 +1,4 @@
-"""From a source to an event log, with an account of every row."""
+"""Reads a source into an event log, and accounts for every row."""
 
 import logging
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from pipeline.data.described import ROLES, described
 from pipeline.data.details import read_details
 from pipeline.data.facts import ReadingFacts, error_with_rows, share_to_allow
 from pipeline.data.lists import read_catalogue
-from pipeline.data.log import EventLog, iso_time
+from pipeline.data.log import Coded, EventLog, iso_time
 from pipeline.data.names import plain
 from pipeline.data.posted.place import Place
 from pipeline.data.sources import Source
@@ -93,7 +93,7 @@ class Reading:
 
 
 def read_source(source: Source, settings: DataSettings, downloads: Path | None = None) -> Reading:
-    """Reads whatever can be read. Whether too many rows were bad is for validation to say."""
+    """Read every row that can be read. Validation decides whether too many were bad."""
     if isinstance(source, str) and named.is_named(source):
         if odd := [key for key in ("table", "query", "sheet") if getattr(settings, key)]:
             raise InputError(f"The setting {odd[0]} does not apply to {source}. Remove it, or use where.")
@@ -109,7 +109,7 @@ def read_source(source: Source, settings: DataSettings, downloads: Path | None =
 
 
 def read_log(source: Source | EventLog, items: Source | None = None, **settings: Any) -> EventLog:
-    """The log in a file, folder, address, database or DataFrame.
+    """Return the log in a file, folder, address, database or DataFrame.
 
     items: the catalogue, from any such source.
     settings: the data settings.
@@ -137,7 +137,7 @@ def _read_log(source: Source | EventLog, parsed: DataSettings) -> EventLog:
 
 
 def read_events(source: Source, settings: DataSettings, known: EventLog | None = None) -> EventLog | None:
-    """Fresh events for the log `known`, which was read with `settings`. None if the table has no rows.
+    """Return fresh events for the log `known`, which was read with `settings`, or None if there are none.
 
     Each event counts for its user's list, so a single bad row is an error.
     """
@@ -156,7 +156,7 @@ def _bad_rows(reading: Reading, cure: str) -> InputError:
 
 
 def _trusted(reading: Reading) -> EventLog:
-    """For a log that no validation step will see."""
+    """Return a log that no validation step will see, after a check of its times."""
     if reading.log.time[-1] > latest_plausible():
         raise InputError(
             f"Times in {reading.source} run into the future, to {iso_time(reading.log.time[-1])}. "
@@ -198,7 +198,7 @@ def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) 
         faults[why] = rows if np.count_nonzero(rows & timed) <= allowed else rows & users.blank
     faults[FAR_AHEAD] = far_ahead(times, ~timeless & (times <= latest_plausible()))
     others = [rows for why, rows in faults.items() if why != NO_USER]
-    who, is_guest = roles.with_guests(users, details.basket, others, ratings)
+    who, is_guest = roles.with_guests(users, details.texts("basket"), others, ratings)
     faults[NO_USER] = users.blank & ~is_guest
     reason = np.full(len(cells), -1, np.int8)
     for number, rows in reversed(list(enumerate(faults.values()))):
@@ -210,8 +210,8 @@ def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) 
     if not good.any():
         raise _nothing_readable(cells.source, rejects)
     scale = None if ratings is None else settings.rating_scale
-    optional = details.event, details.quantity, details.basket
-    log = EventLog(who.vocabulary, items.vocabulary, who.codes, items.codes, times, ratings, scale, *optional)
+    fields = {"rating": ratings, **details.fields}
+    log = EventLog.of(who, Coded(items.vocabulary, items.codes), times, fields, scale)
     catalogue = described(cells, items, who.codes, good, settings.columns)
     log = replace(log, catalogue=catalogue).ordered(np.flatnonzero(good))
     no_user, no_item = (int(np.sum(reason == list(faults).index(why))) for why in (NO_USER, NO_ITEM))
@@ -236,7 +236,7 @@ def _file_notes(cells: Cells) -> list[str]:
 
 
 def _tally(rejects: pd.DataFrame) -> tuple[dict[str, int], list[dict[str, str]]]:
-    """The count of each reason, and a few rows that show them."""
+    """Return the count of each reason, and a few rows that show them."""
     reasons = {str(why): int(count) for why, count in rejects["reason"].value_counts().items()}
     examples = rejects.groupby("reason", sort=False).head(max(5 // max(len(reasons), 1), 1))
     return reasons, [{str(k): str(v)[:200] for k, v in row.items()} for row in examples.to_dict("records")]

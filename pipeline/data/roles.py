@@ -1,4 +1,4 @@
-"""What a log's cells say for each role, and which rows have no user, item or rating."""
+"""Reads users, items, times and ratings from a log's cells, and finds the rows that lack them."""
 
 import re
 from collections.abc import Iterable
@@ -66,7 +66,7 @@ def read_times(cells: Cells, settings: DataSettings, notes: list[str]) -> Array:
 
 
 def read_ratings(cells: Cells, settings: DataSettings, notes: list[str]) -> tuple[Array | None, Array]:
-    """The ratings, with NaN where a row has none, and the rows whose rating cannot be read."""
+    """Return the ratings, with NaN where a row has none, and the rows whose rating cannot be read."""
     if "rating" not in cells.text:
         others = ", ".join(repr(name[:40]) for name in cells.unused[:12])
         notes.append(
@@ -90,11 +90,11 @@ def read_ratings(cells: Cells, settings: DataSettings, notes: list[str]) -> tupl
 
 
 def itemless(cells: Cells, items: Ids, details: Details) -> Array:
-    """Rows that say that they have no item, and those of a type that never has one, such as a search."""
+    """Return the rows that say that they have no item, or whose type never has one, as with a search."""
     if not items.blank.any():
         return items.blank
     rows = ~is_blank(cells.text["item"]) & ~matches(cells.text["item"], r"\\N")
-    if types := details.event:
+    if types := details.texts("event"):
         rows |= has_text(types) & ~np.isin(types.codes, types.codes[~items.blank])
     return np.asarray(items.blank & rows)
 
@@ -102,7 +102,7 @@ def itemless(cells: Cells, items: Ids, details: Details) -> Array:
 def with_guests(
     users: Ids, basket: Coded | None, faults: Iterable[Array], ratings: Array | None
 ) -> tuple[Coded, Array]:
-    """Each row's user, and the rows kept as a guest's. One with any fault stays a row with no user."""
+    """Return each row's user, and which rows are kept as a guest's. A row with any fault is not."""
     if basket is None or not users.blank.any():
         return Coded(users.vocabulary, users.codes), np.zeros(len(users.codes), bool)
     is_guest = users.blank & has_text(basket)

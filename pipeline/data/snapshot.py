@@ -1,4 +1,4 @@
-"""A log as one Parquet file: plain columns for any tool, and dictionary-coded ids for a fast load."""
+"""Stores a log as one Parquet file, which any tool can read. Its ids are dictionary-coded to load fast."""
 
 import json
 from pathlib import Path
@@ -7,24 +7,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.data.log import OPTIONAL_COLUMNS, Array, Coded, EventLog, Vocabulary
+from pipeline.data.log import Array, Coded, Column, EventLog, Vocabulary
 from pipeline.data.writing import replacing
 from pipeline.errors import InputError
 
 FORMAT_VERSION = 2  # Format 1 is the same without event, quantity, basket, guests and unrated events.
 _KEY = b"temporec"
+_REQUIRED = ("user", "item", "timestamp")
 
 
 def save_snapshot(log: EventLog, path: Path) -> None:
     columns = {
         "user": _text(Coded(log.users, log.user), log.is_guest),
         "item": _text(Coded(log.items, log.item), np.zeros(len(log.items), bool)),
-        "rating": None if log.rating is None else pa.array(log.rating, from_pandas=True),
+        "rating": None,  # It has always stood before the time.
         "timestamp": pa.array(log.time, pa.timestamp("us", "UTC")),
-        "event": log.event and _text(log.event, log.event.vocabulary.ids == ""),
-        "quantity": None if log.quantity is None else pa.array(log.quantity, from_pandas=True),
-        "basket": log.basket and _text(log.basket, log.basket.vocabulary.ids == ""),
     }
+    columns |= {name: _encoded(column) for name, column in log.fields.items()}
     columns = {name: column for name, column in columns.items() if column is not None}
     about = json.dumps({"format": FORMAT_VERSION, "declared_scale": log.declared_scale})
     with replacing(path) as file:
@@ -51,26 +50,17 @@ def load_snapshot(path: Path) -> EventLog:
             f"The snapshot {path} has format {about['format']}, and this temporec reads formats up to "
             f"{FORMAT_VERSION}. Use the version that wrote it, or another --name."
         )
-    names = table.column_names
     users, items = _decoded(table["user"]), _decoded(table["item"])
-    event, basket = (_decoded(table[name]) if name in names else None for name in ("event", "basket"))
-    rating, quantity = (np.array(table[name]) if name in names else None for name in ("rating", "quantity"))
-    if basket and table["user"].null_count:
+    fields: dict[str, Column] = {
+        name: _decoded(table[name]) if pa.types.is_dictionary(table[name].type) else np.array(table[name])
+        for name in table.column_names
+        if name not in _REQUIRED
+    }
+    if isinstance(basket := fields.get("basket"), Coded) and table["user"].null_count:
         users = users.with_guests(np.asarray(table["user"].is_null()), basket)
     time = np.array(table["timestamp"].cast(pa.int64()))
     scale = tuple(about["declared_scale"]) if about["declared_scale"] else None
-    return EventLog(
-        users.vocabulary,
-        items.vocabulary,
-        users.codes,
-        items.codes,
-        time,
-        rating,
-        scale,
-        event,
-        quantity,
-        basket,
-    )
+    return EventLog.of(users, items, time, fields, scale)
 
 
 def optional_columns(path: Path) -> list[str] | None:
@@ -79,7 +69,14 @@ def optional_columns(path: Path) -> list[str] | None:
         names = pq.read_schema(path).names
     except (OSError, pa.ArrowException):
         return None
-    return [name for name in OPTIONAL_COLUMNS if name in names]
+    return [name for name in names if name not in _REQUIRED]
+
+
+def _encoded(column: Column) -> pa.Array:
+    """Return an optional field's column for Arrow, with null for each blank."""
+    if isinstance(column, Coded):
+        return _text(column, column.vocabulary.ids == "")
+    return pa.array(column, from_pandas=True)
 
 
 def _text(column: Coded, is_null: Array) -> pa.Array:
@@ -88,7 +85,7 @@ def _text(column: Coded, is_null: Array) -> pa.Array:
 
 
 def _decoded(column: pa.ChunkedArray) -> Coded:
-    """With the empty text for null."""
+    """Return a column of text, with the empty text for each null."""
     coded = column.combine_chunks()
     texts = pa.concat_arrays([coded.dictionary, pa.array([""] * bool(coded.null_count), pa.string())])
     vocabulary, position = Vocabulary.encode(texts.to_pandas())

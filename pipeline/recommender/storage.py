@@ -38,16 +38,12 @@ def write_model(folder: Path, stored: Stored) -> None:
             (folder / name).unlink(missing_ok=True)
     log = stored.log
     ids = {"users": log.users.ids.tolist(), "items": log.items.ids.tolist()}
-    columns = {
-        "user": log.user,
-        "item": log.item,
-        "time": log.time,
-        "rating": log.rating,
-        "quantity": log.quantity,
-    }
-    for name, coded in (("event", log.event), ("basket", log.basket)):
-        if coded:
-            ids[name], columns[name] = coded.vocabulary.ids.tolist(), coded.codes
+    columns = {"user": log.user, "item": log.item, "time": log.time}
+    for name, column in log.fields.items():
+        if isinstance(column, Coded):
+            ids[name], columns[name] = column.vocabulary.ids.tolist(), column.codes
+        else:
+            columns[name] = column
     (folder / _DESCRIPTION).write_text(
         json.dumps(stored.description | {"scale": log.declared_scale}, indent=1)
     )
@@ -75,18 +71,15 @@ def read_model(folder: Path, mapped: bool = False) -> Stored:
     description, arrays = in_current_format(version, json.loads((folder / _DESCRIPTION).read_text()), by_file)
     ids = {name: Vocabulary(texts) for name, texts in json.loads((folder / _IDS).read_text()).items()}
     columns, scale = arrays_under(arrays, "log"), description["scale"]
-    event, basket = (Coded(ids[name], columns[name]) if name in ids else None for name in ("event", "basket"))
+    user, item, time = (columns.pop(name) for name in ("user", "item", "time"))
     log = EventLog(
         ids["users"],
         ids["items"],
-        columns["user"],
-        columns["item"],
-        columns["time"],
-        columns.get("rating"),
+        user,
+        item,
+        time,
+        {name: Coded(ids[name], column) if name in ids else column for name, column in columns.items()},
         scale and tuple(scale),
-        event,
-        columns.get("quantity"),
-        basket,
         catalogue=Catalogue.load(folder / _CATALOGUE) if _CATALOGUE in files else None,
     )
     return Stored(description, log, arrays_under(arrays, "model"), arrays_under(arrays, "ranking"))

@@ -1,4 +1,4 @@
-"""Whether a user's next event was in the list that they were served."""
+"""Measures whether a user's next event was in the list that they were served."""
 
 import threading
 from collections import OrderedDict, defaultdict
@@ -32,7 +32,7 @@ class Hits:
         return not self._waiting
 
     def note(self, model: str, users: Sequence[str], items: Sequence[str], asked: int) -> None:
-        """The rows of an answer, in which each user's list is together."""
+        """Remember the rows of an answer, in which each user's list is together."""
         with self._lock:
             for user, rows in groupby(zip(users, items, strict=True), itemgetter(0)):
                 served = _Served(model, asked, tuple(item for _, item in rows))
@@ -46,7 +46,10 @@ class Hits:
                 self._drop(user)
 
     def judge(self, page: Page) -> None:
-        """Events that were posted together and share a time, such as a basket's, count as one."""
+        """Report each waiting list whose user has an event in the page.
+
+        Events that were posted together and share a time, such as a basket's, count as one.
+        """
         steps: dict[str, dict[tuple[int, int], set[str]]] = defaultdict(dict)
         for received, (user, item, time, *_) in zip(page.received, page.rows, strict=True):
             if user in self._waiting:

@@ -2,8 +2,18 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+    create_model,
+    model_validator,
+)
 
+from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS, trained_models
 from pipeline.data.ids import MAX_ID_BYTES
 from pipeline.recommender import requests
@@ -38,15 +48,28 @@ class Pair(Strict):
     timestamp: Time | None = None
 
 
-class Event(Strict):
+class _RequiredOfEvent(Strict):
     user: Id | None = Field(None, description="May be left out if the event has a basket.")
     item: Id
     timestamp: Time
-    event: StrictStr | None = Field(None, max_length=1000, description="Its type, such as view or purchase.")
-    rating: float | None = None
-    quantity: float | None = None
-    basket: Id | None = Field(None, description="An order or session.")
 
+
+_FIELD_TYPES = {"number": float, "id": Id, "label": Annotated[StrictStr, Field(max_length=1000)]}
+
+if TYPE_CHECKING:
+
+    class Event(_RequiredOfEvent):
+        def __getattr__(self, optional_field: str) -> Any: ...
+
+else:
+    Event = create_model(
+        "Event",
+        __base__=_RequiredOfEvent,
+        **{
+            name: (_FIELD_TYPES[field.kind] | None, Field(None, description=f"For {field.holds}."))
+            for name, field in OPTIONAL_FIELDS.items()
+        },
+    )
 
 Events = Annotated[list[Event], Field(max_length=MAX_ROWS, description="Folded in for this request only.")]
 

@@ -85,7 +85,7 @@ def test_descent_never_goes_uphill_whatever_the_step(planted):
 @pytest.mark.parametrize("recipe", [QUICK, PAPER])
 def test_the_rating_scale_changes_nothing_else(planted, recipe):
     log, pairs = planted.log, planted.log.to_frame().head(300)
-    stretched = EventLog(log.users, log.items, log.user, log.item, log.time, 25 * log.rating - 75)
+    stretched = EventLog(log.users, log.items, log.user, log.item, log.time, rating=25 * log.rating - 75)
     plain, wide = (Rater(**recipe).fit(each).predict(pairs)["prediction"] for each in (log, stretched))
     np.testing.assert_allclose(25 * plain - 75, wide, atol=0.05)
 
@@ -93,7 +93,8 @@ def test_the_rating_scale_changes_nothing_else(planted, recipe):
 @pytest.mark.parametrize("solver", ["gibbs", "map"])
 def test_threads_change_nothing_on_a_log_large_enough_to_be_shared_out(solver):
     log = generate(2000, 1500, 150_000).log
-    log = EventLog(log.users, log.items, log.user, log.item, log.time, log.rating.clip(1, 4))  # a crowded top
+    # The top rating is crowded.
+    log = EventLog(log.users, log.items, log.user, log.item, log.time, rating=log.rating.clip(1, 4))
     one, three = (
         to_arrays(
             TemporalMFModel(solver=solver, sweeps=5, loss="implicit").fitted(log, threads=threads).learned
@@ -245,7 +246,7 @@ def test_a_stray_timestamp_barely_moves_predictions(planted):
     train, test = split(planted.log)
     time = train.time.copy()
     time[-1] += 5000 * DAY
-    strayed = EventLog(train.users, train.items, train.user, train.item, time, train.rating)
+    strayed = EventLog(train.users, train.items, train.user, train.item, time, train.fields)
     pairs = test.drop(columns="timestamp")
     plain, moved = (Rater(**QUICK).fit(log).predict(pairs)["prediction"] for log in (train, strayed))
     assert (plain - moved).abs().mean() < 0.03

@@ -34,18 +34,6 @@ def session_of(url):
     return settings, run(url, "SELECT name FROM pg_prepared_statements UNION SELECT name FROM pg_cursors")
 
 
-@pytest.fixture
-def database_in(postgres_url, monkeypatch):
-    def create(encoding):
-        name = f"log_{uuid.uuid4().hex}"
-        run(postgres_url, f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
-        url = f"{postgres_url.rpartition('/')[0]}/{name}"
-        monkeypatch.setenv("TEMPOREC_EVENT_STORE", url)
-        return url
-
-    return create
-
-
 def test_the_store_leaves_nothing_in_a_pooled_session(pgbouncer_url, monkeypatch):
     monkeypatch.setenv("TEMPOREC_EVENT_STORE", pgbouncer_url)
     before, name = session_of(pgbouncer_url), uuid.uuid4().hex

@@ -48,7 +48,7 @@ def server(folder, workers=1):
 def stored():
     with closing(EventStore("shop")) as store:
         rows = [row for page in store.pages() for row in page.rows]
-    return [{"user": row[0], "item": row[1], "rating": row[4], "timestamp": row[2] // SECOND} for row in rows]
+    return [{"user": row[0], "item": row[1], "rating": row[3], "timestamp": row[2] // SECOND} for row in rows]
 
 
 def unbroken():

@@ -9,6 +9,7 @@ from pipeline.data.posted.databases import Connection, Database
 from pipeline.data.posted.sqlite import SQLite
 from pipeline.errors import UnreachableError
 from pipeline.home import EVENT_STORE_VARIABLE
+from pipeline.migrations.event_store import additions
 
 
 class StoreError(UnreachableError):
@@ -48,18 +49,32 @@ class Connections:
             try:
                 database = self._idle.pop()
             except IndexError:
-                database = self._database.connect()
+                database = self._connect()
             try:
                 if not database.is_current():
                     database.close()
                     self.close()
-                    database = self._database.connect()
+                    database = self._connect()
                 yield database
             except BaseException:
                 database.close()
                 self.close()  # What ended one connection has probably ended all.
                 raise
             self._idle.append(database)
+
+    def _connect(self) -> Connection:
+        """Return a new connection, after adding the columns of any event fields that the store lacks."""
+        database = self._database.connect()
+        try:
+            if additions(database.event_columns()):
+                # All names take this lock to change the tables, and another server may have been first.
+                with database.writing(""):
+                    for statement in additions(database.event_columns()):
+                        database.run(statement)
+        except BaseException:
+            database.close()
+            raise
+        return database
 
     @contextmanager
     def _named_errors(self) -> Iterator[None]:

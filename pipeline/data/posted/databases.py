@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 LOCK_SECONDS = 2
 # In both dialects. SQLite keeps bytes as they are in a column of any type.
+# The columns of later event fields are added by `migrations.event_store`, in a new store as in an old one.
 TABLES = """
 CREATE TABLE IF NOT EXISTS temporec_stores (
     name TEXT PRIMARY KEY, format INTEGER NOT NULL, identity TEXT NOT NULL, head BIGINT NOT NULL
@@ -39,8 +40,11 @@ class Connection(Protocol):
     def run(self, statement: str, *values: Any) -> list[tuple[Any, ...]]:
         """Run a statement with a `?` for each value, and return its rows."""
 
-    def insert_events(self, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Add rows to the table of events."""
+    def insert_events(self, columns: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        """Add one or more rows to the table of events. `columns` names their values, with commas between."""
+
+    def event_columns(self) -> list[str]:
+        """Return the names of the columns that the table of events has now."""
 
     def shrink(self) -> None:
         """Free the space of deleted rows. It runs outside a transaction."""

@@ -1,9 +1,14 @@
-"""Which posted events a log from elsewhere has too."""
+"""Finds the posted events that a log from elsewhere, such as a warehouse's export, has too.
+
+Such a copy is no exact duplicate, as a warehouse may keep fewer or more fields, and times only to the second
+or the millisecond.
+"""
 
 from collections import defaultdict
 
 import numpy as np
 
+from pipeline.data.events import FIELDS
 from pipeline.data.log import SECOND, UNKNOWN, Array, EventLog
 from pipeline.data.posted.rows import Row, rows_of
 
@@ -11,10 +16,10 @@ _MILLISECOND = SECOND // 1000
 
 
 def held_by(log: EventLog, events: EventLog) -> Array:
-    """Per row of `events`, which may be in any order: whether `log` has it.
+    """Tell for each of `events`, which may be in any order, whether `log` has it.
 
-    A warehouse may keep other fields, and times to the second or the millisecond. So the log's event must
-    have the same user and item, the same time exactly, cut or rounded, and agree on the fields of both.
+    The log's event must have the same user and item, and the same time exactly, cut or rounded. It must also
+    agree in each field that the posted event gives and the log has a column for.
     """
     held = np.zeros(len(events), bool)
     if not len(log) or not len(events) or events.time.min() >= log.time[-1] + SECOND:
@@ -32,7 +37,7 @@ def held_by(log: EventLog, events: EventLog) -> Array:
     for pair, row in zip(their_pairs[is_near].tolist(), rows_of(log.take(rows[is_near])), strict=True):
         theirs[pair, row[2]].append(row)
     ours = zip(pairs.tolist(), np.transpose(forms).tolist(), rows_of(events.take(sought)), strict=True)
-    kept = [at for at, c in enumerate((log.event, log.rating, log.quantity, log.basket), 3) if c is not None]
+    kept = [FIELDS.index(name) for name in log.fields]
     held[sought] = [
         any(_agrees(row, other, kept) for moment in moments for other in theirs.get((pair, moment), ()))
         for pair, moments, row in ours

@@ -98,10 +98,17 @@ class _PostgreSQLConnection:
         cursor = self._database.execute(statement.replace("?", "%s").encode(), values or None)
         return cursor.fetchall() if cursor.description else []
 
-    def insert_events(self, rows: Sequence[tuple[Any, ...]]) -> None:
-        with self._database.cursor().copy("COPY temporec_events FROM STDIN") as copy:
+    def insert_events(self, columns: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        with self._database.cursor().copy(f"COPY temporec_events ({columns}) FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
+
+    def event_columns(self) -> list[str]:
+        found = self.run(
+            "SELECT attname::text FROM pg_attribute"
+            " WHERE attrelid = 'temporec_events'::regclass AND attnum > 0 AND NOT attisdropped"
+        )
+        return [name for (name,) in found]
 
     def shrink(self) -> None:
         """Leave it to autovacuum."""

@@ -8,11 +8,14 @@ import time
 
 import psycopg
 
+from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.data.posted.databases import Connection
+from pipeline.migrations.event_store import column_of
 
+_ID_COLUMNS = [column_of(name) for name, field in OPTIONAL_FIELDS.items() if field.kind == "id"]
 # The tables that hold something of a user, and the types of the columns that can identify one.
 _PERSONAL = {
-    "temporec_events": {"user_id": "text", "basket": "text"},
+    "temporec_events": dict.fromkeys(["user_id", *_ID_COLUMNS], "text"),
     "temporec_pruned": {"parquet": "bytea"},
 }
 # Most older transactions end within a moment.

@@ -1,59 +1,58 @@
-"""Events as the store holds them: tuples of the fields in `events.FIELDS`."""
+"""Converts events to and from the forms in which the store holds them.
 
-import hashlib
+A row is a tuple with the values of `events.FIELDS`, as a database takes and gives it. A text that an event
+lacks is empty, and a number is None. Pruned events are kept as Arrow tables with the same columns.
+"""
+
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from pipeline.data.events import FIELDS, coded
-from pipeline.data.log import Array, Coded, EventLog
+from pipeline.config.event_fields import OPTIONAL_FIELDS
+from pipeline.data.events import FIELDS
+from pipeline.data.log import Coded, Column, EventLog
+from pipeline.migrations.event_store import column_of
 
 Row = tuple[Any, ...]
-_TEXT, _NUMBER = pa.large_string(), pa.float64()
-SCHEMA = pa.schema(zip(FIELDS, (_TEXT, _TEXT, pa.int64(), _TEXT, _NUMBER, _NUMBER, _TEXT), strict=True))
+SQL_COLUMNS = ", ".join(["user_id", "item_id", "time", *map(column_of, OPTIONAL_FIELDS)])
+_TEXT = pa.large_string()
+_OPTIONAL_TYPES = [_TEXT if field.is_text else pa.float64() for field in OPTIONAL_FIELDS.values()]
+SCHEMA = pa.schema(zip(FIELDS, [_TEXT, _TEXT, pa.int64(), *_OPTIONAL_TYPES], strict=True))
+_BLANKS = {name: "" if field.is_text else None for name, field in OPTIONAL_FIELDS.items()}
 
 
 def rows_of(log: EventLog) -> list[Row]:
-    """A text that an event lacks is empty, and a number None."""
-
-    def texts(column: Coded | None) -> list[str]:
-        return [""] * len(log) if column is None else column.vocabulary.ids[column.codes].tolist()
-
-    def numbers(column: Array | None) -> list[float | None]:
-        return [None] * len(log) if column is None else [v if v == v else None for v in column.tolist()]
-
-    ids = texts(Coded(log.users, log.user)), texts(Coded(log.items, log.item))
-    details = texts(log.event), numbers(log.rating), numbers(log.quantity), texts(log.basket)
-    return list(zip(*ids, log.time.tolist(), *details, strict=True))
-
-
-def key_of(name: str, row: Row) -> bytes:
-    """Equal for a name's exact repeats. The time comes first, so that new keys lie together in the index."""
-    content = hashlib.blake2b(f"{name}{row!a}".encode(), digest_size=10).digest()
-    return int(row[2]).to_bytes(8, signed=True) + content
+    """Return a row for each event of the log."""
+    ids = _values(Coded(log.users, log.user)), _values(Coded(log.items, log.item))
+    optional = (
+        _values(log.fields[name]) if name in log.fields else [blank] * len(log)
+        for name, blank in _BLANKS.items()
+    )
+    return list(zip(*ids, log.time.tolist(), *optional, strict=True))
 
 
 def log_of(rows: Sequence[Row]) -> EventLog:
-    """In the order given, which need not be that of time."""
-    user, item, time, event, rating, quantity, basket = zip(*rows, strict=True)
-
-    def numbers(values: tuple[float | None, ...]) -> Array | None:
-        return None if values.count(None) == len(values) else np.array(values, np.float64)
-
-    return EventLog(
-        (who := coded(user)).vocabulary,
-        (what := coded(item)).vocabulary,
-        who.codes,
-        what.codes,
-        np.array(time, np.int64),
-        rating=numbers(rating),
-        event=coded(event) if any(event) else None,
-        quantity=numbers(quantity),
-        basket=coded(basket) if any(basket) else None,
-    )
+    """Return the rows as a log in the order given, which need not be that of time."""
+    user, item, time, *optional = zip(*rows, strict=True)
+    return EventLog.from_lists(user, item, time, dict(zip(OPTIONAL_FIELDS, optional, strict=True)))
 
 
 def table_of(rows: Sequence[Row]) -> pa.Table:
+    """Return the rows as a table with the columns of SCHEMA."""
     return pa.table(list(zip(*rows, strict=True)), schema=SCHEMA)
+
+
+def with_every_field(table: pa.Table) -> pa.Table:
+    """Return a table with the columns of SCHEMA, which are blank for fields added since it was written."""
+    for name, blank in _BLANKS.items():
+        if name not in table.column_names:
+            blanks = pa.repeat(pa.scalar(blank, SCHEMA.field(name).type), len(table))
+            table = table.append_column(name, blanks)
+    return table.select(SCHEMA.names)
+
+
+def _values(column: Column) -> list[Any]:
+    if isinstance(column, Coded):
+        return list(column.vocabulary.ids[column.codes])
+    return [number if number == number else None for number in column.tolist()]

@@ -4,19 +4,19 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.config.project import with_secrets
 from pipeline.config.reading import NO_COLUMN
 from pipeline.config.settings import POSTED, Settings
 from pipeline.data.events import FIELDS
 from pipeline.data.ids import NULL_MARKS, as_ids
-from pipeline.data.log import Array, Coded, EventLog, Vocabulary
+from pipeline.data.log import Array, Coded, Column, EventLog, Vocabulary, is_all_blank
 from pipeline.data.posted.overlap import held_by
 from pipeline.data.posted.ratings import CURES, unfitting_ratings
 from pipeline.data.posted.store import EventStore
@@ -129,31 +129,20 @@ def _log(table: pa.Table, settings: Settings, before: EventLog | None) -> EventL
         spelled = Coded.of([known.spelling(text) for text in column.vocabulary.ids])
         return Coded(spelled.vocabulary, spelled.codes[column.codes])
 
-    def is_used(name: str) -> bool:
-        return (getattr(settings.columns, name) or "").lower() != NO_COLUMN
-
-    def texts(name: str) -> Coded | None:
-        column = ids(name, None)
-        return column if is_used(name) and any(column.vocabulary.ids) else None
-
-    def numbers(name: str) -> Array | None:
-        return np.array(table[name]) if is_used(name) and table[name].null_count < len(table) else None
+    fields: dict[str, Column] = {}
+    for name, field in OPTIONAL_FIELDS.items():
+        if (getattr(settings.columns, name) or "").lower() != NO_COLUMN:
+            column = ids(name, None) if field.is_text else np.array(table[name])
+            if not is_all_blank(column):
+                fields[name] = column
 
     users, items = (before.users, before.items) if before else (None, None)
     user, item = ids("user", users), ids("item", items)
-    basket = texts("basket")
     nobody = np.isin(user.codes, _standing_for_none(user.vocabulary, settings.guest_ids))
-    if basket and nobody.any():
+    if isinstance(basket := fields.get("basket"), Coded) and nobody.any():
         user = user.with_guests(nobody & (basket.vocabulary.ids != "")[basket.codes], basket)
-    rating = numbers("rating")
-    return EventLog(
-        *(user.vocabulary, item.vocabulary, user.codes, item.codes, np.array(table["timestamp"])),
-        rating=rating,
-        declared_scale=None if rating is None else settings.rating_scale,
-        event=texts("event"),
-        quantity=numbers("quantity"),
-        basket=basket,
-    )
+    scale = settings.rating_scale if "rating" in fields else None
+    return EventLog.of(user, item, np.array(table["timestamp"]), fields, scale)
 
 
 def _reasons(log: EventLog, settings: Settings, before: EventLog | None, previous: EventLog | None) -> Array:
@@ -202,32 +191,25 @@ def _added(posted: EventLog, kept: Array, before: EventLog | None) -> EventLog:
 
 def _joined(*logs: EventLog) -> EventLog:
     """Return one log with the events of all."""
-
-    def texts(columns: list[Coded | None]) -> Any:
-        if not any(columns):
-            return None
-        blank = Vocabulary([""])
-        parts = [
-            c or Coded(blank, np.zeros(len(log), np.int32)) for c, log in zip(columns, logs, strict=True)
-        ]
-        merged = Coded.of(np.concatenate([part.vocabulary.ids for part in parts]))
-        starts = np.cumsum([0, *(len(part.vocabulary) for part in parts)])
-        codes = [merged.codes[start + part.codes] for start, part in zip(starts, parts, strict=False)]
-        return Coded(merged.vocabulary, np.concatenate(codes))
-
-    def numbers(columns: list[Array | None]) -> Array | None:
-        parts = [np.full(len(log), np.nan) if c is None else c for c, log in zip(columns, logs, strict=True)]
-        return None if all(column is None for column in columns) else np.concatenate(parts)
-
     logs = tuple(log for log in logs if len(log))
-    rating = numbers([log.rating for log in logs])
-    user = texts([Coded(log.users, log.user) for log in logs])
-    item = texts([Coded(log.items, log.item) for log in logs])
-    return EventLog(
-        *(user.vocabulary, item.vocabulary, user.codes, item.codes, np.concatenate([g.time for g in logs])),
-        rating=rating,
-        declared_scale=None if rating is None else logs[0].declared_scale or logs[-1].declared_scale,
-        event=texts([log.event for log in logs]),
-        quantity=numbers([log.quantity for log in logs]),
-        basket=texts([log.basket for log in logs]),
-    ).ordered()
+    fields = {name: _joined_field(name, logs) for name in {name for log in logs for name in log.fields}}
+    user = _joined_texts([Coded(log.users, log.user) for log in logs])
+    item = _joined_texts([Coded(log.items, log.item) for log in logs])
+    scale = (logs[0].declared_scale or logs[-1].declared_scale) if "rating" in fields else None
+    return EventLog.of(user, item, np.concatenate([log.time for log in logs]), fields, scale).ordered()
+
+
+def _joined_field(name: str, logs: tuple[EventLog, ...]) -> Column:
+    """Return one column with the field's values in all the logs. It is blank where a log lacks the field."""
+    if OPTIONAL_FIELDS[name].is_text:
+        blank = Vocabulary([""])
+        return _joined_texts([log.texts(name) or Coded(blank, np.zeros(len(log), np.int32)) for log in logs])
+    parts = [(log.numbers(name), len(log)) for log in logs]
+    return np.concatenate([np.full(count, np.nan) if part is None else part for part, count in parts])
+
+
+def _joined_texts(parts: list[Coded]) -> Coded:
+    merged = Coded.of(np.concatenate([part.vocabulary.ids for part in parts]))
+    starts = np.cumsum([0, *(len(part.vocabulary) for part in parts)])
+    codes = [merged.codes[start + part.codes] for start, part in zip(starts, parts, strict=False)]
+    return Coded(merged.vocabulary, np.concatenate(codes))

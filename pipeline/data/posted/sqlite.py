@@ -75,8 +75,12 @@ class _SQLiteConnection:
     def run(self, statement: str, *values: Any) -> list[tuple[Any, ...]]:
         return self._database.execute(statement, values).fetchall()
 
-    def insert_events(self, rows: Sequence[tuple[Any, ...]]) -> None:
-        self._database.executemany("INSERT INTO temporec_events VALUES (?,?,?,?,?,?,?,?,?,?,?)", rows)
+    def insert_events(self, columns: str, rows: Sequence[tuple[Any, ...]]) -> None:
+        marks = ",".join("?" * len(rows[0]))
+        self._database.executemany(f"INSERT INTO temporec_events ({columns}) VALUES ({marks})", rows)
+
+    def event_columns(self) -> list[str]:
+        return [name for (name,) in self.run("SELECT name FROM pragma_table_info('temporec_events')")]
 
     def shrink(self) -> None:
         with self._alone():

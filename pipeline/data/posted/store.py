@@ -1,4 +1,4 @@
-"""Each name's posted events, in the one order in which every reader sees them."""
+"""Keeps each name's posted events, in the one order in which every reader sees them."""
 
 import os
 import time
@@ -11,12 +11,14 @@ from itertools import compress
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.data.duplicates import stored_key
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
 from pipeline.data.posted.connections import Connections, StoreError
 from pipeline.data.posted.databases import Connection
 from pipeline.data.posted.place import Place
-from pipeline.data.posted.rows import SCHEMA, Row, key_of, log_of, rows_of, table_of
+from pipeline.data.posted.rows import SCHEMA, SQL_COLUMNS, Row, log_of, rows_of, table_of, with_every_field
+from pipeline.migrations.event_store import unknown_fields
 
 FORMAT_VERSION = 1
 _VALUES_PER_STATEMENT = 500
@@ -27,6 +29,8 @@ _DELETION = "DELETE FROM temporec_events WHERE name = ? AND position"
 
 @dataclass(frozen=True)
 class Page:
+    """A run of consecutive events, as one read of the store gave them."""
+
     end: Place
     head: Place  # the end of the store
     positions: Sequence[int] = ()
@@ -47,11 +51,11 @@ class EventStore(Connections):
         self._forgotten = Forgotten()
 
     def append(self, log: EventLog) -> int:
-        """Store all of the events that it lacks, or none. Returns how many, once they are on disk.
+        """Store all of the events that are new, or none, and return how many once they are on disk.
 
-        Those of forgotten users are dropped.
+        The events of forgotten users are dropped.
         """
-        new = {key_of(self.name, row): row for row in rows_of(log)}
+        new = {stored_key(self.name, row): row for row in rows_of(log)}
         # Positions are given out under the lock and not by a sequence, so they commit in order with no gap.
         with self._transaction() as database:
             if forgotten := self._list(database):
@@ -62,7 +66,8 @@ class EventStore(Connections):
                 return 0
             head, now = self._head(database), time.time_ns() // 1000
             numbered = enumerate(new.items(), head.position + 1)
-            database.insert_events([(self.name, at, key, now, *row) for at, (key, row) in numbered])
+            rows = [(self.name, at, key, now, *row) for at, (key, row) in numbered]
+            database.insert_events(f"name, position, key, received, {SQL_COLUMNS}", rows)
             database.run(
                 "INSERT INTO temporec_stores VALUES (?, ?, ?, ?)"
                 " ON CONFLICT (name) DO UPDATE SET head = excluded.head",
@@ -98,7 +103,7 @@ class EventStore(Connections):
             head = self._head(database)
             start = after.position if self._holds(database, head, after) else 0
             found = start < head.position and database.run(
-                "SELECT position, received, user_id, item_id, time, event, rating, quantity, basket"
+                f"SELECT position, received, {SQL_COLUMNS}"
                 " FROM temporec_events WHERE name = ? AND position > ? AND position <= ?"
                 " ORDER BY position LIMIT ?",
                 *(self.name, start, head.position, limit),
@@ -111,7 +116,7 @@ class EventStore(Connections):
         return Page(end, head, positions, received, [row[2:] for row in found], starts_over)
 
     def pages(self, after: Place = Place()) -> Iterator[Page]:  # noqa: B008
-        """The events that have not been pruned, up to about the moment of the call."""
+        """Yield the events that have not been pruned, up to about the moment of the call."""
         page = self.read(after, _LARGE_PAGE)
         stop = page.head.position
         while page.rows:
@@ -121,23 +126,28 @@ class EventStore(Connections):
             page = self.read(page.end, _LARGE_PAGE)
 
     def everything(self) -> pa.Table:
-        """With the pruned events. They are read last, so that a prune meanwhile can only repeat some."""
+        """Return all events. Pruned ones are read last, so that a prune meanwhile can only repeat some."""
         tables = [SCHEMA.empty_table(), *(table_of(page.rows) for page in self.pages())]
         if self._exists():
-            tables += map(_unpacked, self._pruned())
+            tables += (with_every_field(_unpacked(parquet)) for parquet in self._pruned())
         return pa.concat_tables(tables)
 
     def prune(self, page: Page, chosen: Sequence[int]) -> None:
         """Drop these rows of the page from what servers replay. A compressed copy stays, for runs."""
         parquet = _packed(table_of([page.rows[at] for at in chosen]))
         with self._transaction() as database:
+            if unknown := unknown_fields(database.event_columns()):
+                raise StoreError(
+                    f"The event store {self.label} has the field {unknown[0]!r}, which this temporec would "
+                    "lose in pruning. Use the release that added it."
+                )
             _in_parts(database, _DELETION, [page.positions[at] for at in chosen], self.name)
             database.run("INSERT INTO temporec_pruned VALUES (?, ?)", self.name, parquet)
         with self._connection() as database:
             database.shrink()
 
     def forgotten(self) -> Forgotten:
-        """The users whose events it refuses."""
+        """Return the users whose events the store refuses."""
         if not self._exists():
             return Forgotten()
         with self._reading() as database:
@@ -179,7 +189,7 @@ class EventStore(Connections):
         return [parquet for (parquet,) in found]
 
     def _list(self, database: Connection) -> Forgotten:
-        """Fetched only when it has changed, as every post asks."""
+        """Return the forgotten users. Every post asks, so they are fetched only when they have changed."""
         known, query = self._forgotten, "SELECT {} FROM temporec_forgotten WHERE name = ?"
         found = database.run(query.format("size, key"), self.name)
         if not found:
@@ -233,7 +243,7 @@ def _unpacked(parquet: bytes) -> pa.Table:
 
 
 def _in_parts(database: Connection, statement: str, values: Sequence[object], *before: object) -> list[Row]:
-    """Runs `statement IN (values)`."""
+    """Run `statement IN (values)` a few hundred values at a time, and return all the rows."""
     found = []
     for start in range(0, len(values), _VALUES_PER_STATEMENT):
         part = values[start : start + _VALUES_PER_STATEMENT]

@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 
+from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.data.validation.results import Check
 from pipeline.errors import InputError
 
@@ -122,7 +123,7 @@ class Runner:
         if problem := _exception_in(outcome.exception_info):
             cause, cure = (
                 problem,
-                "The columns are user, item, timestamp and perhaps rating, event, quantity and basket.",
+                f"The columns are user, item, timestamp and perhaps {', '.join(OPTIONAL_FIELDS)}.",
             )
         elif "cause" in meta:
             cause, cure = (_filled(str(meta.get(key, "")), words) for key in ("cause", "cure"))

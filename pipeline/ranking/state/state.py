@@ -4,14 +4,12 @@ import threading
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
-from zlib import crc32
 
 import numpy as np
-import pandas as pd
 
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.conditions import numbers_in
-from pipeline.data.log import DAY, UNKNOWN, Array, Coded, EventLog, Vocabulary
+from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, Vocabulary
 from pipeline.kernels.order import grouped
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.state.admission import Admission, Quotas
@@ -207,26 +205,10 @@ class State:
             rating = rating.clip(*self.log.scale)
         item, time = np.require(item, np.int32, "W"), np.require(log.time, np.int64, "W")
         weight, seen = self.feedback.weight(log), self.feedback.is_seen(log)
-        return Events(item, time, rating, weight, seen, self.feedback.meanings(log), details_hash(log))
+        return Events(item, time, rating, weight, seen, self.feedback.meanings(log), log.details_hash)
 
 
 def _newest(times: Array) -> int:
     """Return the last of these rising times, leaving out any that lie far beyond the others."""
     low, high = int(times[len(times) // 4]), int(times[len(times) * 3 // 4])
     return int(times[times <= high + max(DAY, 20 * (high - low))][-1])
-
-
-def details_hash(log: EventLog) -> Array:
-    """Hash each event's optional fields.
-
-    A blank one adds nothing, so the columns that a log has do not matter.
-    """
-    total = np.zeros(len(log), np.uint32)
-    for name in ("event", "rating", "quantity", "basket"):
-        column, salt = getattr(log, name), crc32(name.encode())
-        if isinstance(column, Coded):
-            by_text = [crc32(text.encode(), salt) if text else 0 for text in column.vocabulary.ids]
-            total += np.array(by_text, np.uint32)[column.codes]
-        elif column is not None:
-            total += (pd.util.hash_array(column + 0.0).astype(np.uint32) ^ salt) * ~np.isnan(column)
-    return total

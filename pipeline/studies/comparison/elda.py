@@ -94,7 +94,7 @@ class ELDA(DLDAModel):
             filled.row,
             filled.item,
             filled.time,
-            rating,
+            {"rating": rating},
             log.declared_scale,
             weight=filled.weight,
         )

@@ -1,0 +1,82 @@
+"""What makes two events one.
+
+Two events are duplicates if they have the same user, item and time, and the same value in every optional
+field. A blank field equals an absent column, so an event is the same whatever batch or file it comes in,
+and whatever fields are added to the table later.
+
+The rule has one form for each place that applies it: a sort within a log, a hash in users' timelines, and
+a key in the event store.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pipeline.config.event_fields import OPTIONAL_FIELDS
+from pipeline.kernels import Array
+
+if TYPE_CHECKING:
+    from pipeline.data.log import EventLog
+
+_STRETCH = 32_768
+_LATER_FIELDS = list(OPTIONAL_FIELDS)[4:]  # those that release 0.2.0 did not have
+
+
+def distinct_rows(log: "EventLog", rows: Array | None = None) -> Array:
+    """Return these rows, or all, without duplicates and sorted by time, user, item and optional fields.
+
+    One sort by time does most of the work. Ties are then settled in stretches that fit the cache.
+    """
+    if rows is None and (log.time[1:] > log.time[:-1]).all():  # As a request's few events mostly are.
+        return np.arange(len(log))
+    rows = np.argsort(log.time) if rows is None else rows[np.argsort(log.time[rows])]
+    time = log.time[rows]
+    edges = np.unique(np.searchsorted(time, time[::_STRETCH]))
+    columns = [column if isinstance(column, np.ndarray) else column.codes for column in log.fields.values()]
+    kept = [rows[:0]]
+    for start, stop in pairwise([*edges, len(rows)]):
+        part = rows[start:stop]
+        keys = [time[start:stop], log.user[part].astype(np.int64) * len(log.items) + log.item[part]]
+        keys += [np.nan_to_num(column[part], nan=np.inf, posinf=np.inf) for column in columns]
+        order = np.lexsort(keys[::-1])
+        is_duplicate = np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in keys])
+        kept.append(part[order[np.append(True, ~is_duplicate)]])
+    return np.concatenate(kept)
+
+
+def details_hash(log: "EventLog") -> Array:
+    """Return a 32-bit hash of each event's optional fields. It is never stored.
+
+    A blank field adds nothing. Each field has its own salt, so that it matters which one holds a value.
+    """
+    total = np.zeros(len(log), np.uint32)
+    for name, column in log.fields.items():
+        salt = hashlib.blake2b(name.encode(), digest_size=8).hexdigest()
+        if isinstance(column, np.ndarray):
+            bits = np.add(column, 0.0, dtype=np.float64).view(np.uint64)  # Adding turns -0 into 0.
+            hashes = pd.util.hash_array(bits ^ np.uint64(int(salt, 16)))
+            total += hashes.astype(np.uint32) * ~np.isnan(column)
+        else:
+            texts = column.vocabulary.ids
+            hashes = pd.util.hash_array(texts, hash_key=salt, categorize=False)
+            total += (hashes.astype(np.uint32) * (texts != ""))[column.codes]
+    return total
+
+
+def stored_key(name: str, row: Sequence[Any]) -> bytes:
+    """Return the key of an event in the store of this name. The row has the values of `events.FIELDS`.
+
+    The time comes first, so that new keys lie together in the index.
+    """
+    # Release 0.2.0 hashed these seven in this order, blank or not. Later fields count only where given.
+    user, item, time, rating, event, quantity, basket, *later = row
+    content: tuple[Any, ...] = user, item, time, event, rating, quantity, basket
+    if later:
+        named = zip(_LATER_FIELDS, later, strict=True)
+        content += tuple((field, value) for field, value in named if value not in ("", None))
+    digest = hashlib.blake2b(f"{name}{content!a}".encode(), digest_size=10).digest()
+    return int(time).to_bytes(8, signed=True) + digest

@@ -1,0 +1,35 @@
+"""The columns that the event store gains when fields are added to the table of event fields."""
+
+from collections.abc import Collection
+
+from pipeline.config.event_fields import OPTIONAL_FIELDS
+
+# Every store is made with these fields, under their own names.
+_FIRST_FIELDS = ("rating", "event", "quantity", "basket")
+# It keeps a later field apart from the store's own columns, such as `position`, and from the words of SQL.
+_PREFIX = "field_"
+
+
+def column_of(field: str) -> str:
+    """Return the name of the column that holds an optional field."""
+    return field if field in _FIRST_FIELDS else _PREFIX + field
+
+
+def additions(columns: Collection[str]) -> list[str]:
+    """Return the statements that add the missing fields to a table of events with these columns.
+
+    They hold in SQLite and in PostgreSQL, and neither rewrites its rows for them. The events that are
+    there, and those of a server that does not know the field yet, are blank in it.
+    """
+    return [
+        f"ALTER TABLE temporec_events ADD COLUMN {column_of(name)} "
+        + ("TEXT NOT NULL DEFAULT ''" if field.is_text else "DOUBLE PRECISION")
+        for name, field in OPTIONAL_FIELDS.items()
+        if column_of(name) not in columns
+    ]
+
+
+def unknown_fields(columns: Collection[str]) -> list[str]:
+    """Return the fields that a later release has added to a table of events with these columns."""
+    added = (column.removeprefix(_PREFIX) for column in columns if column.startswith(_PREFIX))
+    return [name for name in added if name not in OPTIONAL_FIELDS]
