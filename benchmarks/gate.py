@@ -57,7 +57,7 @@ class Backtests:
         return {kind: self._per_user([answers[kind] for answers in by_cut]) for kind in recipes}
 
     def baselines(self):
-        floors = {kind: {} for jobs in self.jobs.values() for job in jobs for kind in job.floors}
+        floors = {kind: {} for jobs in self.jobs.values() for job in jobs for kind in job.baselines}
         return self.of(floors) | {CHANCE: self._per_user([each.guess() for each in self.holdouts.values()])}
 
     def _per_user(self, answers):
@@ -111,10 +111,10 @@ def pass_rate(job, users, draws, ours, baselines, champion=None):
     def drawn(per_user, rows):
         return None if per_user is None else per_user.iloc[rows].assign(user=range(users))
 
-    passed, asked = 0, np.flatnonzero((ours["group"] != "new") & (ours[job.asked] > 0))
+    passed, asked = 0, np.flatnonzero((ours["group"] != "new") & (ours[job.tested] > 0))
     for draw in range(draws):
         rows = np.random.default_rng(draw).choice(asked, users)
-        floors = {kind: drawn(baselines[kind], rows) for kind in (*job.floors, CHANCE)}
+        floors = {kind: drawn(baselines[kind], rows) for kind in (*job.baselines, CHANCE)}
         passed += judge([job], drawn(ours, rows), floors, drawn(champion, rows)).passed
     return passed / draws
 
@@ -125,16 +125,16 @@ def sampling_errors(job, champion, other, baselines, draws):
 
     champion, other, metric = returning(champion), returning(other), job.metric
     baselines = {kind: returning(per_user) for kind, per_user in baselines.items()}
-    floor = max((baselines[kind] for kind in job.floors), key=lambda rows: point_metrics(rows)[metric])
+    floor = max((baselines[kind] for kind in job.baselines), key=lambda rows: point_metrics(rows)[metric])
     worse = worsened(scaled_to(other, metric, champion), metric, 0.1)
     for users in SIZES:
         rate = partial(pass_rate, job, users, draws)
         yield {
             "users": users,
-            # As its own floor, so that only the comparison with the champion can stop it.
-            "passes 10% worse": rate(worse, baselines | dict.fromkeys(job.floors, worse), champion),
+            # As its own baseline, so that only the comparison with the champion can stop it.
+            "passes 10% worse": rate(worse, baselines | dict.fromkeys(job.baselines, worse), champion),
             "blocks a refresh": 1 - rate(champion, baselines),
-            "blocks one level with the floor": 1 - rate(scaled_to(champion, metric, floor), baselines),
+            "blocks one level with the baseline": 1 - rate(scaled_to(champion, metric, floor), baselines),
         }
 
 
@@ -145,7 +145,7 @@ def false_faults(model, logs):
         log = generate(300, 400, 8000, seed=seed).log
         train, test = rolling_cuts(log, 1, 0.1)[0].split(log)
         holdout = Holdout.of(train, test)
-        earlier = holdout.ask(model_class(model)(**SMALL[model]).fit(train, seed))
+        earlier = holdout.answers_of(model_class(model)(**SMALL[model]).fit(train, seed))
         faults += fault_of(model_class(model)(**SMALL[model]).fit(log, seed), holdout, earlier) is not None
     return faults
 

@@ -76,7 +76,7 @@ def for_lists(exam, seeds):
 def for_ratings(exam, seeds):
     def per_user(recipe, seed):
         model = TemporalMF(**recipe, **{"ranker.windows": 0}).fit(exam.train, seed)
-        rows = user_metrics(exam.holdout, exam.holdout.ask(model, ranking=False))
+        rows = user_metrics(exam.holdout, exam.holdout.answers_of(model, ranking=False))
         return rows[rows["group"] != "new"]
 
     if exam.train.rating is not None:

@@ -13,7 +13,7 @@ def compare(log):
     holdout = Holdout.of(train, test.take((train.users.lookup(test.users.ids) != UNKNOWN)[test.user]))
     if train.rating is None or holdout.pairs is None:
         return []
-    answers = holdout.ask(TemporalMF(**{"ranker.windows": 0}).fit(train), ranking=False)
+    answers = holdout.answers_of(TemporalMF(**{"ranker.windows": 0}).fit(train), ranking=False)
     found = {"TemporalMF": point_metrics(user_metrics(holdout, answers))["rmse"]}
     found |= peer_rmse(train.rated().latest(), holdout.pairs)
     return [{"system": system, "RMSE": rmse} for system, rmse in found.items()]

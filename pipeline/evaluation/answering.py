@@ -31,7 +31,10 @@ def later_lists(
 def varied_lists(
     context: Context, rankers: Rankers, holdout: Holdout, threads: int
 ) -> dict[str, pd.DataFrame]:
-    """Return those of some users at each of the holdout's `varieties`. New items would hide their effect."""
+    """Return some users' lists at each of the holdout's `varieties`.
+
+    They hold no new items, which would hide the effect of variety.
+    """
     rules = holdout.rulebook.standing(context.state.items, context.state.catalogue)._replace(new_items=0)
     users = holdout.varied_users
     found = {

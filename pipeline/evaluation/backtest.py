@@ -1,4 +1,4 @@
-"""Walks through a log's cuts. Each one's models are tested on its window, and teach later rerankers."""
+"""The backtest. At each cut, models are tested on the next window, which also trains later rerankers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -40,7 +40,7 @@ class System(NamedTuple):
         return model_type(self.kind)(**self.recipe)
 
     def cuts(self, log: EventLog, tested: Sequence[Cut]) -> list[Cut]:
-        """Those at which it is fitted: the `tested`, and before them any that its reranker needs."""
+        """Return the cuts at which it is fitted: the `tested`, and earlier ones that its reranker needs."""
         return [*earlier_cuts(log, tested, windows_of(self.model())), *tested]
 
 
@@ -49,7 +49,7 @@ Fit = Callable[[System, Cut | None, EventLog], Fitted]
 
 
 class Outcome(NamedTuple):
-    """At one cut, by each system's label. A system that could not learn there is missing."""
+    """The results at one cut, by each system's label. A system that could not learn there is missing."""
 
     cut: Cut | None
     recommenders: dict[str, Recommender]  # At a cut, their state has taken in the window by now.
@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
 
 
 def has_ratings(log: EventLog, feedback: FeedbackSettings) -> bool:
-    """Whether a model would be given any."""
+    """Tell whether a model would be given any ratings."""
     return log.rating is not None and Feedback.given(log, feedback).interactions(log).rating is not None
 
 
@@ -69,7 +69,7 @@ def walk(
     seed: int,
     threads: int,
 ) -> Iterator[Outcome]:
-    """At each cut of `holdouts`, and on the whole log for the systems that ship.
+    """Yield the outcome at each cut of `holdouts`, and then on the whole log for the systems that ship.
 
     Systems that read events alike share the state, the candidates and their features.
     """
@@ -92,7 +92,7 @@ def walk(
                 if cut in due.get(system.label, ()) and system.model().can_learn_from(interactions)
             }
             context = Context.of(past, feedback, threads)
-            # The last window teaches only the models that ship.
+            # The last window gives examples only to the models that ship.
             learning = {label: m for label, m in models.items() if windows_of(m) and due[label][-1] != cut}
             if cut and window is not None and cut not in holdouts:
                 trainer.collect_examples(context, learning, window)
@@ -106,7 +106,7 @@ def walk(
 def with_rerankers(
     systems: Sequence[System], log: EventLog, fit: Fit, earlier: Callable[[System], Ranking], threads: int
 ) -> Iterator[Outcome]:
-    """The last outcomes of `walk`, for systems that keep the rerankers of their `earlier` rankings."""
+    """Yield only the whole log's outcomes, for systems that keep the rerankers of `earlier` rankings."""
     for settings in dict.fromkeys(system.feedback for system in systems if system.ships):
         feedback = Feedback.given(log, settings).as_of(log)
         interactions = feedback.interactions(log)
@@ -141,7 +141,7 @@ def _tested(
     varied = varied_lists(context, {k: rankers[k] for k in rankers if k in shipping}, holdouts[cut], threads)
     for label, recommender in recommenders.items():
         recommender.threads = threads
-        predictions[label] = holdouts[cut].ask(recommender, ranking=False).predictions
+        predictions[label] = holdouts[cut].answers_of(recommender, ranking=False).predictions
     soon = next_lists(context, rankers, holdouts[cut], window)
     answers = {k: Answers(lists.get(k), predictions[k], soon.get(k), varied.get(k)) for k in models}
     return Outcome(cut, recommenders, answers)
@@ -157,7 +157,7 @@ def backtest(
     max_users: int | None,
     rules: RuleSettings | None = None,
 ) -> pd.DataFrame:
-    """The per-user metrics of `system`, for up to `max_users` users at each of `cuts` of `log`."""
+    """Return the per-user metrics of `system`, for up to `max_users` users at each of `cuts` of `log`."""
     feedback = Feedback.given(log, system.feedback)
     holdouts = {cut: Holdout.of(*cut.split(log), feedback, max_users, rules) for cut in cuts}
 

@@ -1,4 +1,4 @@
-"""Does a champion still foresee what users do? If not at all, the new events are likely to be garbled."""
+"""Tests a champion on new events. If it predicts them no better than chance, they are probably garbled."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -27,7 +27,7 @@ def champion_figures(
     """Return the champion's recall on later `events`, and how much of its usual lead over chance is left.
 
     Only users and items that it knows count, so newcomers and launches cost it nothing. A sale adds events
-    that no model foresees, so the lead is multiplied by `activity_ratio`, the growth in events per day.
+    that no model predicts, so the lead is multiplied by `activity_ratio`, the growth in events per day.
     The result is empty if the events are too few to tell.
     """
     known = champion.model.log

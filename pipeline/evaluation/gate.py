@@ -1,4 +1,4 @@
-"""The statistical half of promotion: is a recipe good enough to ship, at every job that it will do?"""
+"""The statistical half of promotion: tests whether a recipe is good enough to ship, at each of its jobs."""
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -16,7 +16,7 @@ CHANCE = "chance"
 FEWEST_USERS = 30
 # With few users a clearly worse recipe often leads on average, so a loss this large must be ruled out.
 LARGEST_LOSS = 0.1
-# With many users any trifle is significant, so at a job that does not lead a loss must exceed this.
+# With many users any small difference is significant, so at a job that does not lead a loss must exceed this.
 TOLERATED_IN_LISTS, TOLERATED_IN_RATINGS = 0.005, 0.01
 # Changed code has no gain at another job to set against a loss.
 CODE_TOLERATED_IN_RATINGS = 0.0025
@@ -31,7 +31,7 @@ class Verdict(BaseModel):
     verified: bool = True
 
     def along_with(self, other: "Verdict") -> "Verdict":
-        """Both must pass. A refusal gives only the reasons for it."""
+        """Return a verdict that passes if both do. A refusal gives only the reasons for refusing."""
         passed = self.passed and other.passed
         reason = "; ".join(each.reason for each in (self, other) if each.passed == passed)
         return Verdict(passed=passed, reason=reason, verified=self.verified)
@@ -41,10 +41,10 @@ class _Standing(NamedTuple):
     """How a recipe did at one job."""
 
     job: Job
-    floor: str
-    to_floor: Comparison
+    baseline: str
+    to_baseline: Comparison
     to_champion: Comparison | None
-    beats_floor: bool  # significantly, or the champion's recipe does
+    beats_baseline: bool  # significantly, or the champion's recipe does
     is_noise: bool
 
 
@@ -55,10 +55,11 @@ def judge(
     champion: pd.DataFrame | None = None,
     must_gain: bool = True,
 ) -> Verdict:
-    """All tables are per-user metrics on the same holdouts. `baselines` has the floors' and CHANCE's.
+    """Decide whether a recipe may ship. All tables are per-user metrics on the same holdouts.
 
-    `champion` is that of the champion's recipe, when another is being judged. With `must_gain`, the other
-    must be as good on average at the leading job, and without it, not significantly worse.
+    `baselines` has a table for each of the jobs' baselines, and one for CHANCE. `champion` is that of the
+    champion's recipe, when another is being judged. With `must_gain`, the other must be as good on average at
+    the leading job, and without it, not significantly worse.
     """
     users = {job: returning_users(ours, job) for job in jobs}
     standings = [standing_at(job, ours, baselines, champion) for job in jobs if users[job] >= FEWEST_USERS]
@@ -70,8 +71,8 @@ def judge(
             return Verdict(passed=False, reason=f"{few}, so the champion's recipe stays", verified=False)
         return Verdict(passed=True, reason=few, verified=False)
 
-    # The main job leads, unless only another can tell a good model from the floor.
-    leading = max(standings, key=lambda standing: (standing.beats_floor, not standing.is_noise))
+    # The main job leads, unless only another can tell a good model from the baseline.
+    leading = max(standings, key=lambda standing: (standing.beats_baseline, not standing.is_noise))
     verdicts = [_at_leading_job(leading, users[leading.job], must_gain)]
     verdicts += [_at_other_job(standing) for standing in standings if standing is not leading]
     verdicts += [
@@ -89,9 +90,10 @@ def judge_code(
     measured: pd.DataFrame | None,
     version: str,
 ) -> Verdict:
-    """Has changed code lost anything? `ours` is its per-user metrics on the cuts of an earlier `version`.
+    """Decide whether changed code does worse than an earlier `version`, on that version's cuts.
 
-    That version `measured` these per user. Where it kept only its `figures`, the test is unpaired.
+    `ours` holds the new code's per-user metrics, and `measured` the version's. If the version kept only its
+    overall `figures`, the test is unpaired.
     """
     if measured is not None:
         common = ours[["cut", "user"]].merge(measured[["cut", "user"]])
@@ -122,11 +124,14 @@ def _words(comparison: Comparison, other: str, with_interval: bool = True) -> st
 
 
 def returning_users(per_user: pd.DataFrame, job: Job) -> int:
-    """New users get the fallback, which says little about the model, until they have had something."""
-    if job.asked not in per_user:
+    """Count the users who can tell models apart at a job.
+
+    A new user's list for later is the fallback, which says little about the model.
+    """
+    if job.tested not in per_user:
         return 0
-    is_known = (per_user["group"] != "new") | (job.asked == NEXT_LISTS.asked)
-    return per_user.loc[(per_user[job.asked] > 0) & is_known, "user"].nunique()
+    is_known = (per_user["group"] != "new") | (job.tested == NEXT_LISTS.tested)
+    return per_user.loc[(per_user[job.tested] > 0) & is_known, "user"].nunique()
 
 
 def standing_at(
@@ -136,44 +141,48 @@ def standing_at(
         comparison = None if first is None else compare(first, second, job.metric, seeded=1)
         return comparison is not None and comparison.gain.low > 0
 
-    kind = min(job.floors, key=lambda kind: loss(job.metric, point_metrics(baselines[kind])))
-    floor = baselines[kind]
-    to_floor = compare(ours, floor, job.metric, seeded=1)
-    assert to_floor, "The floor is asked all that a model is."
+    kind = min(job.baselines, key=lambda kind: loss(job.metric, point_metrics(baselines[kind])))
+    baseline = baselines[kind]
+    to_baseline = compare(ours, baseline, job.metric, seeded=1)
+    assert to_baseline, "A baseline is tested on all that a model is."
     to_champion = None if champion is None else compare(ours, champion, job.metric, seeded=2)
-    beats_floor = to_floor.gain.low > 0 or beats(champion, floor)
-    is_noise = not any(beats(system, baselines[CHANCE]) for system in (floor, ours, champion))
-    if job.asked == LISTS.asked:
+    beats_baseline = to_baseline.gain.low > 0 or beats(champion, baseline)
+    is_noise = not any(beats(system, baselines[CHANCE]) for system in (baseline, ours, champion))
+    if job.tested == LISTS.tested:
         # On news, nearly all that is read after a cut did not exist at it, and what is left is luck.
-        found = [point_metrics(system) for system in (floor, ours, champion) if system is not None]
+        found = [point_metrics(system) for system in (baseline, ours, champion) if system is not None]
         later, soon = (max(m.get(each.metric, 0) for m in found) for each in (LISTS, NEXT_LISTS))
         is_noise |= later < NEGLIGIBLE * soon
-    return _Standing(job, entry(kind).label, to_floor, to_champion, beats_floor and not is_noise, is_noise)
+    return _Standing(
+        job, entry(kind).label, to_baseline, to_champion, beats_baseline and not is_noise, is_noise
+    )
 
 
 def _at_leading_job(standing: _Standing, users: int, must_gain: bool) -> Verdict:
-    to_floor, to_champion = standing.to_floor, standing.to_champion
-    floor_words = _words(to_floor, standing.floor)
-    if to_floor.gain.high < 0:
-        return Verdict(passed=False, reason=f"significantly worse than the floor: {floor_words}")
+    to_baseline, to_champion = standing.to_baseline, standing.to_champion
+    baseline_words = _words(to_baseline, standing.baseline)
+    if to_baseline.gain.high < 0:
+        return Verdict(passed=False, reason=f"significantly worse than the baseline: {baseline_words}")
     relation = (
-        "significantly better than" if to_floor.gain.low > 0 else "not shown to be better or worse than"
+        "significantly better than" if to_baseline.gain.low > 0 else "not shown to be better or worse than"
     )
-    above_floor = f"{relation} the floor: {floor_words}"
+    above_baseline = f"{relation} the baseline: {baseline_words}"
     if to_champion is None:
-        return Verdict(passed=True, reason=above_floor)
+        return Verdict(passed=True, reason=above_baseline)
 
     words = _words(to_champion, _INCUMBENT)
     if not must_gain:
         if _is_loss(to_champion):
             return Verdict(passed=False, reason=f"significantly worse than {_INCUMBENT}: {words}")
-        return Verdict(passed=True, reason=f"level with {_INCUMBENT} or better: {words}; and {above_floor}")
+        return Verdict(
+            passed=True, reason=f"level with {_INCUMBENT} or better: {words}; and {above_baseline}"
+        )
     if to_champion.gain.value < 0:
         return Verdict(passed=False, reason=f"worse on average than {_INCUMBENT}: {words}")
     if to_champion.gain.low < -LARGEST_LOSS * to_champion.theirs:
-        doubt = f"{users} users are too few to rule out a loss of {LARGEST_LOSS:.0%}"
-        return Verdict(passed=False, reason=f"{doubt}: {words}")
-    return Verdict(passed=True, reason=f"no worse than {_INCUMBENT}: {words}; and {above_floor}")
+        too_few = f"{users} users are too few to rule out a loss of {LARGEST_LOSS:.0%}"
+        return Verdict(passed=False, reason=f"{too_few}: {words}")
+    return Verdict(passed=True, reason=f"no worse than {_INCUMBENT}: {words}; and {above_baseline}")
 
 
 def _at_other_job(standing: _Standing) -> Verdict:
@@ -181,12 +190,12 @@ def _at_other_job(standing: _Standing) -> Verdict:
     if standing.is_noise:
         return Verdict(passed=True, reason=f"{its} are unverified, as no system's are of any use on this log")
     for what, label, comparison in (
-        ("the floor", standing.floor, standing.to_floor),
+        ("the baseline", standing.baseline, standing.to_baseline),
         (_INCUMBENT, _INCUMBENT, standing.to_champion),
     ):
         if comparison and _is_loss(comparison):
             words = _words(comparison, label)
             return Verdict(passed=False, reason=f"{its} are significantly worse than {what}: {words}")
-    words = _words(standing.to_floor, standing.floor, with_interval=False)
-    relation = "beat" if standing.to_floor.gain.low > 0 else "pass too, but are not shown to beat"
-    return Verdict(passed=True, reason=f"{its} {relation} the floor: {words}")
+    words = _words(standing.to_baseline, standing.baseline, with_interval=False)
+    relation = "beat" if standing.to_baseline.gain.low > 0 else "pass too, but are not shown to beat"
+    return Verdict(passed=True, reason=f"{its} {relation} the baseline: {words}")

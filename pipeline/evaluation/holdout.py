@@ -1,4 +1,4 @@
-"""The questions that held-out events ask of a model, and its answers."""
+"""Held-out events as the queries and targets of a test, and a model's answers to those queries."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pipeline.recommender.recommender import Recommender
 
 LENGTHS = (10, 20, 30)
-_MOST_NEXT = 5000  # users who are asked for their next item, at each cut
+_MOST_NEXT = 5000  # users whose next item is tested, at each cut
 _MOST_VARIED = 1000  # users whose lists are made at several settings of variety
 
 
@@ -37,13 +37,13 @@ class Holdout:
     users: pd.DataFrame  # indexed by user: group, and history (the number of training events)
     targets: pd.DataFrame  # user, item: what the lists should hold
     pairs: pd.DataFrame | None  # user, item, rating, timestamp
-    next_targets: pd.DataFrame  # user, time, item: what each user had at one random moment; by time
+    next_targets: pd.DataFrame  # user, time, item: each user's targets at one random moment; by time
     items: Array  # the ids of those that a list can hold
     mean_rating: float | None  # of the training log
     counts: dict[str, int]  # where every held-out event went
     train: EventLog
     rules: RuleSettings  # that all lists follow. Variety is measured apart, so here it is 0.
-    varieties: tuple[float, ...] = ()  # at which the models that ship are asked too
+    varieties: tuple[float, ...] = ()  # at which the models that ship are tested too
 
     @classmethod
     def of(
@@ -54,7 +54,9 @@ class Holdout:
         max_users: int | None = None,
         rules: RuleSettings | None = None,
     ) -> "Holdout":
-        """Users and items that `train` lacks are asked about too, and guests are not.
+        """Make the holdout of `test`.
+
+        Users and items that `train` lacks are tested too, and guests are not.
 
         `feedback` says which events are targets, and whether a repeat is. `max_users` caps those tested.
         An item that `rules` or the catalogue bars is no target.
@@ -68,8 +70,8 @@ class Holdout:
         listable, in_test = (passing(rules, catalogue, log.items) for log in (train, test))
         is_target = feedback.is_target(test) & ~is_guest
         is_rated = ~is_guest & (False if test.rating is None else ~np.isnan(test.rating))
-        asking = test.take(is_target | is_rated)
-        tested = asking.take(asking.some_users(max_users or len(asking.users)))
+        testable = test.take(is_target | is_rated)
+        tested = testable.take(testable.some_users(max_users or len(testable.users)))
         wanted, rated = tested.take(feedback.is_target(tested)), tested.rated().latest()
         last = wanted.latest()
 
@@ -118,7 +120,7 @@ class Holdout:
 
     @cached_property
     def varied_users(self) -> list[str]:
-        """Returning users who have a target."""
+        """A sample of the returning users who have a target, on whom variety is measured."""
         has_target = self.users.index.isin(self.targets["user"].unique())
         users = self.users.index[(self.users["history"] > 0) & has_target]
         return list(users[np.argsort(pd.util.hash_array(users.to_numpy(object)))[:_MOST_VARIED]])
@@ -131,7 +133,7 @@ class Holdout:
         return novelty_of(self.train)
 
     def guess(self) -> Answers:
-        """What chance answers: random lists, and the mean rating."""
+        """Return the answers of chance: random lists, and the mean rating."""
         random, users, n = np.random.default_rng(0), self.users.index, min(max(LENGTHS), len(self.items))
         places = (random.integers(self.catalogue, size=(len(users), 1)) + np.arange(n)) % self.catalogue
         items, ranks = random.permutation(self.items)[places.ravel()], np.tile(np.arange(n) + 1, len(users))
@@ -141,7 +143,8 @@ class Holdout:
             return Answers(lists, None, next_lists)
         return Answers(lists, self.pairs[["user", "item"]].assign(prediction=self.mean_rating), next_lists)
 
-    def ask(self, model: "Recommender", ranking: bool = True, rating: bool = True) -> Answers:
+    def answers_of(self, model: "Recommender", ranking: bool = True, rating: bool = True) -> Answers:
+        """Return the model's lists for later and its predicted ratings, as far as it gives them."""
         lists = predictions = None
         if ranking and model.ranks:
             lists = model.recommend(self.users.index, n=max(LENGTHS))[["user", "item", "rank"]]
@@ -151,7 +154,7 @@ class Holdout:
 
 
 def novelty_of(log: EventLog) -> Array:
-    """Return each item's -log2(the share of users who had it), and last that of an item that nobody had.
+    """Return each item's -log2(its share of the users), and last that of an item without users.
 
     Guests are not users, so their baskets do not count.
     """
@@ -163,7 +166,7 @@ def novelty_of(log: EventLog) -> Array:
 def _next_targets(
     train: EventLog, test: EventLog, feedback: Feedback, users: Array, listable: Array
 ) -> pd.DataFrame:
-    """A new user is asked too, at a moment after their first event."""
+    """Return each user's targets at one random moment. For a new user it is after their first event."""
     targets = window_targets(train, test, feedback)
     targets = targets[targets["user"].isin(test.users.lookup(users)) & listable[targets["item"]]]
     found = targets.merge(next_moments(targets, 1, _MOST_NEXT, seed=0)).drop_duplicates(["user", "item"])

@@ -55,12 +55,12 @@ class Comparison:
     gain: Estimate
 
     def is_worse_by(self, share: float) -> bool:
-        """Whether the whole interval shows a loss of more than this share of their figure."""
+        """Tell whether the whole interval shows a loss of more than this share of their figure."""
         return self.gain.high < -share * self.theirs
 
 
 def summarise(holdouts: Sequence[Holdout], answers: Sequence[Answers]) -> Summary:
-    """Every metric over all cuts, for all users and for each group that has any."""
+    """Return every metric over all cuts, for all users and for each group that has any."""
     per_user = user_metrics_by_cut(holdouts, answers)
     summary: Summary = {"all": {}}
     for group in GROUPS:
@@ -78,9 +78,9 @@ def estimates(per_user: pd.DataFrame) -> dict[str, Estimate]:
 
 
 def compare(ours: pd.DataFrame, theirs: pd.DataFrame, metric: str, seeded: int = 0) -> Comparison | None:
-    """A paired bootstrap of two systems' per-user metrics; None if no user tells the metric.
+    """Compare two systems' per-user metrics by a paired bootstrap. Return None if no user has the metric.
 
-    `seeded` says how many of the two stand for a recipe, which another seed would have fitted otherwise.
+    `seeded` says how many of the two depend on a seed, whose noise then widens the interval.
     """
     if not ours["user"].equals(theirs["user"]):
         raise ValueError("A paired comparison needs metrics of the same users.")
@@ -95,7 +95,7 @@ def compare(ours: pd.DataFrame, theirs: pd.DataFrame, metric: str, seeded: int =
 
 
 def compare_with_figure(ours: pd.DataFrame, figure: float, metric: str) -> Comparison:
-    """Against a recipe whose per-user metrics are lost. Unpaired, so the interval is wider."""
+    """Compare with a recipe of which only a `figure` is left. That is unpaired, so the interval is wider."""
     estimate, sign = estimates(ours)[metric], -1 if metric in RATING_METRICS else 1
     value, *bounds = (sign * (each - figure) for each in estimate)
     gain = _with_seeds(Estimate(value, *sorted(bounds)), ours, metric, estimate.value, seeded=2)
@@ -103,7 +103,7 @@ def compare_with_figure(ours: pd.DataFrame, figure: float, metric: str) -> Compa
 
 
 def _with_seeds(gain: Estimate, per_user: pd.DataFrame, metric: str, figure: float, seeded: int) -> Estimate:
-    """Each cut has its own fit, so their noise averages out."""
+    """Widen an interval by the seeds' noise. Each cut has its own fit, so that noise averages out."""
     if not seeded:
         return gain
     if metric in RATING_METRICS:
@@ -117,7 +117,7 @@ def _with_seeds(gain: Estimate, per_user: pd.DataFrame, metric: str, figure: flo
 
 
 def _resamples(users: int, draws: int = _DRAWS) -> Iterator[Array]:
-    """Blocks of draws × users counts. The seed is fixed, so systems see the same resamples."""
+    """Yield blocks of draws × users: how often each is drawn. All systems get the same resamples."""
     random = np.random.default_rng(0)
     for _ in range(draws // _DRAWS_PER_BLOCK):
         picks = random.integers(users, size=(_DRAWS_PER_BLOCK, users))
@@ -126,7 +126,7 @@ def _resamples(users: int, draws: int = _DRAWS) -> Iterator[Array]:
 
 
 def _resampled_metrics(*systems: pd.DataFrame) -> list[dict[str, Array]]:
-    """For each system's per-user metrics, which are of the same users."""
+    """Return each system's metrics on every resample. The systems' tables are of the same users."""
     by_user = [per_user.groupby("user")[summed_columns(per_user)].sum() for per_user in systems]
     values = [table.to_numpy(float) for table in by_user]
     blocks = [[counts @ each for each in values] for counts in _resamples(len(by_user[0]))]

@@ -1,4 +1,4 @@
-"""The jobs that a model is asked to do, each with the metric and the floor that it is judged by."""
+"""The jobs that a model does, each with the metric and the baselines that it is judged by."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,8 +14,8 @@ from pipeline.ranking.feedback import Feedback
 class Job(NamedTuple):
     name: str  # a plural, as the gate's reasons use it
     metric: str
-    floors: tuple[str, ...]  # baselines, of which the best counts
-    asked: str  # the per-user column that is above 0 for a user who was asked
+    baselines: tuple[str, ...]  # their kinds; the best one counts
+    tested: str  # the per-user column that is above 0 for a user who was tested
     metrics: tuple[str, ...]  # those that a model may choose in place of `metric`
 
 
@@ -52,9 +52,11 @@ def jobs_of(kind: str, has_ratings: bool, own_baselines: Sequence[str] = ()) -> 
         return []
     jobs = []
     for job in sorted(able, key=lambda job: job is not main):
-        floors = (settings.floor,) if job is main and settings.floor else job.floors
+        baselines = (settings.floor,) if job is main and settings.floor else job.baselines
         if job is not RATINGS:
-            floors = tuple(dict.fromkeys([*floors, *own_baselines]))
+            baselines = tuple(dict.fromkeys([*baselines, *own_baselines]))
         if job is not RATINGS or has_ratings:
-            jobs.append(job._replace(metric=settings.metric if job is main else job.metric, floors=floors))
+            jobs.append(
+                job._replace(metric=settings.metric if job is main else job.metric, baselines=baselines)
+            )
     return jobs

@@ -1,4 +1,4 @@
-"""Is a model better than something simple, and by how much? The gate's comparisons, for people to read."""
+"""The gate's comparisons for people to read: whether a model beats a baseline, and by how much."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -22,17 +22,17 @@ class Margin(BaseModel):
 
 
 def margins(jobs: Sequence[Job], ours: pd.DataFrame, baselines: Mapping[str, pd.DataFrame]) -> list[Margin]:
-    """One for each job at which anyone was tested. The tables are those that `judge` takes."""
+    """Return a margin for each job at which anyone was tested. The tables are those that `judge` takes."""
     found, measured = [], point_metrics(ours)
     for job in (job for job in jobs if job.metric in measured):
         standing = standing_at(job, ours, baselines, None)
-        gain = standing.to_floor.gain
+        gain = standing.to_baseline.gain
         finding: Finding = "better" if gain.low > 0 else "worse" if gain.high < 0 else "level"
         if returning_users(ours, job) < FEWEST_USERS:
             finding = "too few users"
         elif standing.is_noise:
             finding = "noise"
         found.append(
-            Margin(job=job.name, floor=standing.floor, comparison=standing.to_floor, finding=finding)
+            Margin(job=job.name, floor=standing.baseline, comparison=standing.to_baseline, finding=finding)
         )
     return found

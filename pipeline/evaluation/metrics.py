@@ -18,7 +18,7 @@ HIT_RATE = f"hit_rate_at_{LENGTHS[0]}"  # the share of users whose list held any
 
 
 def user_metrics(holdout: Holdout, answers: Answers) -> pd.DataFrame:
-    """One row per tested user: who they are, and what they add to each metric's sums."""
+    """Return a row for each tested user: who they are, and what they add to each metric's sums."""
     parts = [holdout.users]
     if answers.lists is not None:
         parts.append(_ranking_sums(holdout.targets, answers.lists, LENGTHS))
@@ -32,7 +32,7 @@ def user_metrics(holdout: Holdout, answers: Answers) -> pd.DataFrame:
 
 
 def user_metrics_by_cut(holdouts: Sequence[Holdout], answers: Sequence[Answers]) -> pd.DataFrame:
-    """The same on several cuts. A user has a row for each cut that tests them."""
+    """Return `user_metrics` for several cuts. A user has a row for each cut that tests them."""
     per_user = [
         user_metrics(*pair).assign(cut=cut) for cut, pair in enumerate(zip(holdouts, answers, strict=True))
     ]
@@ -69,7 +69,7 @@ def summed_columns(per_user: pd.DataFrame) -> list[str]:
 
 
 def metrics_of(sums: Mapping[Any, Any]) -> dict[str, Any]:
-    """The metrics from sums over users, which may be numbers or arrays of bootstrap draws."""
+    """Compute the metrics from sums over users, which may be numbers or arrays of bootstrap draws."""
     metrics: dict[str, Any] = {}
     with np.errstate(invalid="ignore", divide="ignore"):
         for prefix, n in product(("", NEXT), LENGTHS):
@@ -91,13 +91,13 @@ def metrics_of(sums: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def point_metrics(per_user: pd.DataFrame) -> dict[str, float]:
-    """The metrics over these rows, less those that no row can tell."""
+    """Return the metrics over these rows, less those for which no row has data."""
     metrics = metrics_of(per_user[summed_columns(per_user)].sum().to_dict())
     return {name: float(value) for name, value in metrics.items() if np.isfinite(value)}
 
 
 def loss(metric: str, metrics: Mapping[str, float]) -> float:
-    """`metric` with the sign by which lower is better. Infinite if `metrics` lack it."""
+    """Return `metric` with the sign by which lower is better, or infinity if `metrics` lack it."""
     if metric not in metrics:
         return np.inf
     return metrics[metric] if metric in RATING_METRICS else -metrics[metric]

@@ -20,7 +20,10 @@ _MOST_ERROR = 1.15
 
 
 def fault_of(model: "Recommender", holdout: Holdout, earlier: Answers) -> str | None:
-    """What is wrong with a model that has seen `holdout`'s events, next to the last cut's answers."""
+    """Return what is wrong with a model that was trained on `holdout`'s events too, or None.
+
+    It is compared with the `earlier` answers, which the last cut's model gave.
+    """
     if earlier.lists is not None and (fault := _list_fault(model, holdout, earlier.lists)):
         return fault
     if earlier.predictions is not None and holdout.pairs is not None:
@@ -41,8 +44,8 @@ def _list_fault(model: "Recommender", holdout: Holdout, earlier: pd.DataFrame) -
     if not np.isfinite(lists["score"]).all():
         return "its scores are not finite"
     if lists.empty:
-        could_have_had_all = model.exclude_seen and len(model.log) >= len(probes) * len(set(allowed))
-        return None if could_have_had_all else "its lists are empty"
+        may_have_seen_all = model.exclude_seen and len(model.log) >= len(probes) * len(set(allowed))
+        return None if may_have_seen_all else "its lists are empty"
     if not _beats_chance(holdout, earlier):
         return None  # Lists that were noise at the last cut give nothing to be in line with.
     if len(lists) > len(probes) * LENGTHS[0] and (lists.groupby("user")["score"].nunique() == 1).all():

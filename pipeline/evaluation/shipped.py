@@ -1,4 +1,4 @@
-"""How lists that were handed out did on what happened since, beside what the floor would have listed."""
+"""How exported lists did on the events that came since, beside what a baseline would have listed."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -35,33 +35,38 @@ def score_shipped(
     max_users: int | None = None,
     repeats: Repeats | None = None,
 ) -> Shipped | None:
-    """`source` made the `lists`, and `since` follows its log. None if no user with a list has a target."""
+    """Score the `lists` that `source` made, on the events `since` its log.
+
+    Return None if no user with a list has a target.
+    """
     since = since.take(pd.Index(since.users.ids).isin(lists["user"])[since.user])
     if not source.feedback.is_target(since).any():
         return None
     holdout = Holdout.of(source.log, since, source.feedback, max_users)
     if holdout.targets.empty:
         return None
-    ours, floors = user_metrics(holdout, Answers(lists, None)), {}
-    for kind in (*LISTS.floors, *own_item_baselines(source.log, source.feedback)):
-        theirs = _floor(kind, source).recommend(
+    ours, baselines = user_metrics(holdout, Answers(lists, None)), {}
+    for kind in (*LISTS.baselines, *own_item_baselines(source.log, source.feedback)):
+        theirs = _baseline(kind, source).recommend(
             holdout.users.index, int(lists["rank"].max()), repeats=repeats
         )
-        floors[kind] = user_metrics(holdout, Answers(theirs, None))
-    best = max(floors, key=lambda kind: point_metrics(floors[kind])[LISTS.metric])
+        baselines[kind] = user_metrics(holdout, Answers(theirs, None))
+    best = max(baselines, key=lambda kind: point_metrics(baselines[kind])[LISTS.metric])
     return Shipped(
         title=title,
         days=(since.time[-1] - source.log.time[-1]) / DAY,
         users=holdout.targets["user"].nunique(),
         floor=entry(best).label,
-        comparisons=[c for metric in (LISTS.metric, HIT_RATE) if (c := compare(ours, floors[best], metric))],
+        comparisons=[
+            c for metric in (LISTS.metric, HIT_RATE) if (c := compare(ours, baselines[best], metric))
+        ],
     )
 
 
-def _floor(kind: str, source: "Recommender") -> "Recommender":
-    """It knows what `source` knew, and follows its rules."""
-    floor, feedback = model_class(kind)(), source.feedback
-    log, floor.threads = replace(source.log, catalogue=source.catalogue), source.threads
-    fitted = floor.model.fitted(feedback.interactions(log), 0, source.threads, feedback.exclude_seen)
-    floor.compose(log, feedback, fitted).rules = source.rules
-    return floor
+def _baseline(kind: str, source: "Recommender") -> "Recommender":
+    """Fit a baseline on the log of `source`, with its catalogue and its rules."""
+    baseline, feedback = model_class(kind)(), source.feedback
+    log, baseline.threads = replace(source.log, catalogue=source.catalogue), source.threads
+    fitted = baseline.model.fitted(feedback.interactions(log), 0, source.threads, feedback.exclude_seen)
+    baseline.compose(log, feedback, fitted).rules = source.rules
+    return baseline

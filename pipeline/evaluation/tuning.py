@@ -17,7 +17,7 @@ _RANDOM_TRIALS = 3
 def propose(
     start: Recipe, space: SearchSpace, done: Sequence[tuple[Recipe, float]], count: int, seed: int
 ) -> list[Recipe]:
-    """The next `count` recipes to try, which differ from `start` only within `space`.
+    """Return the next `count` recipes to try, which differ from `start` only within `space`.
 
     `done` holds those tried so far with their losses, infinite where a fit failed. The first of all is
     `start` itself. The others are drawn at random until a few losses are known, and then by TPE.
@@ -43,7 +43,10 @@ def propose(
 
 
 def tuning_window(log: EventLog, earlier: EventLog, window: float, count: int) -> float:
-    """The share of `earlier` in each of `count` windows: as many events as `window` of `log`, if they fit."""
+    """Return the share of `earlier` in each of `count` windows.
+
+    Each has as many events as the share `window` of `log`, if so many fit.
+    """
     return min(window * len(log) / len(earlier), 0.5 / count)
 
 
@@ -63,7 +66,7 @@ def _holds(values: Any, value: Any) -> bool:
 
 
 def _rounded(value: Any, values: Any) -> Any:
-    """To three digits, so that a recipe can be read and typed."""
+    """Round to three digits, so that a recipe can be read and typed."""
     if isinstance(value, float) and _holds(values, rounded := float(f"{value:.3g}")):
         return rounded
     return value

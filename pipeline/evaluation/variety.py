@@ -19,7 +19,7 @@ STEPS = (0.0, 0.25, 0.5, 0.75, 1.0)
 
 
 class Point(NamedTuple):
-    """On the curve of one model."""
+    """One model's accuracy and variety at one setting of `rules.variety`."""
 
     variety: float
     ndcg: float
@@ -31,13 +31,13 @@ class Point(NamedTuple):
 class Exposure:
     """Which items the shortest lists of these users held, at each cut."""
 
-    def __init__(self, asked: pd.DataFrame, holdouts: Sequence[Holdout], answers: Sequence[Answers]) -> None:
-        """`asked` has the columns cut and user."""
+    def __init__(self, tested: pd.DataFrame, holdouts: Sequence[Holdout], answers: Sequence[Answers]) -> None:
+        """`tested` has the columns cut and user."""
         lists = pd.concat(
             given.lists[given.lists["rank"] <= LENGTHS[0]].assign(cut=cut)
             for cut, given in enumerate(answers)
             if given.lists is not None
-        ).merge(asked[["cut", "user"]])
+        ).merge(tested[["cut", "user"]])
         user, users = pd.factorize(lists["user"])
         self.users, self._cuts = len(users), []
         for cut, rows in lists.groupby("cut").indices.items():
@@ -46,7 +46,7 @@ class Exposure:
             self._cuts.append((listed, holdout.novelty(items), holdout.catalogue))
 
     def measures(self, counts: Array) -> dict[str, Array]:
-        """Means over the cuts, for each row of `counts`, which says how often to count each user."""
+        """Return the means over cuts for each row of `counts`, which says how often to count each user."""
         found = []
         for listed, novelty, catalogue in self._cuts:
             shown, lists = listed @ counts.T, counts @ (listed.sum(axis=0) > 0)
@@ -61,10 +61,10 @@ class Exposure:
 
 
 def curve(holdout: Holdout, varied: pd.DataFrame) -> list[Point]:
-    """`varied` holds the lists of `holdout.varied_users` at several settings, in a column `variety`."""
-    asked = holdout.users.loc[holdout.varied_users]
+    """Return a point for each setting in the column `variety` of `varied`, the lists of `varied_users`."""
+    tested = holdout.users.loc[holdout.varied_users]
     holdout = replace(
-        holdout, users=asked, targets=holdout.targets[holdout.targets["user"].isin(asked.index)]
+        holdout, users=tested, targets=holdout.targets[holdout.targets["user"].isin(tested.index)]
     )
     points = []
     for variety in sorted(set(varied["variety"])):

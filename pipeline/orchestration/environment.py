@@ -12,8 +12,8 @@ BUNDLES = [{"name": "temporec", "classpath": "pipeline.orchestration.bundle.Temp
 
 
 def airflow_environment(airflow_home: Path, settings: Mapping[str, object]) -> dict[str, str]:
-    """This process's environment, with `settings` ("section.key") as all that Airflow is told."""
-    # Connections are the one thing that a user means for a task, and they name no Airflow database.
+    """Return this process's environment, with `settings` ("section.key") as Airflow's only settings."""
+    # Connections stay, as a user sets them for tasks, and they do not name Airflow's database.
     inherited = {
         key: value
         for key, value in os.environ.items()

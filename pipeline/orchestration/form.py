@@ -35,7 +35,7 @@ _BOUNDS = {
 }
 _DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 _INSTEAD = "In place of a password write ${TEMPOREC_SECRET_NAME}."
-# Airflow stores a trigger's settings as typed, so a password is turned away before that.
+# Airflow stores a trigger's settings as typed, so a password is refused before that.
 _NO_PASSWORD = (
     r"^(?!.*://[^/@]*:(?!\$\{TEMPOREC_SECRET_\w+\}@).+@)"
     r"(?!.*[?&;][^=&]*([Pp]assword|PASSWORD|pwd|PWD|[Tt]oken|[Ss]ecret|[Ss]ignature|sig|[Kk]ey)=(?!\$\{))"
@@ -43,11 +43,11 @@ _NO_PASSWORD = (
 
 
 def attach_form(dag: DAG, without: tuple[str, ...]) -> None:
-    """`without` names groups of settings that the DAG has no use for.
+    """Give a DAG its trigger form, less the groups of settings that `without` names.
 
-    Call it once the tasks are made. Each would take a copy, which Airflow validates again and again.
+    Call it once the tasks are made. Otherwise each would take a copy, which Airflow validates repeatedly.
     """
-    if watching.current or get_parsing_context().task_id:  # Whatever runs a task shows no form.
+    if watching.current or get_parsing_context().task_id:  # A process that runs a task shows no form.
         return
     fields = {
         key: field for key, field in Settings.fields() if key.split(".")[0] not in (*PROJECT_ONLY, *without)
@@ -62,7 +62,7 @@ def changes_in(conf: Mapping[str, Any]) -> Layer:
 
 
 def faults_in(conf: Mapping[str, Any]) -> list[str]:
-    """A sentence for each value that is wrong whatever the other settings are. None repeats a password."""
+    """Return a sentence for each value that is wrong whatever the others are. None repeats a password."""
     fields = dict(Settings.fields())
     faults = (_fault(key, value, fields[key]) for key, value in changes_in(conf).items() if key in fields)
     return [fault for fault in faults if fault]
@@ -84,7 +84,7 @@ def _fault(key: str, value: Any, field: FieldInfo) -> str | None:
 
 @cache
 def _param(key: str, field: FieldInfo) -> Param:
-    """A text box or a list of words, as Airflow's fields for numbers and JSON rewrite what is typed."""
+    """Return a text box or a list of choices. Airflow's fields for numbers and JSON rewrite what is typed."""
     shown: dict[str, Any] = {"type": ["null", "string"], "title": key}
     description = field.description or ""
     if choices := _choices(field):
@@ -120,13 +120,13 @@ def _range(field: FieldInfo) -> str:
 
 
 def _options(field: FieldInfo) -> list[dict[str, Any]]:
-    """The JSON schema of each type that a setting can have."""
+    """Return the JSON schema of each type that a setting can have."""
     schema = TypeAdapter(field.rebuild_annotation()).json_schema()
     return list(schema.get("anyOf", [schema]))
 
 
 def _choices(field: FieldInfo) -> list[str]:
-    """All that a setting can be, or nothing if that is more than a few words."""
+    """Return every value that a setting can have, or nothing if those are more than a few words."""
     choices = []
     for option in _options(field):
         if option.get("type") == "boolean":

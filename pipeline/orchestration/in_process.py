@@ -25,11 +25,11 @@ from pipeline.steps import progress
 
 
 class _Failed(BaseException):
-    """Leaves `dag.test()`, which would log an `Exception` and go on."""
+    """Breaks out of `dag.test()`, which would log an ordinary `Exception` and go on."""
 
 
 def run_dag(dag_id: str, changes: Layer) -> dict[str, Any]:
-    """Each task's result by its id. A failed run raises what made it fail."""
+    """Run a DAG, and return each task's result by its id. A failed run raises what made it fail."""
     log = home("logs") / f"{dag_id}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.getpid()}.log"
     with _output_to(log) as terminal:
         print(f"Running the {dag_id} DAG. Airflow's log: {log}", file=terminal, flush=True)
@@ -57,7 +57,10 @@ def run_dag(dag_id: str, changes: Layer) -> dict[str, Any]:
 
 @cache
 def _start_airflow() -> None:
-    """`dag.test()` deletes earlier runs, and a scheduler would take its tasks, so the database is new."""
+    """Start Airflow on a new database.
+
+    In a shared one, `dag.test()` would delete earlier runs, and a scheduler would take its tasks.
+    """
     folder = Path(tempfile.mkdtemp(prefix="temporec-airflow-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     settings = {"core.parallelism": 1, "api_auth.jwt_secret": secrets.token_hex(32)}
@@ -100,7 +103,7 @@ def _load(dag_id: str) -> Any:
 
 
 def _stop(context: Any) -> None:
-    """`dag.test()` would take a second for each step that a failure has to pass through."""
+    """End the run at its first failure. `dag.test()` would take a second for each later step."""
     for task in context["dag"].teardowns:
         if task.task_id != context["task"].task_id:
             with suppress(Exception):  # The terminal shows it, and the first failure is the cause.

@@ -10,7 +10,7 @@ from pipeline.config.project import read_project
 
 
 def notify(context: Context, message: str) -> None:
-    """A notifier's templates can use {{ message }}, which is inserted as text and not rendered again."""
+    """Send a message to each notifier. Templates can use {{ message }}, which is not rendered again."""
     extended: Any = {**context, "message": message}
     for arguments in map(dict, read_project().get("notify", [])):
         path = arguments.pop("class")

@@ -80,7 +80,7 @@ class _Task(BaseOperator):
         return result
 
     def on_kill(self) -> None:
-        """Airflow takes SIGTERM over, and by itself would let the step go on."""
+        """Stop the step. Airflow handles SIGTERM itself, and would let the step go on."""
         if watching.current:
             watching.current.abort()
 

@@ -80,5 +80,5 @@ def answers(port: int, path: str, is_ready: IsReady | None = None) -> bool:
 
 
 def module(name: str, *arguments: object) -> list[str]:
-    """With -P, a file in the user's folder cannot stand in for a library."""
+    """Return the command that runs a module. With -P, no file in the user's folder can shadow a library."""
     return [sys.executable, "-P", "-m", name, *map(str, arguments)]

@@ -60,7 +60,7 @@ def _in_users_terms(results: RunResults, model: str, margin: Margin) -> str:
     if margin.job == RATINGS.name:
         return f"A rating is off by {ours:.3f} on average, against {theirs:.3f}."
     digits = int(max(ours, theirs) < 0.1)
-    return f"Of 100 users, {100 * ours:.{digits}f} had a listed item, against {100 * theirs:.{digits}f}."
+    return f"Of 100 users, {100 * ours:.{digits}f} chose a listed item, against {100 * theirs:.{digits}f}."
 
 
 def _by_how_much(margin: Margin) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 _NEXT = "next_"
 _FACTS = {
     "candidate_recall": "Share of targets that were among the candidates, on the reranker's training windows",
-    "ranker_users": "Questions that the reranker learned from: those whose candidates held a target",
+    "ranker_users": "Queries that the reranker learned from: those whose candidates held a target",
     "sessions": "Sessions that the histories were cut into",
     "sessions_per_user": "Sessions per user",
     "delta_days": "Width of a session, in days",

@@ -22,7 +22,7 @@ class Shipment:
 
 @dataclass(frozen=True)
 class RunResults:
-    """Models and baselines go by their labels."""
+    """All that a run's report shows. Models and baselines are keyed by their labels."""
 
     name: str
     log: EventLog

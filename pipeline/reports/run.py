@@ -33,7 +33,7 @@ _COUNT_WORDS = {
     "not_targets": "less those that are no target, such as refunds",
     "of_users_not_sampled": "less those of users beyond evaluation.max_users",
     "repeats_in_window": "less repeats of one user and item within a window",
-    "already_had": "less items that the user already had (their ratings are still predicted)",
+    "already_had": "less items that the user already interacted with (their ratings are still predicted)",
     "barred": "less items that the rules or the catalogue keep out of lists",
     "targets": "Targets for the lists",
     "targets_of_new_users": "of which by new users",
@@ -59,7 +59,7 @@ def _scope(results: RunResults) -> str:
         "of_guests": "of guests",
         "not_targets": "that are no target",
         "of_users_not_sampled": "of users outside the sample",
-        "already_had": "of items already had",
+        "already_had": "of items already seen",
         "barred": "of items that the rules bar",
     }
     apart = "".join(f", {counts[key]:,} {words}" for key, words in left_out.items() if counts.get(key))
@@ -74,9 +74,9 @@ def _blocks(results: RunResults) -> Iterator[Markup]:
     yield from first_screen(results)
     yield paragraph(
         f"{_scope(results)} A list holds {LENGTHS[0]} items. Lists for later are made at the cut, and scored "
-        "on all that users had in the window after it. For the next item, the window is replayed, and each "
-        "user is asked once, with everyone's events up to that moment. NDCG counts a hit for more the higher "
-        "it is listed. The floor is the best simple baseline at a job."
+        "on all that users interacted with in the window after it. For the next item, the window is "
+        "replayed, and each user gets one list, from everyone's events up to that moment. NDCG counts a hit "
+        "for more the higher it is listed. At each job, a model is compared with the best simple baseline."
     )
     yield from map(paragraph, [*results.notes, *variety_notes(results)])
     yield from shipped_blocks(results.shipped)
@@ -109,7 +109,7 @@ def _variety(results: RunResults) -> Iterator[Markup]:
     yield heading("Variety")
     yield paragraph(
         "Concentration is the share of lists that hold the most listed item. Novelty is the mean of "
-        "-log2(the share of users who had a listed item), and coverage the share of items in any list."
+        "-log2(a listed item's share of the users), and coverage the share of items in any list."
     )
     yield table(_comparison(results, "all", ["ndcg_at_10", CONCENTRATION, NOVELTY, COVERAGE]), "figures")
     yield from variety_curves(results)

@@ -27,9 +27,9 @@ def shipped_blocks(shipped: list[Shipped]) -> Iterator[Markup]:
         return
     yield heading("How the exported lists did")
     yield paragraph(
-        "Each export, as it was written, on what its users have had since its data ended. The floor knows "
-        "the same data, follows the same rules and lists as many items. Lists that were shown also cause "
-        "events, which favours them."
+        "Each export is scored, as it was written, on its users' events since its data ended. The baseline "
+        "knows the same data, follows the same rules and lists as many items. Lists that were shown also "
+        "cause events, which favours them."
     )
     rows = [
         [each.title, _scope(each), metric_label(c.metric), c.ours, each.floor, c.theirs, _finding(each, c)]
@@ -41,8 +41,8 @@ def shipped_blocks(shipped: list[Shipped]) -> Iterator[Markup]:
         "Tested",
         "Metric",
         "Exported",
-        "Floor",
-        "Floor's",
+        "Baseline",
+        "Baseline's",
         "Difference, with 95% interval",
     ]
     yield table(pd.DataFrame(rows, columns=columns))

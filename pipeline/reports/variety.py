@@ -49,7 +49,7 @@ def variety_curves(results: RunResults) -> Iterator[Markup]:
 
 
 def variety_notes(results: RunResults) -> list[str]:
-    """What the chosen setting costs or, where one item is in most lists, what another would."""
+    """Say what the chosen variety costs or, if one item is in most lists, what more variety would."""
     model, points = next(iter(results.variety.items()), ("", []))
     at, chosen = {point.variety: point for point in points}, _chosen(results)
     if not at or not (chosen or at[0].concentration > _CONCENTRATED):

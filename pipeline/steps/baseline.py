@@ -26,7 +26,7 @@ def baseline_for(run: RunContext, evaluation: Evaluation, model: str) -> System 
     if (champion := registered.champion()) and (not champion.baseline or is_held(registered)):
         return None
     # Of the baselines that can do the model's main job, the one that beat it, or else the best at that job.
-    able = {entry(kind).label: kind for kind in run.jobs(model)[0].floors}
+    able = {entry(kind).label: kind for kind in run.jobs(model)[0].baselines}
     margins = [margin for margin in evaluation.margins[model] if margin.floor in able]
     margins.sort(key=lambda margin: margin.finding != "worse")
     kind = able[margins[0].floor] if margins else next(iter(able.values()))

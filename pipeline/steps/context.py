@@ -185,8 +185,8 @@ class RunContext:
 
     @property
     def baselines(self) -> list[System]:
-        floors = [floor for model in self.models for job in self.jobs(model) for floor in job.floors]
-        kinds = dict.fromkeys(["recent_popularity", "popularity", *floors])
+        needed = [kind for model in self.models for job in self.jobs(model) for kind in job.baselines]
+        kinds = dict.fromkeys(["recent_popularity", "popularity", *needed])
         return [System(kind, kind, {}, self.settings.feedback) for kind in kinds]
 
     @property

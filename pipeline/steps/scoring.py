@@ -123,7 +123,7 @@ def score_champions(run: RunContext) -> None:
             continue
         stored.threads = run.threads
         holdout = run.holdout(stored.log, run.log.between(since, now), stored.rules)
-        metrics = point_metrics(user_metrics(holdout, holdout.ask(stored)))
+        metrics = point_metrics(user_metrics(holdout, holdout.answers_of(stored)))
         days = round((now - since) / DAY)
         if runs.is_kept(version.run_id):
             live = {f"live/{key}": value for key, value in metrics.items()}

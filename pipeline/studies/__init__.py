@@ -1,1 +1,4 @@
-"""The two papers' experiments. A study lists the cells that it needs, and reads its findings off them."""
+"""The two papers' experiments.
+
+A study lists the cells that it needs, and draws findings from their results.
+"""

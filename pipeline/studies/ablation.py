@@ -1,4 +1,4 @@
-"""What each idea earns: a recipe against itself with one thing changed."""
+"""Measures what each idea is worth, by comparing a recipe with itself with one thing changed."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -69,7 +69,7 @@ def design(data: StudyData, tuned: Tuned) -> Design:
     dlda, temporalmf = untuned(data, "dlda", "ranking"), untuned(data, "temporalmf", "rating")
     paper_dlda = untuned(data, "dlda-paper", "ranking").changed({"delta_days": days})
     paper_temporalmf = tuned("temporalmf-paper", "rating")
-    # Where lists leave out what a user had, the ranker has no repeats to use.
+    # Where lists leave out a user's own items, the ranker has no repeats to use.
     ranker = {label: change for label, change in RANKER.items() if "ranker.repeats" not in change}
     at_delta = f"At δ = {counted(days, 'day')}. "
 
@@ -138,7 +138,7 @@ def _metrics(cell: Cell) -> tuple[str, str]:
 
 
 def _rows(title: str, cell: Cell, changes: Changes, note: str = "") -> Experiment:
-    """A change that the recipe has made already gets no row."""
+    """Return a row for each change, except for those that the recipe has made already."""
     base = Point(_BASE, cell)
     points = [Point(label, cell.changed(change), against=base) for label, change in changes.items()]
     if own := [point.series for point in points if point.cell == cell]:

@@ -33,13 +33,13 @@ def session_counts(histories: Histories, delta_days: float, method: Method = "dy
 
 
 def narrow_window(data: StudyData) -> float:
-    """The study's window in days, narrowed where the log would hold fewer than the paper's did."""
+    """Return the study's window in days, narrowed where the log would hold fewer than the paper's did."""
     span = float(data.log.time[-1] - data.log.time[0]) / DAY
     return min(data.settings.study.window_days, float(f"{max(span / _PAPER_WINDOWS, 1e-4):.2g}"))
 
 
 def report(data: StudyData) -> Report:
-    """Describe the users' activity. Guests are left out, as each basket would pass for a user of one day."""
+    """Report on the users' activity. Guests are left out, as each basket would pass for a user of one day."""
     if data.log.is_guest.all():
         raise InputError(
             "Only guests have events in these dates, so there is no user's activity to describe."
@@ -182,7 +182,7 @@ class _Activity:
         return [heading("One user's timeline"), paragraph(note), image(figure, "One user's timeline")]
 
     def _typical(self, rows: Array, count: int) -> list[int]:
-        """Up to `count` of these users, evenly spaced by their numbers of events."""
+        """Return up to `count` of these users, evenly spaced by their numbers of events."""
         by_events = rows[np.argsort(self.histories.lengths[rows], kind="stable")]
         places = np.unique(np.arange(1, count + 1) * len(rows) // (count + 1))
         return list(by_events[places]) if len(rows) else []

@@ -16,7 +16,10 @@ Results = Callable[[Cell], Result]
 
 
 def fits(data: StudyData, phase: Phase, result: Results) -> list[list[Cell]]:
-    """A phase's cells that can run, grouped by the fit that they share. Testing reads tuning's results."""
+    """Return a phase's cells that can run, grouped by the fit that they share.
+
+    The test phase reads the results of the tuning phase.
+    """
     kind = data.settings.study.kind
     if kind == "activity":
         return []

@@ -27,7 +27,7 @@ from pipeline.studies.variety import variety
 
 Task = Literal["ranking", "rating"]
 SIDE_FILES = {"socialmf": "trust", "tagmf": "tags"}
-# Settings that come into play only once the topics are fitted. So do all of the ranker's.
+# Settings that matter only once the topics are fitted, as all of the ranker's do.
 _AFTER_TOPICS = ("ranking", "predict_from", "neighbours", "baseline", "calibrate")
 _AFTER_FITTING = {"dlda": _AFTER_TOPICS, "elda": _AFTER_TOPICS}
 _WARM_UP_EVENTS = 1000
@@ -55,7 +55,7 @@ class Cell:
 
     @property
     def fit(self) -> str:
-        """Equal for cells that one fit serves."""
+        """A key that is equal for cells that can share one fit."""
         later = (*_AFTER_FITTING.get(self.kind, ()), "ranker")
         shaping = {key: value for key, value in self.recipe.items() if key.split(".")[0] not in later}
         return json.dumps([self.kind, self.phase, self.repeat, shaping])
@@ -70,12 +70,12 @@ class Result:
     """`per_user` has a row for each tested user and fold. A cell that did not run has only a `reason`."""
 
     per_user: pd.DataFrame | None = None
-    figures: dict[str, float] = field(default_factory=dict)  # those that no user adds up to
+    figures: dict[str, float] = field(default_factory=dict)  # those that are no sum over users
     reason: str = ""
 
 
 def obstacle(data: StudyData, cell: Cell) -> str | None:
-    """Why the cell cannot run on this data."""
+    """Return why the cell cannot run on this data, if it cannot."""
     systems, side = data.settings.study.systems, SIDE_FILES.get(cell.kind)
     if systems and cell.system not in systems:
         return "study.systems leaves it out"
@@ -92,7 +92,7 @@ def obstacle(data: StudyData, cell: Cell) -> str | None:
 
 
 def run_cells(data: StudyData, cells: Sequence[Cell], threads: int) -> list[Result]:
-    """The results of cells that share one fit. Times are those of the last fold, in CPU seconds."""
+    """Run cells that share one fit, and return their results. Times are the last fold's, in CPU seconds."""
     folds = data.folds(cells[0].phase)
     try:
         if cells[0].phase == "test" and len(folds) == 1:
@@ -112,7 +112,10 @@ def run_cells(data: StudyData, cells: Sequence[Cell], threads: int) -> list[Resu
 def _fitted(
     data: StudyData, cells: Sequence[Cell], train: EventLog, threads: int
 ) -> list[tuple[Recommender, dict[str, float]]]:
-    """Each cell's model and times. What the cells share is fitted once, and each one's ranking after it."""
+    """Fit each cell's model, and time it.
+
+    What the cells share is fitted once, and then each one's ranking.
+    """
     kind, recipe, settings = model_class(cells[0].kind), cells[0].recipe, data.settings
     seed, feedback = settings.seed + cells[0].repeat, Feedback.of(train, data.feedback)
     side = {name: data.side_for(name, train) for owner, name in SIDE_FILES.items() if owner == cells[0].kind}
@@ -127,7 +130,7 @@ def _fitted(
 
     models = []
     for cell in cells:
-        is_idle = cell.task == "rating" and "ranker.windows" in cell.recipe  # No list is asked for.
+        is_idle = cell.task == "rating" and "ranker.windows" in cell.recipe  # It needs no lists.
         untrained = {"ranker.windows": 0} if is_idle else {}
         model, resumed = kind(**cell.recipe | untrained, **side), time.process_time()
         model.threads = threads
@@ -143,7 +146,7 @@ def _fitted(
 def _evaluated(
     cell: Cell, model: Recommender, fold: Fold, times: dict[str, float]
 ) -> tuple[pd.DataFrame, dict[str, float]]:
-    answers = fold.holdout.ask(model, ranking=cell.task == "ranking", rating=cell.task == "rating")
+    answers = fold.holdout.answers_of(model, ranking=cell.task == "ranking", rating=cell.task == "rating")
     if answers.lists is not None and fold.window is not None:
         stage = model.restarted_context()
         (soon,) = next_lists(stage, {cell.kind: model.ranker}, fold.holdout, fold.window).values()

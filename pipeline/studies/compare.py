@@ -38,10 +38,10 @@ def design(data: StudyData, tuned: Tuned) -> Design:
     if data.settings.study.split == "time":
         experiments.append(_next_item(list(ranking), tuned))
     variety = (
-        "For lists of 10. Novelty is in bits: each one halves the share of users who have had a listed item. "
+        "For lists of 10. Novelty is in bits: each one halves a listed item's share of the users. "
         "Diversity is 1 less the mean cosine between two listed items. Coverage is the share of items listed."
     )
-    timing = "On the last fold, summed over threads. TUserKNN and D-LDA seek neighbours when they are asked."
+    timing = "On the last fold, summed over threads. TUserKNN and D-LDA seek neighbours at each request."
     experiments += [
         Experiment("Novelty and diversity", variety, rankers, ("novelty", "diversity", "coverage")),
         Experiment("Ratings", tuning, raters, ("mae", "rmse"), paired=("rmse", "mae"), against_best=True),
@@ -64,8 +64,8 @@ def design(data: StudyData, tuned: Tuned) -> Design:
 def _next_item(systems: list[str], tuned: Tuned) -> Experiment:
     metric = NEXT_LISTS.metric
     note = (
-        "Each user is asked at one random moment of the window, with the recipe that did best at this "
-        "question. Every system knows the user's own events until then. D-LDA, TemporalMF and recent "
+        "Each user is tested at one random moment of the window, with the recipe that did best at this "
+        "task. Every system knows the user's own events until then. D-LDA, TemporalMF and recent "
         "popularity follow everyone's."
     )
     points = [Point(SYSTEMS[system].label, tuned(system, "ranking", metric)) for system in systems]

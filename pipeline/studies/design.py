@@ -39,7 +39,7 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Claim:
-    """That `better` does better than `worse`."""
+    """A paper's claim that the point `better` does better than the point `worse`."""
 
     text: str
     metric: str

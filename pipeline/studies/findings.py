@@ -36,7 +36,7 @@ class Findings:
         self._estimates: dict[Any, dict[str, Estimate]] = {}
 
     def figures(self, experiment: Experiment) -> pd.DataFrame:
-        """A row for each point and metric that could be measured. A positive gain is better."""
+        """Return a row for each point and metric that could be measured. A positive gain is better."""
         rows = []
         for metric in experiment.metrics:
             measured = {
@@ -55,7 +55,7 @@ class Findings:
         return pd.DataFrame(rows, columns=FIGURE_COLUMNS + GAIN_COLUMNS)
 
     def judged(self, claim: Claim) -> tuple[str, str, str]:
-        """The claim, what was measured, and the verdict."""
+        """Return the claim, what was measured, and the verdict."""
         other_metric = claim.worse_metric or claim.metric
         better, worse = self.estimate(claim.better, claim.metric), self.estimate(claim.worse, other_metric)
         if better is None or worse is None:
@@ -119,7 +119,7 @@ def _sign(metric: str) -> int:
 
 
 def _apart(better: Estimate, worse: Estimate, metric: str) -> Estimate:
-    """The gain where there is no pairing. Its interval leaves out 0 only if the two do not overlap."""
+    """Return the gain of two unpaired estimates. Its interval leaves out 0 only if theirs do not overlap."""
     ends = sorted(_sign(metric) * end for end in (better.low - worse.high, better.high - worse.low))
     return Estimate(_sign(metric) * (better.value - worse.value), *ends)
 

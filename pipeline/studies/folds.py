@@ -66,14 +66,17 @@ class StudyData:
         return self._test_folds if phase == "test" else self._tuning_folds
 
     def splitting(self, phase: Phase) -> dict[str, Any]:
-        """Every setting that shapes this phase's folds."""
+        """Return every setting that shapes this phase's folds."""
         names = {"split", "cuts", "last_session_days", "paper_filter", "since", "until"}
         study = names | {"tuning_cuts"} if phase == "tuning" else names
         shaping = {"seed": True, "evaluation": {"window", "max_users"}, "study": study}
         return self.settings.model_dump(mode="json", include=shaping) | self.feedback.flat()  # type: ignore[arg-type]
 
     def side_for(self, name: str, train: EventLog) -> pd.DataFrame:
-        """A tag on an event that is held out was given no earlier, so it is held out too."""
+        """Return the side files for a fold.
+
+        A tag on a held-out event was given no earlier, so is held out too.
+        """
         table = self.side[name]
         return table[_holds(train, table) | ~_holds(self.snapshot, table)] if name == "tags" else table
 
@@ -97,7 +100,7 @@ class StudyData:
 
     @cached_property
     def _tuning_folds(self) -> list[Fold]:
-        """The first training log, split in the same way. It holds no event that any test asks about."""
+        """Split the first training log in the same way, for tuning. It holds no event that any test uses."""
         earlier, count = self._test_splits[0][0], self.settings.study.tuning_cuts
         window = tuning_window(self.log, earlier, self.settings.evaluation.window, count)
         return self._folds(self._splits(earlier, count, window))
@@ -111,17 +114,20 @@ class StudyData:
         return [cut.split(log) for cut in rolling_cuts(log, count, window)]
 
     def _folds(self, splits: list[tuple[EventLog, EventLog]]) -> list[Fold]:
-        """Users with no history are not tested: they would measure the fallback, and no system."""
+        """Split a log into folds.
+
+        Users with no history are not tested, as they would measure the fallback.
+        """
         settings, folds = self.settings, []
         for past, future in splits:
             train = self.filtered(past)  # after the split, so that the future decides nothing
-            asked = (train.users.lookup(future.users.ids) != UNKNOWN)[future.user]
+            is_tested = (train.users.lookup(future.users.ids) != UNKNOWN)[future.user]
             if settings.study.paper_filter:
-                asked &= (train.items.lookup(future.items.ids) != UNKNOWN)[future.item]
-            if (asked & ~future.is_guest[future.user]).any():
+                is_tested &= (train.items.lookup(future.items.ids) != UNKNOWN)[future.item]
+            if (is_tested & ~future.is_guest[future.user]).any():
                 holdout = Holdout.of(
                     train,
-                    future.take(asked),
+                    future.take(is_tested),
                     Feedback.given(self.log, self.feedback),
                     settings.evaluation.max_users,
                 )

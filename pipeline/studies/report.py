@@ -47,7 +47,7 @@ class Report:
 def compose(
     data: StudyData, log: EventLog, body: list[Markup], tables: dict[str, Any], warnings: list[str]
 ) -> Report:
-    """The frame that all studies share. `log` is what the study looked at."""
+    """Build a report in the frame that all studies share. `log` is what the study looked at."""
     settings, claims = data.settings, tables["claims"]
     about = (
         f"{len(log):,} events of {(~log.is_guest).sum():,} users and {len(log.items):,} items, "
@@ -137,7 +137,7 @@ def _wide(experiment: Experiment, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _split(wide: pd.DataFrame) -> list[pd.DataFrame]:
-    """The gains get a table of their own where the page would be too narrow."""
+    """Move the gains to a table of their own if the page would be too narrow for one."""
     gains = [column for column in wide.columns if column.startswith("Gain in ")]
     if not gains or len(wide.columns) <= _MOST_COLUMNS:
         return [wide]

@@ -11,7 +11,7 @@ from pipeline.models.histories import Histories
 
 
 def last_session_split(log: EventLog, delta_days: float) -> tuple[EventLog, EventLog]:
-    """Holds out the last session of each user who has more than one."""
+    """Hold out the last session of each user who has more than one."""
     histories = Histories.of(log)
     session = segment(histories, delta_days)
     first, last = session[histories.start[:-1]], session[histories.start[1:] - 1]
@@ -22,7 +22,7 @@ def last_session_split(log: EventLog, delta_days: float) -> tuple[EventLog, Even
 
 
 def random_split(log: EventLog, share: float, seed: int) -> tuple[EventLog, EventLog]:
-    """Holds out `share` of the events."""
+    """Hold out a random `share` of the events."""
     return _parted(log, np.random.default_rng(seed).permutation(len(log)) < round(share * len(log)))
 
 

@@ -56,7 +56,10 @@ def can(system: str, task: Task) -> bool:
 
 
 def untuned(data: StudyData, system: str, task: Task) -> Cell:
-    """Ours have the run's recipes. The first paper names no number of sweeps, so it gets as many as ours."""
+    """Return a system's recipe before tuning.
+
+    Our models have the run's recipes. The first paper names no number of sweeps, so it gets as many as ours.
+    """
     settings = data.settings
     recipes: dict[str, Recipe] = {
         "dlda": settings.recipe("dlda"),
@@ -69,7 +72,7 @@ def untuned(data: StudyData, system: str, task: Task) -> Cell:
 
 
 def trials(data: StudyData, system: str, task: Task) -> list[Cell]:
-    """The system's own recipe, then others from its search space, in one round. None if it has no space."""
+    """Return the recipes to try: the system's own and others from its search space, if it has one."""
     start, count = replace(untuned(data, system, task), phase="tuning"), data.settings.study.trials
     space = _search_space(system)
     if not space or count == 1:

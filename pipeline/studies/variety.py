@@ -17,10 +17,10 @@ _LISTS_PER_BLOCK = 64
 
 
 def variety(train: EventLog, lists: pd.DataFrame) -> pd.DataFrame:
-    """For each user with a list:
+    """Return each user's novelty and diversity.
 
-    novelty, the mean of -log2(the share of users who had the item), in bits;
-    diversity, 1 - the mean cosine between two of its items, by who had them. NaN for a list of one.
+    Novelty is the mean of -log2(a listed item's share of the users), in bits. Diversity is 1 less the mean
+    cosine between two listed items' sets of users, or NaN for a list of one.
     """
     top = lists[lists["rank"] <= LENGTHS[0]]
     row, users = pd.factorize(top["user"])
@@ -39,7 +39,7 @@ def variety(train: EventLog, lists: pd.DataFrame) -> pd.DataFrame:
 
 
 def mean_over_users(user: "pd.Series[str]", values: "pd.Series[float]") -> Estimate | None:
-    """The mean of the values that are not NaN, with the interval that every metric gets."""
+    """Return the mean of the values that are not NaN, with the interval that every metric gets."""
     if values.isna().all():
         return None
     # MAE is just such a mean, so its bootstrap serves.

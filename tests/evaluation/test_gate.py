@@ -40,12 +40,12 @@ def baselines(floor, chance=None):
 @pytest.mark.parametrize(
     ("ours", "champion", "passed", "words"),
     [
-        (BASE + 0.05, None, True, "significantly better than the floor"),
-        (BASE + NOISE - 0.002, None, True, "not shown to be better or worse than the floor"),
-        (BASE + NOISE - 0.03, None, False, "significantly worse than the floor"),
+        (BASE + 0.05, None, True, "significantly better than the baseline"),
+        (BASE + NOISE - 0.002, None, True, "not shown to be better or worse than the baseline"),
+        (BASE + NOISE - 0.03, None, False, "significantly worse than the baseline"),
         (BASE + 0.05, BASE + 0.051, False, "worse on average than the champion's recipe"),
         (BASE + 0.05, BASE + 0.05, True, "no worse than the champion's recipe"),
-        (BASE - 0.03, BASE - 0.06, False, "significantly worse than the floor"),
+        (BASE - 0.03, BASE - 0.06, False, "significantly worse than the baseline"),
         (BASE + 0.05 + 5 * NOISE, BASE + 0.049, False, "too few to rule out a loss of 10%"),
     ],
 )
@@ -73,12 +73,12 @@ def test_lower_is_better_for_rmse():
 @pytest.mark.parametrize(
     ("kind", "ours", "champion", "passed", "words"),
     [
-        ("temporalmf", (2, 0.9), None, True, "its lists beat the floor"),
-        ("temporalmf", (0.5, 0.9), None, False, "its lists are significantly worse than the floor"),
+        ("temporalmf", (2, 0.9), None, True, "its lists beat the baseline"),
+        ("temporalmf", (0.5, 0.9), None, False, "its lists are significantly worse than the baseline"),
         ("temporalmf", (1.5, 0.8), (2, 0.9), False, "its lists are significantly worse than the champion's"),
         ("temporalmf", (1.99, 0.8), (2, 0.9), True, "no worse than the champion's recipe: RMSE"),
-        ("temporalmf", (2, 1.1), None, False, "its ratings are significantly worse than the floor"),
-        ("dlda", (2, 1.1), None, False, "its ratings are significantly worse than the floor"),
+        ("temporalmf", (2, 1.1), None, False, "its ratings are significantly worse than the baseline"),
+        ("dlda", (2, 1.1), None, False, "its ratings are significantly worse than the baseline"),
         ("dlda", (2, 1.005), None, True, "its ratings pass too, but are not shown to beat"),
         ("dlda", (3, 0.95), (2, 0.9), False, "its ratings are significantly worse than the champion's"),
     ],
@@ -109,7 +109,7 @@ def test_a_job_of_which_the_log_says_nothing_does_not_block_the_other(kind):
     assert verdict.passed and "its lists are unverified" in verdict.reason
 
 
-def test_with_repeats_the_floor_is_the_better_of_two():
+def test_with_repeats_the_baseline_is_the_better_of_two():
     jobs = jobs_of("dlda", has_ratings=False, own_baselines=["own_frequent"])
     for own, passed, words in ((3, False, "own most frequent items"), (0.5, True, "recent popularity")):
         verdict = judge(
@@ -167,7 +167,7 @@ def test_a_loss_that_a_seed_could_cause_refuses_nothing(share, passed):
     champion = per_user(BASE / 2).assign(cut=0)
     ours, floor = per_user(share * BASE / 2).assign(cut=0), baselines(per_user(BASE / 4))
     assert judge([LISTS], ours, floor, champion, must_gain=False).passed == passed
-    # The floor has no seed, so against it the interval is narrower.
+    # The baseline has no seed, so against it the interval is narrower.
     assert judge([LISTS], per_user((share + 0.01) * BASE / 2), baselines(champion)).passed == passed
 
 
@@ -178,7 +178,7 @@ def shipping(request):
     log = generate(300, 400, 9000).log
     train, test = rolling_cuts(log, 1, 0.1)[0].split(log)
     holdout = Holdout.of(train, test)
-    answers = holdout.ask(copy.copy(request.param).fit(train))
+    answers = holdout.answers_of(copy.copy(request.param).fit(train))
     return copy.copy(request.param).fit(log), holdout, answers
 
 

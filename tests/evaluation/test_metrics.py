@@ -141,7 +141,7 @@ def test_groups_add_up_to_all_users():
     log = generate(200, 100, 3000).log
     train, test = rolling_cuts(log, 1, 0.6)[0].split(log)
     holdout = Holdout.of(train, test)
-    summary = summarise([holdout], [holdout.ask(model_class("popularity")().fit(train))])
+    summary = summarise([holdout], [holdout.answers_of(model_class("popularity")().fit(train))])
     sizes = holdout.users["group"].value_counts()
     weighted = sum(summary[group]["ndcg_at_10"].value * sizes[group] for group in ("new", "light", "heavy"))
     assert summary["all"]["ndcg_at_10"].value == pytest.approx(weighted / sizes.sum())

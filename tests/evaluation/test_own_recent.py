@@ -50,4 +50,4 @@ def test_one_recent_event_outweighs_several_that_many_others_have_followed():
 def test_lists_face_it_wherever_they_may_hold_a_users_own_items(exclude_seen, targets, applies):
     feedback = Feedback.given(LOG, FeedbackSettings(exclude_seen=exclude_seen, target_events=targets))
     jobs = jobs_of("temporalmf", True, own_item_baselines(LOG, feedback))
-    assert ["own_recent" in job.floors for job in jobs] == [False, applies, applies]
+    assert ["own_recent" in job.baselines for job in jobs] == [False, applies, applies]

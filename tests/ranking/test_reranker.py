@@ -33,7 +33,7 @@ def fitted():
 
 def ndcg(model):
     holdout = Holdout.of(LOG, FUTURE)
-    per_user = user_metrics(holdout, holdout.ask(model, rating=False))
+    per_user = user_metrics(holdout, holdout.answers_of(model, rating=False))
     return point_metrics(per_user[per_user["group"] != "new"])["ndcg_at_10"]
 
 

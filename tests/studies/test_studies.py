@@ -97,7 +97,9 @@ def test_cells_that_share_a_fit_score_as_if_fitted_alone(study_of):
     assert len({cell.fit for cell in cells}) == 1 and base.changed({"decay": False}).fit != base.fit
     for cell, result in zip(cells, run_cells(data, cells, 1), strict=True):
         model = model_class("dlda")(**cell.recipe).fit(train, threads=1)
-        alone = user_metrics(holdout, holdout.ask(model, cell.task == "ranking", cell.task == "rating"))
+        alone = user_metrics(
+            holdout, holdout.answers_of(model, cell.task == "ranking", cell.task == "rating")
+        )
         assert point_metrics(result.per_user).items() >= point_metrics(alone).items()
 
 

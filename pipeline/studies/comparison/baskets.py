@@ -1,4 +1,4 @@
-"""Histories as sequences of baskets. A basket is all that a user had at one timestamp."""
+"""Histories as sequences of baskets. A basket is all of a user's items at one timestamp."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Baskets(NamedTuple):
         return cls(start, row, histories.time[first], later, with_values(held, np.ones(held.nnz)))
 
     def summed(self, weights: Array) -> csr_array:
-        """Rows × items, from a weight for each basket."""
+        """Return rows × items: the sum of each row's baskets, given a weight for each."""
         shape = len(self.start) - 1, len(weights)
         by_row = csr_array((weights.astype(np.float32), np.arange(len(weights)), self.start), shape)
         return csr_array(by_row @ self.items)

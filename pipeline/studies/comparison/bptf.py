@@ -35,7 +35,7 @@ class BPTFSettings(ModelSettings):
 
 
 class Samples(NamedTuple):
-    """All but the last two have a first axis over the stored samples."""
+    """The stored Gibbs samples. All arrays but the last two have a first axis over them."""
 
     users: Array
     items: Array
@@ -74,7 +74,10 @@ class BPTF(Model[BPTFSettings, Samples]):
         return Samples._make([*means, edges, np.array([ratings.mean, ratings.spread])])
 
     def predict(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
-        """Times past the last period take its factors, which is a random walk's forecast."""
+        """Predict ratings.
+
+        A time past the last period takes its factors, which is a random walk's forecast.
+        """
         learned, (mean, spread) = self.learned, self.learned.mean_and_spread
         users = learned.users[:, histories.user]
         for changed in np.flatnonzero(histories.changed):
@@ -90,7 +93,7 @@ class BPTF(Model[BPTFSettings, Samples]):
         return np.asarray(self.learned.items[:, item] * self.learned.periods[:, period])
 
     def _folded(self, history: Histories) -> Array:
-        """The user's conditional mean in each stored sample."""
+        """Return the user's conditional mean in each stored sample."""
         learned, rated, (mean, spread) = self.learned, history.latest(), self.learned.mean_and_spread
         design = self._design(rated.item, rated.time).astype(np.float64)
         weighted = design.transpose(0, 2, 1) * learned.precision[:, None, None]
@@ -109,12 +112,12 @@ class _Chain:
         self.rows = ratings.by_user, ratings.by_item, Rows.of(period, ratings.user, int(period.max()) + 1)
         self.position = ratings.user, ratings.item, period.astype(np.int32)
         self.modes = [0.1 * self.rng.standard_normal((len(rows), self.size)) for rows in self.rows]
-        # The model has no biases. Starting two factors as if they were saves a long search for them.
+        # The model has no biases. Starting two factors as biases saves a long search for them.
         self.modes[0][:, 0], self.modes[1][:, min(1, self.size - 1)], self.modes[2][:] = 1, 1, 1
         self.precision = 1.5
 
     def sample(self) -> list[Array]:
-        """In the order of `Samples`."""
+        """Return the current draws, in the order of the fields of `Samples`."""
         return [*self.modes, np.array(self.precision), *self.user_prior]
 
     def sweep(self) -> float:
@@ -126,7 +129,7 @@ class _Chain:
         return float(np.sqrt(errors / len(self.value)))
 
     def _others(self, mode: int) -> tuple[Array, ...]:
-        """What `_moments` needs for the rows of this mode."""
+        """Return what `_moments` needs for the rows of this mode."""
         one, two = (other for other in range(3) if other != mode)
         tables = self.modes[one].astype(np.float32), self.modes[two].astype(np.float32)
         return (
@@ -139,7 +142,7 @@ class _Chain:
         )
 
     def _wishart(self, scatter: Array, count: int) -> Array:
-        """A precision matrix, given the scatter of `count` rows plus the prior's."""
+        """Draw a precision matrix, given the scatter of `count` rows plus the prior's."""
         root = np.linalg.cholesky(np.linalg.inv(scatter))
         bartlett = np.tril(self.rng.standard_normal(scatter.shape), -1)
         bartlett += np.diag(np.sqrt(self.rng.chisquare(self.size + count - np.arange(self.size))))
@@ -180,7 +183,7 @@ class _Chain:
 
 @subroutine
 def _moments(row: int, others: tuple[Array, ...], chunk: Array, out: Array) -> None:
-    """The sum of z zᵀ over a row's ratings, where z is the other two modes' product, then the rating."""
+    """Sum z zᵀ over a row's ratings, where z is the other two modes' product followed by the rating."""
     start, event, value, one, two, in_one, in_two = others
     size = one.shape[1]
     for k in range(size + 1):
@@ -216,7 +219,7 @@ def _draw_rows(
     pull: Array,
     vectors: Array,
 ) -> None:
-    """`vectors` comes holding standard normals, and leaves with each row's draw."""
+    """Draw each row's vector, in place of the standard normals that `vectors` holds."""
     size = vectors.shape[1]
     chunk, root = np.empty((_CHUNK, size + 1), dtype=np.float32), np.empty((size + 1, size + 1))
     for row in range(first, last):

@@ -55,13 +55,13 @@ class EASE(Model[EASESettings, Regressions]):
         return self._scores(users)[:, items]
 
     def _scores(self, histories: Histories) -> Array:
-        """Items that are not modelled come last, the popular ones first."""
+        """Score every item. Those that are not modelled come last, the popular ones first."""
         kept = self.learned.kept
         modelled = interaction_matrix(histories, len(self.log.items))[:, kept] @ self.learned.weights
         scores: Array = modelled.min(axis=1, keepdims=True) - self._shortfall
-        # The nudge orders the list of a user who had no modelled item.
+        # The small term orders the list of a user who has no modelled item.
         scores[:, kept] = modelled + 1e-9 / self._shortfall[kept] / len(self.log)
         return scores
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
-        return ["often had together with this user's items"] * len(items)
+        return ["often occurs together with this user's items"] * len(items)

@@ -38,7 +38,7 @@ class FilledTopics(Topics):
 
 
 class ELDA(DLDAModel):
-    """Made-up events shape topics and profiles only. They are never neighbours' ratings, nor count as had."""
+    """Made-up events shape topics and profiles only. They are no neighbour's ratings, and bar no item."""
 
     kind = "elda"
     settings_type = ELDASettings
@@ -47,7 +47,7 @@ class ELDA(DLDAModel):
     learned: FilledTopics
 
     def filled(self, histories: Histories, mixture: Mixture) -> Histories:
-        """With events drawn for each empty window after a row's first. The draws depend on that row alone."""
+        """Add drawn events for each empty window after a row's first. The draws depend on that row alone."""
         width = max(1.0, self.settings.delta_days * DAY)
         windows = self.now // width - np.arange(self.settings.filled_windows)[::-1]
         window = histories.time // width

@@ -32,7 +32,7 @@ class Mixture:
         users = rng.dirichlet(np.ones(groups), len(histories))
         # A table that starts flat is a saddle, which EM leaves slowly.
         table = np.tile(np.eye(groups) + 1 / groups, (LEVELS, 1, 1))
-        mixture = cls(_shares(table, (0, 2)), _shares(rng.random((items, groups)), 0))
+        mixture = cls(_normalised(table, (0, 2)), _normalised(rng.random((items, groups)), 0))
         for _ in range(_ROUNDS):
             by_user, by_item, by_cell = np.zeros_like(users), np.zeros((items, groups)), []
             for cells, surprise in mixture._surprises(histories, level, users):
@@ -40,20 +40,20 @@ class Mixture:
                 by_user += pulled @ cells.T
                 by_item += surprise.T @ (users @ cells)
                 by_cell.append(cells * (users.T @ pulled))
-            mixture = cls(_shares(np.array(by_cell), (0, 2)), _shares(mixture.items * by_item, 0))
-            users = _shares(users * by_user, 1)
+            mixture = cls(_normalised(np.array(by_cell), (0, 2)), _normalised(mixture.items * by_item, 0))
+            users = _normalised(users * by_user, 1)
         return mixture
 
     def user_groups(self, histories: Histories, level: Array) -> Array:
-        """Rows × user groups: P(g | user), from the row's events alone."""
+        """Return P(g | user) as rows × user groups, from each row's events alone."""
         users = np.ones((len(histories), self.table.shape[1]))
         for _ in range(_FOLD_IN_ROUNDS):
             parts = self._surprises(histories, level, users)
-            users = _shares(users * sum(surprise @ self.items @ cells.T for cells, surprise in parts), 1)
+            users = _normalised(users * sum(surprise @ self.items @ cells.T for cells, surprise in parts), 1)
         return users
 
     def draw(self, user_groups: Array, row: Array, chance: Array) -> tuple[Array, Array]:
-        """An item and a level for each entry of `row`. `chance` is 3 × entries, uniform in [0, 1)."""
+        """Draw an item and a level for each entry of `row`. `chance` is 3 × entries, uniform in [0, 1)."""
         group = _choose(np.cumsum(user_groups, axis=1), row, chance[0])
         level, item_group = np.divmod(_choose(self._cell_sums, group, chance[1]), self.table.shape[2])
         return _choose(self._item_sums, item_group, chance[2]), level
@@ -69,7 +69,7 @@ class Mixture:
     def _surprises(
         self, histories: Histories, level: Array, users: Array
     ) -> Iterator[tuple[Array, csr_array]]:
-        """For each level: its table, and rows × items holding 1 / P(event) for the events at that level."""
+        """Return for each level its table, and rows × items with 1 / P(event) for that level's events."""
         for number, cells in enumerate(self.table):
             row, item = histories.row[level == number], histories.item[level == number]
             likelihood = np.einsum("eh,eh->e", (users @ cells)[row], self.items[item])
@@ -77,13 +77,13 @@ class Mixture:
             yield cells, csr_array((1 / likelihood, item, start), (len(users), len(self.items)))
 
 
-def _shares(counts: Array, axis: int | tuple[int, ...]) -> Array:
+def _normalised(counts: Array, axis: int | tuple[int, ...]) -> Array:
     counts = counts + _SMOOTHING
     return np.asarray(counts / counts.sum(axis=axis, keepdims=True))
 
 
 def _choose(sums: Array, row: Array, chance: Array) -> Array:
-    """Where each chance falls among its row's running sums, which end at 1."""
+    """Return where each chance falls among its row's running sums, which end at 1."""
     width = sums.shape[1]
     found = np.searchsorted((sums + np.arange(len(sums))[:, None]).ravel(), row + chance, side="right")
     return np.asarray((found - row * width).clip(0, width - 1))

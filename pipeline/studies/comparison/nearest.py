@@ -51,7 +51,7 @@ class Cosines:
         self._columns, self._lengths, self._settings = vectors.T.tocsr(), row_lengths(vectors), settings
 
     def nearest(self, queries: csr_array, own: Array, threads: int = 1) -> csr_array:
-        """Queries × rows. `own` holds each query's own row, which is no neighbour."""
+        """Return each query's nearest rows, as queries × rows. `own` holds its own row, which is left out."""
         lengths = row_lengths(queries)
 
         def search(block: slice) -> csr_array:
@@ -67,13 +67,13 @@ class Cosines:
 
 
 class TimeWeightedKNN(Model[NeighbourSettings, Learned]):
-    """Lists use the cosine of who had what. Ratings use the cosine of deviations from the biases."""
+    """Lists use cosines of the interaction matrix. Ratings use cosines of deviations from the biases."""
 
     settings_type = NeighbourSettings
     rates = True
 
     def _age(self, histories: Histories) -> Array:
-        """Each event's age, as a share of the log's span."""
+        """Return each event's age, as a share of the log's span."""
         raise NotImplementedError
 
     def _shares_of_span(self, age: Array) -> Array:
@@ -88,7 +88,7 @@ class TimeWeightedKNN(Model[NeighbourSettings, Learned]):
         return by_item(rated, rated.rating - expected, len(self.log.items))
 
     def _with_ties_broken(self, votes: csr_array) -> Array:
-        """Items that no neighbour speaks for come last, the popular ones first."""
+        """Score every item. Those without a neighbour's vote come last, the popular ones first."""
         return with_ties_broken(votes, self._last_resort)
 
     @cached_property
@@ -96,6 +96,6 @@ class TimeWeightedKNN(Model[NeighbourSettings, Learned]):
         return last_resort(self.log)
 
     def _shifted(self, histories: Histories, row: Array, item: Array, total: Array, weight: Array) -> Array:
-        """The biases' prediction, moved by the neighbours' weighted mean deviation."""
+        """Return the biases' prediction, moved by the neighbours' weighted mean deviation."""
         shift = total / (weight + self.settings.damping)
         return np.asarray(self.biases.predict(histories, row, item) + shift)

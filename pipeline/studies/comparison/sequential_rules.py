@@ -1,4 +1,4 @@
-"""Sequential rules: what others had soon after the user's last items (Ludewig and Jannach 2018)."""
+"""Sequential rules: what others chose soon after the user's last items (Ludewig and Jannach 2018)."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -42,7 +42,7 @@ class SequentialRules(Model[SequentialRulesSettings, Rules]):
     learned_type = Rules
 
     def fit(self, training: Training) -> Rules:
-        """An item that is had n baskets after another adds 1 / n to their rule."""
+        """Count the rules. An item that comes n baskets after another adds 1 / n to their rule."""
         settings, baskets = self.settings, Baskets.of(self.histories, len(self.log.items))
         steps = list(range(min(settings.steps + 1, len(baskets.row))))
         bands = np.array([(baskets.later >= n) * (1 / n if n else settings.same_basket) for n in steps])
@@ -71,4 +71,4 @@ class SequentialRules(Model[SequentialRulesSettings, Rules]):
         return with_ties_broken(votes, self._last_resort)[:, items]
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
-        return ["often had soon after this user's latest items"] * len(items)
+        return ["often comes soon after this user's latest items"] * len(items)

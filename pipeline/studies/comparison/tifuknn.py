@@ -48,7 +48,7 @@ class TIFUKNN(Model[TIFUSettings, Nothing]):
         return Nothing()
 
     def frequencies(self, histories: Histories) -> csr_array:
-        """Rows × items, of length 1: the decayed mean over groups of each group's decayed mean basket."""
+        """Return each row's decayed mean over groups of each group's decayed mean basket, at length 1."""
         settings, baskets = self.settings, Baskets.of(histories, len(self.log.items))
         count = np.bincount(baskets.row)[baskets.row]
         groups = np.minimum(count, settings.groups)
@@ -60,7 +60,7 @@ class TIFUKNN(Model[TIFUSettings, Nothing]):
             age = np.maximum(self.now - baskets.time, 0) / max(1, self.now - int(self.log.time[0]))
             weights *= np.exp2(-np.minimum(age / settings.half_life, _MOST_HALVINGS))
         vectors = baskets.summed(weights)
-        # The paper leaves lengths as they are, and so the nearest users are those who had least.
+        # The paper leaves lengths as they are, and so the nearest users are those with the fewest items.
         return with_values(vectors, vectors.data / row_lengths(vectors)[entry_rows(vectors)])
 
     @cached_property
@@ -75,9 +75,9 @@ class TIFUKNN(Model[TIFUSettings, Nothing]):
         distances[known, users.user[known]] = np.inf
         count = max(1, min(self.settings.neighbours, len(self.log.users) - 1))
         nearest = np.argpartition(distances, count - 1, axis=1)[:, :count].ravel()
-        shares = np.full(len(nearest), (1 - self.settings.own_share) / count, np.float32)
-        mean = csr_array((shares, nearest, np.arange(len(users) + 1) * count), distances.shape)
+        weights = np.full(len(nearest), (1 - self.settings.own_share) / count, np.float32)
+        mean = csr_array((weights, nearest, np.arange(len(users) + 1) * count), distances.shape)
         return with_ties_broken(own * self.settings.own_share + mean @ vectors, rest)[:, items]
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
-        return ["had often lately by this user, or by users with like baskets"] * len(items)
+        return ["frequent lately for this user, or for users with similar baskets"] * len(items)

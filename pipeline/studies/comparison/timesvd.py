@@ -22,8 +22,8 @@ from pipeline.models.temporalmf.ratings import Ratings
 _POWER = 0.4
 _LAST_STEP_SHARE = 0.15  # steps shrink evenly on a log scale, to this share of the first
 # Biases are shrunk as if they had this many further ratings at zero.
-_BIAS_DOUBT, _BIN_DOUBT, _DAY_DOUBT, _SLOPE_DOUBT = 3.0, 60.0, 15.0, 10.0
-_FOLD_IN_DOUBT = 15.0
+_BIAS_SHRINKAGE, _BIN_SHRINKAGE, _DAY_SHRINKAGE, _SLOPE_SHRINKAGE = 3.0, 60.0, 15.0, 10.0
+_FOLD_IN_SHRINKAGE = 15.0
 
 
 class TimeSVDSettings(ModelSettings):
@@ -93,9 +93,9 @@ class TimeSVDpp(Model[TimeSVDSettings, Parameters]):
         users[:, 1:] = 0.05 * rng.standard_normal(users[:, 1:].shape)
         bin_bias, day_bias = np.zeros(shape[0] * settings.bins, np.float32), np.zeros(len(days), np.float32)
         decays = (
-            _BIAS_DOUBT / ratings.by_item.lengths.clip(1),
-            _BIN_DOUBT / np.bincount(cell).clip(1),
-            _DAY_DOUBT / day_counts,
+            _BIAS_SHRINKAGE / ratings.by_item.lengths.clip(1),
+            _BIN_SHRINKAGE / np.bincount(cell).clip(1),
+            _DAY_SHRINKAGE / day_counts,
         )
         events = (
             rows.start,
@@ -165,18 +165,21 @@ class TimeSVDpp(Model[TimeSVDSettings, Parameters]):
         return np.asarray(value + learned.day_bias[day] * (learned.days[day] == keys))
 
     def _user_vectors(self, histories: Histories) -> Array:
-        """Fresh ratings move a vector by one ridge step. A newcomer starts from their implicit part."""
+        """Return the users' vectors, moved by one ridge step for fresh ratings.
+
+        A newcomer starts from their implicit part.
+        """
         learned, (mean, spread, _) = self.learned, self.learned.constants
         vectors = learned.users[histories.user]
         for row in np.flatnonzero(histories.changed):
             history = histories.take(np.array([row]))
             if history.user[0] == UNKNOWN:
-                had = np.unique(history.item)
-                vectors[row] = learned.implicit[had].sum(axis=0) / np.sqrt(len(had))
+                own = np.unique(history.item)
+                vectors[row] = learned.implicit[own].sum(axis=0) / np.sqrt(len(own))
             rated = history.latest()
             value = self._value(vectors[row], history.user.repeat(len(rated.item)), rated.item, rated.time)
             design = np.column_stack([np.ones(len(value)), learned.items[rated.item, 1:]])
-            ridge = np.diag([_BIAS_DOUBT] + [_FOLD_IN_DOUBT] * self.settings.factors)
+            ridge = np.diag([_BIAS_SHRINKAGE] + [_FOLD_IN_SHRINKAGE] * self.settings.factors)
             surprise = rated.fresh * ((rated.rating - mean) / spread - value)
             vectors[row] += np.linalg.solve(design.T @ design + ridge, design.T @ surprise)
         return np.asarray(vectors)
@@ -211,9 +214,9 @@ def _sweep(
     step: np.float32,
     decay: np.float32,
     order: Array,
-    lots: Array,
+    uniform: Array,
 ) -> float:
-    """One pass, a user at a time, so that their implicit part is summed and updated once."""
+    """Make one pass, a user at a time, so that their implicit part is summed and updated once."""
     size, errors = users.shape[1], 0.0
     events = np.arange(len(item))
     shared, moved = np.zeros(size, dtype=np.float32), np.zeros(size, dtype=np.float32)
@@ -222,7 +225,7 @@ def _sweep(
         own, slope, share = users[user], slopes[user], np.float32((end - begin) ** -0.5)
         shared[:], moved[:] = 0, 0
         for at in range(begin, end):
-            swap = begin + int(lots[at] * (at - begin + 1))
+            swap = begin + int(uniform[at] * (at - begin + 1))
             events[at], events[swap] = events[swap], events[at]
             for k in range(1, size):
                 shared[k] += share * implicit[item[at], k]
@@ -233,17 +236,17 @@ def _sweep(
                 error -= traits[k] * (own[k] + slope[k] * away + shared[k] + moved[k])
             errors += error * error
             # Dividing keeps a strong decay from overshooting zero.
-            own[0] = (own[0] + step * error) / (1 + step * _BIAS_DOUBT / (end - begin))
-            slope[0] = (slope[0] + step * error * away) / (1 + step * _SLOPE_DOUBT / (end - begin))
+            own[0] = (own[0] + step * error) / (1 + step * _BIAS_SHRINKAGE / (end - begin))
+            slope[0] = (slope[0] + step * error * away) / (1 + step * _SLOPE_SHRINKAGE / (end - begin))
             traits[0] = (traits[0] + step * error) / (1 + step * item_decay[item[at]])
             bin_bias[cell[at]] = (bin_bias[cell[at]] + step * error) / (1 + step * bin_decay[cell[at]])
             day_bias[day[at]] = (day_bias[day[at]] + step * error) / (1 + step * day_decay[day[at]])
             for k in range(1, size):
-                push, taste = step * error * traits[k], own[k] + slope[k] * away + shared[k] + moved[k]
+                push, factor = step * error * traits[k], own[k] + slope[k] * away + shared[k] + moved[k]
                 own[k] += push - step * decay * own[k]
                 slope[k] += push * away - step * decay * slope[k]
                 moved[k] += push - step * decay * (shared[k] + moved[k])
-                traits[k] += step * (error * taste - decay * traits[k])
+                traits[k] += step * (error * factor - decay * traits[k])
         for at in range(begin, end):
             for k in range(1, size):
                 implicit[item[at], k] += share * moved[k]

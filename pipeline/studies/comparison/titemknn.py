@@ -31,13 +31,13 @@ class TItemKNN(TimeWeightedKNN[ItemNeighbours]):
         return ItemNeighbours(nearest(interaction_matrix(self.histories, len(self.log.items))), rated_alike)
 
     def _age(self, histories: Histories) -> Array:
-        """Counted back from the user's own last event."""
+        """Return each event's age, counted back from the user's own last event."""
         last = np.minimum(histories.time[histories.start[histories.row + 1] - 1], self.now)
         return self._shares_of_span(last - histories.time)
 
     @cached_property
     def _speaks_for(self) -> csr_array:
-        """Row j holds the items that count j among their neighbours."""
+        """Return a matrix whose row j holds the items that count j among their neighbours."""
         assert self.learned.rated_alike is not None
         return self.learned.rated_alike.T.tocsr()
 
@@ -45,12 +45,12 @@ class TItemKNN(TimeWeightedKNN[ItemNeighbours]):
         return self._scores(users)[:, items]
 
     def _scores(self, histories: Histories) -> Array:
-        """Each item that the user had votes for its neighbours."""
+        """Score items by letting each of the user's items vote for its neighbours."""
         weights = self._weights(histories, self.settings.list_half_life)
         return self._with_ties_broken(weights @ self.learned.had_together)
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
-        return ["often had together with this user's latest items"] * len(items)
+        return ["often occurs together with this user's latest items"] * len(items)
 
     def likeness(self, items: Array) -> Array:
         return self._with_ties_broken(self.learned.had_together[items])

@@ -1,4 +1,4 @@
-"""TUserKNN: user neighbours, where one who had the item long ago counts exponentially less."""
+"""TUserKNN: user neighbours, whose older events count exponentially less."""
 
 from functools import cached_property
 
@@ -13,7 +13,7 @@ from pipeline.studies.comparison.nearest import Cosines, TimeWeightedKNN
 
 
 class TUserKNN(TimeWeightedKNN[Nothing]):
-    """Neighbours are found when a user is asked about, so fresh events count in full."""
+    """Neighbours are found at each request, so fresh events count in full."""
 
     kind = "tuserknn"
     learned_type = Nothing
@@ -44,7 +44,7 @@ class TUserKNN(TimeWeightedKNN[Nothing]):
         return self._with_ties_broken(neighbours @ weights)
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
-        return ["had lately by users with a like history"] * len(items)
+        return ["chosen lately by users with a similar history"] * len(items)
 
     def predict(self, histories: Histories, row: Array, item: Array, time: Array) -> Array:
         cosines, deviations, weights = self._rating_side
