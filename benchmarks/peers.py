@@ -1,4 +1,7 @@
-"""temporec beside its peers: python -m benchmarks.peers SOURCE [accuracy|ratings|lda|temporalmf|sasrec]..."""
+"""Compares temporec with its peers.
+
+Usage: python -m benchmarks.peers SOURCE [accuracy|leave_one_out|ratings|lda|temporalmf|sasrec]...
+"""
 
 import importlib
 import sys
@@ -7,7 +10,7 @@ import pandas as pd
 
 from pipeline import read_log
 
-PARTS, OPTIONAL = ("accuracy", "ratings", "lda", "temporalmf"), ("sasrec",)
+PARTS, OPTIONAL = ("accuracy", "leave_one_out", "ratings", "lda", "temporalmf"), ("sasrec",)
 TIMED, REPEATS = ("lda", "temporalmf"), 3
 
 
