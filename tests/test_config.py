@@ -3,9 +3,9 @@ import json
 import pytest
 
 from pipeline.config.project import anchored, read_project, resolve, with_secrets
-from pipeline.config.recipes import dump_recipe, load_recipe
 from pipeline.config.settings import Settings
 from pipeline.errors import InputError
+from pipeline.tracking.recipes import dump_recipe, load_recipe
 
 CHAMPIONS = {"dlda": {"topics": 11, "sweeps": 12, "chains": 2}}
 

@@ -1,11 +1,13 @@
-"""A stored model's description and arrays, from formats 1 and 2 to the current one."""
+"""Brings a stored model's description and arrays from formats 1 and 2 to the current one."""
 
+import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pipeline.config.recipes import migrated
 from pipeline.kernels import Array
+from pipeline.migrations.recipes import current_settings
 
 Arrays = dict[str, Array]
 Description = dict[str, Any]
@@ -67,18 +69,40 @@ def in_current_format(
     """Return the description, and all arrays by their current names. `files` holds each file's arrays."""
     if version >= 3:
         return description, {name: array for arrays in files.values() for name, array in arrays.items()}
-    learned = files["arrays.npz"]
-    description = description | {"settings": migrated(description["kind"], description["settings"], version)}
+    description = description | {"settings": current_settings(version, description["settings"])}
+    old = files["arrays.npz"]
+    learned = _format_1_learned(description["kind"], old) if version == 1 else old
+    if description["kind"] == "dlda" and "widths" not in learned:  # It was fitted in format 1.
+        learned = learned | {"widths": _format_1_widths(description["settings"])}
     if version == 1:
         # Its ranker is gone. With no reranker stored, loading trains one for its topics or factors.
         description["feedback"] = {"exclude_seen": description["exclude_seen"]}
-        ranking = {"fallback": learned["fallback.scores"]} if "fallback.scores" in learned else {}
+        ranking = {"fallback": old["fallback.scores"]} if "fallback.scores" in old else {}
     else:
         ranking = _format_2_ranking(files["ranking.npz"], description["settings"])
     parts = {"log": files["log.npz"], "model": learned, "ranking": ranking}
     return description, {
         f"{part}.{name}": array for part, own in parts.items() for name, array in own.items()
     }
+
+
+def titles_beside(folder: Path) -> dict[str, str]:
+    """Return the titles that release 0.1.0 stored beside a version's model, by item."""
+    path = folder / "titles.json"
+    return dict(json.loads(path.read_text(encoding="utf-8"))) if path.exists() else {}
+
+
+def _format_1_learned(kind: str, old: Arrays) -> Arrays:
+    """Return a model's own arrays. Format 1 stored only square sparse matrices, and without their shapes."""
+    matrices = [name.removesuffix("source") for name in old if name.endswith(".source")]
+    arrays = old | {f"{matrix}shape": np.full(2, len(old[f"{matrix}start"]) - 1) for matrix in matrices}
+    # TemporalMF learned from ratings alone, which are now one of its two parts.
+    return {f"ratings.{name}": array for name, array in arrays.items()} if kind == "temporalmf" else arrays
+
+
+def _format_1_widths(settings: dict[str, Any]) -> Array:
+    """Return the session width of each of D-LDA's chains, which format 1 left to the settings."""
+    return np.asarray(settings["delta_days"] * settings["delta_growth"] ** np.arange(settings["chains"]))
 
 
 def _format_2_ranking(old: Arrays, settings: dict[str, Any]) -> Arrays:

@@ -1,4 +1,4 @@
-"""What was learned as a typed record, and as named arrays that can be stored without a pickle.
+"""Converts what a model learned between a typed record and named arrays, which need no pickle.
 
 A record is a dataclass or NamedTuple. Its fields are arrays, sparse matrices, numbers or records, or None.
 """
@@ -17,11 +17,11 @@ Record = TypeVar("Record")
 
 
 class Nothing(NamedTuple):
-    """For a model that works from the log alone."""
+    """This is the record of a model that works from the log alone."""
 
 
 def to_arrays(value: Any, name: str = "") -> Arrays:
-    """A field `b` of a field `a` is named `a.b`. One that is None is left out."""
+    """Return a record's arrays by name. Field `b` of field `a` is `a.b`, and a None is left out."""
     if isinstance(value, csr_array):
         parts = {"weight": value.data, "source": value.indices, "start": value.indptr, "shape": value.shape}
     elif (names := _field_names(type(value))) is not None:
@@ -32,7 +32,7 @@ def to_arrays(value: Any, name: str = "") -> Arrays:
 
 
 def from_arrays(record: type[Record], arrays: Arrays, name: str = "") -> Record:
-    """The inverse of `to_arrays`, by the annotations of `record`."""
+    """Rebuild a record from what `to_arrays` returned, by the annotations of its type."""
     found: Record = _built(record, arrays, name)
     return found
 
@@ -44,7 +44,7 @@ def _built(kind: Any, arrays: Arrays, name: str) -> Any:
         (kind,) = (option for option in get_args(kind) if option is not NoneType)
     if kind is csr_array:
         weight, source, start = (arrays[_joined(name, part)] for part in ("weight", "source", "start"))
-        shape = arrays.get(_joined(name, "shape"), (len(start) - 1,) * 2)  # Format 1 had square ones only.
+        shape = arrays[_joined(name, "shape")]
         return csr_array((weight, source, start), shape=(shape[0], shape[1]))
     if (names := _field_names(kind)) is not None:
         hints = get_type_hints(kind)

@@ -1,9 +1,9 @@
-"""What the tasks of one DAG run share: a plan, and a folder in the store."""
+"""The tasks of one DAG run share a plan and a folder in the store, which they reach through a context."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -18,6 +18,7 @@ from pipeline.data.posted.place import Place
 from pipeline.evaluation.backtest import System
 from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.jobs import Job, jobs_of, own_item_baselines
+from pipeline.migrations.records import PlanFormat
 from pipeline.models.catalogue import model_type
 from pipeline.ranking.feedback import Feedback
 from pipeline.steps.snapshots import open_catalogue, open_snapshot
@@ -29,7 +30,7 @@ WHOLE = "whole"
 
 @dataclass(frozen=True)
 class Trigger:
-    """How a DAG run came about."""
+    """A trigger says who started a DAG run, and with which settings."""
 
     dag_id: str
     run_id: str
@@ -47,11 +48,11 @@ class Champion(BaseModel):
     read_at: float
     conditions: Conditions
     tested_until: int | None = None  # as in its `Origin`
-    baseline: str | None = None  # as in its `Version`; since format 3
+    baseline: str | None = None  # as in its `Version`
 
 
 class Backtest(BaseModel):
-    """One that a run has finished, as later runs find it."""
+    """This records a finished backtest, so that a later run can reuse it."""
 
     snapshot: str
     events: int
@@ -65,7 +66,7 @@ class Backtest(BaseModel):
 
 
 class Plan(BaseModel):
-    format: Literal[2, 3] = 3
+    format: PlanFormat = 3
     key: str
     run_id: str  # the MLflow parent run
     url: str
@@ -123,7 +124,7 @@ class RunContext:
 
     @cached_property
     def all_cuts(self) -> dict[str, Cut]:
-        """Before those that are tested come the ones that only teach a reranker."""
+        """The warm-up cuts, which only train rerankers, come first here, and then the tested cuts."""
         tested = list(self.cuts.values())
         earlier = {cut for system in self.systems for cut in system.cuts(self.log, tested)} - {*tested}
         return {f"warm-up-{number}": cut for number, cut in enumerate(sorted(earlier), 1)} | self.cuts
@@ -132,7 +133,7 @@ class RunContext:
         return self.log if cut == WHOLE else self.log.until(self.all_cuts[cut].time)
 
     def holdout(self, train: EventLog, test: EventLog, rules: RuleSettings | None = None) -> Holdout:
-        """By default under the run's rules."""
+        """Return the held-out test of `test` after `train`, by default under the run's rules."""
         feedback = Feedback.given(self.log, self.settings)
         return Holdout.of(train, test, feedback, self.settings.evaluation.max_users, rules or self.plan.rules)
 
@@ -165,7 +166,10 @@ class RunContext:
         return System(model, model, self.settings.recipe(model), self.settings.feedback, ships=True)
 
     def incumbent(self, model: str) -> System | None:
-        """The champion's recipe, if it is another. It ships if the candidate is refused on newer data."""
+        """Return the champion's recipe as a system, if it differs from the candidate's.
+
+        It ships if the candidate is refused and the data is newer than the champion's.
+        """
         if (champion := self.plan.champions.get(model)) is None or champion.baseline:
             return None
         kind, candidate, feedback = model_type(model), self.candidate(model), champion.conditions.feedback
@@ -198,5 +202,5 @@ class RunContext:
 
 
 def title(system: System) -> str:
-    """What a report calls it."""
+    """Return the name that a report gives a system."""
     return entry(system.kind).label + ", champion's recipe" * (system.label != system.kind)

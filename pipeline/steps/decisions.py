@@ -1,11 +1,11 @@
-"""What a run decided for each model, and how that is told."""
+"""Records what a run decided for each model, and puts it into words."""
 
 import textwrap
-from typing import Literal
 
 from pydantic import BaseModel
 
 from pipeline.config.models import entry
+from pipeline.migrations.records import DecisionsFormat
 from pipeline.steps.context import RunContext
 
 _WIDTH = 110
@@ -22,7 +22,7 @@ class Decision(BaseModel):
     is_unchanged: bool = False  # `version` is then an earlier run's
     changes: list[str] = []  # settings that differ from the champion's
     answering: int | None = None  # the champion when the run's decisions were made
-    baseline: str | None = None  # as in its `Version`; since format 2
+    baseline: str | None = None  # as in its `Version`
 
     @property
     def is_refused(self) -> bool:
@@ -54,7 +54,7 @@ class Decision(BaseModel):
 
 
 class Decisions(BaseModel):
-    format: Literal[1, 2] = 2
+    format: DecisionsFormat = 2
     made: list[Decision]
 
 

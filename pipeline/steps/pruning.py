@@ -24,10 +24,7 @@ def removals(name: str, keep: int) -> list[Removal]:
     if runs.is_busy(name):
         raise RunError(f"A run of {name} is under way. Prune when it has ended.")
     store, found, keys, origins = Store(), [], [], []
-    needed = {snapshots.accepted_key(name)}
-    if last := snapshots.accepted(name):
-        needed |= {snapshots.snapshot_key(name, last.snapshot), snapshots.titles_key(name, last.titles or "")}
-        needed.add(snapshots.catalogue_key(name, last.items or ""))
+    needed = snapshots.accepted_keys(name)
     for model in trained_models():
         registered = Registered(name, model)
         versions = registered.versions()

@@ -1,4 +1,4 @@
-"""A change of code is a change of recipe. As the old code is gone, the new faces the champion's metrics."""
+"""Tests changed code against the champion's stored metrics, since the code that made those is gone."""
 
 import tempfile
 from dataclasses import replace
@@ -25,6 +25,7 @@ _MEASURED = "measured.parquet"
 
 
 def keep_measured(run: RunContext, system: System, per_user: pd.DataFrame) -> None:
+    """Write a system's per-user metrics to the run's folder, with hashes in place of the users' ids."""
     with run.store.writing(run.key(system.label, _MEASURED)) as path:
         _without_ids(per_user).to_parquet(path)
 
@@ -36,14 +37,14 @@ def add_measured(run: RunContext, system: System, folder: Path) -> None:
 
 
 def drop_measured(folder: Path, users: list[str]) -> None:
-    """Anyone who has an id can tell its hash."""
+    """Remove these users' rows from a version's metrics, because anyone who has an id can find its hash."""
     if (path := folder / _MEASURED).exists():
         measured, gone = pd.read_parquet(path), _without_ids(pd.DataFrame({"user": users}))
         measured[~measured["user"].isin(gone["user"])].to_parquet(path)
 
 
 def code_verdicts(run: RunContext, model: str, per_user: dict[str, pd.DataFrame]) -> dict[str, Verdict]:
-    """For each contender, by its label. None if the champion was made by this code."""
+    """Return a verdict on the changed code by each contender's label, or none if the code is unchanged."""
     champion, candidate = run.plan.champions.get(model), run.candidate(model)
     if champion is None or champion.baseline:
         return {}
@@ -58,7 +59,7 @@ def code_verdicts(run: RunContext, model: str, per_user: dict[str, pd.DataFrame]
 
 
 def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.DataFrame) -> Verdict:
-    """`per_user` is what `system` measured in this run."""
+    """Judge `system` on the champion's cuts. `per_user` holds its metrics on this run's cuts."""
     then, number, evaluation = champion.conditions, champion.number, champion.conditions.evaluation
     if evaluation is None or not run.store.exists(snapshot_key(run.name, champion.snapshot)):
         reason = f"the changed code is unverified, as the run or the snapshot of version {number} is gone"
@@ -107,7 +108,7 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
 
 
 def _catalogue_and_rules(registered: Registered, version: Version) -> tuple[Catalogue | None, RuleSettings]:
-    """Those that it was measured with."""
+    """Return the catalogue and the rules that a version was measured with."""
     then = version.origin.conditions
     if not (then and (then.catalogue or then.rules)):
         return None, RuleSettings()
@@ -116,7 +117,7 @@ def _catalogue_and_rules(registered: Registered, version: Version) -> tuple[Cata
 
 
 def _measured(version: Version) -> pd.DataFrame | None:
-    """None in format 1, and where the files are damaged."""
+    """Return the per-user metrics that are stored with a version, or None if they are absent or damaged."""
     stored, folder = files.repository(version.source), f"data/{MODEL_FOLDER}"
     if f"{folder}/{_MEASURED}" not in (file.path for file in stored.list_artifacts(folder)):
         return None

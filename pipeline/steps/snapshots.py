@@ -1,13 +1,13 @@
-"""Each name's snapshots, and which of them was accepted last."""
+"""Stores each name's snapshots and catalogues, and records which passed validation last."""
 
-import json
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import EventLog
-from pipeline.data.snapshot import load_snapshot, optional_columns, save_snapshot
+from pipeline.data.snapshot import load_snapshot, save_snapshot
+from pipeline.migrations.snapshots import accepted_titles, accepted_titles_key, earlier_snapshot_id
 from pipeline.steps.forgotten import forgotten_users
 from pipeline.steps.store import Store
 
@@ -16,7 +16,6 @@ class Accepted(BaseModel):
     format: Literal[1] = 1
     snapshot: str
     items: str | None = None  # the digest of the catalogue that `items` gave
-    titles: str | None = None  # in its place, in release 0.1.0
     rules: dict[str, Any] = {}  # as they were written
     read_at: float  # Unix seconds
     # How the log was read, for a run that names no source. Empty if that would take a password.
@@ -29,10 +28,6 @@ def snapshot_folder(name: str) -> str:
 
 def snapshot_key(name: str, snapshot: str) -> str:
     return f"{snapshot_folder(name)}/{snapshot}.parquet"
-
-
-def titles_key(name: str, titles: str) -> str:
-    return f"{snapshot_folder(name)}/titles-{titles}.json"
 
 
 def catalogue_folder(name: str) -> str:
@@ -48,17 +43,9 @@ def accepted_key(name: str) -> str:
 
 
 def snapshot_of(name: str, log: EventLog) -> str:
-    """Return the id of the log's snapshot, which is the log's digest.
-
-    A log that an earlier release stored keeps the id that its versions refer to, and so counts as unchanged.
-    """
-    store, earlier = Store(), snapshot_key(name, log.values_digest)
-    if store.exists(earlier):
-        with store.reading(earlier) as path:
-            # A damaged file is written anew under the same id.
-            if optional_columns(path) in (log.optional_columns, None):
-                return log.values_digest
-    return log.digest()
+    """Return the id of the log's snapshot: the one that it is stored under already, or else its digest."""
+    earlier = earlier_snapshot_id(Store(), snapshot_folder(name), log.values_digest, log.optional_columns)
+    return earlier or log.digest()
 
 
 def publish_snapshot(name: str, log: EventLog) -> str:
@@ -90,11 +77,19 @@ def open_catalogue(name: str, digest: str | None) -> Catalogue:
 
 
 def last_items(name: str) -> Catalogue:
-    """What `items` gave in the last accepted run."""
+    """Return the catalogue that the setting `items` gave in the last accepted run."""
+    if titles := accepted_titles(Store(), accepted_key(name)):
+        return Catalogue.of_titles(titles)
     last = accepted(name)
-    if last and last.titles:
-        return Catalogue.of_titles(json.loads(Store().read_text(titles_key(name, last.titles))))
     return open_catalogue(name, last.items if last else None)
+
+
+def accepted_keys(name: str) -> set[str]:
+    """Return the keys of the last accepted run's record, and of the files that it refers to."""
+    keys = {accepted_key(name), accepted_titles_key(Store(), accepted_key(name))}
+    if last := accepted(name):
+        keys |= {snapshot_key(name, last.snapshot), last.items and catalogue_key(name, last.items)}
+    return {key for key in keys if key}
 
 
 def accepted(name: str) -> Accepted | None:
@@ -103,7 +98,7 @@ def accepted(name: str) -> Accepted | None:
 
 
 def last_accepted(name: str) -> EventLog | None:
-    """Without forgotten users, even if their erasure is not finished."""
+    """Return the last accepted log without forgotten users, even if their erasure is not finished."""
     record = accepted(name)
     log = forgotten_users(name).left_out_of(open_snapshot(name, record.snapshot)) if record else None
     return log or None

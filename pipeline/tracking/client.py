@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from pipeline.home import home, local_lock
+from pipeline.migrations.versions import move_files_out_of_runs
 from pipeline.tracking import location
 
 if TYPE_CHECKING:
@@ -24,12 +25,12 @@ def client() -> "MlflowClient":
 
 
 def has_store() -> bool:
-    """False in a home where nothing has run, so that a reading command leaves no folder behind."""
+    """Return whether there is a store to read, so that a reading command creates none in a new home."""
     return not location.is_in_home() or location.database_path().exists()
 
 
 def pages(search: Callable[[str | None], "PagedList[Entity]"]) -> Iterator[Entity]:
-    """Everything that a search finds. `search` takes a page token."""
+    """Yield everything that a search finds. `search` takes a page token."""
     page = search(None)
     yield from page
     while page.token:
@@ -46,18 +47,18 @@ def _client(uri: str) -> "MlflowClient":
 
 @cache
 def open_home(uri: str) -> None:
-    """Once for each `uri` of a home."""
+    """Create the home's store or bring it up to date. This is done once for each `uri` in a process."""
     # Two processes that create one SQLite store crash each other.
     with local_lock("mlflow-store"):
         if not location.database_path().exists():
             _create_database()
         location.mend_moved_home()
-        location.move_files_out_of_runs()
+        move_files_out_of_runs(location.database_path(), location.artifact_root(), location.path_of)
         home("artifacts")  # Closed to other users, with the database, before MLflow writes there.
 
 
 def _create_database() -> None:
-    """Made aside and then moved in, as a store whose creation was cut short cannot be opened."""
+    """Create the database aside and then move it in, because a half-made one cannot be opened."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     with tempfile.TemporaryDirectory(dir=home("tmp")) as folder:

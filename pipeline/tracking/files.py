@@ -1,4 +1,4 @@
-"""A version's files. They are an MLflow logged model's, as `mlflow gc` erases a deleted run's own."""
+"""Stores a version's files as an MLflow logged model, because `mlflow gc` erases a deleted run's files."""
 
 import re
 from contextlib import suppress
@@ -36,13 +36,9 @@ def repository(uri: str) -> "ArtifactRepository":
 
 
 def model_id(uri: str) -> str | None:
-    """The logged model that the files belong to, if any."""
+    """Return the id of the logged model that the files belong to, if any."""
     match = re.search(r"/models/(m-\w+)/artifacts$", uri)
     return match[1] if match else None
-
-
-def lie_in_run(uri: str, run_id: str) -> bool:
-    return uri.endswith(f"/{run_id}/artifacts/{NAME}")
 
 
 def delete(uri: str) -> None:

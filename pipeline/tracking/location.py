@@ -1,4 +1,4 @@
-"""Where MLflow's store is: a team's server, or SQLite in the home."""
+"""Finds MLflow's store, which is a team's server or a SQLite file in the home."""
 
 import os
 import sqlite3
@@ -46,7 +46,7 @@ def is_local(uri: str) -> bool:
 
 
 def path_of(uri: str) -> Path:
-    """Of an artifact's URI that `is_local`."""
+    """Return the path of an artifact's URI that `is_local`."""
     return Path(uri if uri.startswith("/") else unquote(urlsplit(uri).path))
 
 
@@ -59,7 +59,10 @@ def run_url(experiment_id: str, run_id: str) -> str:
 
 
 def mend_moved_home() -> None:
-    """MLflow stores absolute locations. After a move or a copy, point them at this home."""
+    """Point MLflow's absolute locations at this home, after it was moved or copied.
+
+    This writes to MLflow's tables, because its client cannot change a location.
+    """
     marker, here = home() / "artifact-root.txt", artifact_root()
     before = marker.read_text() if marker.exists() else ""
     if before == here:
@@ -73,30 +76,6 @@ def mend_moved_home() -> None:
                     {"here": here, "before": before},
                 )
     marker.write_text(here)
-
-
-def move_files_out_of_runs() -> None:
-    """Release 0.1.0 kept a version's files in its run, where `mlflow gc` erases them with a deleted run."""
-    in_runs = (
-        "SELECT DISTINCT source, run_id FROM model_versions"
-        " WHERE instr(source, :root || '/') = 1 AND source LIKE '%/' || run_id || '/artifacts/model'"
-    )
-    with closing(sqlite3.connect(database_path(), timeout=60)) as database:
-        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'model_versions'").fetchall():
-            return
-        for source, run_id in database.execute(in_runs, {"root": artifact_root()}).fetchall():
-            moved = source.replace(f"/{run_id}/artifacts/model", f"/models/{run_id}")
-            old, new = path_of(source), path_of(moved)
-            # The files go first, so that the next call finishes a move that was cut short.
-            if old.exists() and not new.exists():
-                new.parent.mkdir(exist_ok=True)
-                old.rename(new)
-            with database:
-                for column in ("source", "storage_location"):
-                    database.execute(
-                        f"UPDATE model_versions SET {column} = ? WHERE {column} IN (?, ?)",
-                        (moved, source, f"runs:/{run_id}/model"),
-                    )
 
 
 def shown_uri() -> str:

@@ -1,4 +1,4 @@
-"""A stored model as MLflow sees it. Every stored version's loader is or calls this module: don't move it."""
+"""Presents a stored model to MLflow. Every stored version's loader needs this module, so it cannot move."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -14,6 +14,7 @@ from pipeline.data.events import as_events
 from pipeline.data.ids import as_ids
 from pipeline.data.log import Array
 from pipeline.errors import InputError
+from pipeline.migrations.models import titles_beside
 from pipeline.recommender import tables
 from pipeline.recommender.inputs import standing_rules
 from pipeline.recommender.loading import load_model
@@ -22,7 +23,6 @@ from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.requests import ListRequest
 from pipeline.recommender.storage import MANIFEST
 
-_TITLES_OF_FORMAT_1 = "titles.json"
 # While a model is rewritten, a whole copy lies beside it under this ending.
 SPARE_SUFFIX = ".next"
 _TITLE_COLUMN = 5
@@ -31,7 +31,7 @@ _ROWS_PER_BLOCK = 100_000
 
 @dataclass(frozen=True)
 class Packaged:
-    """A model with its items' titles."""
+    """This wraps a model, and adds the items' titles to its lists."""
 
     model: Recommender
     # What MLflow passes for each parameter that its caller leaves out.
@@ -39,7 +39,7 @@ class Packaged:
 
     @classmethod
     def load(cls, folder: Path, mapped: bool = False) -> "Packaged":
-        """An erasure may be replacing its files, or may have died at it."""
+        """Load a model, or its spare copy if an erasure is replacing its files or died while it did."""
         for candidate in (folder, folder.with_name(folder.name + SPARE_SUFFIX), folder):
             with suppress(OSError, ValueError):
                 manifest = (candidate / MANIFEST).read_bytes()
@@ -51,9 +51,7 @@ class Packaged:
     @classmethod
     def _read(cls, folder: Path, mapped: bool) -> "Packaged":
         model = load_model(folder, mapped)
-        if (folder / _TITLES_OF_FORMAT_1).exists():
-            titles = json.loads((folder / _TITLES_OF_FORMAT_1).read_text(encoding="utf-8"))
-            model.change_items([Change(item, "title", title) for item, title in titles.items()])
+        model.change_items([Change(item, "title", title) for item, title in titles_beside(folder).items()])
         return cls(model)
 
     def titled(self, lists: pd.DataFrame, column: str = "item") -> pd.DataFrame:
@@ -69,7 +67,7 @@ class Packaged:
         return dict(columns)
 
     def follow_rules(self, project: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
-        """The project file's rules hold beside the version's own, and `changes` replace both, key by key."""
+        """Add the project file's rules to the version's own, and let `changes` replace both, key by key."""
         added, replaced = (
             {key.removeprefix("rules."): layer[key] for key in layer if key.startswith("rules.")}
             for layer in (project, changes)

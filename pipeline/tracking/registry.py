@@ -1,4 +1,4 @@
-"""One registered model and its versions."""
+"""Reads and changes one registered model and its versions."""
 
 import json
 import re
@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
-from pipeline.config.recipes import Conditions, Recipe, dump_recipe, load_recipe
+from pipeline.config.recipes import Conditions, Recipe
 from pipeline.data.posted.place import Place
 from pipeline.errors import InputError, RunError
+from pipeline.migrations.records import OriginFormat
+from pipeline.migrations.versions import has_files_in_run, recovered_conditions
 from pipeline.tracking import files, location
 from pipeline.tracking.client import client
+from pipeline.tracking.recipes import dump_recipe, load_recipe
 from pipeline.tracking.records import ModelRecord, VersionRecord, records
 
 if TYPE_CHECKING:
@@ -33,12 +36,12 @@ Outcome = Literal["promoted", "refused"]
 
 
 class Origin(BaseModel):
-    """The data that a version was fitted on, and how."""
+    """An origin says which data a version was fitted on, and how."""
 
-    format: Literal[1, 2, 3] = 3
+    format: OriginFormat = 3
     snapshot: str
     read_at: float  # Unix seconds
-    conditions: Conditions | None = None  # since format 2
+    conditions: Conditions | None = None  # None if they were not recorded
     posted: Place | None = None  # how far the event store was read, if it was the source
     tested_until: int | None = None  # where its backtest ended, if that was an earlier run's
 
@@ -86,7 +89,7 @@ class Version:
 
 
 def _tags(stored: VersionRecord) -> dict[str, str]:
-    """A copy of a version need not bring the tags along, so they are read from the original."""
+    """Return a version's tags. A copy may lack them, so it also gets those of its original."""
     named = re.fullmatch(r"models:/([^/]+)/(\d+)", stored.source)
     if _RECIPE_TAG in stored.tags or not named:
         return stored.tags
@@ -95,7 +98,7 @@ def _tags(stored: VersionRecord) -> dict[str, str]:
 
 
 def _description(outcome: str, reason: str) -> str:
-    """MLflow shows it as Markdown, and a reason can quote an id."""
+    """Return a decision as escaped Markdown, because its reason can quote an id."""
     return re.sub(r"[\\<\[*]", lambda mark: f"&#{ord(mark[0])};", f"{outcome.capitalize()}: {reason}.")
 
 
@@ -112,7 +115,7 @@ class Registered:
         return records().model(self.title)
 
     def versions(self) -> list[Version]:
-        """Oldest first."""
+        """Return the versions that temporec registered, oldest first."""
         return [version for stored in records().versions(self.title) if (version := self._ours(stored))]
 
     def champion_number(self) -> int | None:
@@ -132,7 +135,7 @@ class Registered:
         )
 
     def _ours(self, stored: VersionRecord) -> Version | None:
-        """None for a version that was registered by hand, or copied from another kind of model."""
+        """Return the version, or None if it was registered by hand or copied from another kind of model."""
         if _RECIPE_TAG not in _tags(stored):
             return None
         try:
@@ -143,7 +146,7 @@ class Registered:
             raise
 
     def find(self, wanted: str) -> Version:
-        """By number, `champion` or `latest`."""
+        """Return the version that `wanted` names: a number, `champion` or `latest`."""
         wanted = wanted.strip().lower()
         if wanted == CHAMPION and (champion := self.champion()):
             return champion
@@ -164,6 +167,12 @@ class Registered:
             raise InputError(f"{self.title} has no version {wanted!r}. It has {', '.join(by_name)}.")
         return by_name[wanted.removeprefix("v")]
 
+    def conditions(self, version: Version) -> Conditions:
+        """Return the conditions under which a version was fitted, as far as they are known."""
+        return version.origin.conditions or recovered_conditions(
+            client(), version.run_id, lambda: self.load(version).model.exclude_seen
+        )
+
     def of_run(self, run_id: str) -> Version | None:
         return next((version for version in self.versions() if version.run_id == run_id), None)
 
@@ -176,7 +185,7 @@ class Registered:
         metrics: dict[str, float],
         baseline: str | None = None,
     ) -> Version:
-        """One call makes the version with its tags, after its files are stored, so none is half there."""
+        """Register stored files as a version. One call also sets its tags, so no version is half made."""
         from mlflow.exceptions import MlflowException
 
         try:
@@ -206,11 +215,11 @@ class Registered:
             client().set_model_version_tag(self.title, number, key, value)
 
     def mark_erased(self, version: Version, forgotten: int) -> None:
-        """So that a server which holds the version loads it again."""
+        """Record that users were erased from the version, so that a server which holds it loads it again."""
         client().set_model_version_tag(self.title, str(version.number), _FORGOTTEN_TAG, str(forgotten))
 
     def delete(self, version: Version) -> None:
-        """The version, and its files unless a copy needs them. Its run keeps the figures and the decision."""
+        """Delete the version, and its files unless a copy needs them. Its run keeps figures and decision."""
         sharing = client().search_model_versions(f"run_id = '{version.run_id}'")
         copies = [each for each in sharing if (each.name, int(each.version)) != (self.title, version.number)]
         for copy in copies:
@@ -221,11 +230,11 @@ class Registered:
             files.delete(version.source)
 
     def copy_files_out_of_runs(self) -> None:
-        """Release 0.1.0 kept a version's files in its run. The home's are moved when it is opened."""
+        """Give each version whose files lie in its run a copy that outlives the run."""
         from mlflow.exceptions import MlflowException
 
         for version in self.versions():
-            if files.lie_in_run(version.source, version.run_id):
+            if has_files_in_run(version.source, version.run_id):
                 # Files that are gone already, or cannot be fetched today, must not stop a run.
                 with suppress(MlflowException, OSError), tempfile.TemporaryDirectory() as scratch:
                     folder = Path(files.repository(version.source).download_artifacts("", scratch))

@@ -7,8 +7,8 @@ import pytest
 from pipeline.data.facts import show_row
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.mentions import rows_of, without_unparsed
+from pipeline.migrations.mentions import without_in_page, without_in_text
 from pipeline.reports.page import page, paragraph, table
-from pipeline.steps.erasure.earlier_releases import without_in_page, without_in_text
 
 
 @pytest.mark.parametrize("user", ["7", "o'neil <&> é", "both ' and \" \\", "f00d" * 16, "x" * 300])

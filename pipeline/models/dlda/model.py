@@ -14,6 +14,7 @@ from pipeline.kernels.logarithm import log_in_place
 from pipeline.kernels.products import inner_products
 from pipeline.kernels.sparse import with_values
 from pipeline.kernels.threads import run_jobs
+from pipeline.migrations.recipes import DLDA_SETTINGS_WHEN_ABSENT
 from pipeline.models.base import Items, Model, Training, unit_rows
 from pipeline.models.directions import whitened
 from pipeline.models.dlda.coherence import coherence
@@ -35,7 +36,7 @@ _EVENTS_FOR_COHERENCE = 500_000  # gensim counts in Python, so a larger log give
 class Topics:
     counts: Array  # items × topics: the words that each topic holds
     profiles: Array  # users × topics
-    widths: Array | None  # each chain's δ in days; None in format 1, whose settings give them
+    widths: Array  # each chain's δ in days
 
 
 class Users(NamedTuple):
@@ -50,7 +51,7 @@ class DLDAModel(Model[DLDASettings, Topics]):
     settings_type = DLDASettings
     learned_type: ClassVar[type[Topics]] = Topics
     rates = True
-    settings_when_absent: ClassVar[Mapping[str, Any]] = {"calibrate": False}
+    settings_when_absent: ClassVar[Mapping[str, Any]] = DLDA_SETTINGS_WHEN_ABSENT
 
     def coherence(self) -> float:
         """Return gensim's UMass coherence of the first chain's topics over its sessions.
@@ -110,7 +111,6 @@ class DLDAModel(Model[DLDASettings, Topics]):
     def _chains(self) -> list[tuple[float, Blender]]:
         """Return each chain's δ and topics."""
         widths = self.learned.widths
-        widths = chain_widths(self.settings, self.histories) if widths is None else widths
         blenders = map(self._blender, np.hsplit(self.learned.counts, len(widths)))
         return list(zip(widths.tolist(), blenders, strict=True))
 

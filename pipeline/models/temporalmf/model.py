@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -72,11 +72,6 @@ class TemporalMFModel(Factorization[TemporalMFSettings, Factors]):
             events, curve = alternate(log, networks, settings.als, weight, training.seed, training.threads)
             self.curves["event_error"] = curve
         return Factors(ratings, events)
-
-    def restored(self, log: EventLog, arrays: Arrays) -> Self:
-        if "user.vectors" in arrays:  # Format 1 held a `Solution` alone.
-            arrays = {f"ratings.{name}": array for name, array in arrays.items()}
-        return super().restored(log, arrays)
 
     def restricted(self, log: EventLog) -> Factors | None:
         ratings, events = self.learned.ratings, self.learned.events

@@ -9,7 +9,7 @@ from markupsafe import escape
 
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.mentions import rows_of, without_unparsed
-from pipeline.steps.erasure.earlier_releases import without_in_page, without_in_text
+from pipeline.migrations.mentions import without_in_page, without_in_text
 
 SUFFIXES = (".html", ".csv", ".txt", ".log")
 # The activity study's charts of single users name nobody. Only the table beside each tells whom it shows.

@@ -13,11 +13,11 @@ from pipeline.config.models import trained_models
 from pipeline.data.forgotten import Forgotten
 from pipeline.errors import FitError, InputError, RunError
 from pipeline.home import home
+from pipeline.migrations.mentions import without_in_text
 from pipeline.recommender.loading import load_model
 from pipeline.recommender.removal import NothingLeft
 from pipeline.recommender.storage import FORMAT, MANIFEST, read_model
 from pipeline.steps.erasure import documents
-from pipeline.steps.erasure.earlier_releases import without_in_text
 from pipeline.steps.regression import drop_measured
 from pipeline.steps.removal import Removal
 from pipeline.tracking import files
