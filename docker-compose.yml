@@ -2,7 +2,7 @@
 name: temporec
 
 x-temporec: &temporec
-  image: temporec:0.1.0
+  image: temporec:0.3.0.dev0
   pull_policy: never  # `init` builds it. Were every service to, they would collide on the tag.
   init: true
   restart: unless-stopped

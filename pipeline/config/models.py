@@ -94,8 +94,6 @@ def _plugged_in(path: str, model: Any, others: dict[str, Entry]) -> Entry:
 
 
 def _check(model: Any, others: dict[str, Entry]) -> None:
-    from pipeline.config.settings import Settings
-
     if resolve_name("pipeline:Model") not in getattr(model, "__mro__", ()):
         raise InputError("It is no subclass of pipeline.Model, FeatureGroup or CandidateSource.")
     if missing := [name for name in ("kind", "settings_type", "learned_type") if not hasattr(model, name)]:
@@ -105,8 +103,8 @@ def _check(model: Any, others: dict[str, Entry]) -> None:
         raise InputError(f"Its kind {kind!r} must be up to 32 small letters, digits and _, a letter first.")
     if kind in others:
         raise InputError(f"Its kind {kind!r} is taken by {others[kind].path}.")
-    if kind in (*Settings.model_fields, "baselines") or hasattr(Settings, kind):
-        raise InputError(f"Its kind {kind!r} is taken by a setting or a task.")
+    if kind == "baselines":
+        raise InputError(f"Its kind {kind!r} is taken by a task.")
     if not issubclass(settings, ModelSettings):
         raise InputError("Its settings_type is no subclass of pipeline.ModelSettings.")
     floors = [name for name, found in BUILT_IN.items() if not found.settings]

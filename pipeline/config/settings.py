@@ -9,10 +9,12 @@ from pydantic.fields import FieldInfo
 
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.models import trained_models
+from pipeline.config.plugins import is_for_ranking, named_plugins, plugin_class
 from pipeline.config.reading import DataSettings
 from pipeline.config.rules import Repeats, RuleSettings
 from pipeline.config.section import ModelSettings, Section
 from pipeline.config.study import StudySettings
+from pipeline.errors import InputError
 
 DEMO = "demo"
 POSTED = "events:posted"  # the source that is the event store
@@ -142,6 +144,11 @@ class Settings(FeedbackSettings, DataSettings):
 
 @cache
 def _with_models(*models: tuple[str, type[ModelSettings]]) -> type[Settings]:
+    """Return the schema with a section for each model's settings, under the model's kind."""
+    for path, origin in named_plugins():
+        with plugin_class(path, origin) as plugin:
+            if not is_for_ranking(plugin) and plugin.kind in (*Settings.model_fields, *dir(Settings)):
+                raise InputError(f"Its kind {plugin.kind!r} is taken by a setting.")
     sections: dict[str, Any] = {kind: (section, section()) for kind, section in models}
     return create_model("Settings", __base__=Settings, **sections)
 

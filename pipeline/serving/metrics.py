@@ -11,7 +11,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pipeline.serving.champions import Champions
-from pipeline.serving.workers import METRICS_VARIABLE
+from pipeline.serving.environment import METRICS_VARIABLE
 
 _ROUTES = ("/recommend", "/events", "/predict", "/similar", "/health", "/metrics")
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import uvicorn
 from starlette.types import ASGIApp
 
-METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
-_SERVICE_VARIABLE = "TEMPOREC_SERVICE"
+from pipeline.serving.environment import METRICS_VARIABLE, SERVICE_VARIABLE
+
 _GRACE_SECONDS = 10
 # How long a request may wait for a background thread to let go of the interpreter. Python's own is 5 ms.
 _SWITCH_SECONDS = 0.0002
@@ -51,13 +51,13 @@ def serve(service: Service, host: str, port: int, workers: int) -> None:
         run(_app(service, is_alone=True))
         return
     with tempfile.TemporaryDirectory(prefix="temporec-metrics-") as folder:
-        os.environ.update({METRICS_VARIABLE: folder, _SERVICE_VARIABLE: json.dumps(service)})
+        os.environ.update({METRICS_VARIABLE: folder, SERVICE_VARIABLE: json.dumps(service)})
         run(f"{__name__}:worker", factory=True, workers=workers, timeout_worker_healthcheck=60)
 
 
 def worker() -> ASGIApp:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    return _app(Service(*json.loads(os.environ[_SERVICE_VARIABLE])), is_alone=False)
+    return _app(Service(*json.loads(os.environ[SERVICE_VARIABLE])), is_alone=False)
 
 
 def _end_with_parent() -> None:

@@ -1,27 +1,29 @@
-"""Implicit ALS: who had what, factorized by weighted least squares (Hu et al. 2008). It ignores time."""
+"""Implicit ALS (Hu et al. 2008) factorizes who interacted with what, and ignores time.
+
+The library `implicit` does the work.
+"""
 
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from implicit.cpu.als import AlternatingLeastSquares
 from pydantic import Field
-from scipy.sparse import csr_array
+from scipy.sparse import csr_matrix
 
 from pipeline.config.section import ModelSettings
 from pipeline.data.log import Array
-from pipeline.kernels.threads import blocks, kernel, run_jobs
+from pipeline.kernels.threads import serial_blas
 from pipeline.models.base import Items, Model, Training
 from pipeline.models.histories import Histories
 from pipeline.models.sparse import interaction_matrix
-
-_ROWS_PER_JOB = 1024
 
 
 class ImplicitALSSettings(ModelSettings):
     factors: int = Field(32, ge=1, le=512, description="The length of each vector.")
     regularisation: float = Field(30.0, ge=0.01, le=1e9, description="The ridge penalty λ.")
     confidence: float = Field(
-        3.0, ge=0, le=1e4, description="A pair that was had weighs 1 plus this, and any other 1."
+        3.0, ge=0, le=1e4, description="A pair with an interaction weighs 1 plus this, and any other 1."
     )
     sweeps: int = Field(10, ge=1, le=1000, description="Each solves all users, and then all items.")
 
@@ -33,38 +35,41 @@ class Factors(NamedTuple):
 
 
 class ImplicitALS(Model[ImplicitALSSettings, Factors]):
+    """Only the items' vectors are kept. A user's is solved from their history at each request."""
+
     kind = "als"
     settings_type = ImplicitALSSettings
     learned_type = Factors
 
     def fit(self, training: Training) -> Factors:
-        by_user = interaction_matrix(self.histories, len(self.log.items))
-        by_item, shape = by_user.T.tocsr(), (len(self.log.items), self.settings.factors)
-        vectors = 0.1 * np.random.default_rng(training.seed).standard_normal(shape)
-        for rows in (by_user, by_item) * self.settings.sweeps:
-            vectors = self._solved(rows, vectors, self._gram(vectors), training.threads)
-        return Factors(vectors)
+        solver = self._solver(training.threads, training.seed)
+        solver.fit(self._matrix(self.histories), show_progress=False)
+        return Factors(solver.item_factors)
 
-    def _gram(self, others: Array) -> Array:
-        return np.asarray(others.T @ others + self.settings.regularisation * np.eye(others.shape[1]))
+    def _solver(self, threads: int, seed: int = 0) -> AlternatingLeastSquares:
+        settings = self.settings
+        with serial_blas():  # Or the library warns that BLAS has threads of its own.
+            return AlternatingLeastSquares(
+                factors=settings.factors,
+                regularization=settings.regularisation,
+                alpha=1 + settings.confidence,
+                iterations=settings.sweeps,
+                num_threads=threads,
+                random_state=seed,
+            )
 
-    def _solved(self, rows: csr_array, others: Array, gram: Array, threads: int) -> Array:
-        vectors, confidence = np.empty((rows.shape[0], others.shape[1])), self.settings.confidence
-
-        def solve(block: slice) -> None:
-            _solve(rows.indptr[block.start :], rows.indices, others, gram, confidence, vectors[block])
-
-        run_jobs(solve, blocks(len(vectors), _ROWS_PER_JOB), threads)
-        return vectors
+    def _matrix(self, histories: Histories) -> csr_matrix:
+        return csr_matrix(interaction_matrix(histories, len(self.log.items)))
 
     @cached_property
-    def _item_gram(self) -> Array:
-        return self._gram(self.learned.items)
+    def _fitted_solver(self) -> AlternatingLeastSquares:
+        solver = self._solver(threads=1)
+        solver.item_factors = np.require(self.learned.items, np.float32, ["C", "W"])
+        return solver
 
     def fold_in(self, histories: Histories) -> Array:
-        return self._solved(
-            interaction_matrix(histories, len(self.log.items)), self.learned.items, self._item_gram, 1
-        )
+        rows = np.arange(len(histories))
+        return np.asarray(self._fitted_solver.recalculate_user(rows, self._matrix(histories)))
 
     def score(self, users: Array, items: Items) -> Array:
         return np.asarray(users @ self.learned.items[items].T, dtype=np.float32)
@@ -73,11 +78,4 @@ class ImplicitALS(Model[ImplicitALSSettings, Factors]):
         return self.learned.items
 
     def explain(self, history: Histories, items: Array, names: Array) -> list[str]:
-        return ["had by users with like items"] * len(items)
-
-
-@kernel
-def _solve(start: Array, other: Array, others: Array, gram: Array, confidence: float, vectors: Array) -> None:
-    for row in range(len(vectors)):
-        own = others[other[start[row] : start[row + 1]]]
-        vectors[row] = np.linalg.solve(gram + confidence * (own.T @ own), (1 + confidence) * own.sum(axis=0))
+        return ["chosen by users with similar items"] * len(items)
