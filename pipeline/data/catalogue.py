@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pipeline.data.log import UNKNOWN, Array, Vocabulary
 from pipeline.data.names import folded
+from pipeline.data.vocabulary import UNKNOWN, Vocabulary
 from pipeline.data.writing import replacing
 from pipeline.errors import InputError
+from pipeline.kernels import Array
 
 FORMAT = 1
 _KEY = b"temporec"

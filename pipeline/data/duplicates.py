@@ -9,38 +9,38 @@ a key in the event store.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pipeline.config.event_fields import OPTIONAL_FIELDS
+from pipeline.data.vocabulary import Column
 from pipeline.kernels import Array
-
-if TYPE_CHECKING:
-    from pipeline.data.log import EventLog
 
 _STRETCH = 32_768
 _LATER_FIELDS = list(OPTIONAL_FIELDS)[4:]  # those that release 0.2.0 did not have
 
 
-def distinct_rows(log: "EventLog", rows: Array | None = None) -> Array:
+def distinct_rows(
+    user: Array, item: Array, time: Array, fields: Mapping[str, Column], rows: Array | None = None
+) -> Array:
     """Return these rows, or all, without duplicates and sorted by time, user, item and optional fields.
 
     One sort by time does most of the work. Ties are then settled in stretches that fit the cache.
     """
-    if rows is None and (log.time[1:] > log.time[:-1]).all():  # As a request's few events mostly are.
-        return np.arange(len(log))
-    rows = np.argsort(log.time) if rows is None else rows[np.argsort(log.time[rows])]
-    time = log.time[rows]
-    edges = np.unique(np.searchsorted(time, time[::_STRETCH]))
-    columns = [column if isinstance(column, np.ndarray) else column.codes for column in log.fields.values()]
+    if rows is None and (time[1:] > time[:-1]).all():  # As a request's few events mostly are.
+        return np.arange(len(time))
+    rows = np.argsort(time) if rows is None else rows[np.argsort(time[rows])]
+    sorted_time = time[rows]
+    edges = np.unique(np.searchsorted(sorted_time, sorted_time[::_STRETCH]))
+    columns = [column if isinstance(column, np.ndarray) else column.codes for column in fields.values()]
     kept = [rows[:0]]
     for start, stop in pairwise([*edges, len(rows)]):
         part = rows[start:stop]
-        keys = [time[start:stop], log.user[part].astype(np.int64) * len(log.items) + log.item[part]]
+        keys = [sorted_time[start:stop], user[part].astype(np.int64) << 32 | item[part]]
         keys += [np.nan_to_num(column[part], nan=np.inf, posinf=np.inf) for column in columns]
         order = np.lexsort(keys[::-1])
         is_duplicate = np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in keys])
@@ -48,13 +48,13 @@ def distinct_rows(log: "EventLog", rows: Array | None = None) -> Array:
     return np.concatenate(kept)
 
 
-def details_hash(log: "EventLog") -> Array:
+def details_hash(fields: Mapping[str, Column], events: int) -> Array:
     """Return a 32-bit hash of each event's optional fields. It is never stored.
 
     A blank field adds nothing. Each field has its own salt, so that it matters which one holds a value.
     """
-    total = np.zeros(len(log), np.uint32)
-    for name, column in log.fields.items():
+    total = np.zeros(events, np.uint32)
+    for name, column in fields.items():
         salt = hashlib.blake2b(name.encode(), digest_size=8).hexdigest()
         if isinstance(column, np.ndarray):
             bits = np.add(column, 0.0, dtype=np.float64).view(np.uint64)  # Adding turns -0 into 0.

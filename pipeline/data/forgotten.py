@@ -1,6 +1,7 @@
 """The users who must be left out, as keyed hashes of their ids."""
 
 import hashlib
+import re
 import secrets
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +12,7 @@ from pipeline.data.log import Array, EventLog
 
 # Examples cut a long id to one of these lengths.
 _QUOTED, _QUOTED_IN_ROWS = 60, 200
+_SEPARATORS = re.compile(r"""::|[,;|\t"'\[\]{}]""")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ class Forgotten:
         """Return whether `text` is an id of the list, or one that an example has cut short."""
         may_be_cut = len(text) in (_QUOTED, _QUOTED_IN_ROWS)
         return text in self or (may_be_cut and self._hash(text[:_QUOTED], b"start") in self.hashes)
+
+    def may_be_in(self, row: str) -> bool:
+        """Return whether any part of a row that could not be cut into cells is an id of the list."""
+        parts = (row, *_SEPARATORS.split(row), *row.split())
+        return any(self.is_quoted(part) for part in parts if part)
 
     def among(self, users: Array | list[str]) -> Array:
         return np.array([user in self for user in users], bool) if self else np.zeros(len(users), bool)

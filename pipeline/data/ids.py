@@ -9,13 +9,10 @@ import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 from uuid import UUID
 
 from pipeline.errors import InputError
-
-if TYPE_CHECKING:
-    from pipeline.data.log import Vocabulary
 
 # In UTF-8. A row of a PostgreSQL index holds 2,704 bytes: an id, and the names of its log and a column.
 MAX_ID_BYTES = 2000
@@ -42,6 +39,12 @@ FAULTS = {
 _EXACT_FLOATS = 2**53
 _FLOAT = re.compile(FLOAT, re.ASCII)
 _FAULTS = {why: re.compile(pattern) for why, pattern in FAULTS.items()}
+
+
+class KnownIds(Protocol):
+    """A set of ids, such as a vocabulary, that tells how it spells each one."""
+
+    def spelling(self, text: str) -> str: ...
 
 
 def tidy(text: str) -> str:
@@ -74,7 +77,7 @@ def id_fault(text: str) -> str | None:
     return None if text.isalnum() else next((why for why, form in _FAULTS.items() if form.match(text)), None)
 
 
-def as_id(value: Any, known: "Vocabulary | None" = None) -> str:
+def as_id(value: Any, known: KnownIds | None = None) -> str:
     """The id that a value stands for: the integer 7 means "7". With `known`, it is spelled as there."""
     if isinstance(value, str):
         text = tidy(value)
@@ -87,7 +90,7 @@ def as_id(value: Any, known: "Vocabulary | None" = None) -> str:
     return text if known is None else known.spelling(text)
 
 
-def as_ids(values: Iterable[Any], known: "Vocabulary | None" = None) -> list[str]:
+def as_ids(values: Iterable[Any], known: KnownIds | None = None) -> list[str]:
     return [as_id(value, known) for value in values]
 
 

@@ -1,110 +1,26 @@
 """The event log, which is the form of events that reading, fitting and serving all work on."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.data import duplicates
-from pipeline.data.ids import without_float
+from pipeline.data.catalogue import Catalogue
+from pipeline.data.units import DAY as DAY
+from pipeline.data.units import SECOND as SECOND
+from pipeline.data.vocabulary import GUEST as GUEST
+from pipeline.data.vocabulary import UNKNOWN as UNKNOWN
+from pipeline.data.vocabulary import Coded as Coded
+from pipeline.data.vocabulary import Column as Column
+from pipeline.data.vocabulary import Vocabulary as Vocabulary
 from pipeline.errors import InputError
 from pipeline.kernels import Array as Array
-
-if TYPE_CHECKING:
-    from pipeline.data.catalogue import Catalogue
-
-# Times are microseconds since 1970, UTC.
-SECOND = 1_000_000
-DAY = 86_400 * SECOND
-UNKNOWN = -1
-# A basket with no user is a user of its own: this space, then its id. Real ids are trimmed of it.
-GUEST = "\u3000"
-
-
-class Vocabulary:
-    """A two-way map between text ids and the positions 0..n-1."""
-
-    def __init__(self, ids: Iterable[str]) -> None:
-        self.ids: Array = np.asarray(ids if isinstance(ids, np.ndarray) else list(ids), dtype=object)
-
-    @classmethod
-    def encode(cls, ids: Any) -> tuple["Vocabulary", Array]:
-        """Return the sorted vocabulary of a column of text ids, and each row's position in it."""
-        codes, distinct = pd.factorize(pd.Series(ids).astype("str"), sort=True)
-        return cls(np.asarray(distinct, dtype=object)), codes.astype(np.int32)
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {text: position for position, text in enumerate(self.ids)}
-
-    @cached_property
-    def _floats(self) -> dict[str, str]:
-        """The ids that are written as floats, under the whole numbers that they stand for."""
-        return {whole: text for text in self.ids if (whole := without_float(text)) != text}
-
-    def __contains__(self, text: str) -> bool:
-        return text in self._positions
-
-    def spelling(self, text: str) -> str:
-        """Return the id as it is spelled here. For 12.0 that is 12, unless there is an id 12.0."""
-        if text in self._positions or (text := without_float(text)) in self._positions:
-            return text
-        return self._floats.get(text, text)
-
-    def lookup(self, ids: Iterable[str]) -> Array:
-        """Return each id's position under any of its spellings, or UNKNOWN."""
-        positions = self._positions
-        found = [positions[t] if t in positions else positions.get(self.spelling(t), UNKNOWN) for t in ids]
-        return np.array(found, dtype=np.int32)
-
-    def compacted(self, codes: Array) -> tuple["Vocabulary", Array]:
-        """Return a vocabulary of only the ids that `codes` use, and the codes renumbered to match."""
-        used = np.bincount(codes, minlength=len(self)) > 0
-        if used.all():
-            return self, codes.astype(np.int32, copy=False)
-        return Vocabulary(self.ids[used]), (np.cumsum(used, dtype=np.int32) - 1)[codes]
-
-
-class Coded(NamedTuple):
-    """A column of text. A row that has none holds the empty text."""
-
-    vocabulary: Vocabulary
-    codes: Array
-
-    @classmethod
-    def of(cls, texts: Any) -> "Coded":
-        return cls(*Vocabulary.encode(texts))
-
-    @classmethod
-    def of_few(cls, texts: Sequence[str]) -> "Coded":
-        """Do what `of` does, without the fixed cost of pandas, which is most of a small request's time."""
-        positions = {text: position for position, text in enumerate(sorted(set(texts)))}
-        return cls(Vocabulary(positions), np.array([positions[text] for text in texts], np.int32))
-
-    def take(self, rows: Array | slice) -> "Coded":
-        return Coded(*self.vocabulary.compacted(self.codes[rows]))
-
-    def with_guests(self, rows: Array, basket: "Coded") -> "Coded":
-        """Return this column of users, with the guest of its basket in each of `rows`."""
-        guests, codes = basket.take(rows), self.codes.copy()
-        codes[rows] = len(self.vocabulary) + guests.codes
-        ids, merged = Vocabulary.encode(np.concatenate([self.vocabulary.ids, GUEST + guests.vocabulary.ids]))
-        return Coded(*ids.compacted(merged[codes]))
-
-    def texts(self) -> Any:
-        return pd.array(self.vocabulary.ids, dtype="str").take(self.codes)
-
-
-# An optional field's values: text, or float64 with NaN where an event has none.
-Column = Coded | Array
 
 
 def is_all_blank(column: Column) -> bool:
@@ -128,7 +44,7 @@ class EventLog:
     fields: Mapping[str, Column]  # the optional fields that it has, in the order of OPTIONAL_FIELDS
     declared_scale: tuple[float, float] | None
     weight: Array | None  # how much interest each event shows. Only a model's log has it.
-    catalogue: "Catalogue | None"  # It may lack items of the log, and hold others.
+    catalogue: Catalogue | None  # It may lack items of the log, and hold others.
 
     def __init__(
         self,
@@ -140,7 +56,7 @@ class EventLog:
         fields: Mapping[str, Column | None] | None = None,
         declared_scale: tuple[float, float] | None = None,
         weight: Array | None = None,
-        catalogue: "Catalogue | None" = None,
+        catalogue: Catalogue | None = None,
         **changed: Column | None,
     ) -> None:
         """A field given by keyword overrules `fields`, so that `replace(log, rating=None)` drops ratings."""
@@ -233,12 +149,12 @@ class EventLog:
 
     def ordered(self, rows: Array | None = None) -> "EventLog":
         """Return these rows, or all, in order of time and without duplicates."""
-        return self.take(duplicates.distinct_rows(self, rows))
+        return self.take(duplicates.distinct_rows(self.user, self.item, self.time, self.fields, rows))
 
     @cached_property
     def details_hash(self) -> Array:
         """A hash of each event's optional fields. With the user, item and time, it tells duplicates."""
-        return duplicates.details_hash(self)
+        return duplicates.details_hash(self.fields, len(self))
 
     def __len__(self) -> int:
         return len(self.time)
@@ -326,7 +242,7 @@ class EventLog:
 
     @cached_property
     def values_digest(self) -> str:
-        """A hash of the events' values alone. Releases up to 0.2.0 named snapshots by it."""
+        """A hash of the events' values, without their columns' names."""
         digest = hashlib.sha256(repr(self.declared_scale).encode())
         columns: list[Column] = [Coded(self.users, self.user), Coded(self.items, self.item), self.time]
         columns += [self.fields[name] for name in self.optional_columns]

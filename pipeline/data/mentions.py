@@ -1,14 +1,11 @@
 """Takes forgotten users out of tables of rows, such as a run's rejected rows."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import Array
 
-_SEPARATORS = re.compile(r"""::|[,;|\t"'\[\]{}]""")
 _NO_CELLS = ["check", "file", "row", "reason"]
 
 
@@ -30,11 +27,5 @@ def without_unparsed(rows: pd.DataFrame, forgotten: Forgotten) -> pd.DataFrame:
     """
     if not forgotten or "text" not in rows:
         return rows
-    doubtful = np.array([may_name(text, forgotten) for text in rows["text"].fillna("").tolist()], bool)
+    doubtful = np.array([forgotten.may_be_in(text) for text in rows["text"].fillna("").tolist()], bool)
     return rows.assign(**{name: rows[name].mask(doubtful, "") for name in rows.columns.difference(_NO_CELLS)})
-
-
-def may_name(text: str, forgotten: Forgotten) -> bool:
-    """Return whether any part of a row that could not be cut into cells is a forgotten id."""
-    parts = (text, *_SEPARATORS.split(text), *text.split())
-    return any(forgotten.is_quoted(part) for part in parts if part)

@@ -63,15 +63,6 @@ def load_snapshot(path: Path) -> EventLog:
     return EventLog.of(users, items, time, fields, scale)
 
 
-def optional_columns(path: Path) -> list[str] | None:
-    """Return the names of a snapshot's optional columns, or None if the file is damaged."""
-    try:
-        names = pq.read_schema(path).names
-    except (OSError, pa.ArrowException):
-        return None
-    return [name for name in names if name not in _REQUIRED]
-
-
 def _encoded(column: Column) -> pa.Array:
     """Return an optional field's column for Arrow, with null for each blank."""
     if isinstance(column, Coded):

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.reading import ORDERS, UNITS, DataSettings
-from pipeline.data.log import DAY, SECOND, Array
+from pipeline.data.units import DAY, SECOND
 from pipeline.errors import InputError
+from pipeline.kernels import Array
 
 UNREADABLE = np.iinfo(np.int64).min
 EARLIEST, LATEST = -62_135_510_400 * SECOND, 253_402_214_400 * SECOND  # the years 1 to 9999

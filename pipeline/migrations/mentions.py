@@ -11,10 +11,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import Any
-
-from pipeline.data.forgotten import Forgotten
-from pipeline.data.mentions import may_name
+from typing import Any, Protocol
 
 _LITERAL = r"""('(?:[^'\\]|\\.){1,2100}'|"(?:[^"\\]|\\.){1,2100}")"""
 _USER = re.compile(rf"(?:\buser=|The user |ids such as ){_LITERAL}")
@@ -27,6 +24,14 @@ _TABLE, _ROW, _HEADER, _CELL = (
     re.compile(rf"<{tag}\b[^>]*>(.*?)</{tag}>", re.DOTALL) for tag in ("table", "tr", "th", "td")
 )
 _PARAGRAPH = re.compile(r"(<p\b[^>]*>)(.*?)</p>(\s*<img[^>]*>)?", re.DOTALL)
+
+
+class Forgotten(Protocol):
+    """The part of the list of forgotten users that is needed here."""
+
+    def is_quoted(self, text: str) -> bool: ...
+
+    def may_be_in(self, row: str) -> bool: ...
 
 
 def without_in_text(text: str, forgotten: Forgotten) -> str:
@@ -46,7 +51,7 @@ def without_in_page(page: str, forgotten: Forgotten) -> str:
 
     def row(names: list[str], match: re.Match[str]) -> str:
         cells = dict(zip(names, map(html.unescape, _CELL.findall(match[1])), strict=False))
-        is_theirs = forgotten.is_quoted(cells.get("user", "")) or may_name(cells.get("text", ""), forgotten)
+        is_theirs = forgotten.is_quoted(cells.get("user", "")) or forgotten.may_be_in(cells.get("text", ""))
         return "" if is_theirs else match[0]
 
     def table(match: re.Match[str]) -> str:
@@ -63,7 +68,7 @@ def without_in_page(page: str, forgotten: Forgotten) -> str:
 def _lists_one(message: str, forgotten: Forgotten) -> bool:
     """Return whether a message of a project's own suite lists a forgotten user."""
     values, found, _ = message.partition(' breaks {"column": "user"')
-    return bool(found) and may_name(values, forgotten)
+    return bool(found) and forgotten.may_be_in(values)
 
 
 def _names(line: str, forgotten: Forgotten) -> bool:
@@ -73,7 +78,7 @@ def _names(line: str, forgotten: Forgotten) -> bool:
     rows = [*map(_unquoted, _UNPARSED.findall(line)), *_FIRST_ROW.findall(line)]
     return (
         any(map(forgotten.is_quoted, users))
-        or any(may_name(row, forgotten) for row in rows)
+        or any(map(forgotten.may_be_in, rows))
         or _lists_one(line, forgotten)
     )
 

@@ -17,7 +17,7 @@ def crowded(seed, size=600):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_ordering_in_stretches(seed, monkeypatch):
-    monkeypatch.setattr("pipeline.data.log._STRETCH", 37)
+    monkeypatch.setattr("pipeline.data.duplicates._STRETCH", 37)
     frame = crowded(seed)
     plain = sorted({(time, str(user), str(item), rating) for user, item, rating, time in frame.to_numpy()})
     log = read_log(frame)
