@@ -1,7 +1,6 @@
 """The table of models, which plug-ins extend. No built-in model's code is imported here."""
 
 from functools import cache
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from pipeline.config.dlda import DLDASettings
@@ -94,8 +93,6 @@ def _plugged_in(path: str, model: Any, others: dict[str, Entry]) -> Entry:
 
 
 def _check(model: Any, others: dict[str, Entry]) -> None:
-    if resolve_name("pipeline:Model") not in getattr(model, "__mro__", ()):
-        raise InputError("It is no subclass of pipeline.Model, FeatureGroup or CandidateSource.")
     if missing := [name for name in ("kind", "settings_type", "learned_type") if not hasattr(model, name)]:
         raise InputError(f"It has no {missing[0]}.")
     kind, settings = model.kind, model.settings_type

@@ -1,10 +1,11 @@
-"""The classes that installed packages and the project file plug in: models, feature groups and
-candidate sources.
-"""
+"""Finds the models, feature groups and candidate sources that packages and the project file plug in."""
 
+import hashlib
+import inspect
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
@@ -15,8 +16,6 @@ from pipeline.errors import InputError
 
 MODEL_ENTRY_POINTS, RANKING_ENTRY_POINTS = "temporec.models", "temporec.ranking"
 NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
-# What a class of each role must give, beside its name.
-_REQUIRED = {"features": ("features",), "candidates": ("quota",)}
 Named = tuple[tuple[str, str], ...]  # each class's path, and what names it
 
 
@@ -35,7 +34,10 @@ def plugin_class(path: str, origin: str) -> Iterator[Any]:
     Any error, in the block too, becomes one that says where the class is named.
     """
     try:
-        yield resolve_name(path)
+        kind = resolve_name(path)
+        if not is_for_ranking(kind) and resolve_name("pipeline:Model") not in getattr(kind, "__mro__", ()):
+            raise InputError("It is no subclass of pipeline.Model, FeatureGroup or CandidateSource.")
+        yield kind
     except Exception as error:  # Importing a user's module can raise anything.
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}."
         raise InputError(
@@ -45,7 +47,7 @@ def plugin_class(path: str, origin: str) -> Iterator[Any]:
 
 def is_for_ranking(kind: Any) -> bool:
     """Tell whether a class is a feature group or a candidate source."""
-    return getattr(kind, "role", None) in _REQUIRED
+    return isinstance(kind, type) and getattr(kind, "role", None) in ("features", "candidates")
 
 
 def ranking_plugins() -> tuple[type[Any], ...]:
@@ -54,19 +56,25 @@ def ranking_plugins() -> tuple[type[Any], ...]:
 
 
 @cache
+def source_digest(kind: type) -> str:
+    """Return a hash of the modules that define a plug-in's class and its bases, other than temporec's."""
+    digest = hashlib.sha256()
+    for module in dict.fromkeys(base.__module__ for base in kind.__mro__):
+        if not module.startswith("pipeline."):
+            with suppress(OSError, TypeError):  # A notebook and `builtins` have no source file.
+                digest.update(inspect.getsource(sys.modules[module]).encode())
+    return digest.hexdigest()
+
+
+@cache
 def _ranking_plugins(plugins: Named) -> tuple[type[Any], ...]:
     found: dict[type[Any], None] = {}
     for path, origin in plugins:
         with plugin_class(path, origin) as kind:
-            if not is_for_ranking(kind):
-                continue
-            if missing := [name for name in ("name", *_REQUIRED[kind.role]) if not hasattr(kind, name)]:
-                raise InputError(f"It has no `{missing[0]}`.")
-            if not NAME.fullmatch(kind.name):
-                raise InputError(f"Its name {kind.name!r} must be up to 32 small letters, digits and _.")
-            if kind.role == "features" and (isinstance(kind.features, str) or not kind.features):
-                raise InputError('Its `features` must be a tuple of names, such as ("gap",).')
-            found[kind] = None
+            if is_for_ranking(kind):
+                kind.check()
+                source_digest(kind)  # Now, while the file is still what was imported.
+                found[kind] = None
     return tuple(found)
 
 

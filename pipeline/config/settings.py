@@ -90,7 +90,9 @@ class Settings(FeedbackSettings, DataSettings):
         [], description="Airflow notifiers for failures and refusals: `class`, and its arguments."
     )
     plugins: list[str] = Field(
-        [], description="Models of your own to train too, each as `module:Class`. Only in the project file."
+        [],
+        description="Your own models, feature groups and candidate sources, each as `module:Class`. "
+        "Only in the project file.",
     )
     rules: RuleSettings = RuleSettings()
     evaluation: EvaluationSettings = EvaluationSettings()

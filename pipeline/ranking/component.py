@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeVar, cast
 
+from pipeline.config.plugins import NAME
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.log import Array, EventLog
+from pipeline.errors import InputError
 from pipeline.models.learned import Nothing
 from pipeline.ranking.state.state import State
 
@@ -29,6 +31,16 @@ class Component:
 
     def __init__(self, state: State, needed: Mapping[type, "Component"], threads: int) -> None:
         self.state, self.threads, self._needed = state, threads, needed
+
+    @classmethod
+    def check(cls) -> None:
+        """Raise InputError if the class is declared wrongly."""
+        if not isinstance(name := getattr(cls, "name", None), str) or not NAME.fullmatch(name):
+            raise InputError("Its `name` must be up to 32 small letters, digits and _, a letter first.")
+        if (cls.fit is Component.fit) != (cls.learned_type is Nothing):
+            raise InputError(
+                "It must have both `fit` and `learned_type`, the type that `fit` returns, or neither."
+            )
 
     def shared(self, kind: type[Kind]) -> Kind:
         """Return one of the statistics that `needs` names. All components read the same one."""

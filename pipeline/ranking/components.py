@@ -26,9 +26,7 @@ Label = TypeVar("Label")
 
 
 class ComponentNames(NamedTuple):
-    """What a model stores of its components, so that it answers with the same ones whatever is
-    added later.
-    """
+    """What a model stores of its components, so that it keeps to them when others are added."""
 
     sources: Array
     groups: Array
@@ -69,7 +67,8 @@ class Components:
             if group.version != versions[group.name]:
                 raise InputError(
                     f"This model was trained with version {versions[group.name]} of the feature group "
-                    f"{group.name!r}, which is now at version {group.version}. Train again, or go back."
+                    f"{group.name!r}, which is now at version {group.version}. "
+                    "Train again, or go back to the code that it was trained with."
                 )
         return found
 
@@ -121,7 +120,8 @@ def _all(base: type[Kind]) -> dict[str, type[Kind]]:
     found: dict[str, type[Kind]] = {}
     for kind in (*_built_in(), *ranking_plugins()):
         if issubclass(kind, base) and found.setdefault(kind.name, kind) is not kind:
-            raise InputError(f"The name {kind.name!r} of {kind.__qualname__} is taken by {found[kind.name]}.")
+            first, second = (f"{own.__module__}:{own.__qualname__}" for own in (found[kind.name], kind))
+            raise InputError(f"The name {kind.name!r} of {second} is taken by {first}. Choose another.")
     order = sorted(found.values(), key=lambda kind: (kind.uses_model, getattr(kind, "turn", 0), kind.name))
     return {kind.name: kind for kind in order}
 

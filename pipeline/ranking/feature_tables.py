@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.errors import InputError
 from pipeline.kernels.threads import kernel
-from pipeline.ranking.candidates.base import Candidates, CandidateSource, Offer
+from pipeline.ranking.candidates.base import MOST_QUOTA, NO_LIMIT, Candidates, CandidateSource, Offer
 from pipeline.ranking.components import Components
 from pipeline.ranking.context import Context
 from pipeline.ranking.features.base import FeatureGroup
@@ -59,13 +59,34 @@ def feature_tables(
         yield FeatureTable(own, candidates, offered_count, values)
 
 
+def compute_group(
+    context: Context, group: type[FeatureGroup], queries: Queries, candidates: Candidates, out: Array
+) -> None:
+    """Write one group's features into `out`, which holds zeros. They are all finite afterwards."""
+    returned = context.get(group).compute(queries, candidates, out)  # type: ignore[func-returns-value]
+    if returned is not None and returned is not out:
+        raise InputError(
+            f"`compute` of the feature group {group.name!r} must write into `out`, as in `out[0] = values`, "
+            "and return nothing."
+        )
+    if not group.is_always_finite:
+        np.putmask(out, ~np.isfinite(out), 0)
+
+
 def _offers(context: Context, sources: Iterable[type[CandidateSource]], queries: Queries) -> list[Offer]:
     offers = []
     for source in sources:
         items = np.asarray(context.get(source).retrieve(queries))
-        if items.ndim != 2 or len(items) != len(queries) or items.dtype.kind != "i":
-            raise InputError(f"The candidate source {source.name!r} must return queries × item codes.")
-        offers.append(Offer(items, source.quota, source.limit))
+        if items.ndim != 2 or len(items) != len(queries) or (items.size and items.dtype.kind not in "iu"):
+            raise InputError(
+                f"The candidate source {source.name!r} must return integer item codes, in a row for each "
+                f"of the {len(queries)} queries. It returned {items.dtype.name} of shape {items.shape}."
+            )
+        if items.dtype != np.int32:  # A cast alone would turn a huge code into some item's.
+            is_item = (items >= 0) & (items < len(queries.state.items))
+            items = np.where(is_item, items.astype(np.int32), UNKNOWN)
+        quota, limit = min(source.quota, MOST_QUOTA), min(source.limit, NO_LIMIT)
+        offers.append(Offer(np.ascontiguousarray(items), quota, limit))
     return offers
 
 
@@ -78,10 +99,7 @@ def _compute(
     values: Array,
 ) -> None:
     for group in groups:
-        out = values[components.slices[group]]
-        context.get(group).compute(queries, candidates, out)
-        if not group.is_always_finite:
-            np.putmask(out, ~np.isfinite(out), 0)
+        compute_group(context, group, queries, candidates, values[components.slices[group]])
 
 
 @kernel

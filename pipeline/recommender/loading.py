@@ -14,6 +14,7 @@ from pipeline.home import home, home_path
 from pipeline.models.learned import Arrays, from_arrays, to_arrays
 from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.fingerprints import check_fingerprints
 from pipeline.ranking.ranker import Ranking
 from pipeline.recommender.classes import model_class
 from pipeline.recommender.recommender import Recommender
@@ -40,7 +41,9 @@ def load_model(folder: Path | str, mapped: bool = False) -> Recommender:
     model.curves, model.facts = description["curves"], description["facts"]
     recommender.rules = RuleSettings.model_validate(description.get("rules", {}))
     context = Context.of(log, corrected, stored=ranking)
-    return recommender.assemble(context, model, from_arrays(Ranking, ranking))
+    recommender.assemble(context, model, from_arrays(Ranking, ranking))
+    check_fingerprints(context, recommender.ranker, ranking)
+    return recommender
 
 
 def _trained_anew(

@@ -22,6 +22,7 @@ from pipeline.models.base import Model
 from pipeline.models.learned import Arrays, to_arrays
 from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.fingerprints import fingerprints
 from pipeline.ranking.live import LiveContext
 from pipeline.ranking.new_items import NEW_ITEM_STATISTICS
 from pipeline.ranking.ranker import Ranker, Ranking
@@ -298,7 +299,7 @@ class Recommender:
             )
         if self.ranks:
             arrays |= self._live.context.learned_arrays([audiences_for(self.feedback)])
-        return arrays
+        return arrays | fingerprints(self._live.context, self.ranker)
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "log"):

@@ -1,7 +1,5 @@
 """What every candidate source and feature group must do, the examples of docs/features.md included."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 
@@ -10,10 +8,12 @@ from pipeline.data.log import UNKNOWN
 from pipeline.ranking.candidates.base import Candidates, Offer
 from pipeline.ranking.components import Components
 from pipeline.ranking.context import Context
+from tests.plugged import EXAMPLES
 from tests.ranking.features.shop import FEEDBACK, shop
 
 BUILT_IN = Components.chosen(RankerSettings(), FEEDBACK)
-SOURCES, GROUPS = BUILT_IN.sources, BUILT_IN.groups
+exec(EXAMPLES, DOCS := {})
+SOURCES, GROUPS = (*BUILT_IN.sources, DOCS["Discounted"]), (*BUILT_IN.groups, DOCS["Price"], DOCS["Quality"])
 
 
 def each(kinds):
@@ -33,14 +33,14 @@ def result(context, kind, rows=None):
     return np.where(candidates.item == UNKNOWN, 0, out).swapaxes(0, 1)
 
 
-@cache
-def shop_arrays(kind):
-    return {name: array.copy() for name, array in shop().context.to_arrays([kind]).items()}
+@each([*SOURCES, *GROUPS])
+def test_it_is_declared_as_a_plugin_must_be(kind):
+    assert kind.check() is None
 
 
 @each([*SOURCES, *GROUPS])
 def test_its_stored_arrays_restore_it_without_a_fit(kind, monkeypatch):
-    arrays = shop_arrays(kind)
+    arrays = {name: array.copy() for name, array in shop().context.to_arrays([kind]).items()}
     assert not any(array.dtype.hasobject for array in arrays.values())
     for fitted in shop().context.kinds:
         monkeypatch.setattr(fitted, "fit", lambda self, log: pytest.fail(f"{self.name} was fitted again"))
@@ -65,7 +65,6 @@ def test_a_group_writes_only_its_own_slice(kind):
     assert (values[[0, -1]] == 7).all() and (candidates.item == items).all()
     assert (shop().state.slots() == UNKNOWN).all()
     assert np.isfinite(values).all() or not kind.is_always_finite
-    assert {*kind.item_features, *(name for own in kind.priors.values() for name in own)} <= {*kind.features}
 
 
 @each(SOURCES)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.errors import InputError
 from pipeline.kernels.order import offsets
 from pipeline.kernels.simd import padded
 from pipeline.kernels.threads import kernel
@@ -17,6 +19,9 @@ from pipeline.ranking.state import counts
 from pipeline.ranking.statistics.matches import mark
 
 NO_LIMIT = 1 << 30
+MOST_QUOTA = (
+    1000  # A block's feature table grows with its candidates, so no source may offer a whole catalogue.
+)
 _ALL_COUNTS, _USERS = np.arange(counts.ROWS), np.array([counts.USERS])
 _LEAST_LOG_COUNT = -3.0
 
@@ -25,7 +30,7 @@ class CandidateSource(Component):
     """Offers items that are worth scoring for a query. Give `name`, `quota` and `retrieve`."""
 
     role = "candidates"
-    quota: ClassVar[int]  # the most items that it may offer a query
+    quota: ClassVar[int]  # the most items that are taken from it for a query, up to MOST_QUOTA
     limit: ClassVar[int] = NO_LIMIT  # Its offers are taken only while a query has fewer candidates than this.
     turn: ClassVar[int] = 100  # Sources offer in this order, which matters only to those with a `limit`.
     switches: ClassVar[tuple[str, ...]] = ()  # It is off when all of these feature groups are.
@@ -37,6 +42,14 @@ class CandidateSource(Component):
         Items that are barred for a query, or that nobody has interacted with, are passed over.
         """
         raise NotImplementedError
+
+    @classmethod
+    def check(cls) -> None:
+        super().check()
+        if not isinstance(quota := getattr(cls, "quota", None), Integral) or int(quota) < 1:
+            raise InputError("Its `quota` must be a whole number above 0.")
+        if cls.retrieve is CandidateSource.retrieve:
+            raise InputError("It has no `retrieve`.")
 
 
 class Offer(NamedTuple):

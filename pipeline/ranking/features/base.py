@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.errors import InputError
 from pipeline.ranking.candidates.base import Candidates
 from pipeline.ranking.component import Component
 from pipeline.ranking.feedback import Feedback
@@ -33,9 +34,7 @@ class Listed(NamedTuple):
         return [None if at == UNKNOWN else f"{words} {self.name(self.own[at])}" for at in sources]
 
     def most_similar(self, vectors: Array, weights: Array) -> Array:
-        """Return for each item the place in `own` of the one that adds most to its mean cosine, or
-        UNKNOWN.
-        """
+        """Return for each item the place in `own` that adds most to its mean cosine, or UNKNOWN."""
         own, known = (np.flatnonzero(codes < len(vectors)) for codes in (self.own, self.items))
         source = np.full(len(self.items), UNKNOWN)
         if len(own):
@@ -52,8 +51,7 @@ class FeatureGroup(Component):
     features: ClassVar[tuple[str, ...]]
     # Raise it when a feature changes its meaning, so that no stored reranker reads it under its old weight.
     version: ClassVar[int] = 1
-    # The weights that features have with nothing to learn from, and are drawn toward with little. Others have
-    # 0.
+    # The weights that training starts from and is drawn toward. A feature that is not named has 0.
     priors: ClassVar[Mapping[Horizon, Mapping[str, float]]] = {}
     # Those that describe the item alone. Training adds noise to them, or it would memorise the best-sellers.
     item_features: ClassVar[tuple[str, ...]] = ()
@@ -64,6 +62,28 @@ class FeatureGroup(Component):
     counts_with: ClassVar[str | None] = None  # another group, to whose reason this one's effect is added
     # An explanation gives a group's effect against its features' means, or with this against 0.
     absent_at_zero: ClassVar[bool] = False
+
+    @classmethod
+    def check(cls) -> None:
+        super().check()
+        features = getattr(cls, "features", None)
+        if not (
+            features and isinstance(features, tuple | list) and all(isinstance(f, str) for f in features)
+        ):
+            raise InputError('Its `features` must be a tuple of names, such as ("gap",).')
+        if len(set(features)) < len(features):
+            raise InputError("Its `features` hold a name twice.")
+        if cls.compute is FeatureGroup.compute:
+            raise InputError("It has no `compute`.")
+        if not isinstance(cls.version, int):
+            raise InputError("Its `version` must be a whole number.")
+        if set(cls.priors) - set(HORIZONS):
+            raise InputError('Its `priors` must be by horizon, such as {"later": {"gap": 0.5}, "next": {}}.')
+        named = {*cls.item_features, *(name for weights in cls.priors.values() for name in weights)}
+        if unknown := named - set(features):
+            raise InputError(
+                f"Its `priors` or `item_features` name {min(unknown)!r}, which `features` lacks."
+            )
 
     @classmethod
     def applies_to(cls, feedback: Feedback) -> bool:

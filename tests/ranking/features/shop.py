@@ -59,9 +59,13 @@ def logs():
         new = np.repeat(np.arange(_NEW_ITEMS) + _OLD_ITEMS, 5)
         live += _session(rng, user, 41 * DAY + turn // 2 * 45 * MINUTE, 3, np.r_[choices[user], new])
     words = [f"word{at}" for at in range(40)]
-    titles = {f"i{at:03}": " ".join(rng.choice(words, 3)) for at in range(_OLD_ITEMS + _NEW_ITEMS) if at % 9}
-    titles = {f"i{at:03}": "" for at in range(_OLD_ITEMS + _NEW_ITEMS)} | titles
-    return replace(_log(fitted), catalogue=Catalogue.of_titles(titles)), _log(live)
+    items = range(_OLD_ITEMS + _NEW_ITEMS)
+    columns = {
+        "title": [" ".join(rng.choice(words, 3)) if at % 9 else "" for at in items],
+        "price": [str(1 + at % 50) for at in items],
+        "discount": [str(at % 7) for at in items],
+    }
+    return replace(_log(fitted), catalogue=Catalogue.of([f"i{at:03}" for at in items], columns)), _log(live)
 
 
 class Shop:
