@@ -5,7 +5,7 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
@@ -55,15 +55,20 @@ def ranking_plugins() -> tuple[type[Any], ...]:
     return _ranking_plugins(named_plugins())
 
 
-@cache
 def source_digest(kind: type) -> str:
     """Return a hash of the modules that define a plug-in's class and its bases, other than temporec's."""
-    digest = hashlib.sha256()
-    for module in dict.fromkeys(base.__module__ for base in kind.__mro__):
-        if not module.startswith("pipeline."):
-            with suppress(OSError, TypeError):  # A notebook and `builtins` have no source file.
-                digest.update(inspect.getsource(sys.modules[module]).encode())
-    return digest.hexdigest()
+    modules = sorted(
+        {base.__module__ for base in kind.__mro__ if not base.__module__.startswith("pipeline.")}
+    )
+    return hashlib.sha256("".join(map(_source, modules)).encode()).hexdigest()
+
+
+@cache
+def _source(module: str) -> str:
+    try:
+        return inspect.getsource(sys.modules[module])
+    except (OSError, TypeError):  # A notebook and `builtins` have no source file.
+        return ""
 
 
 @cache
