@@ -38,7 +38,7 @@ class _Follower:
             self.last_item = Posted(tuple(posted.changes[-1:]), posted.end)
 
     def take(self, page: Page) -> None:
-        if page.rows:
+        if page.positions:
             is_new = ~held_by(self.model.log, page.log)
             is_new &= ~self.forgotten.among(page.log.users.ids)[page.log.user]
             if is_new.any():
@@ -48,9 +48,9 @@ class _Follower:
 
 
 class Feed:
-    """A model takes the stored events that its snapshot lacks, in the store's order.
+    """Gives each model the stored events that its snapshot lacks, in the store's order.
 
-    Its answers therefore depend only on its version and the store, and not on when it was loaded.
+    A model's answers therefore depend only on its version and the store, and not on when it was loaded.
     """
 
     def __init__(self, name: str) -> None:
@@ -64,7 +64,7 @@ class Feed:
         self._checking_since: float | None = None
 
     def post(self, events: EventLog) -> int:
-        """Returns how many were new, once they are on disk and every model here has taken them."""
+        """Store events, and return how many were new once they are on disk and in every model here."""
         with self._noting("writing"):
             stored = self.store.append(events)
         if stored:
@@ -73,7 +73,7 @@ class Feed:
         return stored
 
     def post_items(self, changes: Sequence[Change]) -> None:
-        """Returns once they are on disk and every model here has taken them."""
+        """Store changes to items, and return once they are on disk and in every model here."""
         with self._noting("writing"):
             self.items.put(changes)
         self._problems.clear("writing", "checking")
@@ -95,7 +95,7 @@ class Feed:
         self._problems.clear("reading")
 
     def poll(self) -> None:
-        """For what other processes have stored."""
+        """Take the events and items that other processes have stored."""
         with suppress(StoreError):
             self.follow()
             self.follow_items()
@@ -166,7 +166,7 @@ class Feed:
 
     @property
     def lag_seconds(self) -> float:
-        """Since every model was last seen to have all of the store's events."""
+        """The time since every model was last seen to have all of the store's events."""
         return time.monotonic() - self._level_at
 
     @contextmanager
@@ -185,7 +185,7 @@ class Feed:
                 return
 
     def _advance(self, head: Place) -> bool:
-        """A page for each model that is short of `head`. Returns whether one still is."""
+        """Give a page to each model that is short of `head`, and return whether one still is."""
         with self._lock:
             page_after, taken = cache(partial(self.store.read, limit=_PAGE)), []
             if self.hits.is_idle:

@@ -50,8 +50,12 @@ class Hits:
 
         Events that were posted together and share a time, such as a basket's, count as one.
         """
+        if not page.positions:
+            return
+        log = page.log
+        events = page.received, log.users.ids[log.user], log.items.ids[log.item], log.time.tolist()
         steps: dict[str, dict[tuple[int, int], set[str]]] = defaultdict(dict)
-        for received, (user, item, time, *_) in zip(page.received, page.rows, strict=True):
+        for received, user, item, time in zip(*events, strict=True):
             if user in self._waiting:
                 steps[user].setdefault((received, time), set()).add(item)
         with self._lock:

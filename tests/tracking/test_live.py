@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipeline.data.log import SECOND
+from pipeline.data.log import SECOND, EventLog
 from pipeline.data.posted.place import Place
+from pipeline.data.posted.rows import rows_of
 from pipeline.data.posted.store import Page
 from pipeline.serving.hits import Hits
 from pipeline.tracking.promotion import promote, roll_back
@@ -196,5 +197,6 @@ def test_the_oldest_lists_that_wait_are_forgotten():
     hits.report = lambda model, is_hit: judged.append(is_hit)
     for user in "abcde":
         hits.note("dlda", [user] * 2, [user, "x"], asked=0)
-    hits.judge(Page(Place(), Place(), received=[1] * 5, rows=[(user, "c", 0) for user in "abcde"]))
+    rows = rows_of(EventLog.from_columns(list("abcde"), ["c"] * 5, [0] * 5))
+    hits.judge(Page(Place(), Place(), range(1, 6), received=[1] * 5, rows=rows))
     assert judged == [True, False, False] and hits.is_idle

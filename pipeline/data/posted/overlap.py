@@ -8,9 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from pipeline.data.events import FIELDS
-from pipeline.data.log import SECOND, UNKNOWN, Array, EventLog
-from pipeline.data.posted.rows import Row, rows_of
+from pipeline.data.log import SECOND, UNKNOWN, Array, Coded, Column, EventLog
 
 _MILLISECOND = SECOND // 1000
 
@@ -33,23 +31,37 @@ def held_by(log: EventLog, events: EventLog) -> Array:
     rows = _rows_at(log, np.unique(forms))
     their_pairs = log.user[rows].astype(np.int64) * len(log.items) + log.item[rows]
     is_near = np.isin(their_pairs, pairs)
-    theirs: dict[tuple[int, int], list[Row]] = defaultdict(list)
-    for pair, row in zip(their_pairs[is_near].tolist(), rows_of(log.take(rows[is_near])), strict=True):
-        theirs[pair, row[2]].append(row)
-    ours = zip(pairs.tolist(), np.transpose(forms).tolist(), rows_of(events.take(sought)), strict=True)
-    kept = [FIELDS.index(name) for name in log.fields]
-    held[sought] = [
-        any(_agrees(row, other, kept) for moment in moments for other in theirs.get((pair, moment), ()))
-        for pair, moments, row in ours
+    rows, their_pairs = rows[is_near], their_pairs[is_near]
+    rows_by_key: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for row, pair, moment in zip(rows.tolist(), their_pairs.tolist(), log.time[rows].tolist(), strict=True):
+        rows_by_key[pair, moment].append(row)
+    matches = [
+        (at, row)
+        for at, pair, moments in zip(
+            sought.tolist(), pairs.tolist(), np.transpose(forms).tolist(), strict=True
+        )
+        for moment in set(moments)
+        for row in rows_by_key.get((pair, moment), ())
     ]
+    ours, theirs = np.array(matches, np.int64).reshape(-1, 2).T
+    for name in events.fields.keys() & log.fields.keys():
+        posted = _values(events.fields[name], ours)
+        is_blank = posted == "" if posted.dtype == object else np.isnan(posted)
+        agrees = is_blank | (posted == _values(log.fields[name], theirs))
+        ours, theirs = ours[agrees], theirs[agrees]
+    held[ours] = True
     return held
 
 
 def _rows_at(log: EventLog, times: Array) -> Array:
+    """Return the rows of the log that have one of these distinct times."""
     start, stop = np.searchsorted(log.time, times), np.searchsorted(log.time, times, side="right")
     counts = stop - start
     return np.asarray(np.repeat(stop - np.cumsum(counts), counts) + np.arange(counts.sum()))
 
 
-def _agrees(posted: Row, other: Row, fields: list[int]) -> bool:
-    return all(posted[at] in (other[at], "", None) for at in fields)
+def _values(column: Column, rows: Array) -> Array:
+    """Return the texts or the numbers in these rows."""
+    return np.asarray(
+        column.vocabulary.ids[column.codes[rows]] if isinstance(column, Coded) else column[rows]
+    )
