@@ -81,6 +81,8 @@ def in_current_format(
     else:
         ranking = _format_2_ranking(files["ranking.npz"], description["settings"])
     parts = {"log": files["log.npz"], "model": learned, "ranking": ranking}
+    has_details = not {"rating", "quantity", "basket"}.isdisjoint(files["log.npz"])
+    description["feedback"] = description["feedback"] | {"has_details": has_details}
     return description, {
         f"{part}.{name}": array for part, own in parts.items() for name, array in own.items()
     }

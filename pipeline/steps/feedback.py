@@ -24,6 +24,8 @@ def settle(
     _require_types(settings, log, kept, whose)
 
     funnel = () if settings.target_events else with_funnel(log, settings.feedback).target_events
+    if funnel and kept.pop("exclude_seen", None) is not None:  # That choice was made for other targets.
+        settings = settings.changed({"exclude_seen": "auto"})
     feedback = Feedback.of(log, settings.feedback)
     share, most = feedback.repeat_share(log), feedback.most_repeat_share
     why = f"users come back to an item on a later day {share:.0%} of the time"

@@ -66,6 +66,14 @@ def test_a_made_up_id_is_in_no_list(serving, users):
     assert "made up" not in set(lists(model, 100)["item"])
 
 
+@pytest.mark.parametrize("item", ["made up", "a3"])
+@pytest.mark.parametrize("before", ["a350", "junk"])
+def test_made_up_users_with_a_made_up_history_choose_nobodys_first_item(serving, item, before):
+    model, strangers = serving(), np.repeat([f"stranger {n}" for n in range(20)], 2)
+    model.update(events(strangers, [before, item] * 20))
+    assert item not in set(lists(model, 1)["item"]) and "made up" not in set(lists(model, 100)["item"])
+
+
 def test_an_unknown_item_is_listed_once_two_users_with_a_history_have_had_it(serving):
     model = serving()
     model.update(events(["u300", "u301"], "breaking"))
@@ -107,8 +115,16 @@ READERS = [f"u{200 + n}" for n in range(300)]
         events([f"cookie {n}" for n in range(300)], OLD_ITEMS),
         events(READERS * 3, np.repeat(OLD_ITEMS, 3), NOW - 20 * 86_400, 60),
         events(READERS, OLD_ITEMS, NOW - 86_400, 60),
+        events(READERS[:100], OLD_ITEMS[:100], NOW + 300 * 86_400),
     ],
-    ids=["crawler", "crawling member", "crawler without cookies", "backfill", "yesterday's backfill"],
+    ids=[
+        "crawler",
+        "crawling member",
+        "crawler without cookies",
+        "backfill",
+        "yesterday's backfill",
+        "dated ahead",
+    ],
 )
 def test_a_crawler_or_a_backfill_leaves_the_hit_rate_as_it_was(serving, flood):
     flooded = serving()

@@ -7,24 +7,29 @@ from pandas.testing import assert_frame_equal
 
 from pipeline import DLDA, read_log
 from pipeline.config.feedback import FeedbackSettings
+from pipeline.config.settings import Settings
 from pipeline.data.generator import generate
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.feedback.event_types import Meaning, meaning_of
+from pipeline.steps import feedback as steps_feedback
 
 NAMES = {
     Meaning.IMPRESSION: "impression, Impressions, ad_impression, productImpression, shown, show, item_shown, "
-    "exposure, in-view, view_item_list, Product List Viewed, recommendation served",
+    "exposure, in-view, view_item_list, Product List Viewed, recommendation served, display, rec_show, "
+    "recommended, not_clicked, unclicked, impression_no_click",
     Meaning.NEGATIVE: "refund, refund_approved, return, returned, product_return, return requested, "
     "cancelled, remove_from_cart, removeFromCart, Product Removed, dislike, un-like, unstar, unfollowed, "
     "thumbs_down, skip, skipped track, hide_post, report, report_abuse, not interested, Order Refunded",
     Meaning.VIEW: "view, pv, pageview, view_item, Product Viewed, click, clicks, view_report, return_visit, "
     "view_return_policy, view_order, impression_click, block_click_tracking",
-    Meaning.CART: "cart, carts, addToCart, add_to_basket, Product Added, begin_checkout, Checkout Started",
+    Meaning.CART: "cart, carts, addToCart, add_to_basket, Product Added",
+    Meaning.CHECKOUT: "checkout, begin_checkout, Checkout Started, InitiateCheckout",
     Meaning.PURCHASE: "purchase, purchased, buy, order, orders, transaction, Order Completed, booking, "
-    "Kauf, 购买",
-    Meaning.OTHER: "like, play, review, bookmark, run_started, fun_like, run_saved, skip_intro, "
-    "report_download, hidden_gem, unblock, remove_dislike, remove_filter, watch_show, show_more, "
-    "order_history, add_payment_info",
+    "orderConfirmed, CompletePayment, checkout_success, Kauf, 购买",
+    Meaning.INTEREST: "like, play, review, rating, bookmark, fun_like, run_saved, "
+    "report_download, watch_show",
+    Meaning.OTHER: "run_started, skip_intro, hidden_gem, unblock, remove_dislike, remove_filter, show_more, "
+    "order_history, add_payment_info, hover, 4",
 }
 SMALL = {"topics": 4, "sweeps": 8, "chains": 1, "ranker.windows": 2}
 CLICKS = (
@@ -63,7 +68,14 @@ def shop(names=("view", "cart", "purchase"), reordering=0.0):
 
 @pytest.mark.parametrize(
     "names",
-    [("view", "cart", "purchase"), ("pv", "fav", "buy"), ("view_item", "add_to_cart", "order completed")],
+    [
+        ("view", "cart", "purchase"),
+        ("pv", "fav", "buy"),
+        ("1", "2", "4"),
+        ("pdp", "add", "checkout"),
+        ("view", "cart", "lease"),
+        ("view_item", "add_to_cart", "order completed"),
+    ],
 )
 def test_a_funnels_purchases_are_its_targets(names):
     assert Feedback.of(read_log(shop(names)), FeedbackSettings()).targets == names[2:]
@@ -120,13 +132,38 @@ def test_live_impressions_change_no_list(model, horizon):
     assert_frame_equal(model.recommend([*USERS, "newcomer"], horizon=horizon), before)
 
 
-def test_a_type_that_the_fit_never_saw_bars_nothing_and_lifts_nothing_for_other_users(model):
-    before, best = model.recommend(USERS[30:], horizon="next"), model.recommend(USERS[0])["item"][0]
-    model.update(posts(USERS[:30], best, "hover"))
-    after = model.recommend(USERS[30:], horizon="next")
-    assert (after["item"] == best).sum() <= (before["item"] == best).sum()
-    assert len(after.merge(before, on=["user", "item"])) > 0.95 * len(before)
-    assert best in set(model.recommend(USERS[0], 1000)["item"])
+def test_a_type_that_the_fit_never_saw_changes_no_list(model):
+    before = model.recommend(USERS, horizon="next")
+    for name in ("hover", "share", "view"):
+        model.update(posts(USERS[:30], before["item"][3], name))
+    assert_frame_equal(model.recommend(USERS, horizon="next"), before)
+
+
+@pytest.mark.parametrize(
+    ("details", "name", "bars"),
+    [
+        ({}, "view", True),
+        ({}, "play", True),
+        ({}, "hover", False),
+        ({"quantity": 2}, "view", False),
+        ({"quantity": 2}, "purchase", True),
+    ],
+)
+def test_after_a_log_without_types_a_usual_name_counts_if_the_log_could_have_been_of_that_kind(
+    details, name, bars
+):
+    model = DLDA(**SMALL | {"ranker.windows": 0}).fit(
+        read_log(CLICKS.drop(columns="event").assign(**details))
+    )
+    best = model.recommend(USERS[0])["item"][0]
+    assert (best not in set(model.recommend(USERS[0], events=posts(USERS[:1], best, name))["item"])) == bars
+
+
+def test_a_champions_choice_of_repeats_is_made_afresh_when_a_funnel_is_first_found(monkeypatch):
+    earlier = FeedbackSettings(exclude_seen=True).flat()
+    monkeypatch.setattr(steps_feedback, "_earlier", lambda name, champions: (earlier, "the champion"))
+    settings, _ = steps_feedback.settle(Settings(), [], {}, read_log(shop(reordering=0.1)))
+    assert (settings.exclude_seen, settings.target_events) == (False, ("purchase",))
 
 
 def test_a_purchase_at_the_time_of_a_view_is_no_duplicate_of_it():

@@ -41,7 +41,7 @@ def test_a_strangers_event_leaves_the_horizon_of_everyone_else(fresh):
 def test_the_default_horizon_is_decided_for_each_user(fresh):
     model, (posted, sent, quiet) = fresh(), USERS[:3]
     model.update([event(posted, ITEMS[0], END + HOUR)])
-    model.update([event(f"visitor {n // 2}", ITEMS[n % 3], END + HOUR + n * HOUR / 100) for n in range(80)])
+    model.update([event(user, ITEMS[n % 3], END + HOUR) for n, user in enumerate(LOG.users.ids[-40:])])
     expected = {posted: "next", sent: "next", quiet: "later", "newcomer": "next"}
     events = [event(sent, ITEMS[1], END + HOUR)]
     lists = {

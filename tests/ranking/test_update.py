@@ -34,8 +34,8 @@ def burst(item, users=40, name="reader", start=END):
 
 
 def arrive(model, users=40, name="reader"):
-    """Give these new users a history, without which they could not bring in an unknown item."""
-    model.update(burst(LOG.items.ids[-users:], users, name, END - pd.Timedelta(hours=1)))
+    """Give these new users a day-old history, without which they could not bring in an unknown item."""
+    model.update(burst(LOG.items.ids[-users:], users, name, END - pd.Timedelta(days=2)))
 
 
 def test_a_new_item_and_a_new_user_count_at_once(fresh):

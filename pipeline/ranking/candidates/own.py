@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from pipeline.data.log import Array
+from pipeline.data.log import UNKNOWN, Array
 from pipeline.ranking.candidates.base import CandidateSource
+from pipeline.ranking.feedback.event_types import Meaning
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.statistics.matches import Matches
 
@@ -18,3 +19,21 @@ class OwnItems(CandidateSource):
         return Matches(own.start, own.item, own.frequency[:, None].copy()).best(
             queries, np.array([self.quota])
         )
+
+
+class SavedItems(CandidateSource):
+    """In a shop's funnel, offers what the user last put in a cart or saved, however much they
+    viewed since.
+    """
+
+    name, quota, turn, switches = "saved", 48, 0, ("funnel",)
+
+    def retrieve(self, queries: Queries) -> Array:
+        if not self.state.feedback.targets:
+            return np.zeros((len(queries), 0), np.int32)
+        timelines = queries.timelines
+        saved = timelines.only((timelines.weight > 0) & ~timelines.seen & (timelines.meaning != Meaning.VIEW))
+        later = saved.start[saved.row + 1] - np.arange(len(saved.item)) - 1
+        offers, kept = np.full((len(queries), self.quota), UNKNOWN, np.int32), later < self.quota
+        offers[saved.row[kept], later[kept]] = saved.item[kept]
+        return offers

@@ -15,8 +15,10 @@ from pipeline.ranking.state.history import OwnItems
 from pipeline.ranking.state.timelines import NEVER, Events
 from pipeline.ranking.statistics.matches import Matches
 
-_PRIOR = {"is_pending": 5.0, "rank": -0.8, "events": 0.7, "in_cart": 1.2, "is_saved": 0.5, "targets": -1.0}
-_VIEW, _CART = int(Meaning.VIEW), int(Meaning.CART)
+# A shop's log has few purchases to learn from, so these weights matter.
+_PRIOR = {"is_pending": 5.0, "rank": -0.6, "events": 1.3, "in_cart": 3.3, "is_saved": 2.3}
+_PRIOR |= {"is_passed_over": -1.2, "targets": -1.0}
+_VIEW, _CART, _CHECKOUT = int(Meaning.VIEW), int(Meaning.CART), int(Meaning.CHECKOUT)
 
 
 class Funnel(FeatureGroup):
@@ -27,11 +29,12 @@ class Funnel(FeatureGroup):
     name = "funnel"
     is_always_finite = True
     features = (
-        "is_pending",  # This and the next four are 0 for an item without a pending event.
+        "is_pending",  # This and the next five are 0 for an item without a pending event.
         "rank",  # the log of its place among the user's pending items, latest first
         "events",  # the log of its pending events
         "in_cart",  # whether one of them put it in the cart
         "is_saved",  # whether one of them is neither that nor a view, such as a favourite
+        "is_passed_over",  # whether the user has had a target event on another item since
         "targets",  # the log of the user's target events on it
     )
     priors = {"later": _PRIOR, "next": _PRIOR}
@@ -56,14 +59,16 @@ class Funnel(FeatureGroup):
 
 @kernel
 def _compute(start: Array, events: Events, own: OwnItems, slots: Array, values: Array) -> None:
-    is_pending, rank, pending_events, in_cart, is_saved, targets = range(6)
+    is_pending, rank, pending_events, in_cart, is_saved, is_passed_over, targets = range(7)
     closed_at = np.full(len(own.item), NEVER)
     for query in range(len(start) - 1):
         items = range(own.start[query], own.start[query + 1])
         for slot in items:
             slots[own.item[slot]] = slot
+        last_target = NEVER
         for at in range(start[query], start[query + 1]):
             if events.seen[at]:
+                last_target = events.time[at] if events.weight[at] > 0 else last_target
                 closed_at[slots[events.item[at]]] = events.time[at]
                 values[slots[events.item[at]], targets] += events.weight[at] > 0
         pending, later, time = 0, 0, NEVER
@@ -75,9 +80,10 @@ def _compute(start: Array, events: Events, own: OwnItems, slots: Array, values: 
                 later, time = pending, events.time[at]
             if not found[is_pending]:
                 found[is_pending], found[rank], pending = 1, np.log(1 + later), pending + 1
+                found[is_passed_over] = time <= last_target
             found[pending_events] += 1
             if events.meaning[at] != _VIEW:
-                found[in_cart if events.meaning[at] == _CART else is_saved] = 1
+                found[in_cart if _CART <= events.meaning[at] <= _CHECKOUT else is_saved] = 1
         for slot in items:
             slots[own.item[slot]] = UNKNOWN
             values[slot, pending_events] = np.log(1 + values[slot, pending_events])

@@ -18,7 +18,6 @@ _REPEAT_SHARE = 0.15
 # A shop's few repeat purchases are the easiest to foresee, so there they are forbidden only if hardly any
 # occur.
 _REPEAT_SHARE_IN_FUNNEL = 0.01
-_UNSEEN_TYPE_WEIGHT = 0.1
 _FIXED_WEIGHTS = {Meaning.IMPRESSION: 0.0, Meaning.NEGATIVE: -1.0}
 
 
@@ -42,6 +41,7 @@ class Feedback:
     targets: tuple[str, ...] = ()  # none: every type of `weights` that shows interest
     usual_quantity: float = 1.0
     named: tuple[str, ...] = ()  # the types whose weights were given, and not learned
+    has_details: bool = False  # whether the log has ratings, quantities or baskets, so is none of mere views
 
     @classmethod
     def of(cls, log: EventLog, settings: FeedbackSettings) -> "Feedback":
@@ -55,8 +55,9 @@ class Feedback:
     def given(cls, log: EventLog, settings: FeedbackSettings) -> "Feedback":
         """Follow `settings` and the types' names, and learn no weight. That is enough to tell the targets."""
         weights = {name: weight_by_name(name) for name in _types(log)} | settings.weights
+        has_details = any(column is not None for column in (log.rating, log.quantity, log.basket))
         targets = () if settings.target_events == ALL_TYPES else settings.target_events
-        given = cls(True, weights, targets, named=tuple(settings.weights))
+        given = cls(True, weights, targets, named=tuple(settings.weights), has_details=has_details)
         if settings.exclude_seen == "auto":
             return replace(given, exclude_seen=given.repeat_share(log) <= given.most_repeat_share)
         return replace(given, exclude_seen=settings.exclude_seen)
@@ -88,7 +89,7 @@ class Feedback:
     @property
     def most_repeat_share(self) -> float:
         """The `repeat_share` up to which `exclude_seen=auto` forbids repeats."""
-        is_funnel = any(meaning_of(name) in (Meaning.CART, Meaning.PURCHASE) for name in self.targets)
+        is_funnel = any(meaning_of(name) not in (Meaning.VIEW, Meaning.INTEREST) for name in self.targets)
         return _REPEAT_SHARE_IN_FUNNEL if is_funnel else _REPEAT_SHARE
 
     def weight(self, log: EventLog) -> Array:
@@ -116,22 +117,19 @@ class Feedback:
         """Return each event's `Meaning`."""
         if log.event is None:
             return np.full(len(log), Meaning.OTHER, np.int8)
-        by_type = [meaning_of(name) if self._is_understood(name) else Meaning.UNKNOWN for name in _types(log)]
-        return np.asarray(np.array(by_type, np.int8)[log.event.codes])
-
-    def _is_understood(self, name: str) -> bool:
-        """A type that the fit never saw may mean anything, unless it is blank or named like a purchase."""
-        return not name or name in self.weights or meaning_of(name) is Meaning.PURCHASE
+        return np.asarray(np.array([meaning_of(name) for name in _types(log)], np.int8)[log.event.codes])
 
     def _type_weight(self, name: str) -> float:
+        """Return a type's weight. One that the fit never saw may mean anything, so mostly it is ignored."""
         if name in self.weights:
             return self.weights[name]
-        return weight_by_name(name, 1.0 if self._is_understood(name) else _UNSEEN_TYPE_WEIGHT)
+        understood = {Meaning.PURCHASE}
+        if not self.weights:  # The log had no types, so its own events may have been of any usual kind.
+            understood |= {Meaning.INTEREST} if self.has_details else {Meaning.INTEREST, Meaning.VIEW}
+        return weight_by_name(name, float(not name or meaning_of(name) in understood))
 
     def _is_target_type(self, name: str) -> bool:
-        if self.targets and name in self.weights:
-            return name in ("", *self.targets)
-        return self._is_understood(name)
+        return not self.targets or name not in self.weights or name in ("", *self.targets)
 
     def has_seen(self, log: EventLog, user: Array, item: Array) -> Array:
         """For each pair of the log's codes, or UNKNOWN: whether an event of it `is_seen`."""

@@ -9,13 +9,14 @@ from functools import lru_cache
 
 
 class Meaning(IntEnum):
-    OTHER = 0  # interest of some other kind, such as a like or a play
+    OTHER = 0  # The name says nothing.
     VIEW = 1
     CART = 2
-    PURCHASE = 3
-    NEGATIVE = 4  # The user spoke against the item, as with a refund or a dislike.
-    IMPRESSION = 5  # The item was only shown.
-    UNKNOWN = 6  # No name means this. It marks a live event of a type that the fit never saw.
+    CHECKOUT = 3
+    PURCHASE = 4
+    INTEREST = 5  # of some other kind, such as a like or a play
+    NEGATIVE = 6  # The user spoke against the item, as with a refund or a dislike.
+    IMPRESSION = 7  # The item was only shown.
 
 
 def _words(pattern: str) -> re.Pattern[str]:
@@ -24,9 +25,13 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 
 _IMPRESSION = _words(
-    r"\w*impressions?|imps?|impr|impressed|shown?|displayed|served|rendered|expos(?:e|ed|ure)"
-    r"|in ?view|viewable|view ?(?:item ?list|promotion)|(?:list|promotion|recommendations?) ?viewed"
-    r"|曝光|展现|показ"
+    r"\w*impressions?|imps?|impr|impressed|shown?|display(?:s|ed)?|served|rendered|presented|recommended|slate"
+    r"|expos(?:e|ed|ure)|in ?view|viewable|view ?(?:item ?list|promotion)"
+    r"|(?:list|promotion|recommendations?) ?viewed|曝光|展现|показ"
+)
+_NO_CLICK = _words(r"(?:not?|non|un) ?click(?:s|ed)?|ignored")
+_SHOW_AS_A_THING = _words(
+    r"(?:watch|play|view|follow|like|tv)\w* show|show (?:more|all|details?|watched|played)"
 )
 # These words speak against an item wherever they stand.
 _NEGATIVE = _words(
@@ -48,18 +53,23 @@ _ABOUT = _words(
     r"policy|page|faq|help|history|status|filters?|coupons?|banner|popup|cookies?|ads?|undo|failed"
 )
 _VIEW = _words(
-    r"\w*view(?:s|ed|ing)?(?<!review)(?<!reviews)(?<!reviewed)|view\w+|\w*click\w*|pv|details?|浏览|点击"
+    r"\w*view(?:s|ed|ing)?(?<!review)(?<!reviews)(?<!reviewed)|view\w+|\w*click\w*|pv|pdp|details?|浏览|点击"
 )
 _LOOK = _words(r"visit(?:s|ed)?|browsed?|open(?:ed)?|read|ansicht|vue|vista|visualiza\w+|просмотр|閲覧")
 _CART = _words(
-    r"\w*(?:cart|basket|checkout)\w*|bag|add(?:ed)? ?to ?bag|product ?added|atc"
+    r"\w*(?:cart|basket)\w*|bag|add(?:ed)? ?to ?bag|product ?added|atc"
     r"|warenkorb|panier|carrito|carrinho|carrello|加购|购物车|корзин\w+|カート"
 )
+_CHECKOUT = _words(r"\w*check ?out\w*")
 _PURCHASE = _words(
-    r"\w*(?:purchas|transaction)\w*|order(?:s|ed)?|(?:place|placed|complete) ?order"
-    r"|order(?:placed|completed?)|buys?|bought|sales?|sold|paid|pay|payment|conversions?|converted"
-    r"|book(?:ing|ed)|checkout ?completed?"
+    r"\w*(?:purchas|transaction)\w*|order(?:s|ed)?|buys?|bought|sales?|sold|paid|pay|payment|conversions?"
+    r"|converted|book(?:ing|ed)|rent(?:al|ed)?|(?:placed?|complete|confirm) ?(?:order|payment|checkout)"
+    r"|(?:order|payment|checkout) ?(?:placed|completed?|confirmed|created|success\w*|finished)"
     r"|kauf|bestellung|achat|commande|compra|pedido|acquisto|ordine|购买|下单|покупка|заказ|購入"
+)
+_INTEREST = _words(
+    r"(?:play|listen|watch|stream|lik|lov|rat|review|favou?rit|fav|bookmark|sav|wish ?list|shar|comment"
+    r"|follow|download|install|subscrib|up ?vot)(?:e|s|es|ed|ing)?"
 )
 _UNFINISHED = _words(r"add(?:ed)?|begin|start(?:ed)?|initiated?|intent|info|button|abandon\w*")
 
@@ -69,7 +79,9 @@ def meaning_of(name: str) -> Meaning:
     """Return what a type's name says, such as `Meaning.CART` for `add_to_cart`."""
     words = " ".join(re.findall(r"[^\W_]+", name.lower()))
     is_click = "click" in words
-    if _IMPRESSION.search(words) and not is_click and not _is_a_programme(words):
+    if _NO_CLICK.search(words) or (
+        _IMPRESSION.search(words) and not is_click and not _SHOW_AS_A_THING.search(words)
+    ):
         return Meaning.IMPRESSION
     is_view = bool(_VIEW.search(words) or _LOOK.search(words))
     is_about = bool(_ABOUT.search(words)) or (is_view and not is_click)
@@ -77,14 +89,13 @@ def meaning_of(name: str) -> Meaning:
         return Meaning.NEGATIVE
     if _PURCHASE.search(words) and not (is_about or is_click or _UNFINISHED.search(words)):
         return Meaning.PURCHASE
+    if _CHECKOUT.search(words):
+        return Meaning.CHECKOUT
     if _CART.search(words):
         return Meaning.CART
-    return Meaning.VIEW if is_view else Meaning.OTHER
-
-
-def _is_a_programme(words: str) -> bool:
-    """Tell whether `show` is a noun or a button, as in `watch_show` and `show_more`."""
-    return "show" in words.split() and bool(_FILLER.sub("", words.replace("show", "")).strip())
+    if is_view:
+        return Meaning.VIEW
+    return Meaning.INTEREST if _INTEREST.search(words) else Meaning.OTHER
 
 
 def _is_negative(words: str) -> bool:

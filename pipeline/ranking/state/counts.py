@@ -30,6 +30,8 @@ _DISCOUNTS = ndcg(np.eye(10), np.ones(10, dtype=int))
 # A late event counts as of its own time, but must not make newer ones look old. With more than so many
 # interactions after it, it moves no index. If it is an hour older still, the live statistics pass it over.
 _LATE_INTERACTIONS, _LATE_TIME = 32, 3600 * SECOND
+# Up to so many events that are dated far ahead of the others do not make those late.
+_MOST_STRAYS, _STRAY_TIME = 1024, 2 * DAY
 _WITHOUT_LEADERS = 0.75  # of a log. The rest is four half-lives of the gains.
 
 
@@ -125,7 +127,7 @@ def count(counts: Counts, log: Interactions, batch: Batch, first: int, last: int
         if is_repeat:
             continue
 
-        lateness = clock[size - _LATE_INTERACTIONS - 1] - time if size > _LATE_INTERACTIONS else 0
+        lateness = _lateness(clock, size, time)
         if lateness <= _LATE_TIME:
             append_interaction(log, batch.user[event], item, time)
         if lateness <= 0:
@@ -144,6 +146,16 @@ def count(counts: Counts, log: Interactions, batch: Batch, first: int, last: int
             table[LIGHT + row, item] = _log_sum(table[LIGHT + row, item], value - depth / 2)
             if precedents.is_returning[event]:
                 table[RETURNING + row, item] = _log_sum(table[RETURNING + row, item], value)
+
+
+@inlined
+def _lateness(clock: Array, size: int, time: int) -> int:
+    """Return by how much an event precedes the latest interactions.
+
+    It is 0 or less if the event is on time.
+    """
+    end = first_from(clock, max(size - _MOST_STRAYS, 0), size, time + _STRAY_TIME)
+    return int(clock[end - _LATE_INTERACTIONS - 1] - time) if end > _LATE_INTERACTIONS else 0
 
 
 @inlined

@@ -197,7 +197,8 @@ class State:
             column[size - size // 4 - 1 : size][-_EVENTS_FOR_QUOTAS:]
             for column in (self.interactions.user, self.interactions.time)
         )
-        return Admission(Quotas.of(user, store.events.time[store.start[user]] == time), self.fitted_items)
+        quotas = Quotas.of(user, time - store.events.time[store.start[user]] < DAY)
+        return Admission(quotas, len(self.log.users), self.fitted_items)
 
     def _events(self, log: EventLog, item: Array) -> Events:
         rating = np.full(len(log), np.nan) if log.rating is None else np.require(log.rating, np.float64, "W")

@@ -9,13 +9,11 @@ from pipeline.data.log import DAY, UNKNOWN, Array
 from pipeline.kernels.arrays import first_from, grown
 from pipeline.kernels.threads import inlined, kernel
 from pipeline.models.histories import Histories
-from pipeline.ranking.feedback.event_types import Meaning
 
 NEVER = np.iinfo(np.int64).min // 2
 FOREVER = np.iinfo(np.int64).max // 2
 # How far back a repeat is noticed. It keeps the work for a bot's event bounded.
 _REPEAT_REACH = 1024
-_UNKNOWN_TYPE = int(Meaning.UNKNOWN)
 
 
 class Events(NamedTuple):
@@ -31,12 +29,6 @@ class Events(NamedTuple):
 
     def take(self, rows: Array | slice) -> "Events":
         return Events(*(column[rows] for column in self))
-
-
-@inlined
-def informs_others(events: Events, at: Any) -> bool:
-    """Tell whether an event shows interest, and is of a type that the fit saw."""
-    return bool(events.weight[at] > 0 and events.meaning[at] != _UNKNOWN_TYPE)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from pipeline.kernels.threads import inlined, kernel, subroutine
 from pipeline.ranking.component import Statistic
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.state.interactions import Interactions, last_users
-from pipeline.ranking.state.timelines import Store, informs_others
+from pipeline.ranking.state.timelines import Store
 from pipeline.ranking.statistics.matches import Matches, Sums, collect, no_matches, touch
 
 # The kinds of score: within a few events on either side, within a few events after, and at the very next
@@ -138,7 +138,7 @@ def _follow_very_last_item(log: Interactions, store: Store, query: _Query, sums:
             if high - low <= _MOST_TIED:
                 total += recency
                 for at in range(low, high):
-                    if events.item[at] != source and informs_others(events, at):
+                    if events.item[at] != source and events.weight[at] > 0:
                         targets[found], weights[found] = events.item[at], recency / (high - low)
                         found += 1
         for at in range(found):
@@ -169,7 +169,6 @@ def _find(store: Store, users: Array, times: Array, later: int, reach: int, plac
             prefetch(events.time, near)
             prefetch(events.item, near)
             prefetch(events.weight, near)
-        prefetch(events.meaning, places[0, look])
 
 
 @inlined
@@ -205,7 +204,7 @@ def _around(
         high = _tied_end(times, low, end)
         span = max(high, own_high) - min(low, own_low)
         for at in range(np.uint64(low), np.uint64(high if span <= _REACH else low)):
-            if items[at] != source and informs_others(store.events, at):
+            if items[at] != source and store.events.weight[at] > 0:
                 row = touch(sums, items[at])
                 sums.scores[row, NEAR] += near * _INVERSE[span]
                 sums.scores[row, SOON_AFTER] += after * _INVERSE[span - 1] ** 2 * np.float32(low >= own_high)

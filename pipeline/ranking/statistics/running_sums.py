@@ -14,7 +14,7 @@ from pipeline.ranking.component import Component, Statistic
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.state.interactions import Interactions
 from pipeline.ranking.state.state import State
-from pipeline.ranking.state.timelines import Store, informs_others
+from pipeline.ranking.state.timelines import Store
 
 _BEFORE_THE_FIT = 30_000  # Sums start so many interactions back. That is quick, so no model stores them.
 _ERA = 16  # half-lives
@@ -108,14 +108,14 @@ def items_before(
     )
     first, is_live = store.start[user], interaction >= len(log.fitted)
     low = own = first_from(events.time, first, first + store.length[user], time)
-    while is_live and (events.item[own] != item or not informs_others(events, own)):
+    while is_live and (events.item[own] != item or events.weight[own] <= 0):
         own += 1
     # What was posted late is in the timeline by now, but was not known then.
     serial = store.serial[own] if is_live else 0
     count = tied = 0
     for place in range(low - 1, first - 1, -1):
         at = np.uint64(place)
-        if not informs_others(events, at) or store.serial[at] > serial:
+        if events.weight[at] <= 0 or store.serial[at] > serial:
             continue
         if events.time[at] != time:
             tied, time = count, events.time[at]

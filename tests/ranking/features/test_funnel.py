@@ -21,6 +21,7 @@ def reference(user, is_next):
         "events": np.log1p(by_item.size()),
         "in_cart": count(pending, "cart").clip(upper=1),
         "is_saved": count(pending, "favourite").clip(upper=1),
+        "is_passed_over": 1.0 * (by_item["time"].max() <= rows["time"][rows["event"] == "purchase"].max()),
         "targets": np.log1p(count(rows, "purchase")),
     }
     return {f"funnel.{name}": user.shop.by_item(own) for name, own in values.items()}
