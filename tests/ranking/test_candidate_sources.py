@@ -18,6 +18,12 @@ def own(user, is_next):
     return [(shop().by_item((0.85 ** visits["session"]).groupby(visits["item"]).sum()), 96)]
 
 
+def saved(user, is_next):
+    rows = user.rows[user.rows["event"].isin(["cart", "favourite"])]
+    recency = 1 / rows["time"].rank(method="min", ascending=False)
+    return [(shop().by_item(recency.groupby(rows["item"]).max()), 48)]
+
+
 def cooccurring(user, is_next):
     links = counted_links(Cooccurrence)
     return [(user.lasting @ links, 48), (user.last @ links, 24), (user.liked @ links, 24)]
@@ -58,7 +64,7 @@ def model(user, is_next):
 # With how far a score may be from the quota's last, and its item still be in or out. Matches are not sorted,
 # but put into steps of up to a sixteenth.
 REFERENCES = {
-    **{f.__name__: (f, 1.07) for f in (own, cooccurring, following, live_linked, described_alike)},
+    **{f.__name__: (f, 1.07) for f in (own, saved, cooccurring, following, live_linked, described_alike)},
     **{f.__name__: (f, 1.00001) for f in (trending, popular, model)},
 }
 

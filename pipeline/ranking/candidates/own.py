@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.data.log import UNKNOWN, Array
+from pipeline.data.log import Array
 from pipeline.ranking.candidates.base import CandidateSource
 from pipeline.ranking.feedback.event_types import Meaning
 from pipeline.ranking.queries import Queries
@@ -33,7 +33,6 @@ class SavedItems(CandidateSource):
             return np.zeros((len(queries), 0), np.int32)
         timelines = queries.timelines
         saved = timelines.only((timelines.weight > 0) & ~timelines.seen & (timelines.meaning != Meaning.VIEW))
-        later = saved.start[saved.row + 1] - np.arange(len(saved.item)) - 1
-        offers, kept = np.full((len(queries), self.quota), UNKNOWN, np.int32), later < self.quota
-        offers[saved.row[kept], later[kept]] = saved.item[kept]
-        return offers
+        later = saved.start[saved.row + 1] - saved.tied_runs[1]
+        recency = (1 / (1 + later[:, None])).astype(np.float32)
+        return Matches(saved.start, saved.item, recency).best(queries, np.array([self.quota]))
