@@ -35,7 +35,7 @@ def recommend(args: argparse.Namespace) -> None:
     else:
         users = args.user or []
     if not users and (args.users or args.all):
-        del options["basket"]  # Or it would be taken for a guest's.
+        del options["basket"]  # Otherwise the request would be taken for a guest's.
     write_table(packaged.lists_in_blocks(users, **options), args.output)
 
 
@@ -81,7 +81,7 @@ def _load(args: argparse.Namespace, settings: Settings) -> Packaged:
 
 
 def _users(log: EventLog, events: EventLog | None) -> Vocabulary:
-    """Everyone with a history, in the log or in the fresh events."""
+    """Return everyone who has a history, in the log or in the fresh events."""
     logs = [log] if events is None else [log, events]
     return Vocabulary(dict.fromkeys(user for one in logs for user in one.users.ids[~one.is_guest]))
 

@@ -1,4 +1,4 @@
-"""From command-line options to settings."""
+"""Turns command-line options into settings."""
 
 import argparse
 import os
@@ -15,7 +15,7 @@ _FLAGS = ("data", "history", "items", "name", "accept_data_change")
 
 
 def changes_from(args: argparse.Namespace) -> Layer:
-    """The settings that the command line names, checked and typed."""
+    """Return the settings that the command line names, checked and typed."""
     given: Layer = {}
     for assignment in args.set:
         key, equals, value = assignment.partition("=")
@@ -37,13 +37,13 @@ def settings_from(args: argparse.Namespace) -> Settings:
 
 
 def keep_demo_local() -> None:
-    """The demo writes to the home alone, whatever servers the environment names."""
+    """Make the demo write to the home alone, whatever servers the environment names."""
     for variable in (URI_VARIABLE, STORE_VARIABLE, EVENT_STORE_VARIABLE):
         os.environ.pop(variable, None)
 
 
 def chosen_name(args: argparse.Namespace) -> str:
-    """The name that a reading command means: the one given, or else the only one there is."""
+    """Return the name that a command should read: the one given, or else the only one there is."""
     from pipeline.tracking.registry import registered_names
 
     given = read_project() | changes_from(args)

@@ -1,4 +1,4 @@
-"""Says so before starting anything if a port is taken."""
+"""Checks that a port is free before anything is started."""
 
 import errno
 import socket

@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _require_writable(folder: Path) -> None:
-    """Before the work, which may take hours."""
+    """Check that the results can be written before the study starts, as it may take hours."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -31,7 +31,10 @@ def execute(dag_id: str, changes: Layer) -> dict[str, Any]:
 
 
 def _hidden_sources(changes: Layer) -> Layer:
-    """Airflow stores and logs a trigger's settings, so a source with a password goes by the environment."""
+    """Move each source with a password into the environment, and return references to them.
+
+    Airflow stores and logs a trigger's settings.
+    """
     hidden = {}
     for key in SOURCES:
         source = changes.get(key)

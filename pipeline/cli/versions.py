@@ -17,8 +17,8 @@ from pipeline.tracking.registry import Registered
 
 def models(args: argparse.Namespace) -> None:
     name = chosen_name(args)
-    describe, show = (_changes, _show_change) if args.changes else (_versions, _show_version)
-    rows = [row for model in trained_models() for row in describe(Registered(name, model))]
+    rows_of, show = (_changes, _show_change) if args.changes else (_versions, _show_version)
+    rows = [row for model in trained_models() for row in rows_of(Registered(name, model))]
     if args.json:
         print(json.dumps(rows, indent=1))
     elif rows:

@@ -148,7 +148,10 @@ class Announce(Step):
 
 
 def mapped(task_id: str, step: str, parts: Any, **keywords: str) -> Any:
-    """A task for each of `parts`, the output of a `Step`. Where they are many, a task takes several."""
+    """Return a task for each of `parts`, the output of a `Step`.
+
+    Where they are many, a task takes several.
+    """
     task = Batch.partial(
         task_id=task_id, step=step, keywords=keywords, map_index_template="{{ task.part_name }}"
     )

@@ -32,7 +32,7 @@ def image(figure: Figure, description: str) -> Markup:
 
 
 def draw_intervals(panel: Axes, title: str, estimates: Mapping[str, Sequence[float]]) -> None:
-    """One row per label: a dot at (value, low, high)'s value, on a line from low to high."""
+    """Draw a row for each label's (value, low, high): a dot at the value, on a line from low to high."""
     for row, (value, low, high) in enumerate(estimates.values()):
         panel.hlines(row, low, high, color="C0")
         panel.plot(value, row, "o", color="C0")

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The HTTP routes."""
 
 import asyncio
 import time
@@ -89,20 +89,20 @@ def create_app(
         body = to_json({"model": loaded.title, "version": loaded.version, "results": rows})
         return Response(body, media_type="application/json")
 
-    async def answer(model: str, ask: Callable[[Packaged], Table], is_small: bool = False) -> Response:
+    async def answer(model: str, compute: Callable[[Packaged], Table], is_small: bool = False) -> Response:
         began, loaded = _now(), champion(model)
 
         def work() -> Response:
-            return response(model, loaded, ask(loaded.packaged), began)
+            return response(model, loaded, compute(loaded.packaged), began)
 
         return work() if is_small else await while_wanted(work)
 
     @app.post("/recommend", response_model=schemas.Recommendations)
     async def recommend(request: schemas.RecommendRequest) -> Response:
-        """The best items for each user. An unknown user gets the fallback, marked as such."""
+        """Return the best items for each user. An unknown user gets the fallback, marked as such."""
         model, users = request.model, request.users
 
-        def ask(packaged: Packaged, users: Sequence[str | int] = users) -> dict[str, Array]:
+        def compute(packaged: Packaged, users: Sequence[str | int] = users) -> dict[str, Array]:
             own = request.model_copy(update={"users": users, "events": _events(request.events, packaged)})
             return packaged.titled_columns(packaged.model.answer_lists(own))
 
@@ -112,18 +112,18 @@ def create_app(
             # Requests for one list that agree on every option are answered together.
             began, loaded = _now(), champion(model)
             shared = id(loaded), frozenset(options.items())
-            lists = await batches.list_for(str(users[0]), shared, partial(ask, loaded.packaged))
+            lists = await batches.list_for(str(users[0]), shared, partial(compute, loaded.packaged))
             return response(model, loaded, lists, began)
         is_small = (
             len(users) <= _SMALL_BATCH and len(request.events) + len(request.basket or ()) <= _FEW_EVENTS
         )
-        return await answer(model, ask, is_quick and is_small)
+        return await answer(model, compute, is_quick and is_small)
 
     @app.get(
         "/recommend", response_model=schemas.Recommendations, openapi_extra={"parameters": QUERY_PARAMETERS}
     )
     async def recommend_by_query(request: Request) -> Response:
-        """The same from a query string, which can say everything but `events`."""
+        """Return each user's best items, from a query string. It takes every option but `events`."""
         body = body_of_query(request.query_params)
         return await recommend(with_commas_split(body, champion(body.model).packaged.model.items))
 
@@ -157,27 +157,27 @@ def create_app(
 
     @app.post("/predict", response_model=schemas.Predictions)
     async def predict(request: schemas.PredictRequest) -> Response:
-        """Each pair's rating, in the order given."""
+        """Return each pair's rating, in the order given."""
 
-        def ask(packaged: Packaged) -> pd.DataFrame:
+        def compute(packaged: Packaged) -> pd.DataFrame:
             # As objects, so that no long integer passes through a float.
             pairs = pd.DataFrame(list(map(vars, request.pairs)), dtype=object)
             return packaged.model.predict(pairs, events=_events(request.events, packaged))
 
-        return await answer(request.model, ask)
+        return await answer(request.model, compute)
 
     @app.post("/similar", response_model=schemas.Similars)
     async def similar(request: schemas.SimilarRequest) -> Response:
-        """The items that are like each one, or that are bought with it."""
+        """Return the items that are similar to each one, or that are bought with it."""
 
-        def ask(packaged: Packaged) -> pd.DataFrame:
+        def compute(packaged: Packaged) -> pd.DataFrame:
             return packaged.titled(packaged.model.answer_similar(request), "similar")
 
-        return await answer(request.model, ask)
+        return await answer(request.model, compute)
 
     @app.post("/audience", response_model=schemas.Audience)
     async def audience(request: schemas.AudienceRequest) -> Response:
-        """The users who are likeliest to have each item soon."""
+        """Return the users who are likeliest to interact with each item soon."""
         return await answer(request.model, lambda packaged: packaged.model.answer_audience(request))
 
     @app.post("/forget", responses={500: {"model": schemas.Erasure, "description": "It is not complete"}})
@@ -193,7 +193,10 @@ def create_app(
     @app.head("/health", include_in_schema=False)
     @app.get("/health", responses={503: {"model": schemas.Health, "description": "There is no champion yet"}})
     async def health(response: Response) -> schemas.Health:
-        """`degraded` still answers, from the versions named. 503 until there is a champion."""
+        """Report the server's health. It is 503 until there is a champion.
+
+        A `degraded` server still answers, from the versions named.
+        """
         versions = {model: loaded.version for model, loaded in dict(champions.loaded).items()}
         # This route needs no token, so with one set it keeps the causes for the log.
         causes = champions.problems.copy() | ({"events": why} if (why := feed.problem) else {})
@@ -205,7 +208,7 @@ def create_app(
 
     @app.get("/metrics", response_class=Response)
     async def prometheus() -> Response:
-        """Prometheus metrics."""
+        """Return the Prometheus metrics."""
         return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)

@@ -46,7 +46,7 @@ class Loaded:
 
 
 class Champions:
-    """A request takes a `Loaded` once and keeps it, so a swap never shows it half a model."""
+    """The loaded champions. A request keeps the `Loaded` that it took, so a swap cannot affect it."""
 
     def __init__(
         self, name: str, threads: int | None = None, mapped: bool = False, rules: Layer | None = None
@@ -72,7 +72,7 @@ class Champions:
                 self.problems.note(model, scrub(str(error), location.tracking_uri()))
 
     def drop_forgotten(self) -> None:
-        """From the models in memory, so that it needs neither MLflow nor the end of the erasure."""
+        """Remove forgotten users from the models in memory, without waiting for MLflow or the erasure."""
         with suppress(StoreError), self._swapping:
             size = len(self.feed.store.forgotten())
             for model, loaded in self.loaded.copy().items():
@@ -93,7 +93,7 @@ class Champions:
         self.repeat(self._free_unused, _POLL_SECONDS)
 
     def repeat(self, step: Callable[[], None], seconds: float) -> None:
-        """Until `stop`."""
+        """Run `step` in a thread of its own, every so many seconds, until `stop` is called."""
 
         def loop() -> None:
             while not self._stop.wait(seconds):
@@ -122,7 +122,10 @@ class Champions:
             gc.freeze()
 
     def _refresh_if_changed(self) -> None:
-        """Asking MLflow holds up requests for milliseconds, and the home's registry is a single file."""
+        """Refresh the champions, unless the home's registry file shows that nothing has changed.
+
+        A call to MLflow holds up requests for milliseconds.
+        """
         if location.is_in_home() and (path := location.database_path()).exists():
             changed = path.stat().st_ctime
             # A file's time is coarse, so it proves nothing until it is older than the last look.

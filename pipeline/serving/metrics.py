@@ -19,7 +19,7 @@ _MEASURE_SECONDS = 0.5
 
 
 class Metrics:
-    """With several workers, each keeps its figures in a shared folder, and any of them reports all."""
+    """The server's metrics. Several workers keep theirs in a shared folder, and any of them reports all."""
 
     def __init__(self, champions: Champions) -> None:
         self._champions, self._folder = champions, os.environ.get(METRICS_VARIABLE)

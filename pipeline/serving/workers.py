@@ -82,7 +82,7 @@ def _app(service: Service, is_alone: bool) -> ASGIApp:
     champions = Champions(service.name, service.threads, mapped=not is_alone, rules=service.rules)
     champions.refresh()
     if not champions.loaded:
-        log.info("%r has no champion yet. Events are taken, and questions get 503.", service.name)
+        log.info("%r has no champion yet. Events are taken, and requests for answers get 503.", service.name)
     app = create_app(champions, token(), service.rating_scale)
     champions.start()
     # A full collection would walk every object of the libraries, while a request waits.

@@ -18,7 +18,7 @@ from pipeline.tracking.registry import Registered
 def baseline_for(run: RunContext, evaluation: Evaluation, model: str) -> System | None:
     """Return the baseline that ships if `model` is refused, or None if it needs none.
 
-    Only the models that answer by default get one. Whoever asks for another by name wants that very model.
+    Only the models that answer by default get one. Whoever names another wants that very model.
     """
     if model != DEFAULT_FOR_LISTS and not (model == DEFAULT_FOR_RATINGS and run.plan.has_ratings):
         return None
@@ -34,7 +34,7 @@ def baseline_for(run: RunContext, evaluation: Evaluation, model: str) -> System 
 
 
 def baseline_case(model: str) -> Case:
-    """Return the verdict of a baseline that stands in for `model`. It has no test to pass."""
+    """Return the verdict of a baseline that ships in place of `model`. It has no test to pass."""
     label = entry(model).label
     reason = (
         f"{label} was refused and has no champion, so the baseline answers in its place; "

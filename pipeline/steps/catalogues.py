@@ -47,14 +47,17 @@ def gather(settings: Settings, log: EventLog) -> Gathered:
 
 
 def overrule_posted(name: str, items: str | None, read_at: float) -> None:
-    """For a catalogue that is about to be accepted. Its changes then reach every version that answers."""
+    """Replace the posted values that the source has changed, so that every version sees the new ones.
+
+    Call it for a catalogue that is about to be accepted.
+    """
     last, given = snapshots.last_items(name), snapshots.open_catalogue(name, items)
     with closing(ItemStore(name)) as store:
         store.overrule(_overruled(store.read().changes, last, given), int(read_at * SECOND))
 
 
 def _overruled(posted: Sequence[Change], last: Catalogue, given: Catalogue) -> list[Change]:
-    """A posted value stands until the source changes that cell. These are the source's new values."""
+    """Return the source's new values for posted cells. A posted value stands until the source changes it."""
     overruled = []
     for column in {change.column for change in posted} if last else ():
         items = [change.item for change in posted if change.column == column]
@@ -68,6 +71,9 @@ def _overruled(posted: Sequence[Change], last: Catalogue, given: Catalogue) -> l
 
 
 def _still_applies(catalogue: Catalogue, log: EventLog) -> bool:
-    """Ids can match by chance. That is worth the risk for stock and prices, and not for titles alone."""
+    """Tell whether an earlier run's catalogue should be used for this log.
+
+    Ids can match by chance. That is worth the risk for stock and prices, and not for titles alone.
+    """
     has_more = bool(set(catalogue.columns) - {catalogue.name_of("title")})
     return has_more and (catalogue.ids.lookup(log.items.ids) != UNKNOWN).mean() > 0.5

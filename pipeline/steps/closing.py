@@ -20,7 +20,7 @@ def finish(run: RunContext) -> None:
 
 
 def close(trigger: Trigger) -> None:
-    """Runs however the DAG run went. What is still open by now has failed."""
+    """End the DAG run, however it went. Whatever is still open by now has failed."""
     try:
         name = resolve(*layers(trigger.changes)).name
     except InputError:

@@ -14,12 +14,12 @@ _LIBRARIES = ("numpy", "scipy", "numba", "gensim")
 
 
 def model_code(kind: str) -> str:
-    """Of what shapes a fitted model: temporec's part, the libraries, and a plug-in's whole package."""
+    """Hash the code that shapes a fitted model: temporec's, the libraries' and a plug-in's package."""
     return _digest(*(_PACKAGE / part for part in _SHAPING), *plugin_sources(kind))
 
 
 def study_code() -> str:
-    """Of what a study's result can depend on. A change to a report, say, leaves it alone."""
+    """Hash the code that a study's result can depend on. A change to a report, say, does not count."""
     parts = "config", "evaluation", "studies/comparison", "studies/folds.py", "studies/cells.py"
     return _digest(*(_PACKAGE / part for part in (*_SHAPING, *parts, "studies/splits.py")))
 

@@ -52,7 +52,7 @@ class Champion(BaseModel):
 
 
 class Backtest(BaseModel):
-    """This records a finished backtest, so that a later run can reuse it."""
+    """The record of a finished backtest, by which later runs can reuse it."""
 
     snapshot: str
     events: int
@@ -124,7 +124,7 @@ class RunContext:
 
     @cached_property
     def all_cuts(self) -> dict[str, Cut]:
-        """The warm-up cuts, which only train rerankers, come first here, and then the tested cuts."""
+        """The tested cuts, after the earlier ones that only give a reranker its examples."""
         tested = list(self.cuts.values())
         earlier = {cut for system in self.systems for cut in system.cuts(self.log, tested)} - {*tested}
         return {f"warm-up-{number}": cut for number, cut in enumerate(sorted(earlier), 1)} | self.cuts
@@ -133,7 +133,7 @@ class RunContext:
         return self.log if cut == WHOLE else self.log.until(self.all_cuts[cut].time)
 
     def holdout(self, train: EventLog, test: EventLog, rules: RuleSettings | None = None) -> Holdout:
-        """Return the held-out test of `test` after `train`, by default under the run's rules."""
+        """Return the holdout of `test`, under these `rules` or else the run's."""
         feedback = Feedback.given(self.log, self.settings)
         return Holdout.of(train, test, feedback, self.settings.evaluation.max_users, rules or self.plan.rules)
 
@@ -166,7 +166,9 @@ class RunContext:
         return System(model, model, self.settings.recipe(model), self.settings.feedback, ships=True)
 
     def incumbent(self, model: str) -> System | None:
-        """Return the champion's recipe as a system, if it differs from the candidate's.
+        """Return the champion's recipe, if it is another.
+
+        It ships if the candidate is refused on newer data.
 
         It ships if the candidate is refused and the data is newer than the champion's.
         """
@@ -202,5 +204,5 @@ class RunContext:
 
 
 def title(system: System) -> str:
-    """Return the name that a report gives a system."""
+    """Return the name by which a report shows a system."""
     return entry(system.kind).label + ", champion's recipe" * (system.label != system.kind)

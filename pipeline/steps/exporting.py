@@ -34,7 +34,7 @@ def export(run: RunContext, shard: dict[str, Any]) -> None:
 
 
 def mark_complete(run: RunContext, model: str, version: int) -> None:
-    """Call it once every shard is written."""
+    """Mark an export as complete. Call it once every shard is written."""
     _load.cache_clear()
     folder = export_folder(run.name, model, version)
     if run.store.exists(folder):
@@ -44,7 +44,7 @@ def mark_complete(run: RunContext, model: str, version: int) -> None:
 
 @lru_cache(maxsize=1)
 def _load(run: RunContext, model: str, version: int) -> "Packaged":
-    """Once for all the shards of one task."""
+    """Load the version, once for all the shards of one task."""
     registered = Registered(run.name, model)
     packaged = registered.load(registered.find(str(version)), mapped=True)
     packaged.model.threads = run.threads

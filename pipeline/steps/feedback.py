@@ -40,7 +40,7 @@ def settle(
         why = f"Kept from {whose}, though {why}. Set exclude_seen=auto to choose afresh"
     choice = "leave out" if feedback.exclude_seen else "may repeat"
     setting = f"exclude_seen={str(feedback.exclude_seen).lower()}"
-    notes = [f"Lists {choice} what a user has had ({setting}).\n  {why}."]
+    notes = [f"Lists {choice} what a user has interacted with ({setting}).\n  {why}."]
     notes += [
         f"{key}={','.join(value)}, as for {whose}."
         for key, value in kept.items()

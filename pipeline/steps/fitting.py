@@ -44,7 +44,7 @@ def fit_baselines(run: RunContext) -> None:
 
 
 def load_fitted(run: RunContext, system: System, cut: str) -> Fitted:
-    """Empty where the system could not learn from the cut's past."""
+    """Load what was measured of a fit. It is empty if the system could not learn from the cut's past."""
     key = fitted_key(run, system, cut)
     return run.store.read(key, Fitted) if run.store.exists(key) else Fitted(seconds=0, facts={}, curves={})
 
@@ -69,7 +69,7 @@ def _contenders(run: RunContext, model: str) -> list[System]:
 def _due(
     run: RunContext, systems: list[System], cut: str
 ) -> list[tuple[System, Model[Any, Any], EventLog, Feedback]]:
-    """The systems that are fitted at this cut, each with what it learns from."""
+    """Return the systems that are fitted at this cut, each with what it learns from."""
     past, due = run.training_log(cut), []
     for system in systems:
         if (
@@ -90,12 +90,12 @@ def _fit(run: RunContext, systems: list[System], cut: str) -> None:
         model = unfitted.fitted(log, run.settings.seed, run.threads, feedback.exclude_seen, prepared)
         fitted = Fitted(seconds=time.perf_counter() - started, facts=model.facts, curves=model.curves)
         if cut == WHOLE:
-            _describe_topics(model, fitted)
+            _record_topics(model, fitted)
         _save(run, system, cut, to_arrays(model.learned))
         run.store.write(fitted_key(run, system, cut), fitted)
 
 
-def _describe_topics(model: Model[Any, Any], fitted: Fitted) -> None:
+def _record_topics(model: Model[Any, Any], fitted: Fitted) -> None:
     if (top := model.top_items(10)) is not None:
         fitted.topics = model.log.items.ids[top].tolist()
     if (coherence := model.coherence()) is not None:

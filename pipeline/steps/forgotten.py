@@ -30,14 +30,14 @@ def forgotten_users(name: str) -> Forgotten:
 
 
 def save_forgotten(name: str, forgotten: Forgotten, is_erased: bool) -> None:
-    """The caller holds the name's lock."""
+    """Store the list of forgotten users. The caller must hold the name's lock."""
     store = Store()
     store.write_text(_key(name, "key"), forgotten.key)
     store.write(_key(name, "users.json"), _List(hashes=sorted(forgotten.hashes), is_erased=is_erased))
 
 
 def is_erasure_pending(name: str) -> bool:
-    """Also where the event store is a new one, which lacks the list."""
+    """Tell whether an erasure is unfinished, or the event store is a new one that lacks the list."""
     store, key = Store(), _key(name, "users.json")
     if not store.exists(key):
         return False

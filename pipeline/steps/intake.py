@@ -156,7 +156,7 @@ def validate(run: RunContext) -> None:
 
 
 def split(run: RunContext) -> list[str]:
-    """The cuts that the fitting tasks map over."""
+    """Return the labels of the cuts that the fitting tasks map over."""
     if not run.cuts:
         raise InputError("All events share one time, so the log cannot be cut into a past and a future.")
     times = {label: iso_time(cut.time) for label, cut in run.cuts.items()}

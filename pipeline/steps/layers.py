@@ -9,7 +9,7 @@ from pipeline.steps.snapshots import accepted, accepted_names
 
 
 def layers(changes: Layer) -> tuple[Layer, Layer]:
-    """The project file's keys and the trigger's. With no source in either, the name's last one."""
+    """Return the project file's settings and the trigger's. If neither has a source, the last is added."""
     if refused := [key for key in PROJECT_ONLY if key in changes]:
         raise InputError(f"Only the project file can set {refused[0]!r}.")
     project, changes = read_project(), anchored(changes, Path.cwd())

@@ -39,7 +39,7 @@ def champions_of(name: str) -> dict[str, Champion]:
 
 
 def storable(settings: Settings) -> dict[str, Any]:
-    """Return the settings without what may hold a secret."""
+    """Return return the settings without what may hold a secret."""
     values = {key: value for key, value in settings.flat().items() if key not in PROJECT_ONLY}
     return values | {key: redact(values[key]) for key in SOURCES if values[key]}
 
@@ -58,7 +58,7 @@ def digest(*parts: Any) -> str:
 
 
 def fingerprint(settings: Settings, snapshot: str, catalogue: str | None, rules: RuleSettings) -> str:
-    """Return a digest that is equal for two runs that would give the same models."""
+    """Return a hash that is equal for two runs that would give the same models."""
     models = list(trained_models())
     keys = {*models, *FeedbackSettings.model_fields, "seed", "evaluation"}
     shaping = settings.model_dump(mode="json", include=keys)
@@ -66,7 +66,7 @@ def fingerprint(settings: Settings, snapshot: str, catalogue: str | None, rules:
 
 
 def last_finished(name: str) -> Run | None:
-    """Return the last run that trained models and went to its end."""
+    """Return the last run that trained models and ran to its end."""
     return runs.newest_run(name, f"attributes.status = 'FINISHED' and tags.`{FINGERPRINT_TAG}` LIKE '%'")
 
 
@@ -76,7 +76,7 @@ def is_unchanged(name: str, current: str) -> bool:
 
 
 def _champions_load(name: str) -> bool:
-    """Return whether every champion loads. A damaged one is a reason to train again."""
+    """Tell whether every champion loads. A damaged one is a reason to train again."""
     try:
         for registered in (Registered(name, model) for model in trained_models()):
             if champion := registered.champion():

@@ -20,7 +20,10 @@ from pipeline.tracking.registry import Origin, Registered
 
 
 def removals(name: str, keep: int) -> list[Removal]:
-    """All but the `keep` newest versions, the champion, and the `keep` champions before it."""
+    """List what to prune.
+
+    It keeps the `keep` newest versions, the champion, and the `keep` champions before it.
+    """
     if runs.is_busy(name):
         raise RunError(f"A run of {name} is under way. Prune when it has ended.")
     store, found, keys, origins = Store(), [], [], []
@@ -52,7 +55,7 @@ def removals(name: str, keep: int) -> list[Removal]:
 
 
 def _covered_events(name: str, origins: list[Origin]) -> Array:
-    """The positions of the stored events that none of these versions would replay."""
+    """Return the positions of the stored events that none of these versions would replay."""
     with closing(EventStore(name)) as events:
         stored = [np.array(page.positions) for page in events.pages()]
         are_known = all(Store().exists(snapshots.snapshot_key(name, o.snapshot)) for o in origins)

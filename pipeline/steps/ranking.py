@@ -74,7 +74,7 @@ def load_answers(run: RunContext, system: System, cut: str) -> Answers:
 
 @contextmanager
 def saved_model(run: RunContext, system: System, folder_name: str) -> Iterator[Path]:
-    """A scratch folder that holds the model fitted on the whole log."""
+    """Give a scratch folder that holds the model that was fitted on the whole log."""
     with run.store.reading(_model_key(run, system)) as path, _scratch_folder() as scratch:
         with zipfile.ZipFile(path) as archive:
             archive.extractall(Path(scratch, folder_name))
@@ -89,7 +89,7 @@ def _holdouts(run: RunContext) -> dict[Cut, Holdout]:
 
 
 def _save_ranking(run: RunContext, system: System, ranking: Ranking, fitted: Fitted) -> None:
-    """For a later run that reuses the backtest."""
+    """Store a system's ranking, for a later run that reuses the backtest."""
     with run.store.writing(run.key(system.label, f"{_RANKING}.npz")) as path:
         np.savez(path, allow_pickle=False, **to_arrays(ranking))
     run.store.write(fitted_key(run, system, _RANKING), fitted)

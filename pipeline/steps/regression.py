@@ -1,4 +1,4 @@
-"""Tests changed code against the champion's stored metrics, since the code that made those is gone."""
+"""Tests changed code. The old code is gone, so the new is compared with the champion's stored metrics."""
 
 import tempfile
 from dataclasses import replace
@@ -37,14 +37,14 @@ def add_measured(run: RunContext, system: System, folder: Path) -> None:
 
 
 def drop_measured(folder: Path, users: list[str]) -> None:
-    """Remove these users' rows from a version's metrics, because anyone who has an id can find its hash."""
+    """Remove these users' rows from the stored metrics. Anyone who has an id can compute its hash."""
     if (path := folder / _MEASURED).exists():
         measured, gone = pd.read_parquet(path), _without_ids(pd.DataFrame({"user": users}))
         measured[~measured["user"].isin(gone["user"])].to_parquet(path)
 
 
 def code_verdicts(run: RunContext, model: str, per_user: dict[str, pd.DataFrame]) -> dict[str, Verdict]:
-    """Return a verdict on the changed code by each contender's label, or none if the code is unchanged."""
+    """Return each contender's verdict by its label, or none if the champion was made by this code."""
     champion, candidate = run.plan.champions.get(model), run.candidate(model)
     if champion is None or champion.baseline:
         return {}
@@ -59,7 +59,7 @@ def code_verdicts(run: RunContext, model: str, per_user: dict[str, pd.DataFrame]
 
 
 def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.DataFrame) -> Verdict:
-    """Judge `system` on the champion's cuts. `per_user` holds its metrics on this run's cuts."""
+    """Test `system` on the champion's cuts. `per_user` is what it measured in this run."""
     then, number, evaluation = champion.conditions, champion.number, champion.conditions.evaluation
     if evaluation is None or not run.store.exists(snapshot_key(run.name, champion.snapshot)):
         reason = f"the changed code is unverified, as the run or the snapshot of version {number} is gone"
@@ -108,7 +108,7 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
 
 
 def _catalogue_and_rules(registered: Registered, version: Version) -> tuple[Catalogue | None, RuleSettings]:
-    """Return the catalogue and the rules that a version was measured with."""
+    """Return the catalogue and the rules with which a version was measured."""
     then = version.origin.conditions
     if not (then and (then.catalogue or then.rules)):
         return None, RuleSettings()
@@ -117,7 +117,7 @@ def _catalogue_and_rules(registered: Registered, version: Version) -> tuple[Cata
 
 
 def _measured(version: Version) -> pd.DataFrame | None:
-    """Return the per-user metrics that are stored with a version, or None if they are absent or damaged."""
+    """Return a version's per-user metrics, or None if it stored none or they are damaged."""
     stored, folder = files.repository(version.source), f"data/{MODEL_FOLDER}"
     if f"{folder}/{_MEASURED}" not in (file.path for file in stored.list_artifacts(folder)):
         return None

@@ -17,7 +17,7 @@ USUAL_SHARE, _MANY_EVENTS = 0.05, 100_000
 
 
 def offer(run: RunContext, *also: str) -> None:
-    """Record what the systems' folders hold, and `also` these files of the run's."""
+    """Record this run's backtest for reuse: the files in the systems' folders, and `also` these."""
     keys = [key for system in run.systems for key in run.store.walk(run.key(system.label))]
     files = [*also, *(key.removeprefix(run.key("")) for key in keys)]
     files = [file for file in files if "/." not in file and f"/{WHOLE}." not in file]
@@ -61,7 +61,7 @@ def _holds(run: RunContext, last: Backtest) -> bool:
 
 
 def _digest(run: RunContext, system: System) -> str:
-    """Of all but the events that shapes a system's answers and rerankers."""
+    """Hash everything but the events that affects a system's answers and rerankers."""
     plan, settings = run.plan, run.settings
     own = system.label, system.recipe, system.feedback.flat(), system.ships, plan.code.get(system.kind)
     common = settings.feedback.flat(), settings.seed, settings.evaluation.flat(), all_code()

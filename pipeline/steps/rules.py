@@ -19,7 +19,7 @@ _SHOWN = 10
 
 
 def settle(settings: Settings, named: list[str], log: EventLog) -> tuple[Settings, RuleSettings, list[str]]:
-    """The settings with the rules that are kept, the rules with any file read, and what to tell the user."""
+    """Return the settings with the kept rules, the rules with any file read, and notes for the user."""
     last, catalogue = snapshots.accepted(settings.name), log.catalogue or EMPTY
     stated = {*named, *(f"rules.max_per.{column}" for column in settings.rules.max_per)}
     kept = {key: value for key, value in (last.rules if last else {}).items() if key not in stated}

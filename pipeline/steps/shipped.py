@@ -46,7 +46,10 @@ def load_shipped(run: RunContext) -> list[Shipped]:
 
 
 def _last_exported(run: RunContext, registered: Registered, champion: int) -> Version | None:
-    """The champion's, or else the newest: a promotion by hand exports nothing."""
+    """Return the champion if it has an export, or else the newest version that has.
+
+    A promotion by hand exports nothing.
+    """
     versions = sorted(registered.versions(), key=lambda each: (each.number == champion, each.number))
     marks = (f"{export_folder(run.name, registered.model, each.number)}/_SUCCESS" for each in versions)
     whole = [version for version, mark in zip(versions, marks, strict=True) if run.store.exists(mark)]

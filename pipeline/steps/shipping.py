@@ -34,7 +34,7 @@ def register(run: RunContext) -> None:
         case = evaluation.cases[model]
         verdict = case.against_incumbent or case.alone
         if not verdict.passed and (substitute := _substitute(run, evaluation, model)):
-            # First, so that `latest` is the recipe that this run was asked for.
+            # First, so that `latest` is the recipe that this run was given.
             _register(run, evaluation, model, substitute)
         _register(run, evaluation, model, run.candidate(model))
 
@@ -64,9 +64,9 @@ def refusals(run: RunContext) -> list[str]:
 
 
 def _unchanged(run: RunContext) -> dict[str, Decision]:
-    """The models that would only be copies of their champions, in a run that changes another.
+    """Return the models that would only be copies of their champions, in a run that changes another.
 
-    A run that changes nothing at all was asked for by a person, and registers as any other.
+    A run that changes nothing at all was started by a person, and registers as any other.
     """
     same = [model for model in run.models if _repeats_champion(run, model)]
     return {
@@ -92,7 +92,7 @@ def _repeats_champion(run: RunContext, model: str) -> bool:
 
 
 def _is_whole(run: RunContext, model: str) -> bool:
-    """Whether the champion still loads."""
+    """Tell whether the champion still loads."""
     registered = Registered(run.name, model)
     try:
         registered.load(registered.find(str(run.plan.champions[model].number)))

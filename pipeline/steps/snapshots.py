@@ -77,7 +77,7 @@ def open_catalogue(name: str, digest: str | None) -> Catalogue:
 
 
 def last_items(name: str) -> Catalogue:
-    """Return the catalogue that the setting `items` gave in the last accepted run."""
+    """Return the catalogue that `items` gave in the last accepted run."""
     if titles := accepted_titles(Store(), accepted_key(name)):
         return Catalogue.of_titles(titles)
     last = accepted(name)
@@ -98,7 +98,7 @@ def accepted(name: str) -> Accepted | None:
 
 
 def last_accepted(name: str) -> EventLog | None:
-    """Return the last accepted log without forgotten users, even if their erasure is not finished."""
+    """Return the last accepted log, less forgotten users even if their erasure is not finished."""
     record = accepted(name)
     log = forgotten_users(name).left_out_of(open_snapshot(name, record.snapshot)) if record else None
     return log or None

@@ -34,14 +34,14 @@ class Store:
         return bool(self._files.exists(self._path(key)))
 
     def list(self, folder: str) -> list[str]:
-        """The names of a folder's entries."""
+        """Return the names of a folder's entries."""
         if not self.exists(folder):
             return []
         names = (Path(path).name for path in self._files.ls(self._path(folder), detail=False))
         return sorted(name for name in names if not name.startswith("."))
 
     def walk(self, folder: str) -> Sequence[str]:
-        """The keys of all files below a folder, hidden ones included."""
+        """Return the keys of all files below a folder, hidden ones included."""
         top = f"{self._path(folder)}/"
         # Some object stores keep a folder after its last file is deleted, and `find` then returns it.
         paths = (
@@ -58,7 +58,7 @@ class Store:
 
     @contextmanager
     def reading(self, key: str) -> Iterator[Path]:
-        """A local file with the key's content."""
+        """Give a local file with the key's content."""
         if self._is_local:
             yield Path(self._path(key))
             return
@@ -69,7 +69,7 @@ class Store:
 
     @contextmanager
     def writing(self, key: str) -> Iterator[Path]:
-        """A local path to write, which is published when the block ends well."""
+        """Give a local path to write, which is published when the block ends without an error."""
         home()
         target = Path(self._path(key))
         scratch = private_folder(Path(self._root), *key.split("/")[:-1]) if self._is_local else home("tmp")

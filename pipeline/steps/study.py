@@ -33,7 +33,7 @@ class Fit(BaseModel):
 
 
 def ingest(trigger: Trigger) -> str:
-    """As in every run, and the side files too."""
+    """Ingest the log as every run does, and the files of trust and tags too."""
     run = RunContext(intake.ingest(trigger))
     settings = resolve(*layers(trigger.changes))  # The plan has no passwords.
     tables = {}
@@ -54,12 +54,12 @@ def ingest(trigger: Trigger) -> str:
 
 
 def validate(run: RunContext) -> None:
-    """A run's checks, except that the log need not continue the last one."""
+    """Run a run's checks, except that the log need not continue the last one."""
     intake.check(run, previous=None)
 
 
 def plan(run: RunContext, phase: Phase) -> list[str]:
-    """The labels of the phase's fits."""
+    """Return the labels of the phase's fits."""
     stored = _cell_store(run)
     fits = catalogue.fits(stored.data, phase, cache(stored.read))
     labels = [f"{cells[0].system}-{stored.digest(cells[0])[:8]}" for cells in fits]

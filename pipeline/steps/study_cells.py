@@ -1,4 +1,4 @@
-"""Cells' results in the store, under all that decides them. So a rerun resumes, and studies share cells."""
+"""Stores each cell's result under a hash of its inputs, so that a rerun resumes and studies share cells."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -38,7 +38,7 @@ class CellStore:
         return self.run.store.exists(self._key(cell, "json"))
 
     def write(self, cell: Cell, result: Result) -> None:
-        """The record comes last, so a cell that was cut short is run again."""
+        """Store a cell's result. Its record comes last, so a cell that was cut short is run again."""
         if result.per_user is not None:
             with self.run.store.writing(self._key(cell, "parquet")) as path:
                 result.per_user.to_parquet(path)

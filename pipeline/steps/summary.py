@@ -38,7 +38,7 @@ def next_steps(run: RunContext, decisions: list[Decision], report: str) -> str:
 
 
 def _example_user(run: RunContext) -> str:
-    """Someone active lately who has a history, and has not had everything."""
+    """Return a recently active user who has a history, and some items left to recommend."""
     log = run.log
     events = pd.Series(log.user).value_counts().sort_index().to_numpy()[log.user]
     is_known = ~(log.is_guest | forgotten_users(run.name).among(log.users.ids))[log.user]

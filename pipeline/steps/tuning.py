@@ -35,7 +35,7 @@ class Trial(BaseModel):
 
 
 def propose(run: RunContext, round_number: int) -> list[str]:
-    """The labels of this round's trials. Trial 0 is the recipe that the run would have used."""
+    """Return the labels of this round's trials. Trial 0 is the recipe that the run would have used."""
     _windows(run)
     labels = []
     for model in run.models:
@@ -95,7 +95,7 @@ def choose(run: RunContext) -> None:
 
 
 def _windows(run: RunContext) -> list[Cut]:
-    """They end where the first of the windows that promotion uses begins."""
+    """Return the windows to tune on. They end where the first window that promotion uses begins."""
     earlier = run.training_log(next(iter(run.cuts)))
     count = run.settings.tune.cuts
     window = tuning.tuning_window(run.log, earlier, run.settings.evaluation.window, count)
@@ -105,20 +105,23 @@ def _windows(run: RunContext) -> list[Cut]:
 
 
 def _job(run: RunContext, model: str) -> Job:
-    """The model's main job, unless the windows hold too few users for it, as where few events are rated."""
+    """Return the job to tune for: the main one, unless the windows hold too few users for it."""
     holdouts, jobs = [run.holdout(*cut.split(run.log)) for cut in _windows(run)], run.jobs(model)
-    asked = user_metrics_by_cut(holdouts, [holdout.guess() for holdout in holdouts])
-    return next((job for job in jobs if returning_users(asked, job) >= FEWEST_USERS), jobs[0])
+    per_user = user_metrics_by_cut(holdouts, [holdout.guess() for holdout in holdouts])
+    return next((job for job in jobs if returning_users(per_user, job) >= FEWEST_USERS), jobs[0])
 
 
 def _space(run: RunContext, model: str) -> SearchSpace:
-    """A setting that the user named stays as named."""
+    """Return a model's search space, less the settings that the user has set."""
     space = trained_models()[model].search_space
     return {key: values for key, values in space.items() if f"{model}.{key}" not in run.plan.named}
 
 
 def _count(run: RunContext, model: str) -> int:
-    """A model with nothing to search has one trial. A round with no trial at all would end the run."""
+    """Return a model's number of trials.
+
+    With nothing to search it has one, as a round with no trial at all would end the run.
+    """
     is_idle = not _space(run, model) and any(_space(run, other) for other in run.models)
     return 1 if is_idle else run.settings.tune.trials
 

@@ -34,7 +34,7 @@ from pipeline.words import counted
 
 @dataclass
 class Erasure:
-    """What was done, or would be."""
+    """What an erasure removed, or would remove."""
 
     removed: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
@@ -59,7 +59,7 @@ def forget(users: Any, name: str | None = None, *, yes: bool = False) -> Erasure
 
 
 def finish_erasure(name: str) -> Erasure:
-    """One that a run held up, or that was cut short."""
+    """Finish an erasure that a run held up, or that was cut short."""
     if not is_erasure_pending(name):
         return Erasure()
     with name_lock(name):
@@ -67,7 +67,7 @@ def finish_erasure(name: str) -> Erasure:
 
 
 def _checked(name: str | None) -> str:
-    """Erasing in the wrong place must not look like success."""
+    """Return the name to erase from. Refuse a wrong one, where erasing nothing would look like success."""
     names = registered_names()
     if name is None and len(names) > 1:
         raise InputError(f"There are models for several logs. Give the name of one: {', '.join(names)}.")
@@ -84,7 +84,7 @@ def _checked(name: str | None) -> str:
 
 
 def _without_events(name: str, users: list[str]) -> list[str]:
-    """A misspelt id must not pass for an erased one."""
+    """Return the users who have no events, so that a misspelt id does not pass for an erased one."""
     known = []
     with suppress(InputError, RunError), closing(EventStore(name)) as events:  # The erasure reports these.
         known += events.everything()["user"].unique().to_pylist()
@@ -144,7 +144,10 @@ def _stored(name: str, held: Holdings, forgotten: Forgotten, is_busy: bool) -> l
 
 
 def _posted_events(name: str, forgotten: Forgotten) -> Iterator[Removal]:
-    """Even with none, the store takes the list, so that it refuses their events and servers drop them."""
+    """Yield the removal of the users' posted events.
+
+    Even with none, the store takes the list, so that it refuses their events and servers drop them.
+    """
     with closing(EventStore(name)) as events:
         counts = events.everything()["user"].to_pandas().value_counts()
         found = int(counts[forgotten.among(counts.index.tolist())].sum())

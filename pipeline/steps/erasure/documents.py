@@ -1,4 +1,4 @@
-"""A report or table without the forgotten users, wherever it is kept."""
+"""Removes forgotten users from a report or a table, wherever it is kept."""
 
 import io
 import re

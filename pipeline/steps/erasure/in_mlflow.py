@@ -29,7 +29,10 @@ from pipeline.words import counted
 
 
 def models(name: str, held: Holdings, forgotten: Forgotten, is_busy: bool) -> Iterator[Removal]:
-    """Champions first. While a run is under way, a model without a version may be half uploaded."""
+    """Yield the removals from stored models, champions first.
+
+    While a run is under way, a model without a version may be half uploaded, and is left for later.
+    """
     every = [Registered(name, model) for model in trained_models()]
     versions = [(registered, version) for registered in every for version in registered.versions()]
     versions.sort(key=lambda each: each[1].number != each[0].champion_number())

@@ -18,7 +18,7 @@ from pipeline.words import counted
 
 
 def removals(name: str, forgotten: Forgotten, is_busy: bool) -> Iterator[Removal]:
-    """A run under way needs its snapshot and its work as they are."""
+    """Yield the removals from the store. While a run is under way, snapshots and work folders wait."""
     store, work = Store(), []
     for folder in ("exports", "reports", *["snapshots", "work"] * (not is_busy)):
         for key in store.walk(f"{folder}/{name}"):
@@ -69,7 +69,7 @@ def _export(store: Store, key: str, forgotten: Forgotten) -> Iterator[Removal]:
 
 
 def _snapshot(store: Store, name: str, snapshot: str, forgotten: Forgotten) -> Iterator[Removal]:
-    """It keeps its name, by which versions and the last accepted log refer to it."""
+    """Yield the removal from one snapshot. It keeps its id, by which versions and runs refer to it."""
     key = snapshots.snapshot_key(name, snapshot)
 
     def write(log: EventLog) -> None:
