@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, create_model, field_validator
 
+from pipeline.config.catalogue import CatalogueSettings
+from pipeline.config.encoding import Encoding
 from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.config.section import Section
 
@@ -48,7 +50,9 @@ class DataSettings(Section):
     """How a source is read and checked. These are top-level keys of a run's settings."""
 
     columns: Columns = Columns()
-    encoding: str = Field("utf-8", description="The encoding of text files, such as cp1252 or utf-16.")
+    encoding: Encoding = Field(
+        "utf-8", description="The encoding of text files that are not UTF-8, such as cp1252."
+    )
     timezone: str = Field("UTC", description="The zone of times that name none, such as Europe/Berlin.")
     time_format: str | None = Field(
         None,
@@ -84,6 +88,7 @@ class DataSettings(Section):
         1_000_000, ge=100, le=100_000_000, description="The most characters in a field or a line of text."
     )
     max_unpacked_gb: float = Field(20.0, gt=0, description="The most that a source may unpack to, in GB.")
+    catalogue: CatalogueSettings = CatalogueSettings()
 
     @field_validator("rating_scale", mode="before")
     @classmethod
@@ -114,15 +119,6 @@ class DataSettings(Section):
     @classmethod
     def _share_from_percent(cls, value: Any) -> Any:
         return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str) -> str:
-        try:
-            "a".encode(name)
-        except LookupError:
-            raise ValueError("no such encoding; usual ones are utf-8, cp1252, latin-1 and utf-16") from None
-        return name
 
     @field_validator("timezone")
     @classmethod

@@ -21,6 +21,7 @@ from pipeline.orchestration import watching
 
 _FIRST = ("study.kind", "data", "items", "name", "preset", "accept_data_change")
 _SECTIONS = {
+    "catalogue": "Reading the catalogue",
     "rules": "Rules for lists",
     "evaluation": "Evaluation",
     "export": "Export",

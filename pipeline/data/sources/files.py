@@ -133,9 +133,28 @@ def _stream_tables(name: str, stream: IO[bytes], packed: int, job: Job, depth: i
     elif magic.startswith((b"PK\x03\x04", b"PK\x05\x06", b"PAR1", b"\xd0\xcf\x11\xe0")):
         yield from _binary_tables(name, stream, magic, job, depth)
     else:
-        is_utf8 = codecs.lookup(job.settings.encoding).name == "utf-8"
-        with io.TextIOWrapper(stream, "utf-8-sig" if is_utf8 else job.settings.encoding) as text:
+        is_utf8 = codecs.lookup(job.encoding).name == "utf-8" or _holds_utf8(name, stream, packed, job)
+        stream.seek(0)
+        with io.TextIOWrapper(stream, "utf-8-sig" if is_utf8 else job.encoding) as text:
             yield from _opened(name, _text_table(name, text, packed, job), job)
+
+
+def _holds_utf8(name: str, stream: IO[bytes], packed: int, job: Job) -> bool:
+    """Tell whether a file is UTF-8, which text in another encoding almost never is by chance.
+
+    A setting that was meant for one of a run's files then leaves the others ungarbled.
+    """
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        while chunk := stream.read(1 << 20):
+            job.limits.check_size(name, stream.tell(), packed)
+            decoder.decode(chunk)
+            if b"\0" in chunk or b"\x1b" in chunk:  # UTF-16 and ISO 2022 can pass for UTF-8.
+                return False
+        decoder.decode(b"", final=True)
+    except UnicodeError:
+        return False
+    return True
 
 
 def _binary_tables(name: str, stream: IO[bytes], magic: bytes, job: Job, depth: int) -> Iterator[Table]:
@@ -194,9 +213,10 @@ def _explained(name: str, job: Job) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
+        key = "catalogue.encoding" if job.layout.keeps_all else "encoding"
         raise InputError(
-            f"{name} is not {job.settings.encoding} text. Save it as UTF-8, or name its encoding, "
-            "as in --set encoding=cp1252 or --set encoding=utf-16."
+            f"{name} is not {job.encoding} text. Save it as UTF-8, or name its encoding, "
+            f"as in --set {key}=cp1252 or --set {key}=utf-16."
         ) from None
     except (
         OSError,

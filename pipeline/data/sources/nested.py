@@ -46,10 +46,13 @@ def value_at(value: Any, path: Keys) -> Any:
 
 
 def spread(columns: list[Any], rows: Array, malformed: dict[int, str], job: Job) -> Block:
-    """A block with a row for each item, where a log's record lists several. Any other list is no cell.
+    """Return a block with a row for each item, where a log's record lists several.
 
-    Each column is a list of values or an array of text. A log's second column is its items.
+    Each column is a list of values or an array of text. A log's second column is its items. In a catalogue
+    a list is one cell, and any other list is blank.
     """
+    if job.layout.keeps_all:
+        return Block([_text(column, no_cell=(dict,)) for column in columns], rows, malformed)
     items = columns[1] if job.layout.is_log and isinstance(columns[1], list) else []
     if not any(isinstance(cell, list) for cell in items):
         return Block([_text(column) for column in columns], rows, malformed)
@@ -65,7 +68,7 @@ def spread(columns: list[Any], rows: Array, malformed: dict[int, str], job: Job)
     return Block(text, rows[owner], {int(np.searchsorted(owner, at)): row for at, row in malformed.items()})
 
 
-def _text(column: Any) -> pa.Array:
+def _text(column: Any, no_cell: tuple[type, ...] = (dict, list)) -> pa.Array:
     if not isinstance(column, list):
         return column
-    return values_text(None if isinstance(cell, dict | list) else cell for cell in column)
+    return values_text(None if isinstance(cell, no_cell) else cell for cell in column)

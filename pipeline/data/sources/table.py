@@ -1,6 +1,7 @@
 """What every format is reduced to: named columns of text, in blocks."""
 
 import datetime as dt
+import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -19,6 +20,7 @@ from pipeline.data.sources.limits import Limits
 
 BLOCK_ROWS = 100_000
 HEAD_ROWS = 100
+_LISTS = (list, tuple, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class Job:
     limits: Limits
     notes: list[str] = field(default_factory=list)  # what was passed over, for the summary
     applied: set[str] = field(default_factory=set)  # the settings for one kind of source that found it
+
+    @property
+    def encoding(self) -> str:
+        """Return the encoding that the settings give for this source."""
+        return (self.layout.keeps_all and self.settings.catalogue.encoding) or self.settings.encoding
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ def numbered(blocks: Iterable[list[pa.Array]]) -> Iterator[Block]:
 
 
 def cell_text(value: Any) -> str:
-    """A typed value as a clean text file would hold it."""
+    """Return a typed value as a clean text file would hold it. A list becomes a JSON array of text."""
     if isinstance(value, str):
         return value
     if value is None or value is pd.NA or value is pd.NaT:
@@ -78,7 +85,19 @@ def cell_text(value: Any) -> str:
         return value.isoformat()
     if isinstance(value, bytes | memoryview):
         return binary_id(bytes(value))
+    if isinstance(value, _LISTS):
+        entries = [text for text in map(cell_text, _entries(value)) if text]
+        return json.dumps(entries, ensure_ascii=False) if entries else ""
     return str(value)
+
+
+def _entries(values: Iterable[Any]) -> Iterator[Any]:
+    """Yield the values in a list and in the lists inside it, apart from objects."""
+    for value in values:
+        if isinstance(value, _LISTS):
+            yield from _entries(value)
+        elif not isinstance(value, dict):
+            yield value
 
 
 def values_text(values: Iterable[Any]) -> pa.Array:
