@@ -3,7 +3,7 @@ import os
 import pytest
 
 from pipeline.home import home as open_home
-from pipeline.steps.store import Store
+from pipeline.store import Store
 from pipeline.tracking.client import client
 
 

@@ -11,7 +11,7 @@ from pipeline.cli.options import changes_from
 from pipeline.cli.training import execute
 from pipeline.data.writing import replacing
 from pipeline.errors import InputError
-from pipeline.steps.store import Store
+from pipeline.store import Store
 
 
 def run(args: argparse.Namespace) -> None:

@@ -22,7 +22,7 @@ from pipeline.migrations.records import PlanFormat
 from pipeline.models.catalogue import model_type
 from pipeline.ranking.feedback import Feedback
 from pipeline.steps.snapshots import open_catalogue, open_snapshot
-from pipeline.steps.store import Store
+from pipeline.store import Store
 
 # The last cut: the whole log, for the model that ships.
 WHOLE = "whole"

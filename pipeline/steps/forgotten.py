@@ -12,7 +12,7 @@ from pipeline.data.mentions import rows_of, without_unparsed
 from pipeline.data.posted.store import EventStore
 from pipeline.data.reading import NO_ITEM, NO_USER, Reading
 from pipeline.errors import InputError
-from pipeline.steps.store import Store
+from pipeline.store import Store
 
 
 class _List(BaseModel):

@@ -27,7 +27,7 @@ from pipeline.steps.context import WHOLE, Plan, RunContext, Trigger
 from pipeline.steps.forgotten import forgotten_users, without_forgotten
 from pipeline.steps.layers import layers
 from pipeline.steps.progress import bar_stream, say, say_apart
-from pipeline.steps.store import Store
+from pipeline.store import Store
 from pipeline.tracking import location, runs
 from pipeline.tracking.lock import name_lock
 from pipeline.tracking.registry import Registered

@@ -13,7 +13,7 @@ from pipeline.data.posted.store import EventStore
 from pipeline.errors import RunError
 from pipeline.steps import snapshots
 from pipeline.steps.removal import Removal
-from pipeline.steps.store import Store
+from pipeline.store import Store
 from pipeline.tracking import runs
 from pipeline.tracking.history import history, succession
 from pipeline.tracking.registry import Origin, Registered

@@ -9,7 +9,7 @@ from pipeline.data.log import EventLog
 from pipeline.data.snapshot import load_snapshot, save_snapshot
 from pipeline.migrations.snapshots import accepted_titles, accepted_titles_key, earlier_snapshot_id
 from pipeline.steps.forgotten import forgotten_users
-from pipeline.steps.store import Store
+from pipeline.store import Store
 
 
 class Accepted(BaseModel):

@@ -7,7 +7,7 @@ from s3fs import S3FileSystem
 
 import pipeline
 from pipeline.steps.forgotten import is_erasure_pending
-from pipeline.steps.store import Store
+from pipeline.store import Store
 
 pytestmark = pytest.mark.services
 

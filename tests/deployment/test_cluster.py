@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import s3fs
 
-from pipeline.steps.store import Store
+from pipeline.store import Store
 from pipeline.tracking.registry import Registered
 from tests.clean import list_in_clean_python
 from tests.commanding import ratings

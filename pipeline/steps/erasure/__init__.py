@@ -24,7 +24,7 @@ from pipeline.steps.erasure import in_home, in_mlflow, in_store
 from pipeline.steps.forgotten import forgotten_users, is_erasure_pending, save_forgotten
 from pipeline.steps.removal import Removal
 from pipeline.steps.snapshots import last_accepted, snapshot_folder
-from pipeline.steps.store import Store
+from pipeline.store import Store
 from pipeline.tracking import location, runs
 from pipeline.tracking.holdings import Holdings
 from pipeline.tracking.lock import name_lock

@@ -9,7 +9,7 @@ from pipeline.data.forgotten import Forgotten
 from pipeline.home import home_path
 from pipeline.steps.erasure import documents
 from pipeline.steps.removal import Removal
-from pipeline.steps.store import Store
+from pipeline.store import Store
 from pipeline.tracking import runs
 from pipeline.tracking.holdings import Holdings
 

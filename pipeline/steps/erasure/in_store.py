@@ -13,7 +13,7 @@ from pipeline.errors import InputError
 from pipeline.steps import snapshots
 from pipeline.steps.erasure import documents
 from pipeline.steps.removal import Removal
-from pipeline.steps.store import Store
+from pipeline.store import Store
 from pipeline.words import counted
 
 
