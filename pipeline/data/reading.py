@@ -21,7 +21,7 @@ from pipeline.data.facts import ReadingFacts, error_with_rows, share_to_allow
 from pipeline.data.lists import read_catalogue
 from pipeline.data.log import Coded, EventLog, iso_time
 from pipeline.data.names import plain
-from pipeline.data.posted.place import Place
+from pipeline.data.place import Place
 from pipeline.data.sources import Source
 from pipeline.data.times import UNREADABLE, far_ahead, latest_plausible, matches, placeholders
 from pipeline.errors import InputError

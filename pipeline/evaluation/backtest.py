@@ -19,7 +19,7 @@ from pipeline.models.base import Model
 from pipeline.models.catalogue import model_type
 from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.ranker import Ranking
+from pipeline.ranking.reranker.trained import Ranking
 from pipeline.ranking.reranker.training import Trainer, earlier_cuts, fallbacks, windows_of
 from pipeline.recommender.classes import model_class
 from pipeline.recommender.recommender import Recommender

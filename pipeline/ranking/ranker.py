@@ -10,12 +10,13 @@ from pipeline.kernels.threads import blocks
 from pipeline.models.base import Model
 from pipeline.models.top_n import Lists
 from pipeline.ranking.candidates.base import Candidates, Offer
-from pipeline.ranking.components import ComponentNames, Components
+from pipeline.ranking.components import Components
 from pipeline.ranking.context import Context
 from pipeline.ranking.feature_tables import FeatureTable, feature_tables
 from pipeline.ranking.new_items import NewItems, add_new_items
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
-from pipeline.ranking.reranker.network import Network, Reranker
+from pipeline.ranking.reranker.network import Network
+from pipeline.ranking.reranker.trained import Ranking
 from pipeline.ranking.rules import Rules
 from pipeline.ranking.rules.backfill import all_of, popular_backfill
 from pipeline.ranking.rules.exposure import list_shares, log_exposure, user_samples
@@ -24,19 +25,6 @@ from pipeline.ranking.scorer import Scorer
 
 # Popularity is live once so many interactions have come since the fit. A few stray ones change nothing.
 _INTERACTIONS_FOR_LIVE_POPULARITY = 16
-
-
-class Rerankers(NamedTuple):
-    components: ComponentNames
-    later: Reranker
-    next: Reranker
-
-
-class Ranking(NamedTuple):
-    """What was learned besides the model."""
-
-    fallback: Array  # the score of each of the model's items for a newcomer
-    rerankers: Rerankers | None = None
 
 
 class ListShape(NamedTuple):

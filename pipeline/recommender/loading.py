@@ -15,7 +15,7 @@ from pipeline.models.learned import Arrays, from_arrays, to_arrays
 from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.fingerprints import check_fingerprints
-from pipeline.ranking.ranker import Ranking
+from pipeline.ranking.reranker.trained import Ranking
 from pipeline.recommender.classes import model_class
 from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.storage import FORMAT, MANIFEST, arrays_under, checksum, read_model

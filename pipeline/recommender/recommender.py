@@ -25,9 +25,10 @@ from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.fingerprints import fingerprints
 from pipeline.ranking.live import LiveContext
 from pipeline.ranking.new_items import NEW_ITEM_STATISTICS
-from pipeline.ranking.ranker import Ranker, Ranking
+from pipeline.ranking.ranker import Ranker
 from pipeline.ranking.related.audience import audiences_for
 from pipeline.ranking.related.together import Together
+from pipeline.ranking.reranker.trained import Ranking
 from pipeline.ranking.reranker.training import fit_ranking
 from pipeline.ranking.rules import CatalogueRules
 from pipeline.recommender import tables

@@ -11,7 +11,7 @@ from pipeline.models.base import Model
 from pipeline.models.learned import to_arrays
 from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.ranker import Ranking
+from pipeline.ranking.reranker.trained import Ranking
 
 
 class NothingLeft(InputError):

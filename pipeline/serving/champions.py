@@ -17,8 +17,8 @@ from pipeline.config.models import trained_models
 from pipeline.config.project import Layer, read_project
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import Vocabulary
+from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
-from pipeline.data.posted.place import Place
 from pipeline.data.secrets import scrub
 from pipeline.errors import RunError
 from pipeline.ranking.rules.finishing import load_kernels

@@ -10,10 +10,10 @@ from functools import cache, partial
 from pipeline.data.changes import Change
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
+from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.items import ItemStore, Posted
 from pipeline.data.posted.overlap import held_by
-from pipeline.data.posted.place import Place
 from pipeline.data.posted.store import EventStore, Page
 from pipeline.recommender.recommender import Recommender
 from pipeline.serving.hits import Hits

@@ -14,7 +14,7 @@ from pipeline.config.rules import RuleSettings
 from pipeline.config.settings import Settings
 from pipeline.data.cuts import Cut, rolling_cuts
 from pipeline.data.log import EventLog
-from pipeline.data.posted.place import Place
+from pipeline.data.place import Place
 from pipeline.evaluation.backtest import System
 from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.jobs import Job, jobs_of, own_item_baselines

@@ -7,8 +7,8 @@ import numpy as np
 
 from pipeline.config.models import trained_models
 from pipeline.data.log import Array
+from pipeline.data.place import Place
 from pipeline.data.posted.overlap import held_by
-from pipeline.data.posted.place import Place
 from pipeline.data.posted.store import EventStore
 from pipeline.errors import RunError
 from pipeline.steps import snapshots

@@ -20,7 +20,7 @@ from pipeline.evaluation.variety import STEPS
 from pipeline.home import home
 from pipeline.models.base import Model
 from pipeline.models.learned import from_arrays, to_arrays
-from pipeline.ranking.ranker import Ranking
+from pipeline.ranking.reranker.trained import Ranking
 from pipeline.recommender.recommender import Recommender
 from pipeline.steps.context import WHOLE, RunContext
 from pipeline.steps.fitting import SCRATCH, Fitted, fitted_key, load_fitted, load_model

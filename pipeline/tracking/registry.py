@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel
 
 from pipeline.config.recipes import Conditions, Recipe
-from pipeline.data.posted.place import Place
+from pipeline.data.place import Place
 from pipeline.errors import InputError, RunError
 from pipeline.migrations.records import OriginFormat
 from pipeline.migrations.versions import has_files_in_run, recovered_conditions

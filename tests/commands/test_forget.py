@@ -16,7 +16,7 @@ from fastapi.testclient import TestClient
 
 import pipeline
 from pipeline.data.events import as_events
-from pipeline.data.posted.place import Place
+from pipeline.data.place import Place
 from pipeline.data.posted.store import EventStore
 from pipeline.orchestration.servers import Servers, module
 from pipeline.serving.app import create_app

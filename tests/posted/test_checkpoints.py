@@ -9,8 +9,8 @@ import pytest
 
 from pipeline.data.events import as_events
 from pipeline.data.forgotten import Forgotten
+from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
-from pipeline.data.posted.place import Place
 from pipeline.data.posted.store import EventStore
 
 

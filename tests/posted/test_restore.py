@@ -7,8 +7,8 @@ import pytest
 
 from pipeline.data.changes import Change
 from pipeline.data.events import as_events
+from pipeline.data.place import Place
 from pipeline.data.posted.items import ItemStore
-from pipeline.data.posted.place import Place
 from tests.restoring import restored_afterwards
 
 

@@ -8,9 +8,9 @@ import pytest
 from pipeline.data.changes import Change
 from pipeline.data.events import as_events
 from pipeline.data.forgotten import Forgotten
+from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.items import ItemStore
-from pipeline.data.posted.place import Place
 from pipeline.data.posted.store import EventStore
 from pipeline.errors import InputError
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from pipeline.data.log import SECOND, EventLog
-from pipeline.data.posted.place import Place
+from pipeline.data.place import Place
 from pipeline.data.posted.rows import rows_of
 from pipeline.data.posted.store import Page
 from pipeline.serving.hits import Hits

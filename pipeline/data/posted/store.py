@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from pipeline.data.duplicates import stored_key
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
+from pipeline.data.place import Place
 from pipeline.data.posted.connections import Connections, StoreError
 from pipeline.data.posted.databases import Connection
-from pipeline.data.posted.place import Place
 from pipeline.data.posted.rows import SCHEMA, SQL_COLUMNS, Row, log_of, rows_of, table_of, with_every_field
 from pipeline.migrations.event_store import unknown_fields
 

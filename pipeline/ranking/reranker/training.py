@@ -16,10 +16,10 @@ from pipeline.ranking.components import Components, sharing
 from pipeline.ranking.context import Context
 from pipeline.ranking.features.base import HORIZONS, Horizon
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.ranker import Ranking, Rerankers
 from pipeline.ranking.reranker.examples import window_examples
 from pipeline.ranking.reranker.learning import train
 from pipeline.ranking.reranker.samples import Examples
+from pipeline.ranking.reranker.trained import Ranking, Rerankers
 from pipeline.ranking.scorer import Scorer
 
 Result = TypeVar("Result")

@@ -1,0 +1,22 @@
+"""What training gives a model besides its own parameters."""
+
+from typing import NamedTuple
+
+from pipeline.data.log import Array
+from pipeline.ranking.components import ComponentNames
+from pipeline.ranking.reranker.network import Reranker
+
+
+class Rerankers(NamedTuple):
+    """A model has one reranker for each horizon, and both use the same components."""
+
+    components: ComponentNames
+    later: Reranker
+    next: Reranker
+
+
+class Ranking(NamedTuple):
+    """A ranking holds what was learned besides the model."""
+
+    fallback: Array  # the score of each of the model's items for a newcomer
+    rerankers: Rerankers | None = None
