@@ -32,9 +32,8 @@ def lists(model, users, at):
     state = context.state
 
     def answer(rows):
-        before = at[rows] + 1
-        timelines = state.timelines(state.users.lookup(users[rows]), before)
-        queries = Queries.at_present(state, timelines, is_next=True, now=at[rows], before=before)
+        timelines = state.timelines(state.users.lookup(users[rows]), at[rows] + 1)
+        queries = Queries.at_present(state, timelines, is_next=True, now=at[rows])
         (ranked,) = rank(context, [model.ranker], queries, ListShape(N))
         return ranked.lists.item
 

@@ -58,13 +58,12 @@ class Queries:
         timelines: Timelines,
         is_next: Array | bool = False,
         now: Array | int | None = None,
-        before: Array | int = FOREVER,
         exclude_seen: bool | None = None,
     ) -> "Queries":
         """Make queries that know all of the state's counts. What is not given is as the state has it."""
         rows = len(timelines)
         exclude_seen = state.feedback.exclude_seen if exclude_seen is None else exclude_seen
-        times = np.full(rows, state.now if now is None else now), np.full(rows, before)
+        times = np.full(rows, state.now if now is None else now), np.full(rows, FOREVER)
         return cls(
             state, timelines, np.full(rows, is_next), *times, np.full(rows, exclude_seen), state.present(rows)
         )

@@ -10,7 +10,7 @@ from pipeline.ranking.live import LiveContext
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
 from pipeline.ranking.ranker import ListShape, Ranker, rank
 from pipeline.ranking.rules import CatalogueRules
-from pipeline.ranking.state.timelines import FOREVER, Timelines
+from pipeline.ranking.state.timelines import Timelines
 from pipeline.recommender import tables
 from pipeline.recommender.inputs import distinct_ids, event_log
 from pipeline.recommender.requests import ListRequest
@@ -40,16 +40,13 @@ def user_lists(
             state = context.state
             timelines = own_events.timelines(state, users[block])
             now = np.full(len(timelines), state.now if at is None else at)
-            before = np.full(len(timelines), FOREVER if at is None else at + 1)
             if at is not None:
                 timelines = until(timelines, at)
             if basket:
                 now = np.maximum(now, last_times(timelines))  # A basket is the last thing that its user did.
                 timelines = with_basket(timelines, state.items.lookup(basket), now)
             exclude_seen = None if request.repeats is None else request.repeats == "none"
-            queries = Queries.at_present(
-                state, timelines, _is_next(request, timelines), now, before, exclude_seen
-            )
+            queries = Queries.at_present(state, timelines, _is_next(request, timelines), now, exclude_seen)
             shape = ListShape(n, rules.of(state), request.repeats == "only")
             (ranked,) = rank(context, [ranker], queries, shape)
             reasons = explanations(context, ranker, ranked) if request.explain else []

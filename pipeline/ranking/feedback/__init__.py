@@ -94,7 +94,7 @@ class Feedback:
 
     def weight(self, log: EventLog) -> Array:
         """Return each event's weight: below 0 if it speaks against its item, and 0 if it is to be ignored."""
-        weight = np.ones(len(log), dtype=np.float32)
+        weight = np.full(len(log), self._type_weight(""), np.float32)
         if log.event:
             weight = np.array([self._type_weight(name) for name in _types(log)], np.float32)[log.event.codes]
         if log.quantity is not None:

@@ -194,8 +194,6 @@ def _around(
     """Score the items that `user` had around `source`, whose moment's events start at `own_low`."""
     times, items, first = store.events.time, store.events.item, store.start[user]
     end = first_from(times, own_low, min(first + store.length[user], own_low + _REACH + 1), before)
-    if own_low >= end:  # That user came to the source only after the query's moment.
-        return
     own_high = _tied_end(times, own_low, min(end, own_low + _REACH))
     low, stop = max(first, own_high - _REACH), min(end, own_low + _REACH)
     while first < low < stop and times[low - 1] == times[low]:
