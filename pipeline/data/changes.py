@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cleaning import clean_numbers, is_missing
-from pipeline.data.conditions import availability
 from pipeline.data.events import checked_id, storable
+from pipeline.data.exports.posts import implied_cells
+from pipeline.data.exports.stock import availability
 from pipeline.data.ids import tidy
 from pipeline.data.log import Vocabulary
 from pipeline.data.names import folded
@@ -64,7 +65,7 @@ def as_changes(records: Any, known: Vocabulary | None = None, columns: Sequence[
             shown = ascii(str(key)[:MAX_NAME])[1:-1]
             raise InputError(f"items.{index}.{shown}: {error}") from None
     _require_types(changes, indices)
-    return changes
+    return _with_implied(changes, indices)
 
 
 def as_catalogue(changes: Sequence[Change], onto: Catalogue) -> Catalogue:
@@ -77,6 +78,17 @@ def as_catalogue(changes: Sequence[Change], onto: Catalogue) -> Catalogue:
                 columns[name] = [None] * len(row)
             columns[name][row[item]] = value
     return Catalogue.of(list(row), columns)
+
+
+def _with_implied(changes: Sequence[Change], indices: Sequence[int]) -> list[Change]:
+    """Add to each record's changes the stock that they imply. `indices` has each change's record."""
+    records: dict[int, list[Change]] = {}
+    for index, change in zip(indices, changes, strict=True):
+        records.setdefault(index, []).append(change)
+    own = list(records.values())
+    for at, column, value in implied_cells([{c.column: c.value for c in record} for record in own]):
+        own[at].append(own[at][0]._replace(column=column, value=value))
+    return [change for record in own for change in record]
 
 
 def _name(key: Any) -> str:

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from pipeline.config.reading import DataSettings
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.cleaning import clean_numbers, is_missing
+from pipeline.data.cleaning import clean_numbers
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.data.names import listed
 from pipeline.data.times import matches
@@ -15,18 +15,6 @@ from pipeline.errors import InputError
 
 # A request may bring a condition, and must not hold a server for long.
 _SECONDS = 5.0
-
-
-def availability(cells: pa.ChunkedArray) -> Array:
-    """1 or 0 for each cell of the column `available`, and NaN for one that says neither. A blank is 1."""
-    text, count = pc.utf8_lower(pc.utf8_trim_whitespace(cells)), clean_numbers(cells)
-    yes = matches(text, "^(true|t|yes|y|available|in.?stock)$") | is_missing(cells) | (count > 0)
-    no = matches(text, "^(false|f|no|n|unavailable|out.?of.?stock|sold.?out)$") | (count <= 0)
-    return np.select([yes, no], [1, 0], np.nan)
-
-
-def is_available(catalogue: Catalogue) -> Array:
-    return np.asarray(availability(_cells(catalogue, "available")) != 0)
 
 
 def numbers_in(catalogue: Catalogue, column: str) -> Array:

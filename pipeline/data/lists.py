@@ -17,7 +17,7 @@ from pipeline.data import columns
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import clean_ids, clean_numbers, clean_texts, is_blank
-from pipeline.data.conditions import availability
+from pipeline.data.exports.stock import availability
 from pipeline.data.facts import error_with_rows
 from pipeline.data.log import Array, EventLog, Vocabulary
 from pipeline.data.sources import Source

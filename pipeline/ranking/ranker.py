@@ -21,6 +21,7 @@ from pipeline.ranking.rules import Rules
 from pipeline.ranking.rules.backfill import all_of, popular_backfill
 from pipeline.ranking.rules.exposure import list_shares, log_exposure, user_samples
 from pipeline.ranking.rules.finishing import VARIED, as_log_odds, finish, no_lists
+from pipeline.ranking.rules.variants import has_room
 from pipeline.ranking.scorer import Scorer
 
 # Popularity is live once so many interactions have come since the fit. A few stray ones change nothing.
@@ -155,7 +156,7 @@ def rank(context: Context, rankers: Sequence[Ranker], queries: Queries, shape: L
     for ranker, ranked in zip(rankers, _personal_lists(context, rankers, queries, shape), strict=True):
         if not shape.only_repeats:
             ranker.add_popular_lists(ranked, shape)
-            is_short = ranked.lists.item[:, -1] == UNKNOWN
+            is_short = has_room(ranked.lists, shape.rules.product)
             if (shape.rules.new_items or is_short.any()) and (new := ranker.new_items(context)):
                 rows = np.flatnonzero(is_short | bool(shape.rules.new_items))
                 add_new_items(new, queries.take(rows), ranked.lists, rows, shape.rules)

@@ -23,7 +23,11 @@ def plugin_sources(kind: str) -> list[Path]:
 
 
 def python_files(path: Path) -> list[Path]:
-    return sorted(path.rglob("*.py")) if path.is_dir() else [path]
+    """Return a package's modules, and the tables of data that temporec's own modules read."""
+    if not path.is_dir():
+        return [path]
+    tables = path.rglob("*.toml") if path.is_relative_to(Path(pipeline.__file__).parent) else ()
+    return sorted([*path.rglob("*.py"), *tables])
 
 
 def write_archive(kind: str, path: Path) -> None:

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cleaning import clean_numbers, is_missing, without_currency
-from pipeline.data.conditions import is_available
+from pipeline.data.exports.stock import is_available
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.data.validation.suites import Examples
 

@@ -9,6 +9,7 @@ from pipeline.ranking.new_items import ENOUGH_USERS, Pool
 from pipeline.ranking.ranker import Ranker
 from pipeline.ranking.rules import Rules
 from pipeline.ranking.rules.finishing import finish, with_new_items
+from pipeline.ranking.rules.variants import has_room
 from pipeline.ranking.scorer import Scorer
 from pipeline.ranking.state.counts import USERS
 
@@ -33,7 +34,7 @@ def alike_lists(context: Context, ranker: Ranker, items: Array, n: int, rules: R
     others = scores.copy()
     others[own != UNKNOWN, own[own != UNKNOWN]] = -np.inf
     lists = finish(others, scorer.items, n, rules)
-    if new and (rules.new_items or (lists.item[:, -1] == UNKNOWN).any()):
+    if new and (rules.new_items or has_room(lists, rules.product).any()):
         pool, has_row = new.pool(rules.passes), (items != UNKNOWN) & (items < new.known.words.shape[0])
         new_scores = (scores * known[:, None]) @ pool.neighbours.T / 2
         new_scores[has_row] += (new.known.words[items[has_row]] @ pool.words.T).toarray() / 2

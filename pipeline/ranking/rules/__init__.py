@@ -8,9 +8,11 @@ import numpy as np
 
 from pipeline.config.rules import RuleSettings
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.conditions import groups_of, is_available, meeting
+from pipeline.data.conditions import groups_of, meeting
+from pipeline.data.exports.stock import AVAILABLE, HIDDEN, is_available
 from pipeline.data.ids import as_ids
 from pipeline.data.log import UNKNOWN, Array, Vocabulary
+from pipeline.ranking.rules.variants import products_of
 
 _CONDITIONS_KEPT = 64
 
@@ -25,9 +27,10 @@ class Rules(NamedTuple):
     caps: tuple[Cap, ...] = ()
     variety: float = 0.0
     new_items: float = 0.0  # their share of a list
+    product: Array | None = None  # per item, as `products_of` numbers them
 
     def along_with(self, other: "Rules") -> "Rules":
-        """Both hold. The variety and the share of new items are this one's."""
+        """Both hold. The variety, the share of new items and the products are this one's."""
         masks = [mask for mask in (self.passes, other.passes) if mask is not None]
         return self._replace(passes=_all(masks), caps=self.caps + other.caps)
 
@@ -70,12 +73,14 @@ class CatalogueRules:
         self._first_rows: tuple[Vocabulary, Array] | None = None
 
     def evaluate(self) -> Evaluated:
-        """Evaluate the standing rules once, with the one that needs no setting: items must be available."""
+        """Evaluate the standing rules once, with those that need no setting: on stock and on variants."""
         if self._evaluated is None:
             found = self.evaluated(self.settings, None, "rules.")
-            if self.catalogue.has("available"):
+            if self.catalogue.has(AVAILABLE) or self.catalogue.has(HIDDEN):
                 found = found._replace(by_row=found.by_row.along_with(Rules(is_available(self.catalogue))))
-            self._evaluated = found
+            self._evaluated = found._replace(
+                by_row=found.by_row._replace(product=products_of(self.catalogue))
+            )
         return self._evaluated
 
     def evaluated(self, settings: RuleSettings, allow: Sequence[str] | None, prefix: str = "") -> Evaluated:
@@ -106,7 +111,8 @@ class CatalogueRules:
         if by_row.passes is not None:
             masks.append(by_row.passes[self._rows(items)])
         caps = tuple(Cap(cap.group[self._rows(items)], min(cap.most, len(items))) for cap in by_row.caps)
-        return by_row._replace(passes=_all(masks), caps=caps)
+        product = None if by_row.product is None else by_row.product[self._rows(items)]
+        return by_row._replace(passes=_all(masks), caps=caps, product=product)
 
     def without_added(self, later: Catalogue, items: Vocabulary) -> Rules:
         """Return a rule that bars the items which a `later` catalogue adds, as nobody has judged them yet."""

@@ -5,7 +5,7 @@ import numpy as np
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.ranking.candidates.base import Candidates, Offer
 from pipeline.ranking.queries import ItemSets
-from pipeline.ranking.rules import Rules
+from pipeline.ranking.rules import Cap, Rules
 from pipeline.ranking.rules.finishing import finish, first_passing
 
 _EXTRA = 500  # items beyond a list's length, among which the reranker chooses
@@ -15,6 +15,14 @@ def popular_backfill(candidates: Candidates, n: int, rules: Rules) -> list[Offer
     """Offer the most popular items that pass the rules, to the queries whose candidates may not
     fill a list.
     """
+    offers = _offers(candidates, n, rules._replace(product=None))
+    if rules.product is not None:  # Candidates may also be enough in number, and yet be of too few products.
+        one_each = (*rules.caps, Cap(rules.product, 1))
+        offers += _offers(candidates, n, rules._replace(caps=one_each, product=None))
+    return offers
+
+
+def _offers(candidates: Candidates, n: int, rules: Rules) -> list[Offer]:
     queries = candidates.queries
     rows = np.flatnonzero(_may_be_short(candidates, n, rules) & queries.is_known)
     if not len(rows):

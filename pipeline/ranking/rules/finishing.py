@@ -6,6 +6,7 @@ from pipeline.data.log import UNKNOWN, Array
 from pipeline.kernels.threads import kernel
 from pipeline.models.top_n import Lists, top_n
 from pipeline.ranking.rules import Cap, Rules
+from pipeline.ranking.rules.variants import has_room, variants_last
 
 VARIED = 100  # Variety reorders only so many of the best, so it cannot bring up poor matches.
 _MOST_HALVINGS = 4  # Less exposed items gain no more: that would cost accuracy and spread lists little.
@@ -24,17 +25,18 @@ def finish(scores: Array, item: Array, n: int, rules: Rules, exposure: Array | N
     if rules.passes is not None:
         np.putmask(scores, np.broadcast_to(~rules.passes.take(item), scores.shape), -np.inf)
     is_varied = bool(rules.variety) and exposure is not None
-    depth = max(n, VARIED) if is_varied or rules.caps else n
+    may_skip = bool(rules.caps) or rules.product is not None
+    depth = max(n, VARIED) if is_varied or may_skip else n
     while True:
         place, score = top_n(scores, depth)
         codes = item[place] if item.ndim == 1 else item[np.arange(len(item))[:, None], place]
         best = Lists(np.where(place == UNKNOWN, UNKNOWN, codes), score)
         if is_varied and exposure is not None:
             _vary(best, rules.variety, exposure)
-        if not rules.caps:
-            return padded(best, n)
-        lists = _capped(best, n, rules.caps)
-        if depth >= scores.shape[1] or not ((lists.item[:, -1] == UNKNOWN) & (place[:, -1] != UNKNOWN)).any():
+        lists = _shortened(best, n, rules)
+        if not may_skip or depth >= scores.shape[1]:
+            return lists
+        if not (has_room(lists, rules.product) & (place[:, -1] != UNKNOWN)).any():
             return lists
         depth *= 8
 
@@ -60,7 +62,13 @@ def with_new_items(lists: Lists, scores: Array, item: Array, rules: Rules) -> Li
     ahead = np.maximum.accumulate(np.where((order < n) & (both != UNKNOWN), order, -1), axis=1)
     score = np.take_along_axis(np.hstack([lists.score, new.score]), np.where(ahead < 0, order, ahead), 1)
     merged = Lists(both, np.where(both == UNKNOWN, -np.inf, score).astype(np.float32))
-    return _capped(merged, n, rules.caps) if rules.caps else padded(merged, n)
+    return _shortened(merged, n, rules)
+
+
+def _shortened(best: Lists, n: int, rules: Rules) -> Lists:
+    """Return the first `n` of each list that keep to the limits, with second variants last."""
+    best = variants_last(best, rules.product)
+    return _capped(best, n, rules.caps) if rules.caps else padded(best, n)
 
 
 def as_log_odds(scores: Array) -> Array:

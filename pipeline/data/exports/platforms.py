@@ -1,0 +1,34 @@
+"""Looks up column names and cells in `platforms.toml`, the table of what shop platforms write."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from importlib.resources import files
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.data.names import plain
+from pipeline.kernels import Array
+
+_TABLE = tomllib.loads(files("pipeline.data.exports").joinpath("platforms.toml").read_text("utf-8"))
+PATTERNS: dict[str, list[str]] = _TABLE["names"]
+_WORDS: dict[str, list[str]] = _TABLE["words"]
+
+
+def named(kind: str, names: Iterable[str]) -> list[str]:
+    """Return the `names` that the table lists for a kind of column, the surest first."""
+    plains = {name: plain(name[:100]) for name in names}
+    found = (name for pattern in PATTERNS[kind] for name in plains if re.fullmatch(pattern, plains[name]))
+    return list(dict.fromkeys(found))
+
+
+def says(cells: pa.ChunkedArray, *kinds: str) -> Array:
+    """Tell for each cell whether it is one of the table's words of these kinds."""
+    coded = cells.dictionary_encode().combine_chunks()
+    words = pc.replace_substring_regex(
+        pc.utf8_lower(coded.dictionary), r"^https?://schema\.org/|[^\pL\pN]", ""
+    )
+    wanted = pa.array([word for kind in kinds for word in _WORDS[kind]], words.type)
+    return np.asarray(np.asarray(pc.is_in(words, wanted), dtype=bool)[np.asarray(coded.indices)])
