@@ -12,6 +12,7 @@ EVENT_STORE_VARIABLE = "TEMPOREC_EVENT_STORE"
 _ENTRIES = (
     *("airflow", "artifacts", "downloads", "exports", "locks", "logs", "reports", "snapshots", "tmp", "work"),
     *("catalogues", "events", "forgotten", "artifact-root.txt", "mlflow.db", "passwords.json"),
+    "registry.cache",
 )
 _HARMLESS = {".gitignore", ".DS_Store", "lost+found", "mlflow.db-journal"}
 

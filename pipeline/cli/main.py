@@ -14,6 +14,7 @@ from pipeline.config.project_file import CONFIG_VARIABLE
 from pipeline.data.secrets import scrub
 from pipeline.errors import InputError, RunError
 from pipeline.tracking.location import shown_uri, tracking_uri
+from pipeline.tracking.records import refresh_cache
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,4 +47,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("temporec: interrupted.", file=sys.stderr)
         return 130
+    refresh_cache()
     return 0

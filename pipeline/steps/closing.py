@@ -8,7 +8,7 @@ from pipeline.steps.fitting import SCRATCH
 from pipeline.steps.forgotten import is_erasure_pending
 from pipeline.steps.layers import layers
 from pipeline.steps.progress import say
-from pipeline.tracking import runs
+from pipeline.tracking import records, runs
 
 
 def finish(run: RunContext) -> None:
@@ -32,3 +32,4 @@ def close(trigger: Trigger) -> None:
         erasure = finish_erasure(name)
         if not erasure.waits_for_run:
             say(*(erasure.failed or ["Finished an erasure that was waiting."]))
+    records.refresh_cache()

@@ -1,11 +1,13 @@
-"""Opens MLflow's store. MLflow takes seconds to import, so the commands that only read never do."""
+"""Opens MLflow's store. MLflow is slow to import, so that waits for the first use."""
 
+import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from pipeline.errors import RunError
 from pipeline.home import home, local_lock
 from pipeline.migrations.versions import move_files_out_of_runs
 from pipeline.tracking import location
@@ -52,8 +54,11 @@ def open_home(uri: str) -> None:
     with local_lock("mlflow-store"):
         if not location.database_path().exists():
             _create_database()
-        location.mend_moved_home()
-        move_files_out_of_runs(location.database_path(), location.artifact_root(), location.path_of)
+        try:
+            location.mend_moved_home()
+            move_files_out_of_runs(location.database_path(), location.artifact_root(), location.path_of)
+        except sqlite3.Error as error:
+            raise RunError(f"MLflow at {location.shown_uri()} failed: {error}") from error
         home("artifacts")  # Closed to other users, with the database, before MLflow writes there.
 
 

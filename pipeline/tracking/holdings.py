@@ -60,6 +60,7 @@ def compact() -> None:
     """Rewrite the home's MLflow database, because SQLite keeps overwritten values in its free space."""
     if not location.is_in_home():
         return
+    location.cache_path().unlink(missing_ok=True)  # It may hold such values too.
     try:
         with closing(sqlite3.connect(location.database_path(), timeout=60)) as database:
             database.execute("VACUUM")

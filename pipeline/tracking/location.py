@@ -24,6 +24,10 @@ def database_path() -> Path:
     return home_path() / "mlflow.db"
 
 
+def cache_path() -> Path:
+    return home_path() / "registry.cache"
+
+
 def home_uri() -> str:
     return f"sqlite:///{database_path()}"
 

@@ -15,10 +15,10 @@ from pipeline.data.place import Place
 from pipeline.errors import InputError, RunError
 from pipeline.migrations.records import OriginFormat
 from pipeline.migrations.versions import has_files_in_run, recovered_conditions
-from pipeline.tracking import files, location
+from pipeline.tracking import files, location, records
 from pipeline.tracking.client import client
 from pipeline.tracking.recipes import dump_recipe, load_recipe
-from pipeline.tracking.records import ModelRecord, VersionRecord, records
+from pipeline.tracking.records import ModelRecord, VersionRecord
 
 if TYPE_CHECKING:
     from pipeline.tracking.pyfunc import Packaged
@@ -93,7 +93,7 @@ def _tags(stored: VersionRecord) -> dict[str, str]:
     named = re.fullmatch(r"models:/([^/]+)/(\d+)", stored.source)
     if _RECIPE_TAG in stored.tags or not named:
         return stored.tags
-    original = records().version(named[1], int(named[2]))
+    original = records.version(named[1], int(named[2]))
     return _tags(original) | stored.tags if original else stored.tags
 
 
@@ -112,11 +112,11 @@ class Registered:
         return f"{self.name}-{self.model}"
 
     def entry(self) -> ModelRecord | None:
-        return records().model(self.title)
+        return records.model(self.title)
 
     def versions(self) -> list[Version]:
         """Return the versions that temporec registered, oldest first."""
-        return [version for stored in records().versions(self.title) if (version := self._ours(stored))]
+        return [version for stored in records.versions(self.title) if (version := self._ours(stored))]
 
     def champion_number(self) -> int | None:
         entry = self.entry()
@@ -124,7 +124,7 @@ class Registered:
 
     def champion(self) -> Version | None:
         number = self.champion_number()
-        if number is None or not (stored := records().version(self.title, number)):
+        if number is None or not (stored := records.version(self.title, number)):
             return None
         if version := self._ours(stored):
             return version
@@ -261,4 +261,4 @@ class Registered:
 
 
 def registered_names() -> list[str]:
-    return sorted(records().tag_values(_NAME_TAG))
+    return sorted({each.tags[_NAME_TAG] for each in records.models().values() if _NAME_TAG in each.tags})
