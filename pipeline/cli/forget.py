@@ -12,7 +12,7 @@ from pipeline.words import counted
 def run(args: argparse.Namespace) -> None:
     users = args.user or read_users(args.users, settings_from(args))
     name, who = chosen_name(args), counted(len(set(users)), "user")
-    erasure = forget(users, name, yes=args.yes)
+    erasure = forget(users, name, yes=args.yes, delete_unloadable=args.delete_unloadable)
     if args.yes:
         print(f"{who} of {name} will be left out from now on.", "Removed:" * bool(erasure.removed))
     else:

@@ -110,6 +110,11 @@ def build_parser() -> argparse.ArgumentParser:
     who.add_argument("--user", action="append", metavar="ID", help="a user; may be repeated")
     who.add_argument("--users", metavar="FILE", help="a table with a column `user`")
     sub.add_argument("--yes", action="store_true", help="erase it, and leave them out from now on")
+    sub.add_argument(
+        "--delete-unloadable",
+        action="store_true",
+        help="delete versions that have them and no longer load, except champions",
+    )
 
     sub = command("up", "up:run", "Start Airflow's UI and scheduler and MLflow's UI, on loopback.")
     sub.add_argument("--airflow-port", type=_port, default=8080, metavar="P")

@@ -70,13 +70,11 @@ class Version:
 
     @classmethod
     def of(cls, stored: VersionRecord, model: str) -> "Version":
-        tags, source = _tags(stored), stored.source
-        if source.startswith("models:"):
-            source = client().get_model_version_download_uri(stored.name, str(stored.version))
+        tags = _tags(stored)
         return cls(
             number=stored.version,
             run_id=stored.run_id,
-            source=tags.get(_FILES_TAG, source),
+            source=_source(stored),
             created=stored.created,
             recipe=load_recipe(model, tags[_RECIPE_TAG]),
             origin=Origin.model_validate_json(tags["temporec.origin"]),
@@ -95,6 +93,14 @@ def _tags(stored: VersionRecord) -> dict[str, str]:
         return stored.tags
     original = records.version(named[1], int(named[2]))
     return _tags(original) | stored.tags if original else stored.tags
+
+
+def _source(stored: VersionRecord) -> str:
+    """Return the address of a version's files."""
+    source = stored.source
+    if source.startswith("models:"):
+        source = client().get_model_version_download_uri(stored.name, str(stored.version))
+    return _tags(stored).get(_FILES_TAG, source)
 
 
 def _description(outcome: str, reason: str) -> str:
@@ -258,6 +264,15 @@ class Registered:
             return Packaged.load(folder, mapped)
         except (ValueError, OSError) as error:
             raise RunError(f"Version {version.number} of {self.title} cannot be loaded. {error}") from error
+
+
+def champion_sources() -> set[str]:
+    """Return the address of every champion's files, which other versions may share."""
+    return {
+        _source(stored)
+        for name, model in records.models().items()
+        if CHAMPION in model.aliases and (stored := records.version(name, model.aliases[CHAMPION]))
+    }
 
 
 def registered_names() -> list[str]:

@@ -55,7 +55,17 @@ def test_the_docs_plugins_are_trained_served_stored_and_edited(mlflow_home, proj
     with WarmCommands() as commands:
         refusal = commands.run(project, ["recommend", "--user", "u0"])
         assert refusal.code == 1 and "'price.gap' was edited" in refusal.err
+        forget = ["forget", "--user", "u2", "--yes"]
+        erasure = commands.run(project, [*forget, "--delete-unloadable"])
+        assert erasure.code == 1 and "default-dlda version 1 cannot be rewritten" in erasure.err
+        assert "--delete-unloadable" not in erasure.err
         assert "default-dlda version 2: promoted" in commands.run(project, RUN).ok().out
         assert len(commands.run(project, ["recommend", "--user", "u0"]).table()) == 10
-        erasure = commands.run(project, ["forget", "--user", "u2", "--yes"])
+        erasure = commands.run(project, forget)
         assert erasure.code == 1 and "default-dlda version 1 cannot be rewritten" in erasure.err
+        assert "--delete-unloadable" in erasure.err
+        for arguments in (forget[:-1], forget):
+            listed = commands.run(project, [*arguments, "--delete-unloadable"]).ok().out
+            assert "the files of default-dlda version 1, which no longer loads" in listed
+        assert "version 1" not in commands.run(project, forget).ok().out
+        assert len(commands.run(project, ["recommend", "--user", "u0"]).table()) == 10

@@ -42,12 +42,15 @@ class Erasure:
     unknown: list[str] = field(default_factory=list)  # no event of theirs is in the last log, or was posted
 
 
-def forget(users: Any, name: str | None = None, *, yes: bool = False) -> Erasure:
+def forget(
+    users: Any, name: str | None = None, *, yes: bool = False, delete_unloadable: bool = False
+) -> Erasure:
     """Remove users from the home, MLflow and the event store, and leave them out from now on.
 
     users: their ids.
     name: which log's. It may be left out where there is only one.
     yes: without it nothing changes, and the answer says what would.
+    delete_unloadable: delete the files of models that have these users and no longer load, except champions.
     """
     ids = [user for user in distinct_ids(users) if user]
     if not ids:
@@ -55,7 +58,9 @@ def forget(users: Any, name: str | None = None, *, yes: bool = False) -> Erasure
     name = _checked(name)
     with name_lock(name):
         unknown = _without_events(name, ids)
-        return replace(_erase(name, forgotten_users(name).adding(ids), yes), unknown=unknown)
+        return replace(
+            _erase(name, forgotten_users(name).adding(ids), yes, delete_unloadable), unknown=unknown
+        )
 
 
 def finish_erasure(name: str) -> Erasure:
@@ -94,7 +99,7 @@ def _without_events(name: str, users: list[str]) -> list[str]:
     ]
 
 
-def _erase(name: str, forgotten: Forgotten, yes: bool) -> Erasure:
+def _erase(name: str, forgotten: Forgotten, yes: bool, delete_unloadable: bool = False) -> Erasure:
     """Erase the users, or list what would go. The caller holds the lock under which runs begin."""
     erasure = Erasure(waits_for_run=runs.is_busy(name))
     if yes:
@@ -122,7 +127,8 @@ def _erase(name: str, forgotten: Forgotten, yes: bool) -> Erasure:
     # Names share the home's scratch folder, which each erasure both uses and empties.
     with local_lock("erasure"):
         held, is_busy = Holdings.of(name), erasure.waits_for_run
-        for removals in (*_stored(name, held, forgotten, is_busy), in_home.removals(held, forgotten)):
+        stored = _stored(name, held, forgotten, is_busy, delete_unloadable)
+        for removals in (*stored, in_home.removals(held, forgotten)):
             attempt(partial(carry_out, removals))
         if yes and not erasure.failed:
             # A store may refuse without an error, as S3 does when several objects are deleted at once.
@@ -133,11 +139,13 @@ def _erase(name: str, forgotten: Forgotten, yes: bool) -> Erasure:
     return erasure
 
 
-def _stored(name: str, held: Holdings, forgotten: Forgotten, is_busy: bool) -> list[Iterator[Removal]]:
+def _stored(
+    name: str, held: Holdings, forgotten: Forgotten, is_busy: bool, delete_unloadable: bool = False
+) -> list[Iterator[Removal]]:
     """Return a search for the users in each place that may be on another machine."""
     return [
         _posted_events(name, forgotten),
-        in_mlflow.models(name, held, forgotten, is_busy),
+        in_mlflow.models(name, held, forgotten, is_busy, delete_unloadable),
         in_mlflow.records(held, forgotten),
         in_store.removals(name, forgotten, is_busy),
     ]

@@ -23,12 +23,14 @@ from pipeline.steps.removal import Removal
 from pipeline.tracking import files
 from pipeline.tracking.client import client
 from pipeline.tracking.holdings import Holdings, compact, writable
-from pipeline.tracking.registry import Registered
+from pipeline.tracking.registry import Registered, champion_sources
 from pipeline.tracking.rewriting import StoredFiles, saved_like
 from pipeline.words import counted
 
 
-def models(name: str, held: Holdings, forgotten: Forgotten, is_busy: bool) -> Iterator[Removal]:
+def models(
+    name: str, held: Holdings, forgotten: Forgotten, is_busy: bool, delete_unloadable: bool
+) -> Iterator[Removal]:
     """Yield the removals from stored models, champions first.
 
     While a run is under way, a model without a version may be half uploaded, and is left for later.
@@ -37,16 +39,19 @@ def models(name: str, held: Holdings, forgotten: Forgotten, is_busy: bool) -> It
     versions = [(registered, version) for registered in every for version in registered.versions()]
     versions.sort(key=lambda each: each[1].number != each[0].champion_number())
     for registered, version in versions:
-        yield from model(version.source, f"{registered.title} version {version.number}", forgotten)
+        yield from model(
+            version.source, f"{registered.title} version {version.number}", forgotten, delete_unloadable
+        )
         if version.forgotten != len(forgotten):
             yield Removal("", partial(registered.mark_erased, version, len(forgotten)))
     sources = {version.source for _, version in versions}
     for uri in () if is_busy else held.models:
         if uri not in sources:
-            yield from model(uri, f"the model without a version at {uri}", forgotten)
+            yield from model(uri, f"the model without a version at {uri}", forgotten, delete_unloadable)
 
 
-def model(uri: str, title: str, forgotten: Forgotten) -> Iterator[Removal]:
+def model(uri: str, title: str, forgotten: Forgotten, delete_unloadable: bool = False) -> Iterator[Removal]:
+    """Yield the removal that rids one stored model of the users, if it has any of them."""
     stored = StoredFiles(uri)
     if not stored.exists:
         return
@@ -58,7 +63,11 @@ def model(uri: str, title: str, forgotten: Forgotten) -> Iterator[Removal]:
         except InputError:
             yield Removal(f"the files of {title}, which is damaged", partial(_delete, stored, folder, title))
             return
-        if (left := forgotten.left_out_of(log)) is not log:
+        if (left := forgotten.left_out_of(log)) is log:
+            return
+        if delete_unloadable and _is_deletable(stored, folder):
+            yield Removal(f"the files of {title}, which no longer loads", stored.delete)
+        else:
             what = f"{counted(len(log) - len(left), 'event')} of {title}, and what it learned of each user"
             yield Removal(what, partial(_rewrite, stored, folder, forgotten.known_to(log), title))
 
@@ -70,10 +79,22 @@ def _rewrite(stored: StoredFiles, folder: Path, users: list[str], title: str) ->
         stored.delete()
         return
     except (InputError, FitError) as error:
-        raise RunError(f"{title} cannot be rewritten. {error}") from error
+        advice = " Or delete its files with `temporec forget --delete-unloadable`." * _is_deletable(
+            stored, folder
+        )
+        raise RunError(f"{title} cannot be rewritten. {error}{advice}") from error
     with saved_like(smaller, folder) as saved:
         drop_measured(saved, users)
         stored.replace(saved)
+
+
+def _is_deletable(stored: StoredFiles, folder: Path) -> bool:
+    """Return whether the model does not load, and no champion needs its files."""
+    try:
+        load_model(folder)
+    except InputError:
+        return stored.uri not in champion_sources()
+    return False
 
 
 def _delete(stored: StoredFiles, folder: Path, title: str) -> None:
