@@ -43,6 +43,7 @@ class Cells:
     others: dict[str, pa.ChunkedArray] = field(
         default_factory=dict
     )  # by folded name, if the layout keeps all
+    header: tuple[str, ...] = ()  # the names of the last file's columns
 
     def __len__(self) -> int:
         return len(self.row)
@@ -67,6 +68,7 @@ def gather(source: Source, layout: Layout, settings: DataSettings) -> Cells:
     rows: list[Array] = [np.empty(0, np.int64)]
     files: list[str] = []
     unused: list[str] = []
+    names: list[str] = []
     malformed: dict[int, str] = {}
     ends: list[int] = []
     count = 0
@@ -126,7 +128,7 @@ def gather(source: Source, layout: Layout, settings: DataSettings) -> Cells:
     gathered = Cells(label(source), columns, shown, unused, row, files, np.array(ends), malformed, notes)
     others = {name: _joined(parts) for name, parts in tested.items()}
     if not condition or not count:
-        return replace(gathered, others=others)
+        return replace(gathered, others=others, header=tuple(names))
     return _only(gathered, rows_meeting(condition, others, count, settings))
 
 

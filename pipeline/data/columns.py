@@ -18,6 +18,7 @@ from pipeline.data.names import (
     mostly_times,
     plain,
 )
+from pipeline.data.platforms import all_say, log_patterns
 from pipeline.errors import InputError
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
@@ -40,6 +41,9 @@ class Layout:
     # Shaped like the log, but written by someone who may use plain names instead.
     is_addition: bool = False
     keeps_all: bool = False  # Columns that play no role are read too.
+    section: str = "columns"  # the settings that choose this table's columns
+    # Roles whose setting may name a column of the catalogue instead.
+    shared: tuple[str, ...] = ()
 
     @property
     def required(self) -> list[str]:
@@ -69,13 +73,13 @@ class Layout:
                 positions[role] = found[0]
             elif found:
                 problem = f"more than one {role} column: {' and '.join(repr(names[at]) for at in found)}"
-                lines = " or ".join(setting_line(role, names[at]) for at in found)
+                lines = " or ".join(self.setting_line(role, names[at]) for at in found)
                 cure = f"Choose with {lines}" if self._can_choose(role) else "Keep one"
                 if role not in self.details:
                     raise InputError(f"{where} has {problem}. {cure}.")
                 notes.append(f"Took no {role}, as there is {problem}. {cure}.")
             elif role in self.required:
-                cure = f"Name it with --set columns.{role}=NAME"
+                cure = f"Name it with --set {self.section}.{role}=NAME"
                 raise InputError(
                     f"{where} has no {role} column that is recognised. Its columns are {listed(names)}. "
                     f"{cure if self._can_choose(role) else f'Call that column {role!r}'}."
@@ -124,6 +128,9 @@ class Layout:
             return False
         return any(map(holds_values, range(len(row))))
 
+    def setting_line(self, role: str, name: str) -> str:
+        return setting_line(role, name, self.section)
+
     def _can_choose(self, role: str) -> bool:
         return role in Columns.model_fields
 
@@ -148,19 +155,26 @@ class Layout:
                 positions[role] = int(wanted) - 1
             elif found := self.named(role, names):
                 positions[role] = found[0]
-            elif binding:
+            elif binding and (role not in self.shared or wanted.isdecimal()):
                 has = f"columns are {listed(names)}" if any(names) else f"columns are 1 to {len(names)}"
                 raise InputError(f"columns.{role} is {wanted!r}, but {where} has no such column. Its {has}.")
         if len(set(positions.values())) < len(positions):
-            raise InputError(f"Two of the settings columns.* name one column of {where}. Give each its own.")
+            raise InputError(
+                f"Two of the settings {self.section}.* name one column of {where}. Give each its own."
+            )
         return positions
 
     def candidates(self, role: str, names: Sequence[str]) -> list[list[int]]:
         """Return the columns whose names fit a role, in groups from the surest to the least sure."""
         if not self.chosen.get(role, "").isdecimal() and (named := self.named(role, names)):
             return [named]
+        platforms = log_patterns(role, names) if self.is_log else ()
+        return by_sureness(platforms + self.patterns(role), names)
+
+    def patterns(self, role: str) -> tuple[str, ...]:
+        """Return the patterns for the names of a role's column, from the surest to the least sure."""
         bare_id = ("id",) if not self.is_log and role == self.roles[0] else ()
-        return by_sureness(NAMES[role][:1] + bare_id + NAMES[role][1:], names)
+        return NAMES[role][:1] + bare_id + NAMES[role][1:]
 
     def _nested(self, role: str, names: Sequence[str], taken: Mapping[str, int]) -> list[list[int]]:
         """Return candidates by the ends of nested names. An optional column must lie beside the item."""
@@ -172,10 +186,10 @@ class Layout:
         return []
 
 
-def setting_line(role: str, name: str) -> str:
+def setting_line(role: str, name: str, section: str = "columns") -> str:
     """Return the option that chooses a column, quoted for a shell."""
     name = "".join(letter for letter in name.strip()[:100] if letter.isprintable())
-    return "--set " + shlex.quote(f"columns.{role}={name}")
+    return "--set " + shlex.quote(f"{section}.{role}={name}")
 
 
 def _fitting(role: str, groups: list[list[int]], names: Sequence[str], head: Head) -> list[int]:
@@ -187,6 +201,8 @@ def _fitting(role: str, groups: list[list[int]], names: Sequence[str], head: Hea
             return plain(names[at]) == role or not all(map(_is_small_number, head(at)))
 
         return next((timed for group in groups if (timed := list(filter(agrees, group)))), surest)
+    if role == "event" and others and all(all_say(head(at), "record_kinds") for at in surest):
+        return groups[1]
     if role == "item" and len(surest) == 1 and BROAD.match(plain(names[surest[0]])):
         return surest + [at for at in others if len(set(head(at))) > len(set(head(surest[0])))]
     if role == "item" and len(surest) == 1 and plain(names[surest[0]]).endswith(("title", "name")):
@@ -239,6 +255,5 @@ EVENTS = replace(LOG, details=DETAILS, is_addition=True)
 USERS = Layout(("user",))
 ITEMS = Layout(("item",))
 PAIRS = Layout(("user", "item", "timestamp"), optional=("timestamp",))
-CATALOGUE = Layout(("item", "title"), optional=("title",), details=("category", "text"), keeps_all=True)
 TRUST = Layout(("truster", "trusted", "weight"), optional=("weight",))
 TAGS = Layout(("user", "item", "tag"))

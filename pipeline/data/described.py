@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pipeline.config.reading import Columns
+from pipeline.config.reading import NO_COLUMN, Columns
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cells import Cells
 from pipeline.data.cleaning import Ids, clean_texts
 from pipeline.data.log import Array
+from pipeline.data.names import listed, plain
+from pipeline.errors import InputError
 
 ROLES = ("title", "category")
 _AGREEMENT = 0.8
@@ -38,3 +40,17 @@ def described(cells: Cells, items: Ids, user: Array, rows: Array, chosen: Column
         return None
     used = np.unique(items.codes[rows])
     return Catalogue.of(ids[used], {role: column.take(used) for role, column in columns.items()})
+
+
+def require_chosen(chosen: Columns, own: Catalogue | None, given: Catalogue) -> None:
+    """Refuse a `columns.title` or `columns.category` that is in neither the log nor the catalogue.
+
+    own: what the log's columns say of its items.
+    """
+    for role in ROLES:
+        wanted = getattr(chosen, role) or NO_COLUMN
+        if plain(wanted) not in (NO_COLUMN, *map(plain, given.columns)) and not (own and own.has(role)):
+            raise InputError(
+                f"columns.{role} is {wanted!r}, but neither the log nor the catalogue has such a column. "
+                f"The catalogue's columns are {listed(list(given.columns))}."
+            )

@@ -62,9 +62,11 @@ def _key(role: str, table: Table, cells: dict[int, pa.ChunkedArray], layout: Lay
     if rivals := [
         at for at in rest if counts[at] >= 0.9 * counts[best] and not cells[at].equals(cells[best])
     ]:
+        lines = " or ".join(layout.setting_line(role, names[at]) for at in (best, *rivals))
+        cure = f"Choose with {lines}" if layout.keeps_all else f"Call the right one {role!r}"
         raise InputError(
             f"In {table.name}, each of {listed([names[at] for at in (best, *rivals)])} holds {role} ids of "
-            f"the log. Call the right one {role!r}."
+            f"the log. {cure}."
         )
     return best
 

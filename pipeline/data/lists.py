@@ -11,15 +11,20 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from pipeline.config.reading import DataSettings
+from pipeline.config.reading import NO_COLUMN, DataSettings
 from pipeline.config.rules import RuleSettings, deny_file
 from pipeline.data import columns
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import clean_ids, clean_numbers, clean_texts, is_blank
-from pipeline.data.exports.stock import availability
+from pipeline.data.exports.layout import catalogue_layout, no_such_column, positions_of
+from pipeline.data.exports.rows import as_catalogue
+from pipeline.data.exports.stock import AVAILABLE, availability
+from pipeline.data.exports.variants import VARIANT_OF
 from pipeline.data.facts import error_with_rows
 from pipeline.data.log import Array, EventLog, Vocabulary
+from pipeline.data.names import folded
+from pipeline.data.platforms import named
 from pipeline.data.sources import Source
 from pipeline.data.times import UNREADABLE, parse_times
 from pipeline.errors import InputError
@@ -55,14 +60,33 @@ def read_pairs(
 
 
 def read_catalogue(source: Source, settings: DataSettings, known: Vocabulary | None = None) -> Catalogue:
-    """Of several rows for one item, each column has the last cell that is not blank."""
-    cells, frame = _read(source, columns.CATALOGUE, settings, item=known)
-    roles = {role: name.split(" / ")[0] for role, name in cells.columns.items() if role != "item"}
+    """Return the catalogue in a shop's export, or in any table with a column of ids."""
+    cells, frame = _read(source, catalogue_layout(settings.catalogue.columns), settings, item=known)
+    roles = {role: folded(name.split(" / ")[0]) for role, name in cells.columns.items()}
     found = {name: cells.text[role] for role, name in roles.items()} | cells.others
-    found.pop("item", None)
-    if "available" in found:
-        _refuse(cells, np.isnan(availability(found["available"])), "available is neither true nor false")
-    return Catalogue.of(frame["item"].to_numpy(), {name: clean_texts(c) for name, c in found.items()}, roles)
+    chosen = {
+        role: _chosen_column(cells, role, wanted)
+        for role, wanted in settings.catalogue.columns
+        if wanted and role in (AVAILABLE, VARIANT_OF)
+    }
+    if (stock := chosen.get(AVAILABLE, AVAILABLE)) in found:
+        _refuse(cells, np.isnan(availability(found[stock])), f"{stock} is neither true nor false")
+    notes: list[str] = []
+    table = {name: clean_texts(column) for name, column in found.items()}
+    catalogue = as_catalogue(frame["item"].to_numpy(), table, roles, chosen, known, notes)
+    if blanks := int((frame["item"] == "").sum()):
+        notes.append(f"Passed over {blanks:,} row(s) that have no {cells.columns['item']!r}")
+    for note in notes:
+        logging.getLogger(__name__).warning("%s: %s.", cells.source, note)
+    return catalogue
+
+
+def _chosen_column(cells: Cells, role: str, wanted: str) -> str:
+    if wanted.lower() == NO_COLUMN:
+        return NO_COLUMN
+    if not (found := positions_of(wanted, cells.header)):
+        raise no_such_column(role, wanted, cells.header, cells.source)
+    return folded(cells.header[found[0]])
 
 
 def read_tags(source: Source, settings: DataSettings, log: EventLog | None = None) -> pd.DataFrame:
@@ -100,6 +124,8 @@ def _read(
         name = cells.columns[role]
         if not (is_question and name.lower() == role) and not any(text in ids for text in frame[role]):
             cure = f" If they are all new, call the column {role!r}." if is_question else ""
+            if layout.keeps_all:
+                cure = f" If another column has them, name it with --set {layout.section}.item=NAME."
             problem = f"No {role} in {cells.source} is in the log."
             raise InputError(
                 f"{problem} Its column {name!r} has ids such as {frame[role][0]!r:.60}, "
@@ -111,10 +137,12 @@ def _read(
 
 def _ids(cells: Cells, role: str, known: Vocabulary | None) -> Array:
     ids = clean_ids(cells.text[role], known)
-    _refuse(cells, ids.blank, f"no {role}")
+    # In a shop's export, a row that is known by another id may lack this one, as a picture's row does.
+    has_other = [~is_blank(cells.others[name]) for name in named("row_key", cells.others)]
+    _refuse(cells, ids.blank & (ids.blank.all() | ~np.any(has_other, axis=0)), f"no {role}")
     for why, rows in ids.faults.items():
         _refuse(cells, rows, f"the {role} id {why}")
-    return ids.texts()
+    return np.where(ids.blank, "", ids.texts())
 
 
 def _with_text(cells: Cells, frame: pd.DataFrame, role: str) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from pipeline.data import named, roles
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import is_blank
 from pipeline.data.columns import EVENTS, LOG
-from pipeline.data.described import ROLES, described
+from pipeline.data.described import ROLES, described, require_chosen
 from pipeline.data.details import read_details
 from pipeline.data.facts import ReadingFacts, error_with_rows, share_to_allow
 from pipeline.data.lists import read_catalogue
@@ -92,18 +92,24 @@ class Reading:
         )
 
 
-def read_source(source: Source, settings: DataSettings, downloads: Path | None = None) -> Reading:
-    """Read every row that can be read. Validation decides whether too many were bad."""
+def read_source(
+    source: Source, settings: DataSettings, downloads: Path | None = None, has_catalogue: bool = False
+) -> Reading:
+    """Read every row that can be read. Validation decides whether too many were bad.
+
+    has_catalogue: whether `columns.title` and `columns.category` may name a catalogue's columns instead.
+    """
+    layout = replace(LOG, shared=ROLES if has_catalogue else ())
     if isinstance(source, str) and named.is_named(source):
         if odd := [key for key in ("table", "query", "sheet") if getattr(settings, key)]:
             raise InputError(f"The setting {odd[0]} does not apply to {source}. Remove it, or use where.")
         public = named.fetch(source, settings, downloads)
-        cells = replace(gather(public.ratings, LOG, public.settings), source=source)
+        cells = replace(gather(public.ratings, layout, public.settings), source=source)
         reading = _clean(cells, settings)
         return replace(reading, log=replace(reading.log, catalogue=public.titles), tags=public.tags)
     if settings.mirror:
         raise InputError("The setting mirror applies only to a named set, such as movielens:1m. Remove it.")
-    reading = _clean(gather(source, LOG, settings), settings)
+    reading = _clean(gather(source, layout, settings), settings)
     pa.default_memory_pool().release_unused()  # Arrow would keep the cells' memory from the fits.
     return reading
 
@@ -115,18 +121,20 @@ def read_log(source: Source | EventLog, items: Source | None = None, **settings:
     settings: the data settings.
     """
     parsed = DataSettings.parse(settings)
-    log = _read_log(source, parsed)
+    log = _read_log(source, parsed, has_catalogue=items is not None)
     if items is None:
         return log
-    return replace(log, catalogue=read_catalogue(items, parsed, log.items).filled_from(log.catalogue))
+    catalogue = read_catalogue(items, parsed, log.items)
+    require_chosen(parsed.columns, log.catalogue, catalogue)
+    return replace(log, catalogue=catalogue.filled_from(log.catalogue))
 
 
-def _read_log(source: Source | EventLog, parsed: DataSettings) -> EventLog:
+def _read_log(source: Source | EventLog, parsed: DataSettings, has_catalogue: bool) -> EventLog:
     if isinstance(source, EventLog):
         if odd := [key for key in ("where", "table", "query", "sheet") if getattr(parsed, key)]:
             raise InputError(f"The setting {odd[0]} does not apply to a log that is read already.")
         return replace(source, declared_scale=parsed.rating_scale) if parsed.rating_scale else source
-    reading = read_source(source, parsed)
+    reading = read_source(source, parsed, has_catalogue=has_catalogue)
     if reading.log.is_guest.all():
         raise InputError(f"No row of {reading.source} has a user. {_CURES['user']}")
     if (share := reading.facts.rejected_share) > parsed.max_rejected_share:

@@ -16,6 +16,7 @@ from pipeline.data.log import Array, Coded, Vocabulary
 from pipeline.data.missing import missing_ids
 from pipeline.data.names import NAMES, by_sureness
 from pipeline.data.times import matches, parse_times
+from pipeline.errors import InputError
 
 # For each role: the setting that names its ids for none, and the words that may be such ids.
 _NO_IDS = {"user": ("guest_ids", GUEST_WORDS), "item": ("no_item_ids", MISSING_WORDS)}
@@ -34,7 +35,29 @@ def read_user_ids(cells: Cells, settings: DataSettings, known: Vocabulary | None
 def read_item_ids(cells: Cells, settings: DataSettings, known: Vocabulary | None, notes: list[str]) -> Ids:
     """Return the items, with blanks for the ids that stand for no item."""
     items = clean_ids(cells.text["item"], known)
+    if known is None and _are_lists(items.vocabulary.ids[:: len(items.vocabulary) // 1000 + 1]):
+        raise InputError(
+            f"In {cells.source}, each cell of {cells.columns['item']!r} is a list of ids, and not one item. "
+            "Give each item a row of its own, or check columns.item."
+        )
     return replace(items, blank=items.blank | _standing_for_none("item", items, settings, known, notes))
+
+
+def _are_lists(cells: Iterable[str]) -> bool:
+    """Tell whether most cells hold several codes, which come first in some cells and later in others.
+
+    In an id with several parts, such as a style and a size, each part keeps its place.
+    """
+    split = [re.split(r"[\s,;|]+", cell) for cell in cells]
+    lists = [parts for parts in split if len(parts) > 1 and all(re.search(r"\d", part) for part in parts)]
+    if 2 * len(lists) <= len(split) or max(map(len, lists)) < 3:
+        return False
+    first, later = {parts[0] for parts in lists}, {part for parts in lists for part in parts[1:]}
+    # Parts that are plain numbers coincide by chance, unless their count varies too.
+    is_telling = len(set(map(len, lists))) > 1 or not all(map(str.isdecimal, first))
+    # A mark such as -1 for a click may follow each id.
+    first, later = ({re.sub("-[01]$", "", part) for part in parts} for parts in (first, later))
+    return is_telling and 2 * len(first & later) > len(first)
 
 
 def _standing_for_none(

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cleaning import clean_numbers, is_missing
-from pipeline.data.exports.platforms import named, says
+from pipeline.data.platforms import named, says
 from pipeline.data.times import matches
 from pipeline.kernels import Array
 

@@ -42,10 +42,12 @@ def read_data(settings: Settings, downloads: Path | None = None, previous: Event
     if settings.data != POSTED:
         if settings.history:
             raise InputError(f"The setting history applies only with data={POSTED}. Remove it.")
-        return read_source(with_secrets(settings.data or ""), settings, downloads)
+        return read_source(with_secrets(settings.data or ""), settings, downloads, bool(settings.items))
     with closing(EventStore(settings.name)) as store:
         head, table = store.head(), store.everything()
-    earlier = read_source(with_secrets(settings.history), settings, downloads) if settings.history else None
+    earlier = None
+    if settings.history:
+        earlier = read_source(with_secrets(settings.history), settings, downloads, bool(settings.items))
     if not len(table) and earlier:
         return replace(earlier, posted=head, notes=[*earlier.notes, "Posted events: none yet"])
     if not len(table):

@@ -12,6 +12,7 @@ from pipeline.data.columns import Layout
 from pipeline.data.log import Array
 from pipeline.data.names import looks_like_time
 from pipeline.data.sources.table import Block, Job, Table
+from pipeline.errors import InputError
 
 Rows = tuple[pa.ListArray, Array]  # each row's cells, and its number
 
@@ -54,6 +55,7 @@ def grid_table(name: str, head: list[list[str]], rows: Iterable[Rows], job: Job,
     else:
         width = max(width_of(head[header]), usual_width(head[header:]))
         names, sample, skip = list(head[header][:width]), None, header + 1
+        _refuse_short_header(name, names, head[skip:])
         if above := sum(1 for row in head[:header] if width_of(row)):
             job.notes.append(f"Passed over {above} line(s) above the header of {name}")
 
@@ -67,6 +69,18 @@ def grid_table(name: str, head: list[list[str]], rows: Iterable[Rows], job: Job,
         return [row[at] if at < len(row) else "" for row in head[skip:] if width_of(row)]
 
     return Table(name, names, blocks, first_cells, sample)
+
+
+def _refuse_short_header(name: str, names: list[str], below: list[list[str]]) -> None:
+    """Refuse a header under which every row is too long, as its names would fall on the wrong columns."""
+    rows = [row for row in below if width_of(row)]
+    lacking = usual_width(rows) - len(names)
+    if lacking > 0 and len(rows) > 1 and all(len(row) > len(names) for row in rows):
+        raise InputError(
+            f"The header of {name} has {'one name' if lacking == 1 else f'{lacking} names'} too few: it has "
+            f"{len(names)}, and the rows have {len(names) + lacking} cells. Add what is missing, look for "
+            "two names that have run together, or put quotes round cells that hold the separator."
+        )
 
 
 def _block(

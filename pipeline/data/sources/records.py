@@ -147,6 +147,8 @@ def _document(name: str, text: IO[str], size: int, job: Job) -> Iterator[tuple[i
         raise InputError(f"{name} is not valid JSON: {error}. Export it again.") from None
     if isinstance(document, dict) and (columns := _by_column(document, job)):
         document = [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)]
+    elif isinstance(document, dict) and job.layout.keeps_all and _is_keyed_by_id(document):
+        document = [{"id": key} | record for key, record in document.items()]
     elif isinstance(document, dict):
         # An answer from an API wraps its rows, as in {"data": [...]}.
         arrays = [rows for rows in document.values() if isinstance(rows, list)]
@@ -155,6 +157,11 @@ def _document(name: str, text: IO[str], size: int, job: Job) -> Iterator[tuple[i
     if len(job.layout.roles) == 1:  # A list of ids may be just that.
         document = [{job.layout.roles[0]: row} if isinstance(row, str) else row for row in document]
     return enumerate(document, 1)
+
+
+def _is_keyed_by_id(document: dict[str, Any]) -> bool:
+    """Tell whether a document has a record for each key, as in {"7": {"name": "Mug"}, "8": {...}}."""
+    return bool(document) and all(isinstance(record, dict) for record in document.values())
 
 
 def _by_column(document: dict[str, Any], job: Job) -> list[list[Any]]:

@@ -19,15 +19,14 @@ from pipeline.ranking.component import Statistic
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.statistics.links import Links
 from pipeline.ranking.statistics.matches import Matches, Sums, collect, no_matches, touch
+from pipeline.ranking.statistics.spelling import split_words
 
 # For each column, the weight of a word and of a pair of neighbouring words.
 COLUMNS = {"title": (1.0, 0.5), "category": (1.0, 0.5), "text": (0.5, 0.0)}
-_MOST_CHARACTERS, _MOST_TERMS, _ITEMS_PER_BLOCK = 1000, 64, 20_000
+_MOST_TERMS, _ITEMS_PER_BLOCK = 64, 20_000
 _MOST_HOLDERS, _HOLDERS_AS_CANDIDATES = 256, 32
 _LEAST_WEIGHT = 0.04  # among the user's last items, for an item's words to bring candidates
 _POPULARITY = 5  # the trend by which a term's holders are chosen
-# These scripts put no spaces between words, so each character is one, and pairs do the rest.
-_UNSPACED = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])"
 _local = threading.local()
 
 
@@ -101,9 +100,7 @@ def _terms(catalogue: Catalogue, rows: Array) -> pd.DataFrame:
     """Return each row's distinct terms with their weights. A word's hash is even, and a pair's odd."""
     parts = []
     for column, (word_weight, pair_weight) in COLUMNS.items():
-        text = pc.utf8_slice_codeunits(catalogue.text(column, rows), 0, _MOST_CHARACTERS)
-        text = pc.replace_substring_regex(pc.utf8_lower(pc.utf8_normalize(text, "NFKC")), _UNSPACED, r" \1 ")
-        split = pc.utf8_split_whitespace(pc.replace_substring_regex(text, r"[^\pL\pM\pN]+", " "))
+        split = split_words(catalogue.text(column, rows))
         is_word = pc.not_equal(split.flatten(), pa.scalar("", pa.large_string()))
         coded = split.flatten().filter(is_word).dictionary_encode()
         row = np.asarray(split.value_parent_indices().filter(is_word))

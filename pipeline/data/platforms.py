@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
 import numpy as np
@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from pipeline.data.names import plain
 from pipeline.kernels import Array
 
-_TABLE = tomllib.loads(files("pipeline.data.exports").joinpath("platforms.toml").read_text("utf-8"))
+_TABLE = tomllib.loads(files("pipeline.data").joinpath("platforms.toml").read_text("utf-8"))
 PATTERNS: dict[str, list[str]] = _TABLE["names"]
 _WORDS: dict[str, list[str]] = _TABLE["words"]
+_LOGS: dict[str, dict[str, str]] = _TABLE["logs"]
 
 
 def named(kind: str, names: Iterable[str]) -> list[str]:
@@ -22,6 +23,22 @@ def named(kind: str, names: Iterable[str]) -> list[str]:
     plains = {name: plain(name[:100]) for name in names}
     found = (name for pattern in PATTERNS[kind] for name in plains if re.fullmatch(pattern, plains[name]))
     return list(dict.fromkeys(found))
+
+
+def all_say(cells: Sequence[str], kind: str) -> bool:
+    """Tell whether there are cells that are not blank, and each is one of the table's words of this kind."""
+    filled = [cell for cell in cells if cell.strip()]
+    return bool(filled) and bool(says(pa.chunked_array([filled]), kind).all())
+
+
+def log_patterns(role: str, names: Sequence[str]) -> tuple[str, ...]:
+    """Return the patterns for a role's column in each platform's log that this header could be."""
+    plains = [plain(name[:100]) for name in names]
+
+    def is_present(pattern: str) -> bool:
+        return any(re.fullmatch(pattern, name) for name in plains)
+
+    return tuple(log[role] for log in _LOGS.values() if role in log and all(map(is_present, log.values())))
 
 
 def says(cells: pa.ChunkedArray, *kinds: str) -> Array:
