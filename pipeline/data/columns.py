@@ -18,7 +18,7 @@ from pipeline.data.names import (
     mostly_times,
     plain,
 )
-from pipeline.data.platforms import all_say, log_patterns
+from pipeline.data.platforms import all_say, log_column
 from pipeline.errors import InputError
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
@@ -168,8 +168,9 @@ class Layout:
         """Return the columns whose names fit a role, in groups from the surest to the least sure."""
         if not self.chosen.get(role, "").isdecimal() and (named := self.named(role, names)):
             return [named]
-        platforms = log_patterns(role, names) if self.is_log else ()
-        return by_sureness(platforms + self.patterns(role), names)
+        if self.is_log and (platforms := log_column(role, names)):
+            return [platforms]
+        return by_sureness(self.patterns(role), names)
 
     def patterns(self, role: str) -> tuple[str, ...]:
         """Return the patterns for the names of a role's column, from the surest to the least sure."""

@@ -31,14 +31,15 @@ def all_say(cells: Sequence[str], kind: str) -> bool:
     return bool(filled) and bool(says(pa.chunked_array([filled]), kind).all())
 
 
-def log_patterns(role: str, names: Sequence[str]) -> tuple[str, ...]:
-    """Return the patterns for a role's column in each platform's log that this header could be."""
+def log_column(role: str, names: Sequence[str]) -> list[int]:
+    """Return where a role's column is, if this is the header of a platform's log."""
     plains = [plain(name[:100]) for name in names]
 
-    def is_present(pattern: str) -> bool:
-        return any(re.fullmatch(pattern, name) for name in plains)
+    def positions(pattern: str) -> list[int]:
+        return [at for at, name in enumerate(plains) if re.fullmatch(pattern, name)]
 
-    return tuple(log[role] for log in _LOGS.values() if role in log and all(map(is_present, log.values())))
+    fitting = (log for log in _LOGS.values() if role in log and all(map(positions, log.values())))
+    return next((positions(log[role]) for log in fitting), [])
 
 
 def says(cells: pa.ChunkedArray, *kinds: str) -> Array:

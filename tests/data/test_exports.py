@@ -1,144 +1,229 @@
-"""Exports whose column names or cells could mislead."""
+"""Catalogues and logs in the shapes that shop platforms export."""
 
 import json
-import sqlite3
-import uuid
-from contextlib import closing
+import re
+import shlex
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 
+from pipeline import read_log
 from pipeline.config.reading import DataSettings
-from pipeline.data.reading import read_log
-from pipeline.data.validation import validate
+from pipeline.data.changes import as_catalogue, as_changes
+from pipeline.data.exports.stock import is_available
+from pipeline.data.lists import read_catalogue
+from pipeline.data.vocabulary import Vocabulary
 from pipeline.errors import InputError
 
-N = np.arange(140)
-TIME = pd.Series(pd.to_datetime(1_700_000_000 + N * 9001, unit="s"))
-BASE = pd.DataFrame({"user": 12_000_000 + N % 14, "item": 99_995 + N * 3 % 11, "timestamp": TIME})
-UNTIMED, ITEMLESS = BASE.drop(columns="timestamp"), BASE.drop(columns="item")
 
-SAME = {
-    "a duration": (UNTIMED.assign(play_time=N * 50_000, date=TIME), {}),
-    "an article's date": (UNTIMED.assign(created_at="2020-01-01", read_at=TIME), {}),
-    "a day beside its timestamp": (UNTIMED.assign(event_date=20231114, event_timestamp=TIME), {}),
-    "a name that says UTC": (UNTIMED.assign(timestamp_utc=TIME), {"timezone": "Asia/Tokyo"}),
-    "JavaScript's times": (UNTIMED.assign(ts=TIME.dt.strftime("%a %b %d %Y %H:%M:%S GMT+0000 (UTC)")), {}),
-    "Java's times": (UNTIMED.assign(ts=TIME.dt.strftime("%Y-%m-%dT%H:%M:%S+00:00[Europe/London]")), {}),
-    "Java's floats": (BASE.assign(user=[f"1.2{n:06d}E7" if n else "1.2E7" for n in N % 14]), {}),
-    "R's floats": (BASE.assign(item=BASE["item"].astype(str).replace("100000", "1e+05")), {}),
-    "an id beside a title": (ITEMLESS.assign(Const=BASE["item"], Title="Heat"), {}),
-}
+@pytest.fixture
+def read(tmp_path):
+    """Reads a catalogue's content for a log with these ids."""
+
+    def read(content, ids="a b c", **settings):
+        path = tmp_path / "export"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_catalogue(path, DataSettings.parse(settings), Vocabulary(ids.split()))
+
+    return read
 
 
-@pytest.mark.parametrize(("frame", "settings"), SAME.values(), ids=SAME)
-def test_it_is_read_rightly(frame, settings, read):
-    assert read(frame.to_csv(index=False), **settings).log.digest() == read(BASE).log.digest()
+def on_sale(catalogue):
+    return " ".join(sorted(catalogue.ids.ids[is_available(catalogue)[:-1]]))
 
 
-REFUSED = {
-    "times second": (BASE.assign(n=0, item=BASE["item"] * 4000).iloc[:, [0, 2, 1, 3]], "no header"),
-    "artist and track": (ITEMLESS.assign(artist=N % 3, track_name=N % 11), "--set columns.item=track_name"),
-    "app and sku": (ITEMLESS.assign(app_id=N % 2, ti_sku=N % 11), "--set columns.item=ti_sku"),
-    "shared titles": (ITEMLESS.assign(title=N % 11 % 9, ref=N % 11), "--set columns.item=ref"),
-    "rounded ids": (BASE.assign(user=[f"-4.{n}e+18" for n in N % 7]), "lost digits"),
-    "lists of items": (BASE.assign(item=[json.dumps(["a", "b"][: n % 2 + 1]) for n in N]), "is a list"),
-    "joined items": (ITEMLESS.assign(items=["a|b", "c"] * 70), "is a list"),
-}
+def column(catalogue, name):
+    return dict(zip(catalogue.ids.ids, catalogue.column(name), strict=True))
 
 
-@pytest.mark.parametrize(("frame", "cause"), REFUSED.values(), ids=REFUSED)
-def test_it_is_refused_with_the_cause(frame, cause, write):
-    with pytest.raises(InputError, match=cause):
-        read_log(write(frame.to_csv(index=False, header=cause != "no header")))
+# In each, the item b cannot be bought.
+STOCK = [
+    {"available": ["Pre-order", "sold out", "on backorder"]},
+    {"g:availability": ["in stock", "out of stock", "preorder"]},
+    {"availability": [f"https://schema.org/{word}" for word in ("InStock", "Discontinued", "BackOrder")]},
+    {"stock_status": ["instock", "outofstock", "onbackorder"]},
+    {"In stock?": ["1", "0", "backorder"], "Stock": ["", "4", "0"]},
+    {"is_in_stock": [1, 0, 1], "qty": [0, 0, 0]},
+    {"Stock": [3, -1, 12]},
+    {"sold_out": [False, True, False]},
+    {"Variant Inventory Qty": [0, 0, 2], "Variant Inventory Policy": ["continue", "deny", "deny"]},
+    {"Variant Inventory Qty": [0, 0, 2], "Variant Inventory Tracker": ["", "shopify", "shopify"]},
+    {"IsHidden": [False, True, False]},
+    {"Published": [1, -1, 1], "In stock?": [1, 1, 1]},
+    {"Status": ["active", "draft", "active"]},
+    {"Visibility in catalog": ["visible", "hidden", "search"]},
+    {"product_online": [1, 2, 1]},
+]
 
 
-def test_the_items_own_date_fails_validation(read):
-    reading = read(UNTIMED.assign(created_at=TIME[BASE["item"] % 11].to_numpy()))
-    assert "the item's own date" in validate(reading.facts, reading.log, DataSettings(), None).message
+@pytest.mark.parametrize("columns", STOCK, ids=lambda columns: "+".join(columns))
+def test_stock_is_read_under_its_usual_names_from_files_and_posts(columns, read):
+    table = pd.DataFrame({"item": list("abc"), **columns})
+    assert on_sale(read(table.to_csv(index=False))) == "a c"
+    before = read("item,available\na,true\nb,true\nc,true\n")
+    assert on_sale(before.changed(as_catalogue(as_changes(table.to_dict("records")), before))) == "a c"
 
 
-@pytest.mark.parametrize("form", ["jsonl", "parquet"])
-def test_nested_ids_and_lists_of_items(form, read, tmp_path):
-    def saved(records):
-        frame, path = pd.DataFrame(records), tmp_path / "log"
-        frame.to_parquet(path) if form == "parquet" else frame.to_json(path, orient="records", lines=True)
-        return read(path)
-
-    rows = BASE.astype(str).to_numpy().tolist()
-    deep = [{"user": {"id": u}, "properties": {"time": t, "product": {"id": i}}} for u, i, t in rows]
-    assert saved(deep).log.digest() == read(BASE).log.digest()
-    lines = [{"item_id": "a", "quantity": 1}, {"item_id": "b", "quantity": 2}]
-    order = {"user_id": "u", "ts": 1_700_000_000, "event": "purchase", "items": lines, "tags": ["x"] * 3}
-    reading = saved([order, order | {"event": "search", "items": []}])
-    assert reading.log.to_frame()[["item", "quantity"]].to_numpy().tolist() == [["a", 1], ["b", 2]]
-    assert (reading.counts["no_item"], reading.counts["rejected"]) == (1, 0)
+def test_a_post_replaces_stock_under_another_name_and_leaves_an_item_hidden(read):
+    before = read("item,availability,status\na,out_of_stock,active\nb,in_stock,draft\nc,in_stock,active\n")
+    posts = [{"item": "a", "stock": 2}, {"item": "b", "stock": 2}, {"item": "c", "available": False}]
+    assert on_sale(before.changed(as_catalogue(as_changes(posts), before))) == "a"
 
 
-@pytest.mark.parametrize(("role", "word"), [("user", "undefined"), ("user", "0"), ("item", "(not set)")])
-def test_a_word_for_no_id_is_no_id(role, word, read):
-    reading = read(pd.concat([BASE, BASE[:50].assign(**{role: word})]))
-    assert (reading.log.digest(), reading.facts.rejected_share) == (read(BASE).log.digest(), 0)
+def test_columns_that_only_share_a_name_keep_nothing_out(read):
+    content = "item,published,status,quantity\na,2,Released,500 g\nb,1999,Rumored,1 l\nc,0,,\n"
+    assert on_sale(read(content)) == "a b c"
 
 
-def test_an_ordinary_user_may_be_called_0(read):
-    assert "0" in read(BASE.assign(user=N % 14)).log.users
-    assert "0" in read(pd.concat([BASE, BASE[:50].assign(user=0)]), guest_ids="none").log.users
+def test_settings_choose_or_ignore_the_stock(read):
+    content = "item,stock,Vorrat\na,0,1\nb,1,0\nc,1,1\n"
+    assert on_sale(read(content, **{"catalogue.columns.available": "Vorrat"})) == "a c"
+    assert on_sale(read(content, **{"catalogue.columns.available": "none"})) == "a b c"
 
 
-def test_a_fuller_user_column_is_pointed_out(read):
-    reading = read(BASE.assign(user=BASE["user"].where(N % 2 == 0), user_pseudo_id=N % 9))
-    assert "--set columns.user=user_pseudo_id" in "\n".join(reading.notes)
+BY_HANDLE = """Handle,Title,Vendor,Type,Status,Variant SKU,Variant Inventory Qty,Sale price,Image Src
+cap,Cap,Nord,Hats,active,c1,0,30,1.jpg
+cap,,,,,c2,4,,
+cap,,,,,c3,3,,
+cap,,,,,,,,2.jpg
+sock,Sock,Sud,Socks,active,s1,0,,
+sock,,,,,s2,0,,
+belt,Belt,Sud,Belts,draft,b1,9,,
+belt,,,,,b2,9,,
+"""
+
+
+def test_variants_take_their_products_fields_and_keep_their_own(read):
+    catalogue = read(BY_HANDLE, "c1 c2 s2")
+    assert on_sale(catalogue) == "c2 c3"
+    names = "title", "vendor", "category", "variant_of", "sale price"
+    assert [column(catalogue, name)["c2"] for name in names] == ["Cap", "Nord", "Hats", "cap", ""]
+
+
+def test_a_product_is_in_stock_if_any_variant_is(read):
+    catalogue = read(BY_HANDLE, "cap sock")
+    assert on_sale(catalogue) == "cap"
+    assert column(catalogue, "variant inventory qty") == {"cap": "7", "sock": "0", "belt": "18"}
+    assert on_sale(read("product_id,size,stock\na,S,1\na,L,0\nb,S,0\nb,L,0\n")) == "a"
+    feed = "id,item_group_id,availability\nx1,a,in_stock\nx2,a,out_of_stock\nx3,b,out_of_stock\n"
+    assert on_sale(read(feed)) == "a"
+
+
+def test_a_repeated_row_corrects_the_one_before(read):
+    assert on_sale(read("item,stock\na,1\nb,0\na,0\nb,1\n")) == "b"
+
+
+WITH_PARENTS = """ID,Type,SKU,Name,In stock?,Categories,Parent
+1,variable,cap,Cap,0,Hats,
+2,variation,c1,Cap - S,0,,cap
+3,variation,c2,Cap - L,1,,cap
+4,variable,,Sock,1,Socks,
+5,variation,s1,Sock - S,0,,id:4
+6,simple,belt,Belt,1,Belts,
+"""
+
+
+def test_variants_find_their_parent_by_either_id(read):
+    by_sku = read(WITH_PARENTS, "c1 c2 s1 belt")
+    assert column(by_sku, "category") == {"c1": "Hats", "c2": "Hats", "s1": "Socks", "belt": "Belts"}
+    assert on_sale(by_sku) == "belt c2"
+    assert on_sale(read(WITH_PARENTS, "1 4 6")) == "1 6"
+
+
+def test_a_product_may_list_its_variants_and_translations_are_passed_over(read):
+    content = (
+        "sku,store_view_code,product_type,categories,name,configurable_variations\n"
+        'p,,configurable,Hats,Cap,"sku=a,size=S|sku=b,size=L"\n'
+        "a,,simple,,Cap S,\na,fr,simple,,Casquette S,\nb,,simple,,Cap L,\n"
+    )
+    catalogue = read(content)
+    assert column(catalogue, "category") == {"a": "Hats", "b": "Hats"}
+    assert column(catalogue, "title") == {"a": "Cap S", "b": "Cap L"}
+
+
+def test_a_parent_category_makes_no_variants(read):
+    assert not read("item,title,parent\na,Cap,Clothes\nb,Sock,Clothes\n").has("variant_of")
+
+
+def test_json_may_be_keyed_by_id_and_hold_lists(read):
+    records = {
+        "a": {"name": "Cap", "genres": ["x", "é"], "variants": [{"available": False}, {"available": True}]},
+        "b": {"name": "Sock", "genres": [], "variants": [{"available": False}]},
+    }
+    catalogue = read(json.dumps(records))
+    assert column(catalogue, "category") == {"a": '["x", "é"]', "b": ""}
+    assert on_sale(catalogue) == "a"
 
 
 @pytest.mark.parametrize(
-    ("ratings", "settings", "unrated"),
+    ("content", "cause"),
     [
-        ([0, 0, 3, 4, 5], {}, 56),
-        ([0, 0, 3, 4, 5], {"rating_scale": "0,5"}, 0),
-        ([0, 1, 2, 3, 4], {}, 0),
-        ([0, 0, 0, 1], {}, 0),
-        ([0] + [8] * 69, {}, 0),
+        ("id,name,pricestock\na,Cap,3,1\nb,Sock,4,1\n", "one name too few"),
+        ("item,title\na,Cap\n,Sock\n", "row 3 .*no item"),
     ],
 )
-def test_zero_is_a_rating_unless_it_stands_apart(ratings, settings, unrated, read):
-    assert np.isnan(read(BASE.assign(rating=np.resize(ratings, 140)), **settings).log.rating).sum() == unrated
+def test_a_broken_export_is_refused(content, cause, read):
+    with pytest.raises(InputError, match=cause):
+        read(content)
 
 
-@pytest.mark.parametrize("mark", ["_delta_log/0.json", ".hoodie/hoodie.properties"])
-@pytest.mark.parametrize("part", ["", "/day=1", "/*/*.csv"])
-def test_a_table_that_keeps_deleted_rows_is_refused(mark, part, read, write, tmp_path):
-    write("{}", f"table/{mark}")
-    write(BASE.to_csv(index=False), "table/day=1/part.csv")
-    with pytest.raises(InputError, match="deleted"):
-        read(f"{tmp_path}/table{part}")
+LOG = "user,item,timestamp\nZoë,a,2024-01-01\nZoë,b,2024-01-02\n"
+# Each is refused, or has a note, with a setting to paste. NAME stands for the column `Ref`.
+CURES = {
+    "encoding": "item,title\na,Crème pot\nb,Tea cup\n".encode("cp1252"),
+    "two titles": "item,title,product_name\na,Crème pot,x\nb,Tea cup,y\n".encode(),
+    "two categories": "item,title,genre,main category\na,Crème pot,x,y\nb,Tea cup,x,y\n".encode(),
+    "two texts": "item,title,summary,overview\na,Crème pot,x,y\nb,Tea cup,x,y\n".encode(),
+    "two keys": "Ref,Other ref,title,n\na,b,Crème pot,1\nb,a,Tea cup,2\n".encode(),
+    "another key": "sku,Ref,title\n1,a,Crème pot\n2,b,Tea cup\n".encode(),
+    "no header": "a\thome\tCrème pot\t-\nb\thome\tTea cup\t-\n".encode(),
+}
 
 
-def test_binary_ids(read, tmp_path):
-    user = uuid.uuid5(uuid.NAMESPACE_DNS, "example.org")
-    BASE[:2].assign(user=user.bytes, item=[b"\xff\x01", "é".encode()]).to_parquet(tmp_path / "a")
-    log = read(tmp_path / "a").log
-    assert (log.users.ids.tolist(), log.items.ids.tolist()) == ([str(user)], ["ff01", "é"])
+@pytest.mark.parametrize("case", CURES)
+def test_a_printed_cure_works_when_pasted(case, tmp_path, caplog):
+    (log := tmp_path / "log.csv").write_text(LOG, "utf-8")
+    (items := tmp_path / "items.csv").write_bytes(CURES[case])
+    try:
+        read_log(log, items=items)
+        message = caplog.text
+    except InputError as error:
+        message = str(error)
+    (cure,) = shlex.split(re.search(r"--set ('[^']+'|\S+[^\s.])", message)[1].replace("NAME", "Ref"))
+    caplog.clear()
+    cured = read_log(log, items=items, **dict([cure.split("=")]))
+    assert (cured.users.ids.tolist(), cured.catalogue.title("a")) == (["Zoë"], "Crème pot")
+    assert "--set" not in caplog.text
 
 
-def test_zstd(read):
-    packed = pa.compress(BASE.to_csv(index=False).encode(), "zstd", asbytes=True)
-    assert read(packed).log.digest() == read(BASE).log.digest()
-    with pytest.raises(InputError, match="cut short"):
-        read(packed[:-20])
+def test_the_logs_settings_serve_a_catalogue_without_harm_to_the_log(tmp_path):
+    (log := tmp_path / "log.csv").write_text(LOG, "utf-8")
+    (items := tmp_path / "items.csv").write_text("item;Wort\na;Tür\n", "cp1252")
+    read = read_log(log, items=items, encoding="cp1252", columns={"title": "Wort"})
+    assert (read.users.ids.tolist(), read.catalogue.title("a")) == (["Zoë"], "Tür")
+    for settings in ({"columns.title": "Word"}, {"catalogue.columns.title": "Word"}):
+        with pytest.raises(InputError, match=r"columns\.title is 'Word'"):
+            read_log(log, items=items, encoding="cp1252", **settings)
 
 
-@pytest.mark.parametrize("name", ["50%25 off.db", "what?.db", "a#b.db"])
-def test_any_name_of_a_sqlite_file(name, read, tmp_path):
-    with closing(sqlite3.connect(tmp_path / name)) as connection:
-        BASE.to_sql("log", connection, index=False)
-    assert read(tmp_path / name).log.digest() == read(BASE).log.digest()
+@pytest.mark.parametrize(
+    ("user", "item", "event", "others"),
+    [
+        ("userToken", "objectID", "eventType", {"eventName": "Seen it"}),
+        ("UserId", "ItemId", "FeedbackType", {}),
+        ("entityId", "targetEntityId", "event", {"eventId": list("wxyz"), "entityType": "user"}),
+        ("user", "item", "type", {"event": "interaction"}),
+        ("customer_unique_id", "product_id", "event", {"customer_id": list("wxyz")}),
+    ],
+)
+def test_platforms_logs_need_no_settings(user, item, event, others):
+    events = {user: list("uuvv"), item: list("abab"), event: ["view", "buy", "buy", "view"]}
+    frame = read_log(pd.DataFrame(others | events | {"timestamp": range(10**9, 10**9 + 4)})).to_frame()
+    assert frame[["user", "item", "event"]].to_numpy().T.tolist() == list(events.values())
 
 
-@pytest.mark.parametrize("key", ["query", "table", "sheet", "mirror"])
-def test_a_setting_that_does_not_apply_is_an_error(key, read):
-    for source in (BASE, BASE.to_csv(index=False)):
-        with pytest.raises(InputError, match=f"setting {key} applies only"):
-            read(source, **{key: "x"})
+def test_lists_of_ids_are_refused_and_ids_with_parts_are_not():
+    events = pd.DataFrame({"user": "u", "timestamp": range(10**9, 10**9 + 3)})
+    with pytest.raises(InputError, match="is a list of ids"):
+        read_log(events.assign(item=["P1 P2 P3", "P2 P1", "P3 P1 P4"]))
+    assert len(read_log(events.assign(item=["A1 S2 C3", "A2 S2 C1", "A1 S1 C3"])).items) == 3
