@@ -145,6 +145,24 @@ def test_a_parent_category_makes_no_variants(read):
     assert not read("item,title,parent\na,Cap,Clothes\nb,Sock,Clothes\n").has("variant_of")
 
 
+def test_json_may_nest_variants_in_their_product(read):
+    stock = {"cap": {"c1": 2, "c2": 0}, "sock": {"s1": 0, "s2": 0}}
+    products = [
+        {"id": name, "title": name, "variants": [{"sku": k, "inventory_quantity": n} for k, n in own.items()]}
+        for name, own in stock.items()
+    ]
+    content = json.dumps({"products": products})
+    assert on_sale(read(content, "cap sock")) == "cap"
+    by_sku = read(content, "c1 c2 s1")
+    assert (on_sale(by_sku), by_sku.title("c2")) == ("c1", "cap")
+
+
+def test_a_posted_item_may_name_its_product(read):
+    before = read("id,item_group_id\na,cap\nb,cap\n")
+    after = before.changed(as_catalogue(as_changes([{"item": "c", "item_group_id": "cap"}]), before))
+    assert column(after, "variant_of") == dict.fromkeys("abc", "cap")
+
+
 def test_json_may_be_keyed_by_id_and_hold_lists(read):
     records = {
         "a": {"name": "Cap", "genres": ["x", "é"], "variants": [{"available": False}, {"available": True}]},

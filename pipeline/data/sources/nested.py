@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.data.log import Array
+from pipeline.data.platforms import named
 from pipeline.data.sources.table import Block, Job, values_text
 
 Keys = tuple[str, ...]
@@ -43,6 +44,17 @@ def value_at(value: Any, path: Keys) -> Any:
             return [value_at(inner, path[step:]) if isinstance(inner, dict) else None for inner in value]
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def variant_records(record: Any) -> list[Any]:
+    """Return a product's record once for each variant that it lists with an id, or else as it is."""
+    lists = (
+        [key for key, value in record.items() if isinstance(value, list)] if isinstance(record, dict) else []
+    )
+    for key in named("nested_variants", lists):
+        if record[key] and all(isinstance(each, dict) and named("variant_key", each) for each in record[key]):
+            return [record | {key: each} for each in record[key]]
+    return [record]
 
 
 def spread(columns: list[Any], rows: Array, malformed: dict[int, str], job: Job) -> Block:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.data.sources.delimited import read_line
-from pipeline.data.sources.nested import record_paths, spread, type_paths, value_at
+from pipeline.data.sources.nested import record_paths, spread, type_paths, value_at, variant_records
 from pipeline.data.sources.table import (
     BLOCK_ROWS,
     HEAD_ROWS,
@@ -103,6 +103,8 @@ def json_table(name: str, text: IO[str], size: int, start: str, job: Job) -> Tab
         records = ((number, _parsed(line)) for number, line in lines if line.strip())
     else:
         records = _document(name, text, size, job)
+    if job.layout.keeps_all:
+        records = ((number, each) for number, record in records for each in variant_records(record))
     head = list(islice(records, _JSON_ROWS))
     if not head:
         return None
