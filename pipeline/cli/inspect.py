@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pipeline.cli.options import settings_from
 from pipeline.config.settings import POSTED
+from pipeline.data.conditions import type_notes
 from pipeline.data.facts import show_row
 from pipeline.data.posted.source import read_data
 from pipeline.data.reading import Reading
@@ -39,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
         _say(_write(reading, output))
 
     log, given, notes = gather(settings, reading.log)
-    _say(notes)
+    _say([*notes, *(type_notes(log.catalogue) if log.catalogue else [])])
     name = settings.name
     validation = validate(reading.facts, log, settings, previous, (given, last_items(name)))
     verdict = f"would pass ({len(validation.checks)} checks)" if validation.passed else "would stop a run"

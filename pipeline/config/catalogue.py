@@ -1,10 +1,20 @@
 """Settings for reading the catalogue, which is often exported by another system than the log."""
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from pipeline.config.encoding import Encoding
 from pipeline.config.section import Section
 
+_MARKS = ("point", "comma")
+# Each type of a column, with the forms that may follow it after a colon.
+_TYPES = {
+    "number": _MARKS,
+    "money": _MARKS,
+    "time": ("day-first", "month-first", "year-first", "excel", "seconds", "milliseconds"),
+    "boolean": (),
+    "text": (),
+    "list": ("comma", "semicolon"),
+}
 _HOW = "its name, its position from 1, or `none`."
 
 
@@ -24,3 +34,17 @@ class CatalogueSettings(Section):
     encoding: Encoding | None = Field(
         None, description="The encoding of the catalogue's files. By default, that of `encoding`."
     )
+    types: dict[str, str] = Field(
+        {},
+        description="The types of the catalogue's columns, such as price=money,size=text, or one column as "
+        "`catalogue.types.COLUMN`: number, money, time, boolean, text or list. By default the cells decide.",
+    )
+
+    @field_validator("types")
+    @classmethod
+    def _known_types(cls, types: dict[str, str]) -> dict[str, str]:
+        known = [*_TYPES, *(f"{kind}:{form}" for kind, forms in _TYPES.items() for form in forms)]
+        for column, declared in types.items():
+            if declared not in known:
+                raise ValueError(f"the type of {column!r:.60} must be one of {', '.join(known)}")
+        return types

@@ -1,5 +1,6 @@
 """Changes to a catalogue that arrive as typed values. Each is judged alone."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -9,20 +10,39 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from pipeline.data.catalogue import Catalogue
-from pipeline.data.cleaning import clean_numbers, is_missing
+from pipeline.data.amounts import unambiguous
+from pipeline.data.catalogue import EMPTY, Catalogue
+from pipeline.data.column_types import (
+    BLANK,
+    BOOLEAN,
+    LIST,
+    MONEY,
+    NUMBER,
+    TEXT,
+    TIME,
+    Column,
+    ColumnType,
+    json_members,
+    says_missing,
+)
+from pipeline.data.conditions import how_to_declare
 from pipeline.data.events import checked_id, storable
 from pipeline.data.exports.posts import implied_cells
 from pipeline.data.exports.stock import availability
 from pipeline.data.ids import tidy
-from pipeline.data.log import Vocabulary
+from pipeline.data.inference import STOCK_NAME
+from pipeline.data.log import Array, Vocabulary
 from pipeline.data.names import folded
+from pipeline.data.times import matches
 from pipeline.errors import InputError
 
 MAX_COLUMNS = 200
 MAX_NAME = 100
 MAX_TEXT = 20_000
+MAX_VALUES = 250
+_WANTED = {NUMBER: "a number", MONEY: "a number", TIME: "a time", BOOLEAN: "true or false", TEXT: "text"}
 
 
 class Change(NamedTuple):
@@ -33,21 +53,21 @@ class Change(NamedTuple):
     value: str
 
 
-def as_changes(records: Any, known: Vocabulary | None = None, columns: Sequence[str] = ()) -> list[Change]:
-    """An error names the first bad record by its index from 0.
+def as_changes(records: Any, known: Vocabulary | None = None, catalogue: Catalogue = EMPTY) -> list[Change]:
+    """Return the cells that `records` change. An error names the first bad record by its index from 0.
 
     Args:
         records: Dictionaries with `item` and any other keys, where None blanks a cell. Or a table, where a
             missing value changes nothing.
         known: Ids are spelled as they are there.
-        columns: Those that the catalogue has already.
+        catalogue: The one that is to be changed. Each value must fit the type of its column there.
     """
     if isinstance(records, pd.DataFrame):
         rows = records.astype(object).to_dict("records")
         records = [{key: value for key, value in row.items() if pd.isna(value) is not True} for row in rows]
     if not isinstance(records, list | tuple):
         raise InputError("items must be a list of objects, each with an item.")
-    changes, indices, names = [], [], {"item", *columns}
+    changes, indices, names = [], [], {"item", *catalogue.columns}
     for index, record in enumerate(records):
         if not isinstance(record, Mapping) or record.get("item") is None:
             raise InputError(f"items.{index}.item: Each must be an object with an item.")
@@ -64,7 +84,7 @@ def as_changes(records: Any, known: Vocabulary | None = None, columns: Sequence[
         except InputError as error:
             shown = ascii(str(key)[:MAX_NAME])[1:-1]
             raise InputError(f"items.{index}.{shown}: {error}") from None
-    _require_types(changes, indices)
+    _require_types(changes, indices, catalogue)
     return _with_implied(changes, indices)
 
 
@@ -98,25 +118,74 @@ def _name(key: Any) -> str:
 
 
 def _text(value: Any) -> str:
+    """Return a value as the cell that a file would hold. A list becomes a JSON array."""
+    if isinstance(value, list | tuple | np.ndarray):
+        if len(value) > MAX_VALUES:
+            raise InputError(f"A list holds at most {MAX_VALUES} values.")
+        values = [text for member in value if (text := _scalar(member))]
+        text = json.dumps(values, ensure_ascii=False) if values else ""
+    else:
+        text = unambiguous(_scalar(value)) if isinstance(value, Real | Decimal) else _scalar(value)
+    if len(text) > MAX_TEXT:
+        raise InputError(f"It is longer than {MAX_TEXT:,} characters.")
+    return text
+
+
+def _scalar(value: Any) -> str:
     if value is None or isinstance(value, bool | np.bool_):
         return "" if value is None else str(value).lower()
     if isinstance(value, float) and not math.isfinite(value):
         raise InputError(f"{value} is not a finite number.")
     if not isinstance(value, str | Real | Decimal) and not hasattr(value, "isoformat"):
-        raise InputError("A value must be text, a number, true, false or null.")
-    if len(text := str(value)) > MAX_TEXT:
-        raise InputError(f"It is longer than {MAX_TEXT:,} characters.")
-    return text.removesuffix(".0") if isinstance(value, float) else tidy(storable(text))
+        raise InputError("A value must be text, a number, true, false, null, or a list of those.")
+    return str(value).removesuffix(".0") if isinstance(value, float) else tidy(storable(str(value)))
 
 
-def _require_types(changes: Sequence[Change], indices: Sequence[int]) -> None:
+def _require_types(changes: Sequence[Change], indices: Sequence[int], catalogue: Catalogue) -> None:
+    """Raise an error for the first change that does not fit its column's type."""
+    places: dict[str, list[int]] = {}
+    for at, change in enumerate(changes):
+        if change.value:
+            places.setdefault(change.column, []).append(at)
     faults = []
-    for column, wanted in (("available", "true or false"), ("price", "a number")):
-        if at := [at for at, change in enumerate(changes) if change.column == column]:
-            cells = pa.chunked_array([[changes[each].value for each in at]], pa.string())
-            values = availability(cells) if column == "available" else clean_numbers(cells)
-            faults += [(at[bad], wanted) for bad in np.flatnonzero(np.isnan(values) & ~is_missing(cells))[:1]]
-    if faults:
-        first, wanted = min(faults)
-        _, column, value = changes[first]
-        raise InputError(f"items.{indices[first]}.{column}: {value!r:.60} is not {wanted}.")
+    for name, own in places.items():
+        cells = pa.array([changes[at].value for at in own], pa.large_string())
+        faults += [own[bad] for bad in np.flatnonzero(_misfits(catalogue, name, cells))[:1]]
+    if not faults:
+        return
+    _, name, value = changes[min(faults)]
+    fault = f"items.{indices[min(faults)]}.{name}: {value!r:.60} is not"
+    if name == "available":
+        raise InputError(f"{fault} true or false.")
+    found = catalogue.type_of(name)
+    cure = how_to_declare(name, [TEXT if json_members(value) is None else LIST])
+    raise InputError(f"{fault} {_WANTED[found.kind]}, as the column's type is {found}. {cure}")
+
+
+def _misfits(catalogue: Catalogue, name: str, cells: pa.Array) -> Array:
+    """Return whether each cell is one that the column cannot take. It takes any that it holds already."""
+    if name == "available":
+        return np.isnan(availability(pa.chunked_array([cells])))
+    found = catalogue.type_of(name)
+    is_list = np.array([json_members(cell) is not None for cell in cells.to_pylist()])
+    if found.kind in (BLANK, TEXT, LIST):
+        return is_list & (found.kind == TEXT and (found.is_declared or catalogue.is_prose(name)))
+    present, is_stock = catalogue.typed(name), STOCK_NAME.search(name)
+    if found.kind == TIME:
+        is_odd = _are_no_times(cells, found)
+    else:
+        posted = Column(cells, found)
+        is_odd, has_digits = posted.is_odd[posted.codes], matches(cells, r"\d")
+        if found.kind == BOOLEAN and not is_stock:
+            is_odd |= has_digits & ~matches(cells, "^[01]$")
+        elif found.kind == NUMBER and not is_stock and not has_digits.all():
+            is_odd |= ~has_digits & (not set(present.values) <= {0, 1, None})
+    return np.asarray(is_odd & ~says_missing(cells) & ~np.asarray(pc.is_in(cells, present.cells), bool))
+
+
+def _are_no_times(cells: pa.Array, found: ColumnType) -> Array:
+    """Return whether a column of times cannot read each cell. A small number is no Unix time."""
+    is_odd = matches(cells, r"^-?\d{1,7}(\.\d+)?$") & (found.form != "excel")
+    others = Column(cells.filter(~is_odd), found)
+    is_odd[~is_odd] = others.is_odd[others.codes]
+    return np.asarray(is_odd)

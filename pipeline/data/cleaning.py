@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,8 +24,6 @@ from pipeline.data.ids import (
 from pipeline.data.log import Array, Vocabulary
 from pipeline.data.times import matches
 
-# Not any three letters, or "MUG 12" would be an amount.
-_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|CNY|BRL)"
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?")
 
 
@@ -92,14 +89,6 @@ def clean_numbers(column: pa.ChunkedArray) -> Array:
     except pa.ArrowInvalid:
         values = np.array([_number(cell) for cell in text.to_pylist()], dtype=np.float64)
     return np.asarray(np.where(np.isfinite(values), values + 0.0, np.nan)[codes])
-
-
-def without_currency(text: Any) -> Any:
-    """$1,250.50 and 1.250,50 EUR as plain numbers. Other cells stay as they are."""
-    number = r"(-?\d[\d.,]*)"
-    amount = rf"^(?:{_CURRENCY}\pZ?{number}|{number}\pZ?{_CURRENCY})$"
-    text = pc.replace_substring_regex(text, amount, r"\1\2")
-    return pc.replace_substring_regex(text, r"^(-?\d{1,3})(?:,(\d{3}\.\d+)|\.(\d{3},\d+))$", r"\1\2\3")
 
 
 def _number(cell: str) -> float:

@@ -1,50 +1,82 @@
 """What rules ask of a catalogue. Each answer is per row, and then once more for an item that has no row."""
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
+import shlex
+from collections.abc import Sequence
 
-from pipeline.config.reading import DataSettings
+import numpy as np
+
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.cleaning import clean_numbers
+from pipeline.data.column_types import AMBIGUOUS, BOOLEAN, MONEY, NUMBER
+from pipeline.data.inference import ambiguity
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.data.names import listed
-from pipeline.data.times import matches
-from pipeline.data.where import columns_in, rows_meeting
+from pipeline.data.where import columns_in, typed_rows_meeting
 from pipeline.errors import InputError
+from pipeline.words import counted
 
 # A request may bring a condition, and must not hold a server for long.
 _SECONDS = 5.0
 
 
-def numbers_in(catalogue: Catalogue, column: str) -> Array:
-    """Return the column's numbers, with NaN for a cell that holds none."""
-    return clean_numbers(_cells(catalogue, column))
+def numbers_in(catalogue: Catalogue, name: str) -> Array:
+    """Return a column's numbers, money or booleans as floats, with NaN for a cell that holds none."""
+    column = catalogue.typed(name)
+    if column.type.kind not in (NUMBER, MONEY, BOOLEAN):
+        return np.full(len(column.codes), np.nan)
+    return np.asarray(column.values.astype(np.float64)[column.codes])
 
 
 def meeting(catalogue: Catalogue, condition: str, setting: str) -> Array:
+    """Return whether each row meets a SQL condition. An error calls the condition `setting`."""
     names = _names(catalogue)
-    used = [names[at] for at in columns_in(condition, names, setting)]
-    columns = {name: _cells(catalogue, name) for name in used}
-    return rows_meeting(condition, columns, len(catalogue) + 1, DataSettings(), setting, _SECONDS)
+    columns = {names[at]: catalogue.typed(names[at]) for at in columns_in(condition, names, setting)}
+    return typed_rows_meeting(condition, columns, len(catalogue) + 1, setting, how_to_declare, _SECONDS)
 
 
-def groups_of(catalogue: Catalogue, column: str, setting: str) -> Array:
-    """A number for each value of the column, whatever its case, and UNKNOWN for a blank."""
-    if not catalogue.has(column):
+def groups_of(catalogue: Catalogue, name: str, setting: str) -> Array:
+    """Return a number for each value of each row, whatever its case: rows × the most values of a row.
+
+    A row with fewer values is filled with UNKNOWN.
+    """
+    if not catalogue.has(name):
         raise InputError(
-            f"{setting} names the column {column!r:.60}, which the catalogue lacks. "
+            f"{setting} names the column {name!r:.60}, which the catalogue lacks. "
             f"Its columns are {listed(_names(catalogue))}."
         )
-    cells = _cells(catalogue, column)
-    group = np.asarray(pc.utf8_lower(cells).combine_chunks().dictionary_encode().indices)
-    return np.where(matches(cells, r"^(|\\N|NULL)$"), UNKNOWN, group).astype(np.int32)
+    column = catalogue.typed(name)
+    numbers: dict[str, int] = {}
+    found = [
+        {numbers.setdefault(value.casefold(), len(numbers)) for value in values if value != "NULL"}
+        for values in column.lists
+    ]
+    groups = np.full((len(found), max(1, *map(len, found))), UNKNOWN, np.int32)
+    for row, own in zip(groups, found, strict=True):
+        row[: len(own)] = sorted(own)
+    return np.asarray(groups[column.codes])
+
+
+def how_to_declare(name: str, types: Sequence[str]) -> str:
+    """Return a sentence with the setting that gives a column each of these types."""
+    settings = (f"--set {shlex.quote(f'catalogue.types.{name}={each}')}" for each in types)
+    return f"To declare the column's type, run with {' or '.join(settings)}"
+
+
+def type_notes(catalogue: Catalogue) -> list[str]:
+    """Return a line for each column, with its type and the cells that do not fit it."""
+    notes = []
+    for name in dict.fromkeys([*catalogue.columns, *catalogue.types]):
+        column = catalogue.typed(name)
+        note = f"  {name!r:.60}: {column.type}{' (declared)' * column.type.is_declared}"
+        if name not in catalogue.columns:
+            note += ". The catalogue has no such column."
+        elif column.type.form == AMBIGUOUS:
+            note += f". {ambiguity(name, column, how_to_declare)}"
+        elif column.is_odd.any():
+            count, example = int(column.is_odd[column.codes].sum()), column.texts[column.is_odd][0]
+            note += f". It has no value in {counted(count, 'cell')}, such as {example!r:.40}."
+        notes.append(note)
+    return ["The types of the catalogue's columns:", *notes] if notes else []
 
 
 def _names(catalogue: Catalogue) -> list[str]:
     return list(dict.fromkeys(["item", *catalogue.columns, *catalogue.roles]))
-
-
-def _cells(catalogue: Catalogue, name: str) -> pa.ChunkedArray:
-    text = pa.array(catalogue.ids.ids, pa.large_string()) if name == "item" else catalogue.text(name)
-    return pa.chunked_array([text, pa.array([""], text.type)])

@@ -78,7 +78,7 @@ def read_catalogue(source: Source, settings: DataSettings, known: Vocabulary | N
         notes.append(f"Passed over {blanks:,} row(s) that have no {cells.columns['item']!r}")
     for note in notes:
         logging.getLogger(__name__).warning("%s: %s.", cells.source, note)
-    return catalogue
+    return catalogue.declared(settings.catalogue.types)
 
 
 def _chosen_column(cells: Cells, role: str, wanted: str) -> str:

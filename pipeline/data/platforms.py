@@ -50,3 +50,8 @@ def says(cells: pa.ChunkedArray, *kinds: str) -> Array:
     )
     wanted = pa.array([word for kind in kinds for word in _WORDS[kind]], words.type)
     return np.asarray(np.asarray(pc.is_in(words, wanted), dtype=bool)[np.asarray(coded.indices)])
+
+
+def is_word(cell: str, kind: str) -> bool:
+    """Tell whether one cell is among the table's words of this kind."""
+    return re.sub(r"^https?://schema\.org/|[\W_]", "", cell[:100].lower()) in _WORDS[kind]

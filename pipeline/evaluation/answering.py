@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.log import EventLog
-from pipeline.evaluation.holdout import LENGTHS, Holdout
+from pipeline.evaluation.holdout import LENGTHS, Holdout, period_of
 from pipeline.kernels.threads import blocks, run_jobs
 from pipeline.ranking.components import sharing
 from pipeline.ranking.context import Context
@@ -24,7 +24,7 @@ def later_lists(
     context: Context, rankers: Rankers, holdout: Holdout, threads: int
 ) -> dict[str, pd.DataFrame]:
     """Return each ranker's lists as of the cut."""
-    rules = holdout.rulebook.standing(context.state.items, context.state.catalogue)
+    rules = _rules(context, holdout)
     return _at_the_cut(context, rankers, holdout.users.index.tolist(), max(LENGTHS), rules, threads)
 
 
@@ -35,7 +35,7 @@ def varied_lists(
 
     They hold no new items, which would hide the effect of variety.
     """
-    rules = holdout.rulebook.standing(context.state.items, context.state.catalogue)._replace(new_items=0)
+    rules = _rules(context, holdout)._replace(new_items=0)
     users = holdout.varied_users
     found = {
         variety: _at_the_cut(context, rankers, users, LENGTHS[0], rules._replace(variety=variety), threads)
@@ -72,9 +72,22 @@ def next_lists(
     for number, group in enumerate(_groups(rankers)):
         own = context.restarted() if number else context
         queries = replay(own.state, window, np.array(users, object), now, *flags)
-        shape = ListShape(LENGTHS[0], holdout.rulebook.standing(own.state.items, own.state.catalogue))
-        frames |= _frames(group, users, [_answered(own, group, block, shape) for _, block in queries])
+        answers = []
+        for _, block in queries:
+            periods = period_of(holdout.rule_times, block.now)
+            for period in np.unique(periods):
+                rows = np.flatnonzero(periods == period)
+                part = block if len(rows) == len(block) else block.take(rows)
+                shape = ListShape(LENGTHS[0], _rules(own, holdout, int(period)))
+                answers.append(_answered(own, group, part, shape))
+        frames |= _frames(group, users, answers)
     return frames
+
+
+def _rules(context: Context, holdout: Holdout, period: int = 0) -> Rules:
+    """Return the holdout's rules at one of its `rule_times`, by default the cut's."""
+    now = int(holdout.rule_times[period])
+    return holdout.rulebook.standing(context.state.items, context.state.catalogue, now)
 
 
 def _groups(rankers: Rankers) -> list[Rankers]:

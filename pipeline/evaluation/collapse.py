@@ -40,7 +40,7 @@ def champion_figures(
     users, usual, chance = holdout.targets["user"].unique(), backtest[_METRIC], _LENGTH / holdout.catalogue
     if (usual - chance) * np.sqrt(len(users)) <= _CLEAR_LEAD * np.sqrt(usual):
         return {}
-    lists = champion.recommend(users, _LENGTH, variety=0)
+    lists = champion.recommend(users, _LENGTH, variety=0, **holdout.as_of_the_cut)
     recall = float(user_metrics(holdout, Answers(lists, None))[_METRIC].sum()) / len(users)
     kept = (recall - chance) / (usual - chance) * min(max(activity_ratio, 1), _MOST_SURGE)
     return {"champion_lead_kept": kept, "champion_recall": recall, "backtest_recall": usual}

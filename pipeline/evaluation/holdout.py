@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.rules import RuleSettings
 from pipeline.data.catalogue import EMPTY
 from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.data.where.now import reads_the_clock
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.reranker.targets import next_moments, window_targets
 from pipeline.ranking.rules import Rulebook, passing
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 LENGTHS = (10, 20, 30)
 _MOST_NEXT = 5000  # users whose next item is tested, at each cut
+_RULE_TIMES = 64  # how often in a test window a rule that reads the clock is evaluated
 _MOST_VARIED = 1000  # users whose lists are made at several settings of variety
 
 
@@ -43,6 +45,8 @@ class Holdout:
     counts: dict[str, int]  # where every held-out event went
     train: EventLog
     rules: RuleSettings  # that all lists follow. Variety is measured apart, so here it is 0.
+    # The times at which rules are evaluated. The first is the cut's, and each holds until the next.
+    rule_times: Array
     varieties: tuple[float, ...] = ()  # at which the models that ship are tested too
 
     @classmethod
@@ -67,7 +71,9 @@ class Holdout:
         )
         rules = (rules or RuleSettings()).model_copy(update={"variety": 0.0})
         catalogue = train.catalogue or EMPTY
-        listable, in_test = (passing(rules, catalogue, log.items) for log in (train, test))
+        rule_times = _rule_times(train, test, rules)
+        listable = passing(rules, catalogue, train.items, int(rule_times[0]))
+        in_test = np.stack([passing(rules, catalogue, test.items, now) for now in rule_times.tolist()])
         is_target = feedback.is_target(test) & ~is_guest
         is_rated = ~is_guest & (False if test.rating is None else ~np.isnan(test.rating))
         testable = test.take(is_target | is_rated)
@@ -84,14 +90,14 @@ class Holdout:
         user = train.users.lookup(last.users.ids)[last.user]
         item = train.items.lookup(last.items.ids)[last.item]
         left_out = feedback.has_seen(train, user, item) & feedback.exclude_seen
-        barred = ~in_test[test.items.lookup(last.items.ids)][last.item] & ~left_out
+        barred = ~in_test[0][test.items.lookup(last.items.ids)][last.item] & ~left_out
         is_kept = ~left_out & ~barred
         has_pairs = rated.rating is not None and len(rated) > 0
         return cls(
             users=pd.DataFrame({"group": group, "history": history}, pd.Index(tested.users.ids, name="user")),
             targets=last.to_frame().loc[is_kept, ["user", "item"]],
             pairs=rated.to_frame()[["user", "item", "rating", "timestamp"]] if has_pairs else None,
-            next_targets=_next_targets(train, test, feedback, tested.users.ids, in_test),
+            next_targets=_next_targets(train, test, feedback, tested.users.ids, in_test, rule_times),
             items=train.items.ids[listable],
             mean_rating=None if train.rating is None else float(np.nanmean(train.rating)),
             counts={
@@ -108,11 +114,18 @@ class Holdout:
             },
             train=train,
             rules=rules,
+            rule_times=rule_times,
         )
 
     @property
     def catalogue(self) -> int:
         return max(len(self.items), 1)
+
+    @property
+    def as_of_the_cut(self) -> dict[str, Any]:
+        """The options under which a request's rules read the clock as the holdout's do."""
+        cut = pd.Timestamp(int(self.rule_times[0]), unit="us")
+        return {"at": cut, "horizon": "later"} if reads_the_clock(self.rules.where or "") else {}
 
     @cached_property
     def rulebook(self) -> Rulebook:
@@ -147,7 +160,8 @@ class Holdout:
         """Return the model's lists for later and its predicted ratings, as far as it gives them."""
         lists = predictions = None
         if ranking and model.ranks:
-            lists = model.recommend(self.users.index, n=max(LENGTHS))[["user", "item", "rank"]]
+            lists = model.recommend(self.users.index, n=max(LENGTHS), **self.as_of_the_cut)
+            lists = lists[["user", "item", "rank"]]
         if rating and model.rates and model.model.log.rating is not None and self.pairs is not None:
             predictions = model.predict(self.pairs.drop(columns="rating"))[["user", "item", "prediction"]]
         return Answers(lists, predictions)
@@ -163,12 +177,29 @@ def novelty_of(log: EventLog) -> Array:
     return np.asarray(-np.log2(users.clip(1) / max(np.count_nonzero(~log.is_guest), 1)))
 
 
+def _rule_times(train: EventLog, test: EventLog, rules: RuleSettings) -> Array:
+    """Return the time of the cut and, if a rule reads the clock, times that spread over the test's events."""
+    cut = train.time[-1:] if len(train) else np.zeros(1, np.int64)
+    if not reads_the_clock(rules.where or ""):
+        return cut
+    return np.append(cut, np.unique(test.time[:: len(test) // _RULE_TIMES + 1].clip(min=cut[0])))
+
+
+def period_of(rule_times: Array, times: Array) -> Array:
+    """Return for each of `times` the index of the last of `rule_times` that is not after it."""
+    return np.asarray((np.searchsorted(rule_times, times, "right") - 1).clip(min=0))
+
+
 def _next_targets(
-    train: EventLog, test: EventLog, feedback: Feedback, users: Array, listable: Array
+    train: EventLog, test: EventLog, feedback: Feedback, users: Array, listable: Array, rule_times: Array
 ) -> pd.DataFrame:
-    """Return each user's targets at one random moment. For a new user it is after their first event."""
+    """Return each user's targets at one random moment. For a new user it is after their first event.
+
+    `listable` says for each of `rule_times` whether a list may hold each item.
+    """
     targets = window_targets(train, test, feedback)
-    targets = targets[targets["user"].isin(test.users.lookup(users)) & listable[targets["item"]]]
+    is_listable = listable[period_of(rule_times, targets["time"].to_numpy()), targets["item"].to_numpy()]
+    targets = targets[targets["user"].isin(test.users.lookup(users)) & is_listable]
     found = targets.merge(next_moments(targets, 1, _MOST_NEXT, seed=0)).drop_duplicates(["user", "item"])
     user, item = (ids.ids[found[role]] for role, ids in (("user", test.users), ("item", test.items)))
     return pd.DataFrame({"user": user, "time": found["time"], "item": item}).astype(

@@ -30,7 +30,7 @@ def user_lists(
     at = None if request.at is None else as_time(request.at)
     if basket:
         request = request.model_copy(update={"deny": [*basket, *(request.deny or ())]})
-    rules = RequestRules(standing, request, request.variety)
+    rules = RequestRules(standing, request, request.variety, at)
     with live.reading() as context:
         users = distinct_ids(request.users, context.state.users) or [GUEST] * bool(basket)
         n = min(request.n, len(context.state.items))

@@ -213,7 +213,7 @@ class Recommender:
         items: each has `item`, and the columns to change, such as `available`.
         """
         self._require_fitted()
-        self.change_items(as_changes(items, self.items, list(self.catalogue.columns)))
+        self.change_items(as_changes(items, self.items, self.catalogue))
 
     def change_items(self, changes: Sequence[Change]) -> None:
         """Do what `update_items` does, for changes that were checked already."""

@@ -1,7 +1,7 @@
 """The rules of one request: the standing rules, and those that it adds."""
 
 from pipeline.config.rules import RuleSettings
-from pipeline.ranking.rules import CatalogueRules, Rules
+from pipeline.ranking.rules import CatalogueRules, Rules, moment_or_clock
 from pipeline.ranking.state.state import State
 from pipeline.recommender.inputs import distinct_ids
 from pipeline.recommender.requests import ListingRequest
@@ -11,9 +11,15 @@ class RequestRules:
     """Conditions are evaluated when this is made. That may take seconds, so make it before taking a lock."""
 
     def __init__(
-        self, standing: CatalogueRules, request: ListingRequest, variety: float | None = None
+        self,
+        standing: CatalogueRules,
+        request: ListingRequest,
+        variety: float | None = None,
+        at: int | None = None,
     ) -> None:
-        standing.evaluate()
+        """`at` is the moment that "now" means in conditions. By default it is the wall clock's."""
+        now = moment_or_clock(at)
+        self._evaluated = standing.evaluate(now)
         self._standing, self._variety = standing, variety
         self._own = None
         self._last: tuple[Rules, Rules] | None = None
@@ -21,12 +27,12 @@ class RequestRules:
             settings = RuleSettings(where=request.where, max_per=request.max_per or {})
             settings = settings.model_copy(update={"deny": tuple(distinct_ids(request.deny or ()))})
             allow = None if request.allow is None else distinct_ids(request.allow)
-            self._own = standing.evaluated(settings, allow)
+            self._own = standing.evaluated(settings, allow, now)
 
     def of(self, state: State) -> Rules:
         """Return the rules in the codes of the state's items, which may have grown since the last call."""
         items, catalogue = state.items, state.catalogue
-        standing, last = self._standing.standing(items), self._last
+        standing, last = self._standing.standing(items, self._evaluated), self._last
         if not last or last[0] is not standing:
             rules = standing
             if self._own:

@@ -148,7 +148,7 @@ def create_app(
 
         def post() -> int:
             model = next((each.packaged.model for each in list(champions.loaded.values())), None)
-            known = (model.items, list(model.catalogue.columns)) if model else ()
+            known = (model.items, model.catalogue) if model else ()
             if changes := as_changes([item.model_dump(exclude_unset=True) for item in request.items], *known):
                 feed.post_items(changes)
             return len(request.items)

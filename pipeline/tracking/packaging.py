@@ -23,9 +23,11 @@ _REQUIREMENTS = (
     "numba",
     "numpy",
     "pandas",
+    "price-parser",
     "pyarrow",
     "pydantic",
     "scipy",
+    "sqlglot",
     "threadpoolctl",
 )
 _TYPES = {bool: DataType.boolean, int: DataType.long, float: DataType.double, str: DataType.string}

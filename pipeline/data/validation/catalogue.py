@@ -1,10 +1,9 @@
 """The figures that `catalogue.json` judges."""
 
 import numpy as np
-import pyarrow as pa
 
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.cleaning import clean_numbers, is_missing, without_currency
+from pipeline.data.conditions import numbers_in
 from pipeline.data.exports.stock import is_available
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.data.validation.suites import Examples
@@ -16,8 +15,8 @@ def measure(log: EventLog, catalogue: Catalogue) -> tuple[dict[str, float], dict
     """The figures, and example rows for some."""
     rows, latest = catalogue.ids.lookup(log.items.ids), _latest(log)
     lacking = np.unique(latest[rows[latest] == UNKNOWN])
-    prices = pa.chunked_array([catalogue.text("price")])
-    odd = np.flatnonzero(np.isnan(clean_numbers(without_currency(prices))) & ~is_missing(prices))
+    prices, typed = catalogue.text("price"), catalogue.typed("price")
+    odd = np.flatnonzero(np.isnan(numbers_in(catalogue, "price")) & ~typed.is_missing[typed.codes])
     figures = {
         "available_items": float(is_available(catalogue)[rows].sum()),
         "known_share": float(np.mean(rows[latest] != UNKNOWN)),

@@ -1,7 +1,8 @@
 """Rules in the state's codes: which items a list may hold, and how many of a kind."""
 
+import time
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +12,24 @@ from pipeline.data.catalogue import Catalogue
 from pipeline.data.conditions import groups_of, meeting
 from pipeline.data.exports.stock import AVAILABLE, HIDDEN, is_available
 from pipeline.data.ids import as_ids
-from pipeline.data.log import UNKNOWN, Array, Vocabulary
+from pipeline.data.log import SECOND, UNKNOWN, Array, Vocabulary
+from pipeline.data.where.now import at_moment, reads_the_clock
 from pipeline.ranking.rules.variants import products_of
 
 _CONDITIONS_KEPT = 64
+_CLOCK_STEP = 2  # seconds for which requests share the result of a condition that reads the clock
 
 
 class Cap(NamedTuple):
-    group: Array  # per item; UNKNOWN for one that no limit applies to
+    """A list holds at most so many items of a group. An item counts against each of its groups."""
+
+    group: Array  # per item, its group or a row of them; UNKNOWN stands for none
     most: int
+
+    @property
+    def groups(self) -> Array:
+        """A row of groups for each item."""
+        return self.group[:, None] if self.group.ndim == 1 else self.group
 
 
 class Rules(NamedTuple):
@@ -37,7 +47,7 @@ class Rules(NamedTuple):
     def longest(self, items: int) -> int:
         """No list can hold more."""
         passes = np.ones(items, bool) if self.passes is None else self.passes
-        sizes = ((np.bincount(cap.group[passes] + 1, minlength=1), cap.most) for cap in self.caps)
+        sizes = ((np.bincount(cap.groups[passes, 0] + 1, minlength=1), cap.most) for cap in self.caps)
         return int(
             min(
                 [np.count_nonzero(passes), *(size[0] + size[1:].clip(max=most).sum() for size, most in sizes)]
@@ -68,24 +78,33 @@ class CatalogueRules:
         self.settings, self.catalogue = settings, catalogue
         self._meeting = lru_cache(_CONDITIONS_KEPT)(lambda *asked: meeting(catalogue, *asked))
         self._groups = lru_cache(_CONDITIONS_KEPT)(lambda *asked: groups_of(catalogue, *asked))
-        self._evaluated: Evaluated | None = None
-        self._standing: tuple[Vocabulary, int, Rules] | None = None
+        self.reads_the_clock = reads_the_clock(settings.where or "")
+        self._evaluated_at = lru_cache(2)(self._evaluate)
+        self._standing: tuple[Vocabulary, int, Evaluated, Rules] | None = None
         self._first_rows: tuple[Vocabulary, Array] | None = None
 
-    def evaluate(self) -> Evaluated:
-        """Evaluate the standing rules once, with those that need no setting: on stock and on variants."""
-        if self._evaluated is None:
-            found = self.evaluated(self.settings, None, "rules.")
-            if self.catalogue.has(AVAILABLE) or self.catalogue.has(HIDDEN):
-                found = found._replace(by_row=found.by_row.along_with(Rules(is_available(self.catalogue))))
-            self._evaluated = found._replace(
-                by_row=found.by_row._replace(product=products_of(self.catalogue))
-            )
-        return self._evaluated
+    def evaluate(self, now: int | None = None) -> Evaluated:
+        """Evaluate the standing rules at the time `now`, which by default is the wall clock's."""
+        return self._evaluated_at(moment_or_clock(now) if self.reads_the_clock else 0)
 
-    def evaluated(self, settings: RuleSettings, allow: Sequence[str] | None, prefix: str = "") -> Evaluated:
-        """Evaluate any rules on the catalogue. An error names each of them with the `prefix`."""
-        passes = self._meeting(settings.where, f"{prefix}where") if settings.where else None
+    def _evaluate(self, now: int) -> Evaluated:
+        """Evaluate the standing rules, with those that need no setting."""
+        found = self.evaluated(self.settings, None, now, "rules.")
+        return found._replace(
+            by_row=found.by_row.along_with(self._built_in)._replace(product=self._built_in.product)
+        )
+
+    @cached_property
+    def _built_in(self) -> Rules:
+        """The rules on stock and on variants."""
+        has_stock = self.catalogue.has(AVAILABLE) or self.catalogue.has(HIDDEN)
+        return Rules(is_available(self.catalogue) if has_stock else None, product=products_of(self.catalogue))
+
+    def evaluated(
+        self, settings: RuleSettings, allow: Sequence[str] | None, now: int, prefix: str = ""
+    ) -> Evaluated:
+        """Evaluate any rules at the time `now`. An error names each of them with the `prefix`."""
+        passes = self._meeting(at_moment(settings.where, now), f"{prefix}where") if settings.where else None
         caps = tuple(
             Cap(self._groups(column, f"{prefix}max_per"), most)
             for column, most in settings.max_per.items()
@@ -95,12 +114,15 @@ class CatalogueRules:
             Rules(passes, caps, settings.variety, settings.new_items), as_ids(settings.deny), allow
         )
 
-    def standing(self, items: Vocabulary) -> Rules:
-        """Return the standing rules in the codes of `items`. It is the same object until `items` grows."""
-        last = self._standing
-        if not last or last[0] is not items or last[1] != len(items):
-            last = self._standing = items, len(items), self.encoded(self.evaluate(), items)
-        return last[2]
+    def standing(self, items: Vocabulary, evaluated: Evaluated | None = None) -> Rules:
+        """Return the standing rules in the codes of `items`, as they were `evaluated` or as they are now.
+
+        It is the same object until `items` grows or the rules are evaluated anew.
+        """
+        last, evaluated = self._standing, evaluated or self.evaluate()
+        if not last or last[0] is not items or last[1] != len(items) or last[2] is not evaluated:
+            last = self._standing = items, len(items), evaluated, self.encoded(evaluated, items)
+        return last[3]
 
     def encoded(self, evaluated: Evaluated, items: Vocabulary) -> Rules:
         """Return evaluated rules in the codes of `items`."""
@@ -127,6 +149,11 @@ class CatalogueRules:
         return np.append(first[1], np.full(len(items) - len(first[1]), UNKNOWN))
 
 
+def moment_or_clock(now: int | None) -> int:
+    """Return `now`, or else the wall clock's time, which moves in steps of a few seconds."""
+    return int(time.time()) // _CLOCK_STEP * _CLOCK_STEP * SECOND if now is None else now
+
+
 def _among(items: Vocabulary, ids: Sequence[str]) -> Array:
     mask = np.zeros(len(items) + 1, bool)
     mask[items.lookup(ids)] = True
@@ -140,14 +167,18 @@ class Rulebook:
         self.settings = settings or RuleSettings()
         self._last: CatalogueRules | None = None
 
-    def standing(self, items: Vocabulary, catalogue: Catalogue) -> Rules:
+    def standing(self, items: Vocabulary, catalogue: Catalogue, now: int) -> Rules:
         rules = self._last
         if not rules or rules.catalogue is not catalogue:
             rules = self._last = CatalogueRules(self.settings, catalogue)
-        return rules.standing(items)
+        return rules.standing(items, rules.evaluate(now))
 
 
-def passing(settings: RuleSettings, catalogue: Catalogue, items: Vocabulary) -> Array:
-    """Whether a list may hold each of `items`. Raises InputError if the rules do not fit the catalogue."""
-    passes = CatalogueRules(settings, catalogue).standing(items).passes
+def passing(settings: RuleSettings, catalogue: Catalogue, items: Vocabulary, now: int | None = None) -> Array:
+    """Return whether a list may hold each of `items` at the time `now`, by default the wall clock's.
+
+    Raises InputError if the rules do not fit the catalogue.
+    """
+    rules = CatalogueRules(settings, catalogue)
+    passes = rules.standing(items, rules.evaluate(now)).passes
     return np.ones(len(items), bool) if passes is None else passes

@@ -49,13 +49,14 @@ def _may_be_short(candidates: Candidates, n: int, rules: Rules) -> Array:
     item, items = candidates.item, len(candidates.queries.state.items)
     if rules.passes is None and not rules.caps:
         return np.asarray(candidates.count < min(n, items))
-    # Under k limits, a list that is made in any order is at least a k-th as long as one made in another.
-    enough = n * max(len(rules.caps), 1)
+    # Where an item is in up to k groups, a list made in any order is at least a k-th as long as another.
+    groups = sum(cap.groups.shape[1] for cap in rules.caps)
+    enough = n * max(groups, 1)
     scores = np.where(item == UNKNOWN, np.float32(-np.inf), np.float32(0))
     lengths = (finish(scores, item, enough, rules._replace(variety=0)).item != UNKNOWN).sum(axis=1)
     if (lengths == enough).all():
         return np.zeros(len(item), bool)
-    longest = rules.longest(items) if len(rules.caps) < 2 else enough
+    longest = rules.longest(items) if groups < 2 else enough
     return np.asarray((lengths < min(enough, longest)) & (candidates.count < items))
 
 

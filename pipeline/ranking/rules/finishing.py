@@ -114,24 +114,30 @@ def _vary(best: Lists, variety: float, exposure: Array) -> None:
 
 
 def _capped(best: Lists, n: int, caps: tuple[Cap, ...]) -> Lists:
-    lists, groups = no_lists(len(best.item), n), np.stack([cap.group[best.item] for cap in caps], axis=-1)
+    lists = no_lists(len(best.item), n)
+    groups = np.concatenate([cap.groups[best.item] for cap in caps], axis=-1)
+    cap_of = np.repeat(np.arange(len(caps)), [cap.groups.shape[1] for cap in caps])
     counts = np.zeros((len(caps), groups.max(initial=0) + 1), np.int64)
-    _take_within_caps(best, groups, np.array([cap.most for cap in caps]), counts, lists)
+    _take_within_caps(best, groups, cap_of, np.array([cap.most for cap in caps]), counts, lists)
     return lists
 
 
 @kernel
-def _take_within_caps(best: Lists, groups: Array, most: Array, counts: Array, lists: Lists) -> None:
+def _take_within_caps(
+    best: Lists, groups: Array, cap_of: Array, most: Array, counts: Array, lists: Lists
+) -> None:
+    """Fill `lists` from `best`. `cap_of` says which limit each of an item's `groups` belongs to."""
     for row in range(len(groups)):
         counts[:], taken = 0, 0
         for at in range(groups.shape[1]):
             if taken == lists.item.shape[1] or best.item[row, at] == UNKNOWN:
                 break
             fits = True
-            for cap, group in enumerate(groups[row, at]):
+            for slot, group in enumerate(groups[row, at]):
+                cap = cap_of[slot]
                 fits &= group == UNKNOWN or counts[cap, group] < most[cap]
             if fits:
                 lists.item[row, taken], lists.score[row, taken] = best.item[row, at], best.score[row, at]
                 taken += 1
-                for cap, group in enumerate(groups[row, at]):
-                    counts[cap, group] += group != UNKNOWN
+                for slot, group in enumerate(groups[row, at]):
+                    counts[cap_of[slot], group] += group != UNKNOWN
