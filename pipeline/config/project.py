@@ -12,7 +12,7 @@ from pipeline.config.project_file import project_keys, project_path, unusable
 from pipeline.config.recipes import Recipe, preset
 from pipeline.config.rules import deny_file
 from pipeline.config.section import PRESETS, flatten
-from pipeline.config.settings import DEMO, SOURCE_KEYS, SOURCES, Settings
+from pipeline.config.settings import DEMO, SOURCES, Settings, describes_source
 from pipeline.errors import InputError
 
 Layer = dict[str, Any]
@@ -58,7 +58,9 @@ def anchored(layer: Layer, folder: Path) -> Layer:
 def resolve(project: Layer, changes: Layer, champions: Mapping[str, Recipe] | None = None) -> Settings:
     """The champions' recipes, then the project file, then `changes`: each alters only what it names."""
     if changes.get("data") == DEMO and project.get("data", DEMO) != DEMO:
-        project = {key: value for key, value in project.items() if key not in ("name", *SOURCE_KEYS)}
+        project = {
+            key: value for key, value in project.items() if key != "name" and not describes_source(key)
+        }
     values = flatten(champions or {})
     for layer in (project, changes):
         if layer.get("preset") in PRESETS:

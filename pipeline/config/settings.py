@@ -160,3 +160,8 @@ PROJECT_ONLY = ("schedule", "asset", "notify", "plugins")
 SOURCES = ("data", "history", "items", "trust", "tags")
 # What describes one log, and so means nothing for another.
 SOURCE_KEYS = (*SOURCES, "posted_where", *(key for key, _ in DataSettings.fields()))
+
+
+def describes_source(key: str) -> bool:
+    """Return whether a dotted key is among SOURCE_KEYS, or names a column under one of them."""
+    return key in SOURCE_KEYS or key.startswith("catalogue.types.")

@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.models import trained_models
 from pipeline.config.rules import RuleSettings
-from pipeline.config.settings import PROJECT_ONLY, SOURCE_KEYS, SOURCES, Settings
+from pipeline.config.settings import PROJECT_ONLY, SOURCES, Settings, describes_source
 from pipeline.data.secrets import redact
 from pipeline.errors import RunError
 from pipeline.steps.code import all_code, model_code
@@ -50,7 +50,8 @@ def source_to_remember(settings: Settings) -> dict[str, Any]:
     if any(values[key] and redact(values[key]) != values[key] for key in SOURCES):
         return {}
     once = ("accept_data_change",)
-    return {key: values[key] for key in SOURCE_KEYS if values[key] != defaults[key] and key not in once}
+    stated = {key: value for key, value in values.items() if value != defaults.get(key) and key not in once}
+    return {key: value for key, value in stated.items() if describes_source(key)}
 
 
 def digest(*parts: Any) -> str:

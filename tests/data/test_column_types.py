@@ -13,11 +13,13 @@ import pytest
 from pipeline import read_log
 from pipeline.cli.main import main
 from pipeline.config.reading import DataSettings
+from pipeline.config.settings import Settings
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.changes import as_catalogue, as_changes
 from pipeline.data.conditions import meeting, numbers_in, type_notes
 from pipeline.data.lists import read_catalogue
 from pipeline.errors import InputError
+from pipeline.steps.planning import source_to_remember
 
 
 def of(**columns):
@@ -178,6 +180,12 @@ def test_each_printed_cure_works(name, cells, condition, results):
     cures = [shlex.split(cure)[0] for cure in re.findall(r"--set ('.*?'|\S+)", str(error.value))]
     settings = [DataSettings.parse(dict([cure.split("=")])) for cure in cures]
     assert [met(read_catalogue(frame, each), condition) for each in settings] == results
+
+
+@pytest.mark.parametrize("types", [{}, {"catalogue.types.size": "text"}])
+def test_declared_types_are_remembered_with_the_source(types):
+    source = {"data": "log.csv", **types}
+    assert source_to_remember(Settings.parse(source)) == source
 
 
 def test_an_unknown_type_is_refused():
