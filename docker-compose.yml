@@ -233,7 +233,7 @@ services:
     environment:
       <<: [*quiet, *s3, *events]
       MLFLOW_TRACKING_URI: http://mlflow:5000
-      TEMPOREC_STORE: s3://temporec/store  # for POST /forget
+      TEMPOREC_STORE: s3://temporec/store  # for the catalogue, the rules and POST /forget
       TEMPOREC_HOME: /var/lib/temporec
       TEMPOREC_TOKEN: ${TEMPOREC_TOKEN:?run make secrets}
     volumes: ["${TEMPOREC_PROJECT:-./project}:/project:ro"]

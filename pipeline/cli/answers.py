@@ -6,17 +6,17 @@ from typing import Any
 
 from pipeline.cli.options import changes_from, chosen_name, settings_from
 from pipeline.config.models import entry
-from pipeline.config.project import read_project
 from pipeline.config.settings import Settings
 from pipeline.data.lists import read_item_ids, read_pairs, read_users
 from pipeline.data.log import EventLog, Vocabulary
-from pipeline.data.posted.items import posted_changes
 from pipeline.data.reading import read_events
 from pipeline.data.writing import table_format, write_table
 from pipeline.errors import InputError
 from pipeline.recommender.options import Form, Request
 from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.requests import AudienceRequest, ListRequest, SimilarRequest
+from pipeline.shop.events import take_posted_events
+from pipeline.shop.following import Following
 from pipeline.tracking.pyfunc import Packaged
 from pipeline.tracking.registry import Registered
 
@@ -72,9 +72,8 @@ def _load(args: argparse.Namespace, settings: Settings) -> Packaged:
     packaged.model.threads = settings.threads
     if settings.exclude_seen != "auto":
         packaged.model.exclude_seen = settings.exclude_seen
-    if hasattr(args, "where"):
-        packaged.model.change_items(posted_changes(registered.name))
-        packaged.follow_rules(read_project(), changes_from(args))
+    Following(registered.name, packaged.model, changes_from(args)).follow()
+    take_posted_events(registered.name, packaged.model, version.origin.posted, version.created)
     baseline = f" (the baseline: {entry(version.baseline).label})" if version.baseline else ""
     print(f"From {registered.title} version {version.number}{baseline}.", file=sys.stderr)
     return packaged

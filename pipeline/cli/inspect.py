@@ -13,9 +13,9 @@ from pipeline.data.reading import Reading
 from pipeline.data.validation import validate
 from pipeline.data.writing import table_format, write_table
 from pipeline.errors import InputError
-from pipeline.steps.catalogues import gather
+from pipeline.steps.catalogues import gather, last_items
 from pipeline.steps.forgotten import forgotten_users, without_forgotten
-from pipeline.steps.snapshots import last_accepted, last_items
+from pipeline.steps.snapshots import last_accepted
 
 
 def run(args: argparse.Namespace) -> None:
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     if output:
         _say(_write(reading, output))
 
-    log, given, notes = gather(settings, reading.log)
+    log, given, *_, notes = gather(settings, reading.log)
     _say([*notes, *(type_notes(log.catalogue) if log.catalogue else [])])
     name = settings.name
     validation = validate(reading.facts, log, settings, previous, (given, last_items(name)))

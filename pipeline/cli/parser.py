@@ -3,6 +3,7 @@
 import argparse
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS
 from pipeline.config.study import SPLITS, STUDIES
@@ -33,8 +34,10 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"temporec {version('temporec')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, function: str, summary: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    def command(name: str, function: str, summary: str, among: Any = commands) -> argparse.ArgumentParser:
+        sub: argparse.ArgumentParser = among.add_parser(
+            name, help=summary, description=summary, allow_abbrev=False
+        )
         sub.set_defaults(function=f"pipeline.cli.{function}")
         common = sub.add_argument_group("options of every command")
         common.add_argument("--name", help="which log's snapshots and models to use")
@@ -90,6 +93,27 @@ def build_parser() -> argparse.ArgumentParser:
     _add_request(sub, AudienceRequest)
     _add_answering(sub, DEFAULT_FOR_LISTS)
 
+    summary = "Refresh the catalogue without training, and list or clear posted cells."
+    sub = commands.add_parser("catalogue", help=summary, description=summary)
+    actions = sub.add_subparsers(required=True, metavar="ACTION")
+
+    sub = command("refresh", "catalogue:refresh", "Read and check the catalogue, for every version.", actions)
+    _add_items(sub)
+    sub.add_argument("--accept-data-change", action="store_true", help="accept one that lacks many items")
+
+    sub = command("history", "catalogue:history", "List the changes of the catalogue and the rules.", actions)
+    _add_output(sub, "write here, not to standard output")
+
+    sub = command("posted", "catalogue:posted", "List the posted cells that are in force.", actions)
+    _add_cells(sub)
+    _add_output(sub, "write here, not to standard output")
+
+    sub = command(
+        "clear", "catalogue:clear", "Clear posted cells, so that the source's count again.", actions
+    )
+    _add_cells(sub)
+    sub.add_argument("--all", action="store_true", help="every posted cell")
+
     sub = command("models", "versions:models", "List model versions, and why each is or isn't champion.")
     sub.add_argument("--json", action="store_true", help="print JSON")
     sub.add_argument("--history", action="store_true", dest="changes", help="list who was champion when")
@@ -137,6 +161,13 @@ def _add_source(sub: argparse.ArgumentParser) -> None:
 
 def _add_items(sub: argparse.ArgumentParser) -> None:
     sub.add_argument("--items", metavar="SOURCE", help="the catalogue: item ids, and any other columns")
+
+
+def _add_cells(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument(
+        "--item", action="append", default=[], metavar="ID", help="only this item's; may be repeated"
+    )
+    sub.add_argument("--column", action="append", default=[], help="only this column's; may be repeated")
 
 
 def _add_output(sub: argparse.ArgumentParser, summary: str) -> None:

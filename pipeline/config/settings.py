@@ -83,6 +83,9 @@ class Settings(FeedbackSettings, DataSettings):
         "By default it is 0.05, and 0 for a log of under 100,000 events.",
     )
     schedule: str | None = Field(None, description="When to retrain: a cron expression, in UTC.")
+    items_schedule: str | None = Field(
+        None, description="When to refresh the catalogue without training: a cron expression, in UTC."
+    )
     asset: str = Field(
         "temporec_events", min_length=1, description="The Airflow asset whose events start a retrain."
     )
@@ -126,7 +129,7 @@ class Settings(FeedbackSettings, DataSettings):
             raise ValueError("cuts × window must be at most 0.8, to leave events to train on")
         return evaluation
 
-    @field_validator("schedule")
+    @field_validator("schedule", "items_schedule")
     @classmethod
     def _is_cron(cls, schedule: str | None) -> str | None:
         if schedule is not None:
@@ -156,7 +159,7 @@ def _with_models(*models: tuple[str, type[ModelSettings]]) -> type[Settings]:
 
 
 # Read when Airflow parses the DAG, or able to load code, so no trigger may set them.
-PROJECT_ONLY = ("schedule", "asset", "notify", "plugins")
+PROJECT_ONLY = ("schedule", "items_schedule", "asset", "notify", "plugins")
 SOURCES = ("data", "history", "items", "trust", "tags")
 # What describes one log, and so means nothing for another.
 SOURCE_KEYS = (*SOURCES, "posted_where", *(key for key, _ in DataSettings.fields()))

@@ -3,7 +3,7 @@
 import json
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -35,13 +35,30 @@ def earlier_snapshot_id(store: Files, folder: str, values_digest: str, optional:
     return values_digest if columns == {"user", "item", "timestamp", *optional} else None
 
 
-def accepted_titles_key(store: Files, accepted_key: str) -> str | None:
+def accepted_shop(store: Files, name: str) -> dict[str, Any] | None:
+    """Return as an edition the catalogue and the rules that a release up to 0.2.0 kept with its last log."""
+    record = _accepted(store, name)
+    if record.get("format", 1) != 1 or not record:
+        return None
+    read_at, source = record["read_at"], {"items": record["source"].get("items")}
+    return {
+        "stock": {"read_at": read_at, "source": source, "items": record.get("items")},
+        "rules": {"read_at": read_at, "written": record.get("rules", {})},
+    }
+
+
+def accepted_titles_key(store: Files, name: str) -> str | None:
     """Return the key of the titles that release 0.1.0 kept in place of a catalogue, if they are in use."""
-    titles = store.exists(accepted_key) and json.loads(store.read_text(accepted_key)).get("titles")
-    return f"{accepted_key.rpartition('/')[0]}/titles-{titles}.json" if titles else None
+    titles = _accepted(store, name).get("titles")
+    return f"snapshots/{name}/titles-{titles}.json" if titles else None
 
 
-def accepted_titles(store: Files, accepted_key: str) -> dict[str, str]:
+def accepted_titles(store: Files, name: str) -> dict[str, str]:
     """Return those titles by item."""
-    key = accepted_titles_key(store, accepted_key)
+    key = accepted_titles_key(store, name)
     return dict(json.loads(store.read_text(key))) if key else {}
+
+
+def _accepted(store: Files, name: str) -> dict[str, Any]:
+    key = f"snapshots/{name}/accepted.json"
+    return dict(json.loads(store.read_text(key))) if store.exists(key) else {}

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_TRIGGER = re.compile(r"/api/v2/dags/(retrain|tune|study)/dagRuns/?$")
+_TRIGGER = re.compile(r"/api/v2/dags/(retrain|tune|study|catalogue)/dagRuns/?$")
 _NOT_A_TRIGGER = b"{}"  # It lacks `logical_date`.
 _UNPROCESSABLE = 422
 

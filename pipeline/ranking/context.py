@@ -91,9 +91,9 @@ class Context:
             component.follow_events()
         return is_new
 
-    def add_items(self, changes: Catalogue) -> None:
-        """Lay `changes` over the catalogue. Unknown items join."""
-        items = self.state.add_items(changes)
+    def add_items(self, changes: Catalogue, whole: Catalogue | None = None) -> None:
+        """Lay `changes` over the catalogue, which becomes `whole` if that is given. Unknown items join."""
+        items = self.state.add_items(changes, whole)
         for component in list(self._components.values()):
             component.follow_items(changes, items)
 

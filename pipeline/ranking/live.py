@@ -48,10 +48,10 @@ class LiveContext:
                     self._forget()
         return new
 
-    def add_items(self, changes: Catalogue) -> None:
+    def add_items(self, changes: Catalogue, whole: Catalogue | None = None) -> None:
         with self._writer, self._gate, self._idle:
             self._idle.wait_for(lambda: not self._readers)
-            self.context.add_items(changes)
+            self.context.add_items(changes, whole)
 
     def _add(self, log: EventLog) -> int:
         with self._gate, self._idle:
@@ -71,7 +71,7 @@ class LiveContext:
         The new context is built aside, so queries are answered meanwhile.
         """
         old, context = self.context.state, self.context.restarted()
-        context.add_items(old.catalogue)
+        context.add_items(old.catalogue, old.catalogue)
         user, item, *others = (column[MOST_EVENTS // 2 : MOST_EVENTS].copy() for column in self._taken)
         user = context.state.users.encode_rows(old.users.ids, user)
         events = Events(context.state.items.encode_rows(old.items.ids, item), *others)

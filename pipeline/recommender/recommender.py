@@ -15,7 +15,7 @@ from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.rules import RuleSettings
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.changes import Change, as_catalogue, as_changes
-from pipeline.data.log import Array, EventLog, Vocabulary
+from pipeline.data.log import UNKNOWN, Array, EventLog, Vocabulary
 from pipeline.errors import InputError
 from pipeline.kernels.threads import serial_blas, thread_count
 from pipeline.models.base import Model
@@ -36,6 +36,7 @@ from pipeline.recommender.inputs import distinct_ids, event_log, standing_rules
 from pipeline.recommender.lists import user_lists
 from pipeline.recommender.ratings import predicted_ratings
 from pipeline.recommender.removal import parts_for
+from pipeline.recommender.replacement import replacement
 from pipeline.recommender.requests import AudienceRequest, ListRequest, SimilarRequest
 from pipeline.recommender.similar import alike_items, together_items
 from pipeline.recommender.storage import Stored, write_model
@@ -194,7 +195,7 @@ class Recommender:
             other.assemble(*parts_for(self.log.take(~gone), self.feedback, self.model, ranking, self.threads))
         else:
             other.assemble(self.restarted_context(), self.model, ranking)
-        other._live.add_items(self.catalogue)
+        other._live.add_items(self.catalogue, self.catalogue)
         other._rules = CatalogueRules(self.rules, other.catalogue)
         return other
 
@@ -232,6 +233,28 @@ class Recommender:
             finally:
                 # Even if a rule fails, lists must not go on with the old stock.
                 self._rules = changed
+
+    def replace_catalogue(self, catalogue: Catalogue, rules: RuleSettings | None = None) -> None:
+        """Answer under another catalogue from now on. If new `rules` do not fit it, nothing changes."""
+        with self._changing_rules:
+            whole, changes = replacement(self.catalogue, catalogue)
+            changed = CatalogueRules(self.rules if rules is None else rules, whole)
+            if rules is not None:
+                changed.evaluate()
+            if whole is not self.catalogue:
+                self._live.add_items(changes, whole)
+                self.ranker.scorer.forget_names()
+            self._rules = changed
+
+    def without_events(self, items: Array) -> Array:
+        """Return those of these known items that have no event in the log and no interaction since."""
+        with self._live.reading() as context:
+            state = context.state
+            codes = state.items.lookup(items)
+            is_unused = codes >= len(self.log.items)
+            if state.live_events:
+                is_unused &= state.interactions.last[codes] == UNKNOWN
+        return np.asarray(items[is_unused])
 
     def recommend(self, users: Ids = (), n: int = 10, **options: Any) -> pd.DataFrame:
         """Return each user's best items: user, item, rank, score, source and, if asked for, explanation."""

@@ -199,7 +199,8 @@ def create_app(
         """
         versions = {model: loaded.version for model, loaded in dict(champions.loaded).items()}
         # This route needs no token, so with one set it keeps the causes for the log.
-        causes = champions.problems.copy() | ({"events": why} if (why := feed.problem) else {})
+        causes = champions.problems.copy() | champions.shop_problems.copy()
+        causes |= {"events": why} if (why := feed.problem) else {}
         problems = {part: "see the log" if token else why for part, why in causes.items()}
         if not versions:
             response.status_code = 503

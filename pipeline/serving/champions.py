@@ -14,7 +14,7 @@ from functools import partial
 import pandas as pd
 
 from pipeline.config.models import trained_models
-from pipeline.config.project import Layer, read_project
+from pipeline.config.project import Layer
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import Vocabulary
 from pipeline.data.place import Place
@@ -25,6 +25,8 @@ from pipeline.ranking.rules.finishing import load_kernels
 from pipeline.recommender.removal import NothingLeft
 from pipeline.serving.feed import Feed
 from pipeline.serving.problems import Problems
+from pipeline.shop.following import Following
+from pipeline.store import Store
 from pipeline.tracking import location
 from pipeline.tracking.pyfunc import Packaged
 from pipeline.tracking.registry import Registered
@@ -40,6 +42,7 @@ class Loaded:
     title: str
     version: int
     packaged: Packaged
+    shop: Following
     created: int  # Numbers start again when a registered model is deleted, so one alone names no version.
     posted: Place | None = None  # where its events in the store begin
     forgotten: int = 0  # the length of the list of forgotten users that it is rid of
@@ -57,6 +60,7 @@ class Champions:
         self.models = list(trained_models())
         self.loaded: dict[str, Loaded] = {}
         self.feed, self.problems = Feed(name), Problems("Cannot follow the champion of %s: %s")
+        self.shop_problems = Problems("Cannot follow the %s: %s")
         self._failed: dict[str, tuple[tuple[int, int], float]] = {}
         self._changed = self._looked = 0.0
         self._forgotten = Forgotten()
@@ -70,6 +74,20 @@ class Champions:
             except Exception as error:
                 # Whatever went wrong, the model in memory still answers.
                 self.problems.note(model, scrub(str(error), location.tracking_uri()))
+
+    def follow_shop(self) -> None:
+        """Put every model under the current catalogue and rules. Through a fault, the last good ones stay."""
+        causes: dict[str, str | None] = {"catalogue": None, "rules": None}
+        for loaded in self.loaded.copy().values():
+            try:
+                causes["rules"] = loaded.shop.follow_edition() or causes["rules"]
+            except Exception as error:
+                causes["catalogue"] = scrub(str(error), Store().url)
+        for part, cause in causes.items():
+            if cause:
+                self.shop_problems.note(part, f"Lists follow the last good {part}. {cause}")
+            else:
+                self.shop_problems.clear(part)
 
     def drop_forgotten(self) -> None:
         """Remove forgotten users from the models in memory, without waiting for MLflow or the erasure."""
@@ -87,6 +105,7 @@ class Champions:
     def start(self) -> None:
         """Follow the aliases and the event store. Each has its thread, as either may hang."""
         self.repeat(self._refresh_if_changed, _POLL_SECONDS)
+        self.repeat(self.follow_shop, _POLL_SECONDS)
         self.repeat(self.feed.poll, _EVENT_POLL_SECONDS)
         self.repeat(self.feed.check, _POLL_SECONDS)
         self.repeat(self.drop_forgotten, _EVENT_POLL_SECONDS)
@@ -152,15 +171,17 @@ class Champions:
             self._failed[model] = (wanted, time.monotonic())
             packaged = registered.load(champion, self._mapped)
             packaged.model.threads = self._threads
-            posted = champion.origin.posted
+            posted, shop = champion.origin.posted, Following(self.name, packaged.model, self._rules)
+            if answering := next(iter(self.loaded.copy().values()), None):
+                shop.start_from(answering.shop)
             with suppress(StoreError):
                 # A rule may name a column that was only posted.
-                packaged.model.change_items(self.feed.items.read().changes)
+                shop.follow_posts(self.feed.items)
                 posted = posted and self.feed.store.completed(posted, champion.created * 1000)
-            packaged.follow_rules(read_project(), self._rules)
+            shop.follow_edition()
             about = champion.created, posted, champion.forgotten
             with self._swapping:
-                self._swap_in(model, Loaded(registered.title, champion.number, packaged, *about))
+                self._swap_in(model, Loaded(registered.title, champion.number, packaged, shop, *about))
             del self._failed[model]
             if current and champion.number <= current.version and champion.created > current.created:
                 log.warning("%s was registered anew, and its numbers have started again.", registered.title)
@@ -176,13 +197,17 @@ class Champions:
             # A store that was restored from a backup may have an older list.
             self._forgotten = max(self.feed.store.forgotten(), self._forgotten, key=len)
         forgotten, model = self._forgotten, loaded.packaged.model
+        shop = loaded.shop
         if (users := forgotten.known_to(model.log)) or is_answering:
-            model = model.without_users(users)
+            shop = shop.without_users(users)
+            model = shop.model
         size = max(loaded.forgotten, len(forgotten))
-        loaded = replace(loaded, packaged=Packaged(model), forgotten=size)
+        loaded = replace(loaded, packaged=Packaged(model), shop=shop, forgotten=size)
         weakref.finalize(loaded.packaged, self._unused.append, kind)
         _warm(loaded.packaged)
-        self.feed.join(kind, model, loaded.posted, forgotten, partial(self.loaded.update, {kind: loaded}))
+        self.feed.join(
+            kind, model, loaded.posted, forgotten, shop, partial(self.loaded.update, {kind: loaded})
+        )
 
 
 def _warm(packaged: Packaged) -> None:

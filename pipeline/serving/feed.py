@@ -12,12 +12,13 @@ from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
 from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
-from pipeline.data.posted.items import ItemStore, Posted
-from pipeline.data.posted.overlap import held_by
+from pipeline.data.posted.items import ItemStore
 from pipeline.data.posted.store import EventStore, Page
 from pipeline.recommender.recommender import Recommender
 from pipeline.serving.hits import Hits
 from pipeline.serving.problems import Problems
+from pipeline.shop.events import take_page
+from pipeline.shop.following import Following
 
 # A list waits while a model takes a page, so pages are short.
 _PAGE = 500
@@ -29,20 +30,11 @@ class _Follower:
     model: Recommender
     place: Place
     forgotten: Forgotten  # Their events are deleted only after they are on the list.
-    last_item: Posted = Posted((), 0)  # noqa: RUF009
-    is_outdated: bool = False  # whether the store has lost events or items that the model took
-
-    def take_items(self, posted: Posted) -> None:
-        self.model.change_items(posted.changes)
-        if posted.changes:
-            self.last_item = Posted(tuple(posted.changes[-1:]), posted.end)
+    shop: Following
+    is_outdated: bool = False  # whether the store has lost events that the model took
 
     def take(self, page: Page) -> None:
-        if page.positions:
-            is_new = ~held_by(self.model.log, page.log)
-            is_new &= ~self.forgotten.among(page.log.users.ids)[page.log.user]
-            if is_new.any():
-                self.model.update(page.log if is_new.all() else page.log.take(is_new))
+        take_page(self.model, page, self.forgotten)
         if page.head.identity:  # A store that is missing or empty may be in the middle of a restore.
             self.place = page.end
 
@@ -80,11 +72,11 @@ class Feed:
         self.follow_items()
 
     def follow_items(self) -> None:
-        with self._noting("reading"), self._lock:
-            after, has_lost = cache(self.items.read), cache(self.items.has_lost)
-            for follower in self._followers.values():
-                follower.is_outdated |= has_lost(follower.last_item)
-                follower.take_items(after(follower.last_item.end))
+        with self._lock:
+            followers = list(self._followers.values())
+        with self._noting("reading"):
+            for follower in followers:
+                follower.shop.follow_posts(self.items)
 
     def follow(self) -> None:
         """Bring every model up to where the store's events end now."""
@@ -106,10 +98,11 @@ class Feed:
         model: Recommender,
         start: Place | None,
         forgotten: Forgotten,
+        shop: Following,
         swap: Callable[[], None],
     ) -> None:
         """Catch `model` up from `start`, and call `swap` before any further event is taken."""
-        follower = _Follower(model, start or Place(), forgotten)
+        follower = _Follower(model, start or Place(), forgotten, shop)
         try:
             self._catch_up(follower)
         except StoreError:
@@ -178,7 +171,7 @@ class Feed:
             raise
 
     def _catch_up(self, follower: _Follower) -> None:
-        follower.take_items(self.items.read(follower.last_item.end))
+        follower.shop.follow_posts(self.items)
         while True:
             follower.take(page := self.store.read(follower.place, _PAGE))
             if page.end == page.head:

@@ -21,7 +21,8 @@ from pipeline.evaluation.jobs import Job, jobs_of, own_item_baselines
 from pipeline.migrations.records import PlanFormat
 from pipeline.models.catalogue import model_type
 from pipeline.ranking.feedback import Feedback
-from pipeline.steps.snapshots import open_catalogue, open_snapshot
+from pipeline.shop.editions import Edition, open_catalogue
+from pipeline.steps.snapshots import open_snapshot
 from pipeline.store import Store
 
 # The last cut: the whole log, for the model that ships.
@@ -66,7 +67,7 @@ class Backtest(BaseModel):
 
 
 class Plan(BaseModel):
-    format: PlanFormat = 3
+    format: PlanFormat = 4
     key: str
     run_id: str  # the MLflow parent run
     url: str
@@ -83,6 +84,8 @@ class Plan(BaseModel):
     code: dict[str, str]  # a digest for each model that the run trains
     notes: list[str]  # what it chose and why
     posted: Place | None = None
+    edition: Edition | None = None  # which becomes the name's once it has passed validation
+    rule_changes: Layer = {}  # the rules that the trigger set
     reused: Backtest | None = None  # an earlier run's, which stands for this one's
 
 

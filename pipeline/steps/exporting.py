@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from pipeline.data.posted.items import posted_changes
 from pipeline.data.writing import write_table
+from pipeline.shop.following import Following
 from pipeline.steps.context import RunContext
 from pipeline.steps.forgotten import forgotten_users
 from pipeline.steps.progress import say
@@ -48,5 +48,5 @@ def _load(run: RunContext, model: str, version: int) -> "Packaged":
     registered = Registered(run.name, model)
     packaged = registered.load(registered.find(str(version)), mapped=True)
     packaged.model.threads = run.threads
-    packaged.model.change_items(posted_changes(run.name))
+    Following(run.name, packaged.model, run.plan.rule_changes).follow()
     return packaged

@@ -21,6 +21,8 @@ from pipeline.evaluation.backtest import has_ratings
 from pipeline.evaluation.jobs import jobs_of
 from pipeline.home import home
 from pipeline.reports.page import page, paragraph
+from pipeline.shop import editions
+from pipeline.shop.editions import Edition
 from pipeline.steps import catalogues, feedback, planning, reuse, rules, snapshots
 from pipeline.steps.code import model_code
 from pipeline.steps.context import WHOLE, Plan, RunContext, Trigger
@@ -45,12 +47,13 @@ def ingest(trigger: Trigger) -> str:
     for model in champions:
         Registered(name, model).copy_files_out_of_runs()
     try:
-        reading, forgotten = _read(settings), forgotten_users(name)
+        reading, forgotten = _read(trigger, settings), forgotten_users(name)
         reading = without_forgotten(reading, forgotten)
-        log, given, catalogue_notes = catalogues.gather(settings, reading.log)
+        gathered = catalogues.gather(settings, reading.log)
+        log = gathered.log
         settings, notes = feedback.settle(settings, [*project, *changes], champions, log)
-        settings, standing, rule_notes = rules.settle(settings, [*project, *changes], log)
-        notes += catalogue_notes + rule_notes
+        settings, standing, kept, rule_notes = rules.settle(settings, project, changes, log)
+        notes += gathered.notes + rule_notes
     except InputError as error:
         if trigger.unattended and isinstance(error, NothingPosted):
             raise NothingToDo(str(error)) from None
@@ -63,10 +66,13 @@ def ingest(trigger: Trigger) -> str:
         f"{entry(model).label} was skipped: the log has no ratings." for model in able if not able[model]
     ]
     say(*reading.summary(), *notes)
-    snapshot, catalogue = snapshots.snapshot_of(name, log), snapshots.publish_catalogue(name, log.catalogue)
+    snapshot, catalogue = snapshots.snapshot_of(name, log), editions.publish_catalogue(name, log.catalogue)
+    stock = gathered.published(name)
     if trigger.unattended and planning.is_unchanged(
         name, planning.fingerprint(settings, snapshot, catalogue, standing)
     ):
+        if stock.items != (editions.current_edition(name) or Edition()).stock.items:
+            catalogues.refresh_without_run(trigger, settings)
         raise NothingToDo("The data, the recipes and the code are those of the last finished run.")
 
     # A cleared task finds its earlier work again, unless the source, the project file or the code changed.
@@ -87,7 +93,7 @@ def ingest(trigger: Trigger) -> str:
             settings=planning.storable(settings) | {"data": redact(with_secrets(settings.data or ""))},
             named=[*project, *changes],
             snapshot=snapshot,
-            items=snapshots.publish_catalogue(name, given),
+            items=stock.items,
             catalogue=catalogue,
             rules=standing,
             read_at=read_at,
@@ -97,6 +103,10 @@ def ingest(trigger: Trigger) -> str:
             code=code,
             notes=notes,
             posted=reading.posted,
+            edition=Edition(
+                stock=stock, rules=kept, described=editions.publish_catalogue(name, reading.log.catalogue)
+            ),
+            rule_changes={key: value for key, value in changes.items() if key.startswith("rules.")},
         )
         if trigger.dag_id == "retrain":
             reuse.take_over(run)
@@ -113,8 +123,8 @@ def check(run: RunContext, previous: EventLog | None) -> None:
 
     facts, run_id = run.store.read(run.key("reading.json"), ReadingFacts), run.plan.run_id
     items = (
-        snapshots.open_catalogue(run.name, run.plan.items),
-        snapshots.last_items(run.name) if previous else EMPTY,
+        editions.open_catalogue(run.name, run.plan.items),
+        catalogues.last_items(run.name) if previous else EMPTY,
     )
     champion = score_champion(run, previous) if previous else None
     validation = run_suites(facts, run.log, run.settings, previous, items, champion)
@@ -140,17 +150,18 @@ def validate(run: RunContext) -> None:
     overtaken = last is not None and last.read_at > run.plan.read_at
     if overtaken and run.store.exists(run.key("validated")):
         return
-    check(run, snapshots.last_accepted(run.name))
+    plan, previous = run.plan, snapshots.last_accepted(run.name)
+    try:
+        check(run, previous)
+    except InputError:
+        if previous and plan.edition and run.settings.items:
+            catalogues.accept_stock_alone(run.settings, plan.edition.stock, previous)
+        raise
     if not overtaken:
-        plan = run.plan
-        catalogues.overrule_posted(run.name, plan.items, plan.read_at)
-        record = snapshots.Accepted(
-            snapshot=plan.snapshot,
-            items=plan.items,
-            rules=rules.to_keep(run.settings),
-            read_at=plan.read_at,
-            source=plan.source,
-        )
+        if plan.edition is None:
+            raise InputError("An earlier release planned this run. Clear it from `ingest`, or run again.")
+        catalogues.accept(run.name, plan.edition, "run")
+        record = snapshots.Accepted(snapshot=plan.snapshot, read_at=plan.read_at, source=plan.source)
         run.store.write(snapshots.accepted_key(run.name), record)
     run.store.write_text(run.key("validated"), "")
 
@@ -169,10 +180,14 @@ def split(run: RunContext) -> list[str]:
     return [*run.all_cuts, WHOLE]
 
 
-def _read(settings: Settings) -> Reading:
+def _read(trigger: Trigger, settings: Settings) -> Reading:
     previous = snapshots.last_accepted(settings.name) if settings.data == POSTED else None
-    with redirect_stderr(bar_stream()):
-        return read_data(settings, home("downloads"), previous)
+    try:
+        with redirect_stderr(bar_stream()):
+            return read_data(settings, home("downloads"), previous)
+    except (InputError, RunError):
+        catalogues.refresh_without_run(trigger, settings)
+        raise
 
 
 def _key(trigger: Trigger, *content: object) -> str:

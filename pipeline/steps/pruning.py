@@ -11,6 +11,7 @@ from pipeline.data.place import Place
 from pipeline.data.posted.overlap import held_by
 from pipeline.data.posted.store import EventStore
 from pipeline.errors import RunError
+from pipeline.shop import editions
 from pipeline.steps import snapshots
 from pipeline.steps.removal import Removal
 from pipeline.store import Store
@@ -27,7 +28,7 @@ def removals(name: str, keep: int) -> list[Removal]:
     if runs.is_busy(name):
         raise RunError(f"A run of {name} is under way. Prune when it has ended.")
     store, found, keys, origins = Store(), [], [], []
-    needed = snapshots.accepted_keys(name)
+    needed = snapshots.accepted_keys(name) | editions.needed_keys(name)
     for model in trained_models():
         registered = Registered(name, model)
         versions = registered.versions()
@@ -41,7 +42,7 @@ def removals(name: str, keep: int) -> list[Removal]:
                 what = f"{registered.title} version {version.number}"
                 found.append(Removal(what, partial(registered.delete, version)))
                 keys.append(snapshots.export_folder(name, model, version.number))
-    for folder in (snapshots.snapshot_folder(name), snapshots.catalogue_folder(name), f"work/{name}"):
+    for folder in (snapshots.snapshot_folder(name), editions.catalogue_folder(name), f"work/{name}"):
         keys += [f"{folder}/{entry}" for entry in store.list(folder)]
     found += [
         Removal(f"{key} ({store.size(key) / 1e6:.1f} MB)", partial(store.remove, key))

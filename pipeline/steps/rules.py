@@ -1,8 +1,11 @@
 """A run's standing rules. A name keeps them from run to run."""
 
 import shlex
-from typing import Any
+import time
+from typing import NamedTuple
 
+from pipeline.config.project import Layer
+from pipeline.config.project_file import project_keys
 from pipeline.config.rules import RuleSettings
 from pipeline.config.settings import Settings
 from pipeline.data.catalogue import EMPTY
@@ -12,17 +15,27 @@ from pipeline.data.lists import read_rules
 from pipeline.data.log import UNKNOWN, Array, EventLog, Vocabulary
 from pipeline.errors import InputError
 from pipeline.ranking.rules import passing
-from pipeline.steps import snapshots
+from pipeline.shop.editions import Edition, KeptRules, current_edition
+from pipeline.shop.rules import project_file, rule_keys, still_kept
 from pipeline.words import counted
 
 _SHOWN = 10
 
 
-def settle(settings: Settings, named: list[str], log: EventLog) -> tuple[Settings, RuleSettings, list[str]]:
-    """Return the settings with the kept rules, the rules with any file read, and notes for the user."""
-    last, catalogue = snapshots.accepted(settings.name), log.catalogue or EMPTY
-    stated = {*named, *(f"rules.max_per.{column}" for column in settings.rules.max_per)}
-    kept = {key: value for key, value in (last.rules if last else {}).items() if key not in stated}
+class Settled(NamedTuple):
+    settings: Settings  # with the rules that are kept
+    rules: RuleSettings  # with any file read
+    kept: KeptRules  # for the name to keep
+    notes: list[str]
+
+
+def settle(settings: Settings, project: Layer, changes: Layer, log: EventLog) -> Settled:
+    """Add the kept rules to those that the project file and the trigger set, and check them."""
+    last, catalogue = (current_edition(settings.name) or Edition()).rules, log.catalogue or EMPTY
+    stated = rule_keys(project) | rule_keys(changes)
+    kept = {
+        key: value for key, value in still_kept(last, project, project_file()).items() if key not in stated
+    }
     settings = settings.changed(kept)
     items = Vocabulary(dict.fromkeys([*log.items.ids, *catalogue.ids.ids]))
     try:
@@ -43,11 +56,15 @@ def settle(settings: Settings, named: list[str], log: EventLog) -> tuple[Setting
         )
     if unknown := [item for item in as_ids(rules.deny) if items.lookup([item])[0] == UNKNOWN]:
         notes.append(f"rules.deny names {counted(len(unknown), 'unknown item')}, such as {unknown[0]!r:.60}.")
-    return settings, rules, notes + _fee_notes(log, passes, settings.rules, rules)
+    notes += _fee_notes(log, passes, settings.rules, rules)
 
-
-def to_keep(settings: Settings) -> dict[str, Any]:
-    return {f"rules.{key}": value for key, value in settings.rules.flat().items() if value}
+    written = {f"rules.{key}": value for key, value in settings.rules.flat().items() if value}
+    files = {key: file for key, file in last.files.items() if key in kept}
+    files |= dict.fromkeys(rule_keys(project_keys()) - rule_keys(changes), project_file() or "")
+    to_keep = KeptRules(read_at=time.time(), written=written, denied=list(rules.deny), files=files)
+    # Rules that are as they were must not replace those that another run has set meanwhile.
+    is_same = to_keep.model_copy(update={"read_at": last.read_at}) == last
+    return Settled(settings, rules, last if is_same else to_keep, notes)
 
 
 def _fee_notes(log: EventLog, passes: Array, written: RuleSettings, rules: RuleSettings) -> list[str]:

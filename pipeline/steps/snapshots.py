@@ -1,22 +1,20 @@
-"""Stores each name's snapshots and catalogues, and records which passed validation last."""
+"""Stores each name's snapshots, and records which passed validation last."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel
 
-from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import EventLog
 from pipeline.data.snapshot import load_snapshot, save_snapshot
-from pipeline.migrations.snapshots import accepted_titles, accepted_titles_key, earlier_snapshot_id
+from pipeline.migrations.records import AcceptedFormat
+from pipeline.migrations.snapshots import accepted_titles_key, earlier_snapshot_id
 from pipeline.steps.forgotten import forgotten_users
 from pipeline.store import Store
 
 
 class Accepted(BaseModel):
-    format: Literal[1] = 1
+    format: AcceptedFormat = 2
     snapshot: str
-    items: str | None = None  # the digest of the catalogue that `items` gave
-    rules: dict[str, Any] = {}  # as they were written
     read_at: float  # Unix seconds
     # How the log was read, for a run that names no source. Empty if that would take a password.
     source: dict[str, Any]
@@ -28,14 +26,6 @@ def snapshot_folder(name: str) -> str:
 
 def snapshot_key(name: str, snapshot: str) -> str:
     return f"{snapshot_folder(name)}/{snapshot}.parquet"
-
-
-def catalogue_folder(name: str) -> str:
-    return f"catalogues/{name}"
-
-
-def catalogue_key(name: str, digest: str) -> str:
-    return f"{catalogue_folder(name)}/{digest}.parquet"
 
 
 def accepted_key(name: str) -> str:
@@ -60,35 +50,11 @@ def open_snapshot(name: str, snapshot: str) -> EventLog:
         return load_snapshot(path)
 
 
-def publish_catalogue(name: str, catalogue: Catalogue | None) -> str | None:
-    if not catalogue:
-        return None
-    digest = catalogue.digest()
-    with Store().writing(catalogue_key(name, digest)) as path:
-        catalogue.save(path)
-    return digest
-
-
-def open_catalogue(name: str, digest: str | None) -> Catalogue:
-    if digest is None:
-        return EMPTY
-    with Store().reading(catalogue_key(name, digest)) as path:
-        return Catalogue.load(path)
-
-
-def last_items(name: str) -> Catalogue:
-    """Return the catalogue that `items` gave in the last accepted run."""
-    if titles := accepted_titles(Store(), accepted_key(name)):
-        return Catalogue.of_titles(titles)
-    last = accepted(name)
-    return open_catalogue(name, last.items if last else None)
-
-
 def accepted_keys(name: str) -> set[str]:
     """Return the keys of the last accepted run's record, and of the files that it refers to."""
-    keys = {accepted_key(name), accepted_titles_key(Store(), accepted_key(name))}
+    keys = {accepted_key(name), accepted_titles_key(Store(), name)}
     if last := accepted(name):
-        keys |= {snapshot_key(name, last.snapshot), last.items and catalogue_key(name, last.items)}
+        keys.add(snapshot_key(name, last.snapshot))
     return {key for key in keys if key}
 
 

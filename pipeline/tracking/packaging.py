@@ -19,6 +19,7 @@ from pipeline.tracking.sources import write_archive
 # temporec itself is carried instead: under that name an index may hold a stranger's package.
 _REQUIREMENTS = (
     "filelock",
+    "fsspec",
     "mlflow",
     "numba",
     "numpy",

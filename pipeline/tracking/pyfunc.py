@@ -1,7 +1,7 @@
 """Presents a stored model to MLflow. Every stored version's loader needs this module, so it cannot move."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +16,6 @@ from pipeline.data.log import Array
 from pipeline.errors import InputError
 from pipeline.migrations.models import titles_beside
 from pipeline.recommender import tables
-from pipeline.recommender.inputs import standing_rules
 from pipeline.recommender.loading import load_model
 from pipeline.recommender.options import Form
 from pipeline.recommender.recommender import Recommender
@@ -36,6 +35,8 @@ class Packaged:
     model: Recommender
     # What MLflow passes for each parameter that its caller leaves out.
     defaults: Mapping[str, Any] = field(default_factory=dict)
+    # It is called before each of MLflow's requests, to take the current catalogue and rules.
+    follow_shop: Callable[[], None] = field(default=lambda: None)
 
     @classmethod
     def load(cls, folder: Path, mapped: bool = False) -> "Packaged":
@@ -66,17 +67,6 @@ class Packaged:
             columns.insert(_TITLE_COLUMN, ("title", catalogue.titles(lists["item"].tolist())))
         return dict(columns)
 
-    def follow_rules(self, project: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
-        """Add the project file's rules to the version's own, and let `changes` replace both, key by key."""
-        added, replaced = (
-            {key.removeprefix("rules."): layer[key] for key in layer if key.startswith("rules.")}
-            for layer in (project, changes)
-        )
-        if added or replaced:
-            items = self.model.items
-            rules = self.model.rules.along_with(standing_rules(added, items))
-            self.model.rules = standing_rules(rules.flat() | replaced, items) if replaced else rules
-
     def lists_in_blocks(self, users: list[str], n: int, **options: Any) -> Iterator[pd.DataFrame]:
         """Yield lists for any number of users, a bounded number of rows at a time."""
         users, request = list(dict.fromkeys(users)), ListRequest.of(n=n, **options)
@@ -87,6 +77,7 @@ class Packaged:
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Return ratings if the input has a column `item`, and otherwise lists."""
+        self.follow_shop()
         options = {
             name: value
             for name, value in (params or {}).items()
@@ -113,7 +104,9 @@ def _parsed(name: str, text: str) -> Any:
 def _load_pyfunc(data_path: str) -> Packaged:
     from mlflow.models import Model  # Here, as the commands load a version without it.
 
+    from pipeline.tracking.current_shop import shop_follower  # Here, as it reads the registry.
+
+    stored, packaged = Model.load(Path(data_path).parents[1]), Packaged.load(Path(data_path))
     # From the version's own signature: in an older one, an empty `allow` means that none was given.
-    parameters = Model.load(Path(data_path).parents[1]).get_params_schema()
-    defaults = {parameter.name: parameter.default for parameter in parameters}
-    return replace(Packaged.load(Path(data_path)), defaults=defaults)
+    defaults = {parameter.name: parameter.default for parameter in stored.get_params_schema()}
+    return replace(packaged, defaults=defaults, follow_shop=shop_follower(stored.run_id, packaged.model))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from pipeline.data.changes import as_changes
-from pipeline.data.posted.items import ItemStore, posted_changes
+from pipeline.data.posted.items import ItemStore, posted_cells
 from pipeline.errors import InputError
 from pipeline.steps.context import RunContext, Trigger
 from pipeline.steps.intake import ingest, validate
@@ -79,7 +79,7 @@ def test_rules_and_posts_last_until_they_are_changed(mlflow_home, project, monke
     run = accepted(**{"rules.max_per.category": 0})
     assert stock(run) == ["0", "0"] and run.plan.rules.describe() == ["rules.where=stock > 0"]
     assert stock(accepted(ITEMS.assign(stock=[9] + [5] * (len(ITEMS) - 1)))) == ["9", "0"]
-    assert sorted(change.value for change in posted_changes("default") if change.value) == ["0", "9"]
+    assert {cell.change.item for cell in posted_cells("default") if cell.change.value} == {POPULAR[1]}
     with pytest.raises(InputError, match=r"'colour', which the catalogue lacks"):
         accepted(**{"rules.max_per.colour": 1})
     assert accepted(**{"rules.where": "none"}).plan.rules.digest() is None

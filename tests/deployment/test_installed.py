@@ -81,7 +81,12 @@ def test_run_and_up_work_from_any_folder_and_leave_the_users_airflow_alone(
     with started(tmp_path, "run", "--data", "log.csv", **variables) as run:
         assert finish(run).count("promoted to champion") == 2
     with up(tmp_path, **variables) as api:
-        assert {dag["dag_id"] for dag in api.get("/dags")["dags"]} == {"retrain", "tune", "study"}
+        assert {dag["dag_id"] for dag in api.get("/dags")["dags"]} == {
+            "retrain",
+            "tune",
+            "study",
+            "catalogue",
+        }
     assert [path.name for path in theirs.iterdir() if not path.name.startswith(".")] == []
     assert_registry_is_whole()
 

@@ -123,8 +123,10 @@ def test_a_forgotten_user_is_deleted_and_refused(store):
 def test_an_items_cell_keeps_its_newest_value(store):
     with closing(ItemStore(store.name)) as items, closing(ItemStore(f"{store.name}-2")) as other:
         items.put([Change(f"é'?{n}", "stock", "1") for n in range(1200)])
-        first = items.read()
+        first, cells = items.read(), items.cells()
         items.put([Change("é'?0", "stock", "2"), Change("é'?0", "stock", "3")])
-        items.overrule([Change("é'?0", "stock", "8"), Change("é'?1", "stock", "9")], first.end)
-        assert items.read(first.end).changes == [("é'?0", "stock", "3"), ("é'?1", "stock", "9")]
+        assert items.read(first.end).changes == [("é'?0", "stock", "3")]
         assert len(items.read().changes) == 1200 and not other.read().changes
+        items.clear(cells)
+        assert items.read().changes == [("é'?0", "stock", "3")]
+        assert items.cleared_at() and not other.cleared_at()

@@ -15,7 +15,7 @@ import pytest
 
 from pipeline import read_log
 from pipeline.recommender.loading import load_model
-from pipeline.steps import snapshots
+from pipeline.steps import catalogues, snapshots
 from pipeline.tracking import location
 from pipeline.tracking.registry import Registered
 from tests.faults import all_runs, delete_and_collect
@@ -76,7 +76,7 @@ def test_the_versions_recipes_and_history_are_listed_as_they_were(shop, temporec
 def test_the_accepted_snapshot_holds_the_log_and_its_titles(shop):
     accepted = snapshots.accepted("shop")
     assert accepted.source == {"data": "/tmp/shop/log.csv"}
-    assert snapshots.last_items("shop").title("i07") == "Book 07"
+    assert catalogues.last_items("shop").title("i07") == "Book 07"
     assert snapshots.last_accepted("shop").to_frame().equals(read_log(shop / "log.csv").to_frame())
 
 

@@ -117,15 +117,21 @@ def test_the_versions_recipes_and_history_are_listed_as_they_were(shop, temporec
 
 
 @pytest.mark.parametrize("model", ["dlda", "temporalmf"])
-def test_a_champion_answers_as_it_did_and_loads_through_mlflow(shop, temporec, monkeypatch, model):
+def test_a_champion_answers_through_mlflow_as_it_did(shop, temporec, monkeypatch, model):
     expected = pd.read_csv(shop / f"answers/champion-{model}.csv")
     users = expected[["user"]].drop_duplicates()
-    found = temporec("recommend", "--model", model, *(f"--user={user}" for user in users["user"])).table()
-    assert_equal(found, expected, model)
+    temporec("models").ok()  # It mends the locations in a home that has moved.
 
     monkeypatch.setenv("MLFLOW_TRACKING_URI", location.home_uri())
     lists = mlflow.pyfunc.load_model(f"models:/shop-{model}@champion").predict(users)
-    assert len(lists) == len(expected) and set(lists["source"]) == {"model"}
+    assert_equal(lists, expected, model)
+
+
+def test_the_command_line_answers_as_the_server_does(temporec, http):
+    users = ["u000", "u001", "joiner"]
+    served = pd.DataFrame(http.post("/recommend", json={"users": users}).json()["results"])
+    found = temporec("recommend", *(f"--user={user}" for user in users)).table()
+    assert_equal(found, served, "the command line")
 
 
 def test_a_server_answers_from_the_posted_events_and_items_as_it_did(shop, http):

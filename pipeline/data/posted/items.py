@@ -17,6 +17,11 @@ class Posted(NamedTuple):
     end: int
 
 
+class Cell(NamedTuple):
+    change: Change
+    time: int  # of its post, in microseconds
+
+
 class ItemStore(Connections):
     """A cell's position is the microsecond of its post, so a restored store gives none out again."""
 
@@ -34,28 +39,45 @@ class ItemStore(Connections):
                     *(v for at, cell in enumerate(part, position + start) for v in (self.name, *cell, at)),
                 )
 
-    def overrule(self, changes: Sequence[Change], until: int) -> None:
-        """Give these cells new values, unless they were posted after `until`."""
-        if not changes:
+    def clear(self, cells: Sequence[Cell]) -> None:
+        """Delete these cells, unless they have been posted again since."""
+        if not cells:
             return
         with self._transaction() as database:
-            for at, (item, column, value) in enumerate(changes, self._next_position(database)):
-                database.run(
-                    "UPDATE temporec_items SET value = ?, position = ?"
-                    " WHERE name = ? AND item_id = ? AND field = ? AND position <= ?",
-                    *(value, at, self.name, item, column, until),
-                )
+            for start in range(0, len(cells), _CELLS_PER_STATEMENT):
+                times = [cell.time for cell in cells[start : start + _CELLS_PER_STATEMENT]]
+                marks = ",".join("?" * len(times))
+                statement = f"DELETE FROM temporec_items WHERE name = ? AND position IN ({marks})"
+                database.run(statement, self.name, *times)
+            database.run(
+                "INSERT INTO temporec_items VALUES (?, '', '', '', ?)"
+                " ON CONFLICT (name, item_id, field) DO UPDATE SET position = excluded.position",
+                *(self._clearings, time.time_ns() // 1000),
+            )
 
-    def read(self, after: int = 0) -> Posted:
+    def cleared_at(self) -> int:
+        """Return when cells were last cleared, or 0. A reader that finds it changed must read all again."""
         if not self._exists():
-            return Posted([], after)
+            return 0
+        with self._reading() as database:
+            found = database.run("SELECT position FROM temporec_items WHERE name = ?", self._clearings)
+        return int(found[0][0]) if found else 0
+
+    def cells(self, after: int = 0) -> list[Cell]:
+        """Return the cells that were posted after a position, the oldest first."""
+        if not self._exists():
+            return []
         with self._reading() as database:
             found = database.run(
                 "SELECT item_id, field, value, position FROM temporec_items"
                 " WHERE name = ? AND position > ? ORDER BY position",
                 *(self.name, after),
             )
-        return Posted([Change(*row[:3]) for row in found], found[-1][3] if found else after)
+        return [Cell(Change(*row[:3]), row[3]) for row in found]
+
+    def read(self, after: int = 0) -> Posted:
+        cells = self.cells(after)
+        return Posted([cell.change for cell in cells], cells[-1].time if cells else after)
 
     def has_lost(self, posted: Posted) -> bool:
         """Return whether the newest of these changes is gone, as it is after a restore from a backup."""
@@ -68,11 +90,16 @@ class ItemStore(Connections):
                 *(self.name, item, column, posted.end),
             )
 
+    @property
+    def _clearings(self) -> str:
+        """The name under which the last clearing's time is kept. No real name has a space."""
+        return f"{self.name} cleared"
+
     def _next_position(self, database: Connection) -> int:
         ((last,),) = database.run("SELECT MAX(position) FROM temporec_items WHERE name = ?", self.name)
         return int(max((last or 0) + 1, time.time_ns() // 1000))
 
 
-def posted_changes(name: str) -> Sequence[Change]:
+def posted_cells(name: str) -> list[Cell]:
     with closing(ItemStore(name)) as store:
-        return store.read().changes
+        return store.cells()

@@ -20,7 +20,7 @@ from pipeline.data.validation.results import Check, Validation
 from pipeline.data.validation.suites import Runner, own_suites
 from pipeline.shipped import shipped
 
-__all__ = ["Check", "Validation", "validate"]
+__all__ = ["Check", "Validation", "validate", "validate_catalogue"]
 
 
 def validate(
@@ -71,11 +71,7 @@ def validate(
     checks += runner.on_events(folder / "events.json", _coded_frame(log), skip_missing=True)
     for suite in own_suites(settings.suites):
         checks += runner.on_events(suite, log.to_frame())
-    if log.catalogue:
-        figures, examples = catalogue.measure(log, log.catalogue)
-        if all(catalogues) and not settings.accept_data_change:
-            figures |= catalogue.compare(log, *catalogues)
-        checks += runner.on_measures(folder / "catalogue.json", figures, examples)
+    checks += _catalogue_checks(runner, log, settings, catalogues)
     if previous is None:
         return Validation(checks=checks)
 
@@ -96,6 +92,24 @@ def validate(
         checks.append(check)
     drift = {name: value for name, value in continuity.drift(log, previous).items() if np.isfinite(value)}
     return Validation(checks=checks, drift=drift | new)
+
+
+def validate_catalogue(
+    log: EventLog, settings: DataSettings, catalogues: tuple[Catalogue, Catalogue]
+) -> Validation:
+    """Run only the checks of the log's catalogue. The parameters are those of `validate`."""
+    return Validation(checks=_catalogue_checks(Runner({}, {}), log.without_guests(), settings, catalogues))
+
+
+def _catalogue_checks(
+    runner: Runner, log: EventLog, settings: DataSettings, catalogues: tuple[Catalogue, Catalogue]
+) -> list[Check]:
+    if not log.catalogue:
+        return []
+    figures, examples = catalogue.measure(log, log.catalogue)
+    if all(catalogues) and not settings.accept_data_change:
+        figures |= catalogue.compare(log, *catalogues)
+    return runner.on_measures(shipped("expectations") / "catalogue.json", figures, examples)
 
 
 def _how_to_mend(log: EventLog, previous: EventLog, is_posted: bool) -> str:

@@ -19,7 +19,7 @@ def measure(log: EventLog, catalogue: Catalogue) -> tuple[dict[str, float], dict
     odd = np.flatnonzero(np.isnan(numbers_in(catalogue, "price")) & ~typed.is_missing[typed.codes])
     figures = {
         "available_items": float(is_available(catalogue)[rows].sum()),
-        "known_share": float(np.mean(rows[latest] != UNKNOWN)),
+        "known_share": known_share(log, catalogue),
         "odd_prices": float(len(odd)),
     }
     return figures, {
@@ -28,6 +28,11 @@ def measure(log: EventLog, catalogue: Catalogue) -> tuple[dict[str, float], dict
             {"item": catalogue.ids.ids[at][:200], "price": str(prices[at])[:200]} for at in odd[:5]
         ],
     }
+
+
+def known_share(log: EventLog, catalogue: Catalogue) -> float:
+    """Return the share of the latest events whose items the catalogue has."""
+    return float(np.mean(catalogue.ids.lookup(log.items.ids)[_latest(log)] != UNKNOWN))
 
 
 def compare(log: EventLog, catalogue: Catalogue, previous: Catalogue) -> dict[str, float]:

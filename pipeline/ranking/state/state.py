@@ -167,10 +167,15 @@ class State:
         count(self.counts, self.interactions, batch, 0, len(user), True)
         return batch.precedents.is_new
 
-    def add_items(self, changes: Catalogue) -> Array:
-        """Lay `changes` over the catalogue, which becomes a new object, and return their items' codes."""
+    def add_items(self, changes: Catalogue, whole: Catalogue | None = None) -> Array:
+        """Lay `changes` over the catalogue, which becomes a new object, and return their items' codes.
+
+        whole: the catalogue after the changes, if they also drop cells or columns.
+        """
         codes = self.items.encode_rows(changes.ids.ids, np.arange(len(changes)))
-        self.catalogue = self.catalogue.changed(replace(changes, ids=Vocabulary(self.items.ids[codes])))
+        if whole is None:
+            whole = self.catalogue.changed(replace(changes, ids=Vocabulary(self.items.ids[codes])))
+        self.catalogue = whole
         self._numbers = {}
         self._make_room(0)
         self._admission.confirm(codes)
