@@ -10,6 +10,7 @@ from pipeline.config.project import Layer, anchored, read_project, resolve, with
 from pipeline.config.rules import RuleSettings
 from pipeline.config.settings import Settings
 from pipeline.data.catalogue import EMPTY, Catalogue
+from pipeline.data.described import require_chosen
 from pipeline.data.lists import read_catalogue
 from pipeline.data.log import UNKNOWN, EventLog
 from pipeline.data.names import listed
@@ -56,6 +57,7 @@ def gather(settings: Settings, log: EventLog) -> Gathered:
         stock = Stock(read_at=now, written_at=news.written_at(source, now), source=_source_of(settings))
         earlier = [*left.ids.ids, *(given.ids.ids if _is_full(given, log) else ())]
         given = read_catalogue(source, settings, log.items)
+        require_chosen(settings.columns, log.catalogue, given)
         gone = [item for item, row in zip(earlier, given.ids.lookup(earlier), strict=True) if row == UNKNOWN]
         left = unavailable(gone) if gone else EMPTY
     elif settings.accept_data_change and given and not _still_applies(given, log):

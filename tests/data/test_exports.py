@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from pipeline import read_log
+from pipeline.cli.main import main
 from pipeline.config.reading import DataSettings
 from pipeline.data.changes import as_catalogue, as_changes
 from pipeline.data.exports.stock import is_available
@@ -245,3 +246,13 @@ def test_lists_of_ids_are_refused_and_ids_with_parts_are_not():
     with pytest.raises(InputError, match="is a list of ids"):
         read_log(events.assign(item=["P1 P2 P3", "P2 P1", "P3 P1 P4"]))
     assert len(read_log(events.assign(item=["A1 S2 C3", "A2 S2 C1", "A1 S1 C3"])).items) == 3
+
+
+@pytest.mark.parametrize(("name", "code"), [("Wort", 0), ("Word", 2)])
+def test_a_command_takes_a_column_of_the_catalogue_and_refuses_one_of_neither(
+    name, code, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "log.csv").write_text(LOG, "utf-8")
+    (tmp_path / "items.csv").write_text("item,Wort\na,Door\n")
+    assert main(["inspect", "log.csv", "--items", "items.csv", "--set", f"columns.title={name}"]) == code
