@@ -63,6 +63,8 @@ def gather(settings: Settings, log: EventLog) -> Gathered:
     elif settings.accept_data_change and given and not _still_applies(given, log):
         stock, given, left = Stock(read_at=now), EMPTY, EMPTY
         notes.append("The last run's catalogue is dropped, as the log may be another. Give --items.")
+    else:
+        given = given.declared(settings.catalogue.types)
 
     stocked, cells = given.filled_from(left), posted_cells(name)
     posted = news.standing(cells, news.overruled(cells, before, stocked, last, stock))

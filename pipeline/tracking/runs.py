@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -85,10 +86,12 @@ def log(
     started = client().get_run(run_id).info.start_time
     points = [(key, value, step) for key, value in (metrics or {}).items()]
     points += [(key, value, at) for key, curve in (curves or {}).items() for at, value in enumerate(curve, 1)]
+    # A setting's key may end in a column's name, with signs that MLflow refuses.
+    named = {re.sub(r"[^\w.\- ]", "_", key)[:250]: value for key, value in (params or {}).items()}
     client().log_batch(
         run_id,
         metrics=[Metric(key, float(value), started, at) for key, value, at in points if math.isfinite(value)],
-        params=[Param(key, str(value)) for key, value in (params or {}).items()],
+        params=[Param(key, str(value)) for key, value in named.items()],
         tags=[RunTag(key, value[:5000]) for key, value in (tags or {}).items()],
     )
 

@@ -56,7 +56,7 @@ def test_a_request_has_its_own_rules_beside_the_projects(
         ({"item": " "}, "items.1.item"),
         ({"item": "b", "available": "soon"}, "items.1.available"),
         ({"item": "b", "price": "cheap"}, "items.1.price"),
-        ({"item": "b", "tags": ["a"]}, "items.1.tags"),
+        ({"item": "b", "tags": {"name": "a"}}, "items.1.tags"),
         ({"item": "b", "title": "a\0"}, "items.1.title"),
         ({"item": "b", **dict.fromkeys(map(str, range(200)))}, "no new columns"),
     ],

@@ -189,7 +189,7 @@ class Comparisons:
             return self._columns[name].type.kind
         if isinstance(node, exp.Literal):
             return _QUOTED if node.is_string else NUMBER
-        if isinstance(node, exp.Boolean):
+        if isinstance(node, exp.Boolean | exp.Predicate):
             return BOOLEAN
         if isinstance(node, exp.CurrentDate | exp.CurrentTimestamp):
             return TIME
