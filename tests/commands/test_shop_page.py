@@ -52,7 +52,7 @@ def test_the_page_does_what_it_says(temporec, project, monkeypatch):
             (project / "temporec.toml").write_text(text)
         else:
             results += [temporec(*shlex.split(line, comments=True)[1:]).ok() for line in text.splitlines()]
-    _, first_run, page, again, other, guest, together, alike, audience, _, next_run, _ = results
+    _, first_run, page, again, other, guest, together, alike, audience, _, _, next_run, _ = results
 
     assert "rules.deny=POST" in first_run.out
     report = Path(first_run.out.split("Report: ")[1].split()[0]).read_text()

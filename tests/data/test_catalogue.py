@@ -11,6 +11,7 @@ from pipeline.data.conditions import meeting
 from pipeline.data.fees import likely_fees
 from pipeline.data.lists import read_catalogue
 from pipeline.data.log import EventLog
+from pipeline.data.validation.catalogue import compare
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.state.state import State
 
@@ -101,3 +102,9 @@ def test_fees_are_told_from_goods():
     }
     log = read_log(SALES, items=pd.DataFrame({"item": titles.keys(), "title": titles.values()}))
     assert set(log.items.ids[likely_fees(log)]) == {"1", "3"}
+
+
+def test_a_small_shops_export_is_compared_with_all_of_the_last():
+    log = read_log(pd.DataFrame({"user": [*"uvw"], "item": [*"abc"], "timestamp": "2024-01-01"}))
+    whole, cut = Catalogue.of([*"abcd"], {}), Catalogue.of(["c"], {})
+    assert compare(log, cut, whole) == {"kept_share": 0.25}

@@ -36,11 +36,11 @@ def known_share(log: EventLog, catalogue: Catalogue) -> float:
 
 
 def compare(log: EventLog, catalogue: Catalogue, previous: Catalogue) -> dict[str, float]:
-    """A file that was cut short would make sold-out items available again."""
+    """Measure how much of the last catalogue is kept, as a file that was cut short would empty the shop."""
     ids = log.items.ids[np.unique(_latest(log))]
     ids = ids[previous.ids.lookup(ids) != UNKNOWN]
     if len(ids) < _FEWEST_TO_COMPARE:
-        return {}
+        ids = previous.ids.ids
     return {"kept_share": float(np.mean(catalogue.ids.lookup(ids) != UNKNOWN))}
 
 
