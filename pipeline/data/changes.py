@@ -169,7 +169,8 @@ def _misfits(catalogue: Catalogue, name: str, cells: pa.Array) -> Array:
     found = catalogue.type_of(name)
     is_list = np.array([json_members(cell) is not None for cell in cells.to_pylist()])
     if found.kind in (BLANK, TEXT, LIST):
-        return is_list & (found.kind == TEXT and (found.is_declared or catalogue.is_prose(name)))
+        takes_none = found.kind == TEXT and (found.is_declared or catalogue.is_prose(name))
+        return np.asarray(is_list & takes_none)
     present, is_stock = catalogue.typed(name), STOCK_NAME.search(name)
     if found.kind == TIME:
         is_odd = _are_no_times(cells, found)
