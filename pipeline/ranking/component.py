@@ -1,7 +1,7 @@
 """What statistics, candidate sources and feature groups have in common."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, TypeVar
 
 from pipeline.config.plugins import NAME
 from pipeline.data.catalogue import Catalogue
@@ -44,7 +44,7 @@ class Component:
 
     def shared(self, kind: type[Kind]) -> Kind:
         """Return one of the statistics that `needs` names. All components read the same one."""
-        return cast(Kind, self._needed[kind])
+        return self._needed[kind]  # type: ignore[return-value]
 
     def fit(self, log: EventLog) -> Any:
         """Learn from `log`, whose codes are the state's.

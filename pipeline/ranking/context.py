@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any
 
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.log import Array, EventLog
@@ -26,7 +26,7 @@ class Context:
     def __init__(self, state: State, threads: int = 1, fitted: Arrays | None = None) -> None:
         """`fitted` holds what components have learned, and gains what further ones learn."""
         self.state, self._threads, self._fitted = state, threads, {} if fitted is None else fitted
-        self._components: dict[type, Component] = {}
+        self._components: dict[type, Any] = {}
         self._lock = threading.RLock()
 
     @classmethod
@@ -43,7 +43,8 @@ class Context:
             with self._lock:
                 if kind not in self._components:
                     self._components[kind] = self._made(kind)
-        return cast(Kind, self._components[kind])
+        component: Kind = self._components[kind]
+        return component
 
     @property
     def kinds(self) -> list[type[Component]]:

@@ -89,7 +89,7 @@ def _effects(components: Components, network: Network, values: Array) -> Array:
     """
     groups, (features, items) = components.groups, values.shape
     usual = np.zeros(features, np.float32)
-    usual[network.rows] = network.reranker.mean
+    usual[network.rows] = network.mean
     variants = np.repeat(values[:, None], len(groups) + 1, axis=1)  # The last stays as it is.
     names = [group.name for group in groups]
     for at, (group, rows) in enumerate(components.slices.items()):

@@ -53,7 +53,7 @@ def feature_tables(
             components.groups,
         )
         if len(models) > 1:
-            _copy(union.item, union_values, shared.count, candidates.item, queries.state.slots(), values)
+            _copy(union.item, union_values, shared.count, candidates.item, queries.slots, values)
             groups = groups[len(common.groups) :]
         _compute(context, components, groups, own, candidates, values)
         yield FeatureTable(own, candidates, offered_count, values)
@@ -82,11 +82,13 @@ def _offers(context: Context, sources: Iterable[type[CandidateSource]], queries:
                 f"The candidate source {source.name!r} must return integer item codes, in a row for each "
                 f"of the {len(queries)} queries. It returned {items.dtype.name} of shape {items.shape}."
             )
+        if not items.size:
+            continue
         if items.dtype != np.int32:  # A cast alone would turn a huge code into some item's.
             is_item = (items >= 0) & (items < len(queries.state.items))
             items = np.where(is_item, items.astype(np.int32), UNKNOWN)
         quota, limit = min(source.quota, MOST_QUOTA), min(source.limit, NO_LIMIT)
-        offers.append(Offer(np.ascontiguousarray(items), quota, limit))
+        offers.append(Offer(items, quota, limit))
     return offers
 
 

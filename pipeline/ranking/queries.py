@@ -1,15 +1,14 @@
 """Queries: the users that lists are made for, each at a moment. They are answered in blocks."""
 
 from collections.abc import Callable, Hashable
-from copy import copy
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from pipeline.data.log import Array
 from pipeline.kernels.order import offsets, pairs_among
+from pipeline.lazy import lazy
 from pipeline.ranking.scorer import FoldedIn, Scorer
 from pipeline.ranking.state.history import History, read_history
 from pipeline.ranking.state.moments import Moments
@@ -63,10 +62,10 @@ class Queries:
         """Make queries that know all of the state's counts. What is not given is as the state has it."""
         rows = len(timelines)
         exclude_seen = state.feedback.exclude_seen if exclude_seen is None else exclude_seen
-        times = np.full(rows, state.now if now is None else now), np.full(rows, FOREVER)
-        return cls(
-            state, timelines, np.full(rows, is_next), *times, np.full(rows, exclude_seen), state.present(rows)
-        )
+        flags, times = np.empty((2, rows), bool), np.empty((2, rows), np.int64)
+        flags[0], flags[1] = is_next, exclude_seen
+        times[0], times[1] = state.now if now is None else now, FOREVER
+        return cls(state, timelines, flags[0], times[0], times[1], flags[1], state.present(rows))
 
     def __len__(self) -> int:
         return len(self.now)
@@ -80,11 +79,11 @@ class Queries:
 
     def for_model(self, scorer: Scorer) -> "Queries":
         """Return the same queries, with a `scorer`."""
-        queries = copy(self)
-        queries.scorer = scorer
+        queries = object.__new__(Queries)  # As `copy` would, at a fifth of the cost.
+        vars(queries).update(vars(self), scorer=scorer)
         return queries
 
-    @cached_property
+    @lazy
     def folded_in(self) -> FoldedIn:
         """The model's view of the users."""
         return self.scorer.fold_in(self.timelines)
@@ -93,31 +92,37 @@ class Queries:
         """Return `compute(self)`, which is worked out only once, however many parts of ranking ask for it."""
         if compute not in self._results:
             self._results[compute] = compute(self)
-        return cast(Value, self._results[compute])
+        result: Value = self._results[compute]
+        return result
 
     def read_counts(self, rows: Array, items: ItemSets) -> Array:
         """Return these `rows` of the counts' table for `items`, as of each query's moment."""
-        return self.moments.read(self.state.counts, rows, items.start, items.item, self.state.slots())
+        return self.moments.read(self.state.counts, rows, items.start, items.item, self.slots)
 
     def popularity(self, row: int) -> Array:
         """Return each item's log2 count as of one query, at the half-life that best foresaw next events."""
         return self.moments.read_all(self.state.counts, self.state.best_trend, row, len(self.state.items))
 
-    @cached_property
+    @lazy
+    def slots(self) -> Array:
+        """The working array of the thread that answers these queries. See `State.slots`."""
+        return self.state.slots()
+
+    @lazy
     def history(self) -> History:
         return read_history(self.state, self.timelines, self.now, self.moments)
 
-    @cached_property
+    @lazy
     def is_known(self) -> Array:
         """Per query: whether the user has shown interest in anything."""
         return np.bincount(self.timelines.row, self.timelines.weight > 0, len(self)) > 0
 
-    @cached_property
+    @lazy
     def barred(self) -> ItemSets:
         """The items that `exclude_seen` keeps out of each query's list. An item may stand several times."""
         return self._items_of(self.timelines.seen & self.exclude_seen[self.timelines.row])
 
-    @cached_property
+    @lazy
     def repeatable(self) -> ItemSets:
         """The items on which each user has had a target event. A mere view or a refund is none."""
         return self._items_of(self.timelines.seen & (self.timelines.weight > 0))

@@ -1,11 +1,13 @@
 """Answers as DataFrames, in the caller's own ids."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.internals import create_dataframe_from_blocks
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.models.top_n import Lists
@@ -59,8 +61,18 @@ def predictions(users: list[str], items: list[str], prediction: Array, known: Ar
 
 
 def frame(columns: dict[str, Array]) -> pd.DataFrame:
-    typed = {name: _text(column) if column.dtype == object else column for name, column in columns.items()}
-    return pd.DataFrame(typed, copy=False)
+    """Return the columns as a DataFrame. Its constructor would take a quarter of one list's time."""
+    blocks = [
+        (_text(column) if column.dtype == object else column[None], np.array([place]))
+        for place, column in enumerate(columns.values())
+    ]
+    rows = len(next(iter(columns.values())))
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex(rows), _names(*columns).view())
+
+
+@cache
+def _names(*names: str) -> pd.Index:
+    return pd.Index(names)
 
 
 def _source(known: Array) -> Array:

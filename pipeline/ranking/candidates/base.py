@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral
 from typing import ClassVar, NamedTuple
 
@@ -10,19 +9,18 @@ import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.errors import InputError
-from pipeline.kernels.order import offsets
-from pipeline.kernels.simd import padded
+from pipeline.kernels.simd import LANES
 from pipeline.kernels.threads import kernel
+from pipeline.lazy import lazy
 from pipeline.ranking.component import Component
 from pipeline.ranking.queries import ItemSets, Queries, in_rows
 from pipeline.ranking.state import counts
 from pipeline.ranking.statistics.matches import mark
 
 NO_LIMIT = 1 << 30
-MOST_QUOTA = (
-    1000  # A block's feature table grows with its candidates, so no source may offer a whole catalogue.
-)
-_ALL_COUNTS, _USERS = np.arange(counts.ROWS), np.array([counts.USERS])
+# A block's feature table grows with its candidates, so no source may offer a whole catalogue.
+MOST_QUOTA = 1000
+_ALL_COUNTS = np.arange(counts.ROWS)
 _LEAST_LOG_COUNT = -3.0
 
 
@@ -90,18 +88,17 @@ class Candidates:
         """Return these candidates, followed by the offered items that are not among them yet."""
         if not offers:
             return self
-        queries, (parts, quotas, limits) = self.queries, zip(*offers, strict=True)
-        items, widths = np.hstack(parts, dtype=np.int32), np.array([part.shape[1] for part in parts])
-        np.putmask(items, items.view(np.uint32) >= len(queries.state.items), UNKNOWN)
-        users = queries.read_counts(_USERS, in_rows(items)).reshape(items.shape)
-        shape = len(queries), padded(self.item.shape[1] + int(np.minimum(widths, quotas).sum()))
-        item, count = np.full(shape, UNKNOWN, np.int32), self.count.copy()
-        item[:, : self.item.shape[1]] = self.item
-        rules = offsets(widths), np.array(quotas), np.array(limits), queries.barred
-        _merge(items, users, *rules, queries.state.slots(), item, count)
-        return Candidates(queries, item[:, : padded(int(count.max()))].copy(), count, self.shared)
+        queries, moments = self.queries, self.queries.moments
+        items = np.concatenate([offer.items for offer in offers], axis=1, dtype=np.int32)
+        sources = np.array([(offer.items.shape[1], offer.quota, offer.limit) for offer in offers])
+        users = queries.state.counts.table[counts.USERS, : len(queries.state.items)]
+        changes = moments.undo_from, moments.changed_item, moments.overwritten
+        item, count = _merge(
+            self.item, self.count, items, sources, users, *changes, queries.barred, queries.slots
+        )
+        return Candidates(queries, item, count, self.shared)
 
-    @cached_property
+    @lazy
     def counts(self) -> ItemCounts:
         state = self.queries.state
         table = self.queries.read_counts(_ALL_COUNTS, in_rows(self.item)).reshape(
@@ -109,42 +106,58 @@ class Candidates:
         )
         log_share = table[: counts.DECAYED]
         np.maximum(log_share, np.float32(_LEAST_LOG_COUNT), out=log_share)
-        spans = np.minimum(state.counts.half_life, max(state.fitted_interactions, 1))
-        log_share -= np.log2(spans).astype(np.float32)[:, None, None]
+        log_share -= state.log_spans[:, None, None]
         ages = -table[counts.FIRST_INDEX], -table[counts.LAST_INDEX]
         return ItemCounts(log_share, *ages, table[counts.USERS], table[counts.RETURNED], table[counts.DEPTH])
 
 
 @kernel
 def _merge(
+    known: Array,
+    known_count: Array,
     offers: Array,
+    sources: Array,
     users: Array,
-    start: Array,
-    quotas: Array,
-    limits: Array,
+    undo_from: Array,
+    changed_item: Array,
+    overwritten: Array,
     barred: ItemSets,
     slots: Array,
-    item: Array,
-    count: Array,
-) -> None:
-    """Append to each row of `item`. Source s offers the columns start[s]:start[s + 1]."""
+) -> tuple[Array, Array]:
+    """Return the `known` candidates followed by the offers that are taken, and each query's number of them.
+
+    `sources` holds each source's number of columns in `offers`, its quota and its limit.
+    """
     is_barred, is_candidate = 0, 1
+    item, count = np.empty((len(known), known.shape[1] + offers.shape[1]), np.int32), known_count.copy()
     for query in range(len(item)):
-        size = count[query]
+        size, later_changes = count[query], range(undo_from[query], len(changed_item))
         mark(slots, barred, query, is_barred)
+        for change in later_changes:  # In a replay, an item may have got its first user only later.
+            if not overwritten[change, counts.USERS]:
+                slots[changed_item[change]] = is_barred
         for place in range(size):
-            slots[item[query, place]] = is_candidate
-        for source in range(len(quotas)):
-            taken = 0
-            for at in range(start[source], start[source + 1]):
-                if taken == quotas[source] or size >= limits[source]:
+            item[query, place], slots[known[query, place]] = known[query, place], is_candidate
+        first = 0
+        for source in range(len(sources)):
+            width, quota, limit = sources[source, 0], sources[source, 1], sources[source, 2]
+            for offer in offers[query, first : first + width]:
+                if not quota or size >= limit:
                     break
-                offer = offers[query, at]
-                if users[query, at] and slots[offer] != is_barred:
-                    taken += 1
+                if 0 <= offer < len(users) and users[offer] and slots[offer] != is_barred:
+                    quota -= 1
                     if slots[offer] == UNKNOWN:
                         item[query, size], slots[offer], size = offer, is_candidate, size + 1
+            first += width
         count[query] = size
         mark(slots, barred, query, UNKNOWN)
+        for change in later_changes:
+            slots[changed_item[change]] = UNKNOWN
         for place in range(size):
             slots[item[query, place]] = UNKNOWN
+
+    padded = np.full((len(item), -(-count.max() // LANES) * LANES), UNKNOWN, np.int32)
+    for query in range(len(item)):
+        for place in range(count[query]):
+            padded[query, place] = item[query, place]
+    return padded, count

@@ -15,6 +15,8 @@ class OwnItems(CandidateSource):
     name, quota, turn = "own", 96, 0
 
     def retrieve(self, queries: Queries) -> Array:
+        if len(queries.barred.item) == len(queries.timelines.item):
+            return np.zeros((len(queries), 0), np.int32)
         own = queries.history.own
         return Matches(own.start, own.item, own.frequency[:, None].copy()).best(
             queries, np.array([self.quota])

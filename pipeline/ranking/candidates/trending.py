@@ -16,9 +16,7 @@ class _Leaders(CandidateSource):
 
     def retrieve(self, queries: Queries) -> Array:
         offers, moments = np.full((len(queries), self.quota), UNKNOWN, np.int32), queries.moments
-        _first_leaders(
-            moments.leaders, moments.snapshot, self.quotas, queries.barred, self.state.slots(), offers
-        )
+        _first_leaders(moments.leaders, moments.snapshot, self.quotas, queries.barred, queries.slots, offers)
         return offers
 
 

@@ -47,7 +47,7 @@ class Funnel(FeatureGroup):
     def compute(self, queries: Queries, candidates: Candidates, out: Array) -> None:
         timelines, own = queries.timelines, queries.history.own
         values = np.zeros((len(own.item), len(self.features)), np.float32)
-        _compute(timelines.start, timelines.events_as_tuple, own, self.state.slots(), values)
+        _compute(timelines.start, timelines.events_as_tuple, own, queries.slots, values)
         Matches(own.start, own.item, values).look_up(queries, candidates.item, out)
 
     def explain(self, listed: Listed) -> Sequence[str | None]:

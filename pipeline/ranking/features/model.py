@@ -24,7 +24,7 @@ class ModelScore(FeatureGroup):
 
     def compute(self, queries: Queries, candidates: Candidates, out: Array) -> None:
         scorer, (rows, users) = queries.scorer, queries.folded_in
-        items, place = _distinct(scorer.to_model(candidates.item[rows]), self.state.slots())
+        items, place = _distinct(scorer.to_model(candidates.item[rows]), queries.slots)
         if len(items):
             scores = np.require(scorer.model.score(users, items), np.float32, ["C", "W"])
             _write(scores, place, rows, candidates.shared, out)

@@ -37,7 +37,7 @@ class Repeats(FeatureGroup):
 
     def compute(self, queries: Queries, candidates: Candidates, out: Array) -> None:
         counts = candidates.counts
-        _compute(queries.history, candidates.item, self.state.slots(), out)
+        _compute(queries.history, candidates.item, queries.slots, out)
         np.log(0.1 + counts.returned / (counts.users + 5), out=out[-1])
 
     def explain(self, listed: Listed) -> Sequence[str | None]:

@@ -65,9 +65,9 @@ class Network:
                 f"This model was trained with the feature {missing.pop()!r}, which its group no longer has. "
                 "Train again, or go back to the code that it was trained with."
             )
-        self.reranker = reranker
+        self.reranker, reranker = reranker, reranker.trimmed()
         self.rows = np.array([features.index(name) for name in reranker.features.tolist()], np.int64)
-        linear, hidden, bias, output = reranker.weights
+        self.mean, (linear, hidden, bias, output) = reranker.mean, reranker.weights
         parts = reranker.low, reranker.high, np.vstack([hidden.T, linear]), bias, output
         self._arrays: list[Array] = [self.rows, *(np.array(part, np.float32, order="C") for part in parts)]
 

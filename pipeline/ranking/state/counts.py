@@ -56,6 +56,8 @@ class Counts(NamedTuple):
         return cls(half_life, table, leaders, place, gains, np.array([len(clock)]), clock)
 
     def with_room(self, items: int, more_events: int) -> "Counts":
+        if items <= self.table.shape[1] and self.event_index[0] + more_events <= len(self.clock):
+            return self
         table = grown(self.table, items)
         table[:DECAYED, self.table.shape[1] :] = -np.inf
         clock = grown(self.clock, self.event_index[0] + more_events)

@@ -91,6 +91,11 @@ class State:
         return TRENDS - 1 - int(self.fitted.gains[::-1].argmax())
 
     @cached_property
+    def log_spans(self) -> Array:
+        """For each decayed count, the log2 of the number of interactions that it rests on."""
+        return np.log2(np.minimum(self.fitted.half_life, max(self.fitted_interactions, 1)), dtype=np.float32)
+
+    @cached_property
     def rating_spread(self) -> float:
         """The standard deviation of the log's ratings, or 1 if they have none."""
         return (self.log.rating is not None and float(np.nanstd(self.log.rating))) or 1.0

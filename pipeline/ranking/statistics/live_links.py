@@ -16,7 +16,7 @@ from pipeline.ranking.component import Statistic
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.state.interactions import Interactions, last_users
 from pipeline.ranking.state.timelines import Store
-from pipeline.ranking.statistics.matches import Matches, Sums, collect, no_matches, touch
+from pipeline.ranking.statistics.matches import NO_MATCHES, Matches, Sums, collect, no_matches, touch
 
 # The kinds of score: within a few events on either side, within a few events after, and at the very next
 # moment.
@@ -33,6 +33,8 @@ class LiveLinks(Statistic):
     name = "live_links"
 
     def matches(self, queries: Queries) -> Matches:
+        if not queries.is_next.any():
+            return NO_MATCHES
         timelines, weights, state = queries.timelines, queries.history.weights, self.state
         own = timelines.start, timelines.item, timelines.time, weights.last, weights.recent
         limits = queries.is_next, queries.before, queries.moments.interactions

@@ -29,16 +29,20 @@ class Matches(NamedTuple):
 
         Items whose scores are within a few percent of each other are all in or all out, which needs no sort.
         """
-        offers = np.full((len(queries), quotas.sum()), UNKNOWN, np.int32)
-        _best(self, quotas, queries.barred, queries.state.slots(), offers)
-        return offers
+        if not len(self.item):
+            return np.zeros((len(queries), 0), np.int32)
+        return _best(self, quotas, queries.barred, queries.slots)
 
     def look_up(self, queries: Queries, items: Array, out: Array, first: int = 0) -> None:
         """Write the scores of `items` (queries × items) into `out`, from the `first` kind on.
 
         Others keep theirs.
         """
-        _look_up(self, first, items, queries.state.slots(), out)
+        if len(self.item):
+            _look_up(self, first, items, queries.slots, out)
+
+
+NO_MATCHES = Matches(np.zeros(1, np.int64), np.zeros(0, np.int32), np.zeros((0, 0), np.float32))
 
 
 class Sums(NamedTuple):
@@ -112,8 +116,9 @@ def _level(bits: int) -> Any:
 
 
 @kernel
-def _best(matches: Matches, quotas: Array, barred: ItemSets, slots: Array, offers: Array) -> None:
+def _best(matches: Matches, quotas: Array, barred: ItemSets, slots: Array) -> Array:
     bits, kinds = matches.scores.view(np.int32), len(quotas)
+    offers = np.full((len(matches.start) - 1, quotas.sum()), UNKNOWN, np.int32)
     at_level, least = np.empty((kinds, _LEVELS), np.int32), np.empty(kinds, np.int32)
     for query in range(len(offers)):
         own = range(np.uint64(matches.start[query]), np.uint64(matches.start[query + 1]))
@@ -139,6 +144,7 @@ def _best(matches: Matches, quotas: Array, barred: ItemSets, slots: Array, offer
             if is_among_best and slots[matches.item[at]] == UNKNOWN:
                 offers[query, count], count = matches.item[at], count + 1
         mark(slots, barred, query, UNKNOWN)
+    return offers
 
 
 @kernel

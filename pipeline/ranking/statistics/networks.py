@@ -5,13 +5,14 @@ from typing import ClassVar
 import numpy as np
 
 from pipeline.data.log import Array, EventLog
+from pipeline.kernels.quads import add_scaled
 from pipeline.kernels.threads import kernel
 from pipeline.ranking.component import Statistic
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.state.history import HistoryWeights
 from pipeline.ranking.statistics.counted_events import counted_histories
 from pipeline.ranking.statistics.links import Links, find_links
-from pipeline.ranking.statistics.matches import Matches, Sums, collect, no_matches, touch
+from pipeline.ranking.statistics.matches import Matches, Sums, collect, no_matches
 
 
 class ItemNetwork(Statistic):
@@ -61,16 +62,19 @@ class Transitions(ItemNetwork):
 def _follow(
     links: Links, start: Array, item: Array, first: Array, second: Array, third: Array, sums: Sums
 ) -> Matches:
-    found, scores = no_matches(len(start) - 1, 3), sums.scores
+    found, scores, touched = no_matches(len(start) - 1, 3), sums.scores, sums.touched
     for query in range(len(start) - 1):
+        size = np.uint64(0)
         for at in range(start[query], start[query + 1]):
-            source, one, two, three = item[at], first[at], second[at], third[at]
-            if not one or source >= len(links.start) - 1:
+            source, weights = item[at], (first[at], second[at], third[at], np.float32(1))
+            if not weights[0] or source >= len(links.start) - 1:
                 continue
+            # This is a list's hottest loop, so it does the work of `touch` itself. Links weigh more than 0,
+            # so
+            # the fourth sum marks the item.
             for link in range(np.uint64(links.start[source]), np.uint64(links.start[source + 1])):
-                row, weight = touch(sums, links.target[link]), links.weight[link]
-                scores[row, 0] += one * weight
-                scores[row, 1] += two * weight
-                scores[row, 2] += three * weight
+                touched[size] = target = links.target[link]
+                size += np.uint64(add_scaled(scores, 4 * target, weights, links.weight[link]) == 0)
+        sums.size[0] = size
         found = collect(sums, found, query)
     return found

@@ -18,8 +18,8 @@ from pipeline.kernels.threads import blocks, inlined, kernel
 from pipeline.ranking.component import Statistic
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.statistics.links import Links
-from pipeline.ranking.statistics.matches import Matches, Sums, collect, no_matches, touch
 from pipeline.ranking.statistics.spelling import split_words
+from pipeline.ranking.statistics.matches import NO_MATCHES, Matches, Sums, collect, no_matches, touch
 
 # For each column, the weight of a word and of a pair of neighbouring words.
 COLUMNS = {"title": (1.0, 0.5), "category": (1.0, 0.5), "text": (0.5, 0.0)}
@@ -83,6 +83,8 @@ class Words(Statistic):
 
     def matches(self, queries: Queries) -> Matches:
         """Score the popular items that share words with each user's last ones."""
+        if not len(self.learned.terms):
+            return NO_MATCHES
         own = queries.timelines.start, queries.timelines.item, queries.history.weights.last
         return _follow(self.learned, self.vectors, *own, Sums.for_items(len(self.state.items)))
 
