@@ -188,7 +188,9 @@ def _at_leading_job(standing: _Standing, users: int, must_gain: bool) -> Verdict
 def _at_other_job(standing: _Standing) -> Verdict:
     its = f"its {standing.job.name}"
     if standing.is_noise:
-        return Verdict(passed=True, reason=f"{its} are unverified, as no system's are of any use on this log")
+        return Verdict(
+            passed=True, reason=f"{its} are unverified, as on this log no system does that job usefully"
+        )
     for what, label, comparison in (
         ("the baseline", standing.baseline, standing.to_baseline),
         (_INCUMBENT, _INCUMBENT, standing.to_champion),

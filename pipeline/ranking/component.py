@@ -54,7 +54,10 @@ class Component:
         return Nothing()
 
     def follow_events(self) -> None:
-        """Catch up with the live events that the state has just taken, so that the next query need not."""
+        """Catch up with the live events that the state has just taken, so that the next query need not.
+
+        A replay never calls it, so what a component computes must not depend on it.
+        """
 
     def follow_items(self, changes: Catalogue, items: Array) -> None:
         """Catch up with the `changes` to `items` that the state's catalogue has just taken."""

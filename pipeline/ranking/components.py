@@ -44,9 +44,8 @@ class Components:
     def chosen(cls, settings: RankerSettings, feedback: Feedback) -> "Components":
         """Return all that the settings leave on, and that apply to a log with this `feedback`."""
         sources, groups = _all(CandidateSource), _all(FeatureGroup)
-        if unknown := set(names_in(settings.without)) - {*sources, *groups}:
-            known = ", ".join(sorted({*sources, *groups}))
-            raise InputError(f"ranker.without names {unknown.pop()!r}. Choose from {known}.")
+        if not any(map(settings.uses, groups)):
+            raise InputError("Every feature group is switched off. Leave at least one on.")
         return cls(
             tuple(
                 source
@@ -101,6 +100,16 @@ class Components:
         return {
             group: slice(end - len(group.features), end) for group, end in zip(self.groups, ends, strict=True)
         }
+
+
+def require_known_names(settings: RankerSettings) -> None:
+    """Raise InputError if `without` names nothing.
+
+    A stored recipe may, as its plug-in may have been removed.
+    """
+    known = {*_all(CandidateSource), *_all(FeatureGroup)}
+    if unknown := set(names_in(settings.without)) - known:
+        raise InputError(f"ranker.without names {unknown.pop()!r}. Choose from {', '.join(sorted(known))}.")
 
 
 def sharing(models: Mapping[Label, Components]) -> list[list[Label]]:

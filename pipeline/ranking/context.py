@@ -6,8 +6,9 @@ from typing import Any
 
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.log import Array, EventLog
+from pipeline.errors import InputError
 from pipeline.kernels.threads import serial_blas
-from pipeline.models.learned import Arrays, Nothing, from_arrays, to_arrays
+from pipeline.models.learned import Arrays, from_arrays, to_arrays
 from pipeline.ranking.component import Component, Kind
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.state.state import FittedCounts, State
@@ -101,12 +102,17 @@ class Context:
     def _made(self, kind: type[Component]) -> Component:
         state, key = self.state, _key(kind)
         component = kind(state, {need: self.get(need) for need in kind.needs}, self._threads)
-        if kind.learned_type is Nothing or _has(self._fitted, key):
+        try:
             component.learned = from_arrays(kind.learned_type, self._fitted, key)
-        else:
+        except KeyError:  # It is not fitted yet, or it has come to learn more than a stored model holds.
             with serial_blas():
                 component.learned = component.fit(state.log)
-            self._fitted |= to_arrays(component.learned, key)
+            arrays = to_arrays(component.learned, key)
+            if odd := [name for name, array in arrays.items() if array.dtype == object]:
+                raise InputError(
+                    f"{odd[0]} cannot be stored. `fit` must give arrays, numbers or csr_array."
+                ) from None
+            self._fitted |= arrays
         if state.catalogue and state.catalogue is not state.log.catalogue:
             component.follow_items(state.catalogue, state.items.lookup(state.catalogue.ids.ids))
         return component

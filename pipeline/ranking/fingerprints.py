@@ -47,6 +47,8 @@ def check_fingerprints(context: Context, ranker: Ranker, stored: Arrays) -> None
     """Raise InputError if a plug-in was edited, and a feature that the rerankers read has other values."""
     read = {name for network in ranker.networks.values() for name in network.reranker.features.tolist()}
     for group in _plugged_in(ranker):
+        if f"{_key(group)}.source" not in stored:  # It was part of temporec then, so only its version counts.
+            continue
         old = from_arrays(Fingerprint, stored, _key(group))
         if str(old.source) == source_digest(group):
             continue

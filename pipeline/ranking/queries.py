@@ -10,12 +10,14 @@ from pipeline.data.log import Array
 from pipeline.kernels.order import offsets, pairs_among
 from pipeline.lazy import lazy
 from pipeline.ranking.scorer import FoldedIn, Scorer
+from pipeline.ranking.state import counts
 from pipeline.ranking.state.history import History, read_history
 from pipeline.ranking.state.moments import Moments
 from pipeline.ranking.state.state import State
 from pipeline.ranking.state.timelines import FOREVER, Timelines
 
 QUERIES_PER_BLOCK = 64
+_ALL_COUNTS, _LEAST_LOG_COUNT = np.arange(counts.ROWS), np.float32(-3)
 Value = TypeVar("Value")
 
 
@@ -34,6 +36,18 @@ class ItemSets(NamedTuple):
         """Tell for each of `items` (queries × items) whether it is in its query's set."""
         rows = np.repeat(np.arange(len(items)), items.shape[1])
         return pairs_among(rows, items.reshape(-1), self.row, self.item).reshape(items.shape)
+
+
+class ItemCounts(NamedTuple):
+    """Items' counts as of their query's moment. The last two axes are queries × items."""
+
+    # The log2 of each decayed count, as a share of all events, so that a longer log's counts mean the same.
+    log_share: Array
+    age: Array  # the interactions since its first
+    idle: Array  # and since its last
+    users: Array
+    returned: Array  # the users who came back to it on a later day
+    depth: Array  # the sum over its users of the log2 of their earlier events
 
 
 @dataclass(eq=False)
@@ -80,7 +94,7 @@ class Queries:
     def for_model(self, scorer: Scorer) -> "Queries":
         """Return the same queries, with a `scorer`."""
         queries = object.__new__(Queries)  # As `copy` would, at a fifth of the cost.
-        vars(queries).update(vars(self), scorer=scorer)
+        vars(queries).update(vars(self), scorer=scorer, _results=dict(self._results))
         return queries
 
     @lazy
@@ -94,6 +108,16 @@ class Queries:
             self._results[compute] = compute(self)
         result: Value = self._results[compute]
         return result
+
+    def counts(self, items: Array) -> ItemCounts:
+        """Return the counts of `items` (queries × item codes), as of each query's moment."""
+        sets = in_rows(np.require(items, np.int32, ["C", "W"]))
+        table = self.read_counts(_ALL_COUNTS, sets).reshape(counts.ROWS, *items.shape)
+        log_share = table[: counts.DECAYED]
+        np.maximum(log_share, _LEAST_LOG_COUNT, out=log_share)
+        log_share -= self.state.log_spans[:, None, None]
+        ages = -table[counts.FIRST_INDEX], -table[counts.LAST_INDEX]
+        return ItemCounts(log_share, *ages, table[counts.USERS], table[counts.RETURNED], table[counts.DEPTH])
 
     def read_counts(self, rows: Array, items: ItemSets) -> Array:
         """Return these `rows` of the counts' table for `items`, as of each query's moment."""

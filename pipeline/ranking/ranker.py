@@ -1,5 +1,6 @@
 """Makes the lists for a block of queries: retrieve, compute features, score, and apply the rules."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -57,15 +58,29 @@ class Ranker:
                 True: Network(rerankers.next, features),
             }
         self._new_items: NewItems | None = None
-        self._list_shares: Array | None = None
+        self._list_shares, self._measuring = ranking.list_shares, threading.Lock()
 
     def new_items(self, context: Context) -> NewItems | None:
         """Return the described items that have too few events to be ranked by them, if there are any."""
         if not context.state.catalogue:
             return None
-        if not (self._new_items and self._new_items.suits(context)):
-            self._new_items = NewItems(context, self.scorer)
-        return self._new_items if len(self._new_items.items) else None
+        found = self._new_items
+        if not (found and found.suits(context)):
+            found = self._new_items = NewItems(context, self.scorer)
+        return found if len(found.items) else None
+
+    def list_shares(self, context: Context) -> Array:
+        """Return each item's share of users' lists.
+
+        A saved model holds it, and any other measures it once.
+        """
+        with self._measuring:
+            if self._list_shares is None:
+                # As of the fit, so that lists do not depend on when variety was first asked for.
+                fitted = context if context.state.is_as_fitted else context.restarted()
+                shares = [self._shares_among(fitted, users) for users in user_samples(context.state.log)]
+                self._list_shares = np.maximum(*shares)
+            return self._list_shares
 
     def rerank(self, context: Context, table: FeatureTable, shape: ListShape) -> Ranked:
         """Return the lists that the reranker makes of a table's candidates."""
@@ -133,13 +148,7 @@ class Ranker:
         return scores
 
     def _exposure(self, context: Context, queries: Queries) -> Array:
-        """Return each item's `log_exposure`. Its share of lists is measured on first use."""
-        if self._list_shares is None:
-            # As of the fit, so that lists do not depend on when variety was first asked for.
-            fitted = context if context.state.is_as_fitted else context.restarted()
-            shares = [self._shares_among(fitted, users) for users in user_samples(context.state.log)]
-            self._list_shares = np.maximum(*shares)
-        return log_exposure(self._list_shares, queries.popularity(0))
+        return log_exposure(self.list_shares(context), queries.popularity(0))
 
     def _shares_among(self, context: Context, users: Array) -> Array:
         """Return each item's share of these users' lists for later, without rules."""

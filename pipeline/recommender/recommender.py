@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.config.feedback import FeedbackSettings
+from pipeline.config.plugins import ranking_plugins
 from pipeline.config.rules import RuleSettings
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.changes import Change, as_catalogue, as_changes
@@ -20,6 +21,7 @@ from pipeline.errors import InputError
 from pipeline.kernels.threads import serial_blas, thread_count
 from pipeline.models.base import Model
 from pipeline.models.learned import Arrays, to_arrays
+from pipeline.ranking.components import require_known_names
 from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.fingerprints import fingerprints
@@ -157,6 +159,8 @@ class Recommender:
             raise InputError(f"A model is fitted on a log, not a {type(log).__name__}. Use read_log first.")
         if not len(log):
             raise InputError("The log holds no events, so there is nothing to fit.")
+        if self.model.is_reranked:
+            require_known_names(self.settings.ranker)
         if seed < 0:
             raise InputError(f"seed must be 0 or more, not {seed}.")
         given = {"exclude_seen": exclude_seen, "event_weights": event_weights, "target_events": target_events}
@@ -175,6 +179,8 @@ class Recommender:
         """Answer from a `context`, a `model` and a `ranking` that were all made from one log."""
         self.log, self.model, self._live = context.state.log, model, LiveContext(context)
         self.ranker, self._targeting = Ranker(model, ranking, context), Targeting(self._live)
+        for kind in set(self.ranker.components.kinds) & set(ranking_plugins()):
+            context.get(kind)  # Now, or its `fit` might see items that were posted later.
         self._together = cache(partial(Together, self.log, self.feedback))
         self._rules, self._changing_rules = CatalogueRules(self.rules, self.catalogue), threading.Lock()
         return self
@@ -318,6 +324,7 @@ class Recommender:
         """Return what was learned besides the model."""
         arrays, kinds = to_arrays(self.ranker.ranking), self.ranker.components.kinds
         if self.model.is_reranked:
+            arrays["list_shares"] = self.ranker.list_shares(self._live.context)
             arrays |= self._live.context.to_arrays(
                 [*kinds, *(NEW_ITEM_STATISTICS if self.log.catalogue else ())]
             )

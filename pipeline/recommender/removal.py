@@ -35,7 +35,11 @@ def parts_for(
         smaller = model.restored(interactions, to_arrays(learned))
     smaller.facts, smaller.curves = model.facts | smaller.facts, model.curves | smaller.curves
     fallback = ranking.fallback[model.log.items.lookup(smaller.log.items.ids)]
-    return Context.of(log, feedback, thread_count(threads)), smaller, ranking._replace(fallback=fallback)
+    return (
+        Context.of(log, feedback, thread_count(threads)),
+        smaller,
+        ranking._replace(fallback=fallback, list_shares=None),
+    )
 
 
 def _declares_its_arrays(kind: type) -> bool:

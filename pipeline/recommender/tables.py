@@ -67,7 +67,8 @@ def frame(columns: dict[str, Array]) -> pd.DataFrame:
         for place, column in enumerate(columns.values())
     ]
     rows = len(next(iter(columns.values())))
-    return create_dataframe_from_blocks(blocks, pd.RangeIndex(rows), _names(*columns).view())
+    found: pd.DataFrame = create_dataframe_from_blocks(blocks, pd.RangeIndex(rows), _names(*columns).view())
+    return found
 
 
 @cache

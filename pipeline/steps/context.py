@@ -171,8 +171,6 @@ class RunContext:
     def incumbent(self, model: str) -> System | None:
         """Return the champion's recipe, if it is another.
 
-        It ships if the candidate is refused on newer data.
-
         It ships if the candidate is refused and the data is newer than the champion's.
         """
         if (champion := self.plan.champions.get(model)) is None or champion.baseline:

@@ -8,6 +8,7 @@ import pandas as pd
 from pipeline.config.advice import as_settings
 from pipeline.config.models import entry, trained_models
 from pipeline.config.project import resolve, with_secrets
+from pipeline.config.ranker import RankerSettings
 from pipeline.config.settings import POSTED, Settings
 from pipeline.data.catalogue import EMPTY
 from pipeline.data.facts import ReadingFacts
@@ -20,6 +21,7 @@ from pipeline.errors import InputError, NothingToDo, RunError
 from pipeline.evaluation.backtest import has_ratings
 from pipeline.evaluation.jobs import jobs_of
 from pipeline.home import home
+from pipeline.ranking.components import require_known_names
 from pipeline.reports.page import page, paragraph
 from pipeline.shop import editions
 from pipeline.shop.editions import Edition
@@ -47,6 +49,8 @@ def ingest(trigger: Trigger) -> str:
     for model in champions:
         Registered(name, model).copy_files_out_of_runs()
     try:
+        for key in (key for key in [*project, *changes] if key.endswith(".ranker.without")):
+            require_known_names(RankerSettings(without=settings.flat()[key]))
         reading, forgotten = _read(trigger, settings), forgotten_users(name)
         reading = without_forgotten(reading, forgotten)
         gathered = catalogues.gather(settings, reading.log)

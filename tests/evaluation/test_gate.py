@@ -102,7 +102,7 @@ def test_a_job_of_which_the_log_says_nothing_does_not_block_the_other(kind):
 
     noise = baselines(both(BASE, 1), chance=both(BASE / 50, 0.99))
     verdict = judge(jobs, both(3 * BASE, 1.05), noise, both(2 * BASE, 1))
-    assert verdict.passed and "its ratings are unverified, as no system's are of any use" in verdict.reason
+    assert verdict.passed and "its ratings are unverified, as on this log no system does" in verdict.reason
 
     noise = baselines(both(BASE, 1), chance=both(BASE, 1.2))
     verdict = judge(jobs, both(BASE / 2, 0.8), noise, both(BASE, 0.9))

@@ -53,7 +53,10 @@ def test_its_stored_arrays_restore_it_without_a_fit(kind, monkeypatch):
 def test_a_query_gets_the_same_alone_as_in_a_block(kind):
     block = result(shop().context, kind)
     for row in (0, len(block) - 1):
-        np.testing.assert_allclose(result(shop().context, kind, np.array([row]))[0], block[row], atol=1e-4)
+        alone, beside = result(shop().context, kind, np.array([row]))[0], block[row]
+        if kind.role == "candidates":
+            alone, beside = alone[alone != UNKNOWN], beside[beside != UNKNOWN]
+        np.testing.assert_allclose(alone, beside, atol=1e-4)
 
 
 @each(GROUPS)

@@ -5,17 +5,20 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from pipeline import DLDA
+from pipeline import DLDA, RankerSettings, load_model
 from pipeline.config.ranker import FEATURE_GROUPS
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cuts import rolling_cuts
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
+from pipeline.errors import InputError
 from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.metrics import point_metrics, user_metrics
 from pipeline.models.directions import item_directions
 from pipeline.models.dlda.model import DLDAModel
+from pipeline.ranking.components import Components
 from pipeline.ranking.context import Context
+from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.reranker.learning import gradient
 from pipeline.ranking.reranker.network import Network, Reranker, Weights
 from pipeline.ranking.reranker.samples import Targets, sample_examples
@@ -148,6 +151,31 @@ def test_a_user_far_outside_the_training_data_gets_scores_like_everyones():
     assert frame["item"].value_counts()[heavy["item"]].median() > frame["item"].value_counts().median()
 
 
+def test_a_retired_feature_gets_no_weight():
+    features = fitted().ranker.ranking.rerankers.next.features.tolist()
+    assert "following.right_after" in features and "following.soon_after" not in features
+
+
+def test_a_recipe_may_name_a_group_that_is_gone_but_a_user_may_not():
+    assert Components.chosen(RankerSettings(without="gone"), Feedback()).groups
+    with pytest.raises(InputError, match="names 'gone'"):
+        DLDA(ranker={"without": "gone"}).fit(LOG)
+
+
+def test_a_user_who_has_seen_every_item_gets_an_empty_list_with_variety_too():
+    user, item = np.divmod(np.arange(400), 20)
+    model = DLDA(**QUICK).fit(EventLog.from_columns(user, item, np.arange(400) * DAY), exclude_seen=True)
+    assert model.recommend("3", variety=0.3).empty
+
+
+def test_a_saved_model_needs_no_second_state_for_variety(tmp_path, monkeypatch):
+    fitted().save(tmp_path)
+    model = load_model(tmp_path)
+    model.update(FUTURE)
+    monkeypatch.delattr(Context, "restarted")
+    assert len(model.recommend(LOG.users.ids[0], variety=0.5)) == 10
+
+
 def plain_scores(weights, table):
     units = table @ weights.hidden + weights.bias
     return table @ weights.linear + np.where(units > 1, units, (units.clip(-1) + 1) ** 2 / 4) @ weights.output
@@ -159,7 +187,9 @@ def test_the_network_reads_features_by_name_and_within_their_range():
         Weights(*(rng.normal(size=shape) for shape in (4, (4, 3), 3, 3))),
         rng.normal(size=(35, 4)),
     )
-    network = Network(Reranker(np.array(names), weights, None, np.full(4, -1), np.full(4, 0.5)), names[::-1])
+    network = Network(
+        Reranker(np.array(names), weights, np.zeros(4), np.full(4, -1), np.full(4, 0.5)), names[::-1]
+    )
     network.score(np.array(table.T[::-1, None], np.float32, order="C"), np.array([0]), np.array([35]), scores)
     np.testing.assert_allclose(scores[0], plain_scores(weights, table.clip(-1, 0.5)), atol=1e-5)
 

@@ -13,15 +13,13 @@ from pipeline.kernels.simd import LANES
 from pipeline.kernels.threads import kernel
 from pipeline.lazy import lazy
 from pipeline.ranking.component import Component
-from pipeline.ranking.queries import ItemSets, Queries, in_rows
+from pipeline.ranking.queries import ItemCounts, ItemSets, Queries
 from pipeline.ranking.state import counts
 from pipeline.ranking.statistics.matches import mark
 
 NO_LIMIT = 1 << 30
 # A block's feature table grows with its candidates, so no source may offer a whole catalogue.
 MOST_QUOTA = 1000
-_ALL_COUNTS = np.arange(counts.ROWS)
-_LEAST_LOG_COUNT = -3.0
 
 
 class CandidateSource(Component):
@@ -56,18 +54,6 @@ class Offer(NamedTuple):
     limit: int = NO_LIMIT
 
 
-class ItemCounts(NamedTuple):
-    """Each candidate's counts as of its query's moment. The last two axes are queries × candidates."""
-
-    # The log2 of each decayed count, as a share of all events, so that a longer log's counts mean the same.
-    log_share: Array
-    age: Array  # the interactions since its first
-    idle: Array  # and since its last
-    users: Array
-    returned: Array  # the users who came back to it on a later day
-    depth: Array  # the sum over its users of the log2 of their earlier events
-
-
 @dataclass(frozen=True, eq=False)
 class Candidates:
     """The items to be scored. Each query's come in this order: shared, the model's own, and backfill."""
@@ -100,15 +86,7 @@ class Candidates:
 
     @lazy
     def counts(self) -> ItemCounts:
-        state = self.queries.state
-        table = self.queries.read_counts(_ALL_COUNTS, in_rows(self.item)).reshape(
-            counts.ROWS, *self.item.shape
-        )
-        log_share = table[: counts.DECAYED]
-        np.maximum(log_share, np.float32(_LEAST_LOG_COUNT), out=log_share)
-        log_share -= state.log_spans[:, None, None]
-        ages = -table[counts.FIRST_INDEX], -table[counts.LAST_INDEX]
-        return ItemCounts(log_share, *ages, table[counts.USERS], table[counts.RETURNED], table[counts.DEPTH])
+        return self.queries.counts(self.item)
 
 
 @kernel
@@ -156,7 +134,7 @@ def _merge(
         for place in range(size):
             slots[item[query, place]] = UNKNOWN
 
-    padded = np.full((len(item), -(-count.max() // LANES) * LANES), UNKNOWN, np.int32)
+    padded = np.full((len(item), (max(count.max() - 1, 0) // LANES + 1) * LANES), UNKNOWN, np.int32)
     for query in range(len(item)):
         for place in range(count[query]):
             padded[query, place] = item[query, place]

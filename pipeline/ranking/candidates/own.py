@@ -9,7 +9,7 @@ from pipeline.ranking.queries import Queries
 from pipeline.ranking.statistics.matches import Matches
 
 
-class OwnItems(CandidateSource):
+class UsersOwnItems(CandidateSource):
     """Offers the items of the most sessions, a recent session counting more."""
 
     name, quota, turn = "own", 96, 0

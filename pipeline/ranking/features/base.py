@@ -55,6 +55,7 @@ class FeatureGroup(Component):
     priors: ClassVar[Mapping[Horizon, Mapping[str, float]]] = {}
     # Those that describe the item alone. Training adds noise to them, or it would memorise the best-sellers.
     item_features: ClassVar[tuple[str, ...]] = ()
+    retired: ClassVar[tuple[str, ...]] = ()  # Stored rerankers may read these. New ones give them no weight.
     uses_model: ClassVar[bool] = False  # Only then may it read `queries.scorer`.
     is_always_finite: ClassVar[bool] = False  # If not, values are checked, and NaN and infinities count as 0.
 

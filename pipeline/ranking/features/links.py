@@ -27,7 +27,7 @@ def _with_shares(*sums: str) -> tuple[str, ...]:
     return (*sums, *(f"{name}_share" for name in sums))
 
 
-class Together(FeatureGroup):
+class LinkedTogether(FeatureGroup):
     """Co-occurrence with the user's items, by three of their history weights, and among the latest users."""
 
     name, needs = "together", (Cooccurrence, LiveLinks)
@@ -46,7 +46,7 @@ class Together(FeatureGroup):
         return listed.naming("often had with", _strongest_source(links, listed, listed.weights.lasting))
 
 
-class Following(FeatureGroup):
+class LinkedAfter(FeatureGroup):
     """Transitions from the user's items: as counted at the fit, among the latest users, and as a
     recent lift.
     """
@@ -54,7 +54,8 @@ class Following(FeatureGroup):
     name, needs = "following", (Transitions, LiveLinks, PairLift)
     is_always_finite = True
     features = (*_with_shares("recent", "last", "soon_after", "right_after"), "lift_last", "lift")
-    priors = {"later": {"recent": 0.3}, "next": {"last": 0.5, "soon_after": 0.3}}
+    priors = {"later": {"recent": 0.3}, "next": {"last": 0.5, "right_after": 0.3}}
+    retired = ("soon_after", "soon_after_share")
     absent_at_zero = True
 
     def compute(self, queries: Queries, candidates: Candidates, out: Array) -> None:

@@ -61,7 +61,7 @@ class Momentum(FeatureGroup):
         is_new[:] = counts.age <= (queries.moments.event_index - fitted)[:, None].astype(np.float32)
 
 
-class Audience(FeatureGroup):
+class UserKinds(FeatureGroup):
     """The same share among returning users and among light users, each at two half-lives.
 
     `depth` is the mean log2 of the events that the item's users had before it.

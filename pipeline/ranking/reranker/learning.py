@@ -48,6 +48,7 @@ def train(
     features = [(group, name) for group in components.groups for name in group.features]
     (mean, scale), (low, high) = _moments(windows), _ranges(windows)
     scale[[group.uses_model for group, _ in features]] *= _MODEL_SCALE
+    scale[[name in group.retired for group, name in features]] = 0
     noise = rng.standard_normal((4096, len(mean)), dtype=np.float32) * np.float32(_INPUT_NOISE)
     noise *= (scale > 0) & [name in group.item_features for group, name in features]
     noise -= mean * scale
@@ -87,7 +88,9 @@ def _ranges(windows: list[Examples]) -> tuple[Array, Array]:
     bounds += np.array([[-_DRIFT], [_DRIFT]], np.float32) * (bounds[1] - bounds[0])
     # A feature of the user alone has one value for a whole query, so its extremes rest on a user or two.
     is_of_user = (low == high).all(axis=0)
-    bounds[:, is_of_user] = np.quantile(low[:, is_of_user], [_UNUSUAL_USERS, 1 - _UNUSUAL_USERS], axis=0)
+    usual = np.quantile(low, [_UNUSUAL_USERS, 1 - _UNUSUAL_USERS], axis=0)
+    is_of_user &= usual[0] < usual[1]  # A flag that few users have would otherwise be lost.
+    bounds[:, is_of_user] = usual[:, is_of_user]
     return bounds[0], bounds[1]
 
 

@@ -20,3 +20,4 @@ class Ranking(NamedTuple):
 
     fallback: Array  # the score of each of the model's items for a newcomer
     rerankers: Rerankers | None = None
+    list_shares: Array | None = None  # each item's share of lists, once it has been measured

@@ -1,1 +1,1 @@
-"""Statistics of the log that are computed once, for lists, related items and audiences alike."""
+"""Statistics of the log that are computed once, for all the candidate sources and features that read them."""

@@ -18,8 +18,8 @@ from pipeline.kernels.threads import blocks, inlined, kernel
 from pipeline.ranking.component import Statistic
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.statistics.links import Links
-from pipeline.ranking.statistics.spelling import split_words
 from pipeline.ranking.statistics.matches import NO_MATCHES, Matches, Sums, collect, no_matches, touch
+from pipeline.ranking.statistics.spelling import split_words
 
 # For each column, the weight of a word and of a pair of neighbouring words.
 COLUMNS = {"title": (1.0, 0.5), "category": (1.0, 0.5), "text": (0.5, 0.0)}
