@@ -46,6 +46,10 @@ STOCK = [
     {"In stock?": ["1", "0", "backorder"], "Stock": ["", "4", "0"]},
     {"is_in_stock": [1, 0, 1], "qty": [0, 0, 0]},
     {"Stock": [3, -1, 12]},
+    {"Stock": ["1,200", "0 pcs", "10+"]},
+    {"availability": ["7 in stock", "0 in stock", "2-3 days"]},
+    {"Lagerbestand": ["Vorrätig", "Nicht vorrätig", "4"]},
+    {"status": ["In stock", "Sold out", "New"]},
     {"sold_out": [False, True, False]},
     {"Variant Inventory Qty": [0, 0, 2], "Variant Inventory Policy": ["continue", "deny", "deny"]},
     {"Variant Inventory Qty": [0, 0, 2], "Variant Inventory Tracker": ["", "shopify", "shopify"]},
@@ -110,8 +114,11 @@ def test_a_product_is_in_stock_if_any_variant_is(read):
     assert on_sale(read(feed)) == "a"
 
 
-def test_a_repeated_row_corrects_the_one_before(read):
-    assert on_sale(read("item,stock\na,1\nb,0\na,0\nb,1\n")) == "b"
+@pytest.mark.parametrize("key", ["item", "sku", "product_id"])
+def test_a_repeated_row_corrects_the_one_before(key, read):
+    catalogue = read(f"{key},stock,price\na,1,5\nb,0,6\na,0,7\nb,1,\n")
+    assert on_sale(catalogue) == "b"
+    assert column(catalogue, "price") == {"a": "7", "b": "6"}
 
 
 WITH_PARENTS = """ID,Type,SKU,Name,In stock?,Categories,Parent

@@ -24,6 +24,11 @@ def test_declared_variants_and_items_with_one_title_are_one_product():
     assert products_of(Catalogue.of(list("abcdefg"), columns)).tolist() == [0, 0, 1, 1, *[UNKNOWN] * 4]
 
 
+@pytest.mark.parametrize("title", ["Unknown", "(untitled)", "No title", "N/A", "-", "?"])
+def test_a_placeholder_for_a_title_makes_no_product(title):
+    assert products_of(Catalogue.of(list("abc"), {"title": [title, title, "Cap"]})) is None
+
+
 def test_a_second_variant_only_fills_a_place_that_would_stay_empty():
     product = np.array([0] * 300 + [UNKNOWN] * 2, np.int32)
     scores = -np.arange(302, dtype=np.float32)[None]

@@ -33,7 +33,8 @@ def as_catalogue(
     ids, table = ids[kept], {name: cells.filter(kept) for name, cells in table.items()}
     found = Families.none(len(ids))
     if (link := chosen.get(VARIANT_OF)) != NO_COLUMN:
-        found = variants.families(ids, table, link or variants.link_column(table), is_chosen=bool(link))
+        column = link or variants.link_column(table, roles["item"])
+        found = variants.families(ids, table, column, is_chosen=bool(link))
     stock_names = {chosen.get(AVAILABLE, ""), *named("stock_status", table), *named("sold_out", table)}
     table = variants.filled_in(table, found, roles.get("title"), {*stock_names, *named("stock_count", table)})
 

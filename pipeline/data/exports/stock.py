@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.data.amounts import amount_in
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cleaning import clean_numbers, is_missing
 from pipeline.data.platforms import named, says
@@ -43,6 +44,8 @@ def flags(cells: pa.ChunkedArray) -> Array:
 def in_stock(cells: pa.ChunkedArray) -> Array:
     """Read words for stock as well as flags and counts. A list of variants is in stock if any of them is."""
     found = np.select([says(cells, "in_stock"), says(cells, "out_of_stock")], [1, 0], flags(cells))
+    spelled = np.isnan(found) & matches(cells, r"\d")
+    found[spelled] = [_is_above_zero(cell) for cell in cells.filter(spelled).to_pylist()]
     lists, entries = [], []
     for row in np.flatnonzero(matches(cells, r'^\["')).tolist():
         with suppress(ValueError):
@@ -79,7 +82,7 @@ def hidden_of(columns: Columns, rows: int) -> Array:
     readers: dict[str, Reader] = {
         "hidden": flags,
         "shown": _is_not_shown,
-        "state": lambda cells: np.select([says(cells, "hidden"), says(cells, "shown")], [1, 0], np.nan),
+        "state": _is_withdrawn,
     }
     found = np.full(rows, np.nan)
     for kind, reader in readers.items():
@@ -91,6 +94,18 @@ def hidden_of(columns: Columns, rows: int) -> Array:
 def as_cells(values: Array) -> pa.Array:
     """Return `true` for each 1, `false` for each 0, and null for NaN."""
     return pc.cast(pa.array(values == 1, mask=np.isnan(values)), pa.large_string())
+
+
+def _is_above_zero(cell: str) -> float:
+    """Read a count such as `0 pcs`, `10+` or `1,200` as conditions do. Return NaN if it is none."""
+    amount = amount_in(cell)
+    return np.nan if amount is None or amount.unit else float((amount.value(".") or 0) > 0)
+
+
+def _is_withdrawn(cells: pa.ChunkedArray) -> Array:
+    """Read a general status. Its words for stock hide an item too, so that a later `active` undoes them."""
+    is_off, is_on = says(cells, "hidden", "out_of_stock"), says(cells, "shown", "in_stock")
+    return np.select([is_off, is_on], [1, 0], np.nan)
 
 
 def _is_not_shown(cells: pa.ChunkedArray) -> Array:

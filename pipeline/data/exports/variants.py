@@ -28,11 +28,10 @@ class Families(NamedTuple):
         return cls(np.full(rows, "", object), np.full(rows, UNKNOWN))
 
 
-def link_column(table: Table) -> str | None:
-    """Return the column in which variants name their product, if there is one."""
-    return next(
-        (name for name in named("variant_of", table) if table[name].null_count < len(table[name])), None
-    )
+def link_column(table: Table, item: str) -> str | None:
+    """Return the column in which variants name their product, if there is one. `item` is that of the ids."""
+    links = (name for name in named("variant_of", table) if name not in named("plain_id", [item]))
+    return next((name for name in links if table[name].null_count < len(table[name])), None)
 
 
 def families(ids: Array, table: Table, link: str | None, is_chosen: bool) -> Families:

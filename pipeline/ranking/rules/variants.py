@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cleaning import is_missing
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.data.platforms import says
 from pipeline.models.top_n import Lists
 
 _MOST_WITH_ONE_TITLE = 200  # A title that more items share is a placeholder.
@@ -25,7 +26,10 @@ def products_of(catalogue: Catalogue) -> Array | None:
     declared, title = catalogue.text("variant_of"), catalogue.text("title")
     family = _codes(pc.if_else(pc.equal(declared, ""), pa.array(catalogue.ids.ids, declared.type), declared))
     name = _codes(pc.replace_substring_regex(pc.utf8_lower(title), r"[\s\pZ]+", " "))
-    is_named = ~is_missing(pa.chunked_array([title])) & (np.bincount(name)[name] <= _MOST_WITH_ONE_TITLE)
+    titles = pa.chunked_array([title])
+    is_named = (
+        ~is_missing(titles) & ~says(titles, "no_title") & (np.bincount(name)[name] <= _MOST_WITH_ONE_TITLE)
+    )
     # Families and titles are the nodes of a graph, in which each row links its own two.
     edges = family[is_named], len(catalogue) + name[is_named]
     graph = coo_array((np.ones(len(edges[0])), edges), (2 * len(catalogue),) * 2)
