@@ -15,11 +15,23 @@ def popular_backfill(candidates: Candidates, n: int, rules: Rules) -> list[Offer
     """Offer the most popular items that pass the rules, to the queries whose candidates may not
     fill a list.
     """
+    if not rules.caps and _fewest_free(candidates, rules) >= n:  # as for nearly every request
+        return []
     offers = _offers(candidates, n, rules._replace(product=None))
     if rules.product is not None:  # Candidates may also be enough in number, and yet be of too few products.
         one_each = (*rules.caps, Cap(rules.product, 1))
         offers += _offers(candidates, n, rules._replace(caps=one_each, product=None))
     return offers
+
+
+def _fewest_free(candidates: Candidates, rules: Rules) -> int:
+    """Return how many candidates every query has that pass the rules and have no variants."""
+    is_free = candidates.item != UNKNOWN
+    if rules.passes is not None:
+        is_free &= rules.passes[candidates.item]
+    if rules.product is not None:
+        is_free &= rules.product[candidates.item] == UNKNOWN
+    return int(is_free.sum(axis=1).min())
 
 
 def _offers(candidates: Candidates, n: int, rules: Rules) -> list[Offer]:

@@ -6,7 +6,7 @@ from pipeline.data.log import UNKNOWN, Array
 from pipeline.kernels.threads import kernel
 from pipeline.models.top_n import Lists, top_n
 from pipeline.ranking.rules import Cap, Rules
-from pipeline.ranking.rules.variants import has_room, variants_last
+from pipeline.ranking.rules.variants import has_room, may_hold_variants, variants_last
 
 VARIED = 100  # Variety reorders only so many of the best, so it cannot bring up poor matches.
 _MOST_HALVINGS = 4  # Less exposed items gain no more: that would cost accuracy and spread lists little.
@@ -25,16 +25,17 @@ def finish(scores: Array, item: Array, n: int, rules: Rules, exposure: Array | N
     if rules.passes is not None:
         np.putmask(scores, np.broadcast_to(~rules.passes.take(item), scores.shape), -np.inf)
     is_varied = bool(rules.variety) and exposure is not None
-    may_skip = bool(rules.caps) or rules.product is not None
-    depth = max(n, VARIED) if is_varied or may_skip else n
+    depth = max(n, VARIED) if is_varied or rules.caps else n
     while True:
         place, score = top_n(scores, depth)
         codes = item[place] if item.ndim == 1 else item[np.arange(len(item))[:, None], place]
         best = Lists(np.where(place == UNKNOWN, UNKNOWN, codes), score)
         if is_varied and exposure is not None:
             _vary(best, rules.variety, exposure)
+        if not rules.caps and not may_hold_variants(best.item, rules.product):
+            return padded(best, n)
         lists = _shortened(best, n, rules)
-        if not may_skip or depth >= scores.shape[1]:
+        if depth >= scores.shape[1]:
             return lists
         if not (has_room(lists, rules.product) & (place[:, -1] != UNKNOWN)).any():
             return lists

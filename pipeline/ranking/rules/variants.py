@@ -42,6 +42,14 @@ def products_of(catalogue: Catalogue) -> Array | None:
     )
 
 
+def may_hold_variants(item: Array, product: Array | None) -> bool:
+    """Tell whether any of these lists has two items that do not stand alone.
+
+    That is quick, and mostly false.
+    """
+    return product is not None and bool((product[item] != UNKNOWN).sum(axis=1).max(initial=0) > 1)
+
+
 def is_spare(item: Array, product: Array | None) -> Array:
     """Tell for each place of these lists whether it is empty, or holds a product for the second time."""
     if product is None:
