@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -32,12 +32,22 @@ def written_at(source: str, now: float) -> float | None:
     return min(now, *(file.stat().st_mtime for file in files)) if files else None
 
 
-def overruled(posted: Sequence[Cell], old: Catalogue, new: Catalogue, last: Stock, now: Stock) -> list[Cell]:
+def overruled(
+    posted: Sequence[Cell],
+    old: Catalogue,
+    new: Catalogue,
+    last: Stock,
+    now: Stock,
+    absent: Collection[str] = (),
+) -> list[Cell]:
     """Return the posted cells of which the source has newer news.
 
     A cell of the source is news if it differs between the `old` catalogue, which `last` describes, and the
     `new` one. A source without a time may have been written at any moment since it was last read. Its news
     counts as of now, except that it makes no item available against a post since that last reading.
+
+    absent: The items that had left either catalogue. Leaving and returning are no restock, so an item that
+        was posted as sold out needs a cell that says otherwise.
     """
     found = []
     for column in {cell.change.column for cell in posted}:
@@ -48,6 +58,9 @@ def overruled(posted: Sequence[Cell], old: Catalogue, new: Catalogue, last: Stoc
         if column == AVAILABLE:
             is_available = availability(_cells(new, AVAILABLE, items)) != 0
             is_news = np.where(is_available, _is_restocked(old, new, items), is_news)
+            is_sold_out = availability(pa.chunked_array([[cell.change.value for cell in cells]])) == 0
+            was_absent = np.array([item in absent for item in items])
+            is_news &= ~(is_sold_out & was_absent) | (is_available & (after != ""))
             if now.written_at is None:
                 dated[is_available] = last.read_at
         found += [cells[at] for at in np.flatnonzero(is_news & (times < dated))]

@@ -51,7 +51,7 @@ def gather(settings: Settings, log: EventLog) -> Gathered:
     name, now, notes = settings.name, time.time(), []
     stock = last = (editions.current_edition(name) or Edition()).stock
     given, left = editions.given_catalogue(name, last), editions.open_catalogue(name, last.left)
-    before = given.filled_from(left)
+    before, absent = given.filled_from(left), set(left.ids.ids)
     if settings.items:
         source = with_secrets(settings.items)
         stock = Stock(read_at=now, written_at=news.written_at(source, now), source=_source_of(settings))
@@ -67,7 +67,8 @@ def gather(settings: Settings, log: EventLog) -> Gathered:
         given = given.declared(settings.catalogue.types)
 
     stocked, cells = given.filled_from(left), posted_cells(name)
-    posted = news.standing(cells, news.overruled(cells, before, stocked, last, stock))
+    overruled = news.overruled(cells, before, stocked, last, stock, {*absent, *left.ids.ids})
+    posted = news.standing(cells, overruled)
     whole = with_posted(stocked.filled_from(log.catalogue), posted)
     if set(whole.columns) - {whole.name_of("title")} or posted:
         kept = ", kept from the last run" * bool(given and not settings.items)
@@ -96,7 +97,8 @@ def accept(name: str, offered: Edition, by: str) -> None:
         stock = max(offered.stock, last, key=lambda part: part.read_at)
         kept = max(offered.rules, record.edition.rules, key=lambda part: part.read_at)
         old, new = (editions.stock_catalogue(name, each) for each in (last, stock))
-        left = len(editions.open_catalogue(name, stock.left))
+        had_left, has_left = (editions.open_catalogue(name, each.left).ids.ids for each in (last, stock))
+        left = len(has_left)
         described = "; ".join(RuleSettings.parse(rules_in(kept.written)).describe())
         entry = Entry(
             time=time.time(), by=by, catalogue=stock.items, items=len(new) - left, left=left, rules=described
@@ -105,7 +107,7 @@ def accept(name: str, offered: Edition, by: str) -> None:
             record.history.append(entry)
         record.edition = Edition(stock=stock, rules=kept, described=offered.described)
         with closing(ItemStore(name)) as store:
-            overruled = news.overruled(store.cells(), old, new, last, stock)
+            overruled = news.overruled(store.cells(), old, new, last, stock, {*had_left, *has_left})
             editions.write_record(name, record)
             store.clear(overruled)
 

@@ -108,6 +108,22 @@ def test_a_server_follows_a_refresh_and_a_truncated_export_changes_nothing(train
     assert trained("catalogue", "history").table()["by"].tolist() == ["run", "refresh", "refresh"]
 
 
+def test_an_item_that_leaves_and_returns_stays_sold_out_until_the_export_has_stock(trained, project):
+    def refresh_with(items):
+        pd.DataFrame({"item": items, "price": 5}).to_csv(project / "shop.csv", index=False)
+        refresh(trained).ok()
+
+    refresh_with(IDS)
+    post({"item": A, "available": False})
+    refresh_with(IDS[2:])
+    refresh_with(IDS)
+    assert barred(trained) == {A}
+    refresh_with(IDS[2:])
+    export(project)
+    refresh(trained).ok()
+    assert barred(trained) == set()
+
+
 def test_the_newer_news_wins_and_posted_cells_can_be_cleared(trained, project, server):
     _, lacking = server
     export(project, age=200, B="0", C="0")
