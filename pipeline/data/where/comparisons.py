@@ -106,6 +106,11 @@ class Comparisons:
         is_truth_test = isinstance(user, exp.Is) and isinstance(user.expression, exp.Boolean)
         if kind in _NUMERIC and (isinstance(user, _TAKING_TEXT) or is_cast_to_text):
             self._view(node, "TEXT", column.texts)
+        elif kind == LIST and isinstance(user, _TAKING_TEXT) and _has_double_quote(user):
+            # As in `tags LIKE '%"sale"%'`, which looks for a whole value in the text of a JSON array.
+            written = np.array(column.cells.to_pylist(), object)
+            written[column.is_missing] = None
+            self._view(node, "TEXT", written)
         elif user is None or is_truth_test or isinstance(user, exp.Connector | exp.Not):
             if kind in (*_TEXTUAL, TIME):
                 self._refuse(f"takes {self._described(node)} for true or false", node, BOOLEAN)
@@ -303,6 +308,10 @@ def _could_be(column: Column, kind: str) -> bool:
     """Return whether most of the column's distinct cells would fit, if its type were declared as `kind`."""
     declared = Column(column.cells, declared_type(kind, column.cells))
     return declared.type.form == AMBIGUOUS or 2 * declared.is_odd.sum() <= (~declared.is_missing).sum()
+
+
+def _has_double_quote(node: Node) -> bool:
+    return any('"' in literal.name for literal in node.find_all(exp.Literal))
 
 
 def _bare(node: Node) -> Node:
