@@ -15,7 +15,9 @@ _EITHER_WAY = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _UNGROUPED = re.compile(r"\d*(?:([.,])\d+)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])(?:\d{2,3}\1)*\d{3}(?:(?!\1)([.,])\d+)?")
 # What may stand beside a number and leave it a number, as in `10+`, `from 5`, `49,-` or `7 in stock`.
-_FILLER = re.compile(r"^(from|ab)\b|\b(in stock|left|available|pcs)$|\([^()]*\)$|[\s.,:/+>-]", re.IGNORECASE)
+_FILLER = re.compile(
+    r"^(from|ab)\b|\b(in stock|left|available|pcs)$|\([^()]*\)$|[\s.,:/+>–—-]", re.IGNORECASE
+)
 _THREE_DECIMALS = re.compile("BHD|IQD|JOD|KWD|LYD|OMR|TND|KD|BD")
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -52,7 +54,7 @@ def amount_in(cell: str) -> Amount | None:
     """Return the cell's amount, or None unless it holds exactly one well-formed number."""
     if len(cell) > _LONGEST:
         return None
-    cell = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("’", "'")
+    cell = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("’", "'").replace("元", "¥")
     if _SCIENTIFIC.fullmatch(cell):
         cell = f"{float(cell):.20f}"
     if not (parts := _PARTS.fullmatch(cell)):

@@ -24,7 +24,7 @@ from pipeline.data.column_types import (
     TIME,
     Column,
     ColumnType,
-    json_members,
+    array_members,
     says_missing,
 )
 from pipeline.data.conditions import how_to_declare
@@ -158,7 +158,7 @@ def _require_types(changes: Sequence[Change], indices: Sequence[int], catalogue:
     if name == "available":
         raise InputError(f"{fault} true or false.")
     found = catalogue.type_of(name)
-    cure = how_to_declare(name, [TEXT if json_members(value) is None else LIST])
+    cure = how_to_declare(name, [TEXT if array_members(value) is None else LIST])
     raise InputError(f"{fault} {_WANTED[found.kind]}, as the column's type is {found}. {cure}")
 
 
@@ -167,7 +167,7 @@ def _misfits(catalogue: Catalogue, name: str, cells: pa.Array) -> Array:
     if name == "available":
         return np.isnan(availability(pa.chunked_array([cells])))
     found = catalogue.type_of(name)
-    is_list = np.array([json_members(cell) is not None for cell in cells.to_pylist()])
+    is_list = np.array([array_members(cell) is not None for cell in cells.to_pylist()])
     if found.kind in (BLANK, TEXT, LIST):
         takes_none = found.kind == TEXT and (found.is_declared or catalogue.is_prose(name))
         return np.asarray(is_list & takes_none)

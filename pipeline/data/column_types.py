@@ -1,6 +1,8 @@
 """A column's type, and the value that each of its cells has under that type."""
 
+import ast
 import json
+import re
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -21,6 +23,9 @@ BLANK = "blank"  # No cell has a value yet, so the first values will decide.
 AMBIGUOUS = "ambiguous"  # as a form
 MARKS = {"point": ".", "comma": ","}
 _SEPARATORS = {None: "|", "comma": ",", "semicolon": ";"}
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+# pandas saves a list as ['a', 'b'], and a NumPy array as ['a' 'b'].
+_PYTHON_LIST = re.compile(rf"\[(?:(?:{_QUOTED}),?\s*)+\]")
 _MISSING = pa.array([word.lower() for word in (*NO_ID, *NULL_MARKS, *NULL_WORDS, "#na")], pa.large_string())
 
 
@@ -54,7 +59,7 @@ class Column:
 
     @cached_property
     def texts(self) -> Array:
-        """Each cell as it is written, or None if it is missing. A JSON array has `|` between its values."""
+        """Each cell as it is written, or None if it is missing. An array has `|` between its values."""
         texts = np.array(self.cells.to_pylist(), object)
         if self.type.kind == LIST:
             for at in np.flatnonzero(matches(self.cells, r"^\[")):
@@ -132,19 +137,22 @@ def truth_word(cell: str) -> int | None:
     return 1 if is_word(cell, "yes") else 0 if is_word(cell, "no") else None
 
 
-def json_members(cell: str) -> list[str] | None:
-    """Return the values of a cell that is a JSON array, as text, or None if it is no such array."""
+def array_members(cell: str) -> list[str] | None:
+    """Return the values of a cell that is an array in JSON or Python, as text, or else None."""
     if cell.startswith("["):
         with suppress(ValueError, RecursionError):
             values = [value for value in json.loads(cell) if value is not None]
             texts = [v if isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values]
             return [text.encode(errors="replace").decode() for text in texts]
+    if _PYTHON_LIST.fullmatch(cell):
+        with suppress(ValueError, SyntaxError):
+            return array_members(json.dumps([ast.literal_eval(text) for text in re.findall(_QUOTED, cell)]))
     return None
 
 
 def members(cell: str, separator: str) -> list[str]:
     """Return the values of a list's cell."""
-    if (values := json_members(cell)) is None:
+    if (values := array_members(cell)) is None:
         values = cell.split(separator)
     return [text for value in values if (text := value.strip())]
 

@@ -21,8 +21,8 @@ from pipeline.data.column_types import (
     TIME,
     Column,
     ColumnType,
+    array_members,
     distinct_cells,
-    json_members,
     says_missing,
     stock_word,
     truth_word,
@@ -64,9 +64,9 @@ def declared_type(declaration: str, column: pa.Array | pa.ChunkedArray) -> Colum
 
 
 def holds_lists(cells: pa.Array) -> bool:
-    """Return whether any cell is a JSON array, or has `|` between its values."""
+    """Return whether any cell is an array, or has `|` between its values."""
     arrays = cells.filter(matches(cells, r"^\[")).to_pylist()
-    return bool(matches(cells, r"\|").any()) or any(json_members(cell) is not None for cell in arrays)
+    return bool(matches(cells, r"\|").any()) or any(array_members(cell) is not None for cell in arrays)
 
 
 def ambiguity(name: str, column: Column, cure: Cure) -> str:
@@ -90,7 +90,7 @@ def _kind(name: str, cells: pa.Array, sample: list[str]) -> str:
     def are_most(count: int) -> bool:
         return 2 * count >= len(sample)
 
-    if any(json_members(cell) is not None for cell in sample):
+    if any(array_members(cell) is not None for cell in sample):
         return LIST
     if 2 * sum(map(_is_date, sample)) > len(sample):
         return TIME

@@ -46,7 +46,8 @@ def posted(catalogue, **cells):
         (["¥640", "¥2,750", "3,100円", "￥１２０"], [640, 2750, 3100, 120]),
         (["75.00 MXN", "$1,310.00 MXN", "MXN 8"], [75, 1310, 8]),
         (["3\xa0120,00 zł", "9,99 zł"], [3120, 9.99]),
-        (["CHF 1'250.50", "CHF 20.–".replace("–", "-")], [1250.5, 20]),
+        (["CHF 1'250.50", "CHF 20.–", "CHF 7.-"], [1250.5, 20, 7]),
+        (["45元", "1,280元"], [45, 1280]),
         (["₹1,25,000", "Rs. 499", "Rs.99"], [125000, 499, 99]),
         (["Rp 15.000", "Rp 1.250.000"], [15000, 1250000]),
         (["1.250 KWD", "12.500 KWD"], [1.25, 12.5]),
@@ -58,6 +59,16 @@ def test_prices_are_read_as_their_column_writes_them(cells, amounts):
     catalogue = of(price=cells)
     assert catalogue.type_of("price").kind == "money"
     np.testing.assert_array_equal(numbers_in(catalogue, "price")[:-1], amounts)
+
+
+@pytest.mark.parametrize("saved_as", [list, np.array])
+def test_lists_that_pandas_saved_as_text_are_lists(saved_as):
+    tags = [["gift", "men's"], ["gifts, small"], [], ["sale", "gift"]]
+    catalogue = of(tags=[str(saved_as(own)) for own in tags])
+    assert met(catalogue, "tags = 'gift'") == "ad"
+    assert met(catalogue, "tags = 'men''s'") == "a"
+    assert met(catalogue, "tags = 'gifts, small'") == "b"
+    assert met(catalogue, "tags LIKE '%''gift''%'") == "ad"
 
 
 SHOP = of(

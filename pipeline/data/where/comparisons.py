@@ -106,8 +106,8 @@ class Comparisons:
         is_truth_test = isinstance(user, exp.Is) and isinstance(user.expression, exp.Boolean)
         if kind in _NUMERIC and (isinstance(user, _TAKING_TEXT) or is_cast_to_text):
             self._view(node, "TEXT", column.texts)
-        elif kind == LIST and isinstance(user, _TAKING_TEXT) and _has_double_quote(user):
-            # As in `tags LIKE '%"sale"%'`, which looks for a whole value in the text of a JSON array.
+        elif kind == LIST and isinstance(user, _TAKING_TEXT) and _has_quotes(user):
+            # As in `tags LIKE '%"sale"%'`, which looks for a whole value in the text of an array.
             written = np.array(column.cells.to_pylist(), object)
             written[column.is_missing] = None
             self._view(node, "TEXT", written)
@@ -310,8 +310,9 @@ def _could_be(column: Column, kind: str) -> bool:
     return declared.type.form == AMBIGUOUS or 2 * declared.is_odd.sum() <= (~declared.is_missing).sum()
 
 
-def _has_double_quote(node: Node) -> bool:
-    return any('"' in literal.name for literal in node.find_all(exp.Literal))
+def _has_quotes(node: Node) -> bool:
+    """Return whether a text in the expression has a quotation mark that is not inside a word."""
+    return any(re.search(r"\"|\B'|'\B", literal.name) for literal in node.find_all(exp.Literal))
 
 
 def _bare(node: Node) -> Node:
