@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import matplotlib as mpl
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 # Labels may hold users' text, where a $ is not mathematics.
@@ -39,3 +40,10 @@ def draw_intervals(panel: Axes, title: str, estimates: Mapping[str, Sequence[flo
     panel.set_yticks(range(len(estimates)), list(estimates))
     panel.set_ylim(len(estimates) - 0.5, -0.5)
     panel.set_title(title)
+
+
+def label_dates(panel: Axes) -> None:
+    """Label the horizontal axis with dates that are few and short enough not to touch."""
+    locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+    panel.xaxis.set_major_locator(locator)
+    panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]

@@ -14,7 +14,7 @@ from pipeline.evaluation.variety import CONCENTRATION, COVERAGE, NOVELTY, VARIET
 from pipeline.reports.answer import first_screen
 from pipeline.reports.captions import curve_caption, fact_meaning, in_reading_order
 from pipeline.reports.page import captioned, folded, heading, page, paragraph, table
-from pipeline.reports.plots import draw_intervals, image, panels
+from pipeline.reports.plots import draw_intervals, image, label_dates, panels
 from pipeline.reports.results import RunResults
 from pipeline.reports.shipped import shipped_blocks
 from pipeline.reports.variety import variety_curves, variety_notes
@@ -30,7 +30,7 @@ _GROUP_WORDS = {
 _COUNT_WORDS = {
     "events": "Held-out events",
     "of_guests": "less those of guests, who get no lists",
-    "not_targets": "less those that are no target, such as refunds",
+    "not_targets": "less those that are no target, such as refunds or a shop's views",
     "of_users_not_sampled": "less those of users beyond evaluation.max_users",
     "repeats_in_window": "less repeats of one user and item within a window",
     "already_had": "less items that the user already interacted with (their ratings are still predicted)",
@@ -192,4 +192,5 @@ def _timeline(results: RunResults) -> Markup:
     for cut in results.cuts:
         panel.axvline(pd.to_datetime(cut.time, unit="us"), color="C3", linestyle="--")  # type: ignore[arg-type]
     panel.set(title="Events over time, and the cuts", ylabel="events", ylim=(0, None))
+    label_dates(panel)
     return image(figure, "Events over time, with a dashed line at each cut")

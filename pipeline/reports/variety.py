@@ -30,7 +30,7 @@ def variety_curves(results: RunResults) -> Iterator[Markup]:
         panel.axvline(_chosen(results), color="C3", linestyle="--")
         panel.set(title=title, xlabel="rules.variety", xticks=STEPS)
     axes[0].legend(frameon=False)
-    axes[1].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes[1].yaxis.set_major_formatter(PercentFormatter(1))
     yield image(figure, "NDCG@10, concentration and novelty at each setting of rules.variety")
     rows = [
         (

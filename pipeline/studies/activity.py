@@ -12,7 +12,7 @@ from pipeline.evaluation.intervals import Estimate
 from pipeline.models.dlda.sessions import Method, segment
 from pipeline.models.histories import Histories
 from pipeline.reports.page import heading, paragraph, table
-from pipeline.reports.plots import image, panels
+from pipeline.reports.plots import image, label_dates, panels
 from pipeline.studies.findings import CLAIM_COLUMNS, FIGURE_COLUMNS, verdict
 from pipeline.studies.folds import StudyData
 from pipeline.studies.report import Report, compose
@@ -106,7 +106,7 @@ class _Activity:
             panel.vlines(_moments(day * DAY), 0, events, clip_on=False)
             panel.set(xlim=ends, ylim=(0, None), title=f"A {name}-period user")
             panel.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-            _label_dates(panel)
+            label_dates(panel)
             day_texts = day.astype("datetime64[D]").astype(str)
             frames.append(
                 pd.DataFrame(
@@ -167,7 +167,7 @@ class _Activity:
         panel.set_yticks([0, 1], ["Fixed windows", "Dynamic sessions"])
         panel.set_ylim(-0.6, 1.6)
         panel.grid(False)
-        _label_dates(panel)
+        label_dates(panel)
         columns = {
             "timestamp": pd.DatetimeIndex(moments, tz="UTC"),
             "session": session,
@@ -211,10 +211,3 @@ def _over_half(share: Estimate) -> str:
 
 def _moments(time: Array) -> Array:
     return time.astype(np.int64).view("datetime64[us]")
-
-
-def _label_dates(panel: Any) -> None:
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-
-    locator: Any = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-    panel.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
