@@ -44,7 +44,7 @@ def test_a_run_chooses_repeats_and_says_what_events_mean(temporec, project, home
 
 def test_a_name_keeps_its_setting_and_a_change_faces_the_gate(trained, project):
     orders().to_csv(project / "orders.csv", index=False)
-    result = trained("run", "--data", "orders.csv", "--accept-data-change").ok()
+    result = trained("run", "--data", "orders.csv", "--accept-data-change", "--set", "target_events=all").ok()
     assert "(exclude_seen=true).\n  Kept from the champion, though" in result.out
 
     result = trained("run", "--set", "exclude_seen=auto").ok()

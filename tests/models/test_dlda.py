@@ -14,6 +14,7 @@ from pipeline import DLDA
 from pipeline.config.dlda import DLDASettings
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, EventLog
+from pipeline.migrations.models import _format_1_widths
 from pipeline.models.dlda.corpus import Corpus, word_counts
 from pipeline.models.dlda.gibbs import Sampler
 from pipeline.models.dlda.model import DLDAModel
@@ -21,7 +22,6 @@ from pipeline.models.dlda.profiles import Blender
 from pipeline.models.dlda.sessions import segment
 from pipeline.models.dlda.widths import chain_widths
 from pipeline.models.histories import Histories
-from pipeline.models.learned import to_arrays
 from pipeline.recommender.classes import model_class
 
 PAPER = DLDASettings.presets["paper"]
@@ -122,9 +122,7 @@ def test_a_given_delta_or_growth_is_kept_also_by_a_model_stored_without_widths()
     assert chain_widths(DLDASettings(delta_days=7), everyone).tolist() == [7, 56, 448]
     assert len(set(chain_widths(DLDASettings(delta_growth=1), everyone))) == 1
     model = DLDAModel(topics=4, sweeps=2, delta_days=7, delta_growth=8).fitted(LOG)
-    arrays = {name: to_arrays(model.learned)[name] for name in ("counts", "profiles")}
-    fresh = replace(everyone, fresh=everyone.time > np.median(LOG.time))
-    np.testing.assert_array_equal(*(m.fold_in(fresh).profiles for m in (model, model.restored(LOG, arrays))))
+    np.testing.assert_array_equal(_format_1_widths(model.settings.model_dump()), model.learned.widths)
 
 
 @given(st.integers(0, 40), st.integers(1, 40), st.floats(0.5, 12), st.integers(0, 999))

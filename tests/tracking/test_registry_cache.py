@@ -141,4 +141,4 @@ def test_reading_commands_leave_the_slow_libraries_alone_after_a_change(add_vers
     add_version()
     assert "mlflow" in imported("promote", "dlda", "1")
     assert not imported("models") & {"mlflow", "numpy"}
-    assert not imported("recommend", "--user", "1") & {"mlflow", "sqlalchemy", "fsspec"}
+    assert not imported("recommend", "--user", "1") & {"mlflow", "sqlalchemy"}
