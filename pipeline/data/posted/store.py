@@ -239,7 +239,8 @@ def _packed(table: pa.Table) -> bytes:
 
 
 def _unpacked(parquet: bytes) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(parquet)).read()
+    # An Arrow thread that still holds Python's bytes when the process ends aborts it.
+    return pq.ParquetFile(pa.BufferReader(parquet), pre_buffer=False).read(use_threads=False)
 
 
 def _in_parts(database: Connection, statement: str, values: Sequence[object], *before: object) -> list[Row]:
