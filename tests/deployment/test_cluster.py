@@ -12,7 +12,7 @@ import s3fs
 from pipeline.store import Store
 from pipeline.tracking.registry import Registered
 from tests.clean import list_in_clean_python
-from tests.commanding import ratings
+from tests.commanding import WarmCommands, ratings
 from tests.deployment.cluster import ROOT, compose_services, running
 from tests.deployment.processes import kill_tree, lay_out
 from tests.faults import assert_no_run_is_open, assert_registry_is_whole, wait_until
@@ -23,6 +23,13 @@ pytestmark = pytest.mark.services
 @pytest.fixture(scope="module")
 def compose(tmp_path_factory):
     return compose_services(tmp_path_factory.mktemp("compose"))
+
+
+@pytest.fixture(scope="module")
+def warm_commands():
+    """A process of its own: once a run has started Airflow in one, libraries log among its lists."""
+    with WarmCommands() as commands:
+        yield commands
 
 
 def test_the_compose_file_is_safe_by_default(compose):
