@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from pipeline.data.amounts import unambiguous
 from pipeline.data.catalogue import EMPTY, Catalogue
+from pipeline.data.cleaning import says_missing
 from pipeline.data.column_types import (
     BLANK,
     BOOLEAN,
@@ -25,7 +26,6 @@ from pipeline.data.column_types import (
     Column,
     ColumnType,
     array_members,
-    says_missing,
 )
 from pipeline.data.conditions import how_to_declare
 from pipeline.data.events import checked_id, storable

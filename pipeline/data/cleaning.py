@@ -21,9 +21,11 @@ from pipeline.data.ids import (
     tidy,
     without_float,
 )
-from pipeline.data.log import Array, Vocabulary
 from pipeline.data.times import matches
+from pipeline.data.vocabulary import Vocabulary
+from pipeline.kernels import Array
 
+_MISSING = pa.array([word.lower() for word in (*NO_ID, *NULL_MARKS, *NULL_WORDS, "#na")], pa.large_string())
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?")
 
 
@@ -99,8 +101,12 @@ def _number(cell: str) -> float:
 def is_missing(column: pa.ChunkedArray) -> Array:
     """Per cell of a column of numbers: whether it says that there is none."""
     text, codes = _distinct(column)
-    spellings = pc.ascii_lower(pa.array([*NO_ID, *NULL_MARKS, *NULL_WORDS, "#na"], text.type))
-    return np.asarray(np.asarray(pc.is_in(pc.ascii_lower(text), spellings))[codes])
+    return np.asarray(says_missing(text)[codes])
+
+
+def says_missing(cells: pa.Array) -> Array:
+    """Tell for each of these trimmed cells whether it is a spelling of a missing value."""
+    return np.asarray(pc.is_in(pc.ascii_lower(cells), _MISSING), bool)
 
 
 def is_blank(column: pa.ChunkedArray) -> Array:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from pipeline.config.reading import DataSettings
 from pipeline.data.amounts import amount_in
-from pipeline.data.ids import NO_ID, NULL_MARKS, NULL_WORDS
+from pipeline.data.cleaning import says_missing
 from pipeline.data.platforms import is_word
 from pipeline.data.times import UNREADABLE, matches, parse_times
 from pipeline.kernels import Array
@@ -22,11 +22,11 @@ NUMBER, MONEY, TIME, BOOLEAN, TEXT, LIST = "number", "money", "time", "boolean",
 BLANK = "blank"  # No cell has a value yet, so the first values will decide.
 AMBIGUOUS = "ambiguous"  # as a form
 MARKS = {"point": ".", "comma": ","}
+PLAIN_FRACTION = r"^-?\d+\.(\d\d?|\d{4,})$"  # Unlike 1.299, it can be read in one way only.
 _SEPARATORS = {None: "|", "comma": ",", "semicolon": ";"}
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # pandas saves a list as ['a', 'b'], and a NumPy array as ['a' 'b'].
 _PYTHON_LIST = re.compile(rf"\[(?:(?:{_QUOTED}),?\s*)+\]")
-_MISSING = pa.array([word.lower() for word in (*NO_ID, *NULL_MARKS, *NULL_WORDS, "#na")], pa.large_string())
 
 
 class ColumnType(NamedTuple):
@@ -89,7 +89,7 @@ class Column:
             return self.texts
         values = np.full(len(self.cells), None, object)
         is_whole = matches(self.cells, r"^-?\d{1,18}$")  # A float would lose digits of a long id.
-        is_fraction = matches(self.cells, r"^-?\d+\.(\d\d?|\d{4,})$")
+        is_fraction = matches(self.cells, PLAIN_FRACTION)
         values[is_whole] = self.cells.filter(is_whole).cast(pa.int64()).to_pylist()
         values[is_fraction] = self.cells.filter(is_fraction).cast(pa.float64()).to_pylist()
         others = ~is_whole & ~is_fraction & ~self.is_missing
@@ -121,10 +121,6 @@ def distinct_cells(cells: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, Array]:
     chunks = cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
     encoded = chunks.cast(pa.large_string()).fill_null("").dictionary_encode().combine_chunks()
     return pc.utf8_trim_whitespace(encoded.dictionary), np.asarray(encoded.indices)
-
-
-def says_missing(cells: pa.Array) -> Array:
-    return np.asarray(pc.is_in(pc.ascii_lower(cells), _MISSING), bool)
 
 
 def stock_word(cell: str) -> int | None:

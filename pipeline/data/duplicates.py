@@ -19,9 +19,10 @@ import pandas as pd
 from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.data.vocabulary import Column
 from pipeline.kernels import Array
+from pipeline.migrations.event_store import FIRST_FIELDS
 
 _STRETCH = 32_768
-_LATER_FIELDS = list(OPTIONAL_FIELDS)[4:]  # those that release 0.2.0 did not have
+_LATER_FIELDS = [name for name in OPTIONAL_FIELDS if name not in FIRST_FIELDS]
 
 
 def distinct_rows(

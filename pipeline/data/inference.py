@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from pipeline.config.reading import ORDERS, DataSettings
 from pipeline.data.amounts import amount_in
+from pipeline.data.cleaning import says_missing
 from pipeline.data.column_types import (
     AMBIGUOUS,
     BLANK,
@@ -17,13 +18,13 @@ from pipeline.data.column_types import (
     MARKS,
     MONEY,
     NUMBER,
+    PLAIN_FRACTION,
     TEXT,
     TIME,
     Column,
     ColumnType,
     array_members,
     distinct_cells,
-    says_missing,
     stock_word,
     truth_word,
 )
@@ -144,7 +145,7 @@ def _form(kind: str, cells: pa.Array) -> str | None:
 
 def _decimal_mark(cells: pa.Array, is_money: bool) -> str | None:
     """Return the name of the mark that the cells show. It matters only for digits such as 1.299."""
-    is_plain = matches(cells, r"^-?\d+\.(\d\d?|\d{4,})$")
+    is_plain = matches(cells, PLAIN_FRACTION)
     others = cells.filter(matches(cells, "[.,]") & ~is_plain).to_pylist()
     amounts = [amount for cell in others if (amount := amount_in(cell))]
     shown = Counter(amount.mark for amount in amounts if amount.mark) + Counter({".": int(is_plain.sum())})

@@ -5,14 +5,14 @@ from collections.abc import Collection
 from pipeline.config.event_fields import OPTIONAL_FIELDS
 
 # Every store is made with these fields, under their own names.
-_FIRST_FIELDS = ("rating", "event", "quantity", "basket")
+FIRST_FIELDS = ("rating", "event", "quantity", "basket")
 # It keeps a later field apart from the store's own columns, such as `position`, and from the words of SQL.
 _PREFIX = "field_"
 
 
 def column_of(field: str) -> str:
     """Return the name of the column that holds an optional field."""
-    return field if field in _FIRST_FIELDS else _PREFIX + field
+    return field if field in FIRST_FIELDS else _PREFIX + field
 
 
 def additions(columns: Collection[str]) -> list[str]:

@@ -3,9 +3,7 @@
 Files and posts are reduced as they arrive, so a post under one name replaces what a file said under another.
 """
 
-import json
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +12,7 @@ import pyarrow.compute as pc
 from pipeline.data.amounts import amount_in
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cleaning import clean_numbers, is_missing
+from pipeline.data.column_types import array_members
 from pipeline.data.platforms import named, says
 from pipeline.data.times import matches
 from pipeline.kernels import Array
@@ -48,10 +47,9 @@ def in_stock(cells: pa.ChunkedArray) -> Array:
     found[spelled] = [_is_above_zero(cell) for cell in cells.filter(spelled).to_pylist()]
     lists, entries = [], []
     for row in np.flatnonzero(matches(cells, r'^\["')).tolist():
-        with suppress(ValueError):
-            own = [str(entry) for entry in json.loads(cells[row].as_py())]
-            lists += [row] * len(own)
-            entries += own
+        own = array_members(cells[row].as_py()) or []
+        lists += [row] * len(own)
+        entries += own
     if entries:
         found[lists] = np.nan
         np.fmax.at(found, lists, in_stock(pa.chunked_array([entries])))

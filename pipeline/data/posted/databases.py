@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 LOCK_SECONDS = 2
+_VALUES_PER_STATEMENT = 500
 # In both dialects. SQLite keeps bytes as they are in a column of any type.
 # The columns of later event fields are added by `migrations.event_store`, in a new store as in an old one.
 TABLES = """
@@ -71,3 +72,14 @@ class Database(Protocol):
 
     def cause(self, error: Exception) -> str:
         """Return one of `errors` in words that hold no password."""
+
+
+def run_in_parts(
+    database: Connection, statement: str, values: Sequence[object], *before: object
+) -> list[tuple[Any, ...]]:
+    """Run `statement IN (values)` a few hundred values at a time, and return all the rows."""
+    found = []
+    for start in range(0, len(values), _VALUES_PER_STATEMENT):
+        part = values[start : start + _VALUES_PER_STATEMENT]
+        found += database.run(f"{statement} IN ({','.join('?' * len(part))})", *before, *part)
+    return found

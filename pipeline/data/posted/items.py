@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeline.data.changes import Change
 from pipeline.data.posted.connections import Connections
-from pipeline.data.posted.databases import Connection
+from pipeline.data.posted.databases import Connection, run_in_parts
 
 _CELLS_PER_STATEMENT = 500
 
@@ -44,11 +44,8 @@ class ItemStore(Connections):
         if not cells:
             return
         with self._transaction() as database:
-            for start in range(0, len(cells), _CELLS_PER_STATEMENT):
-                times = [cell.time for cell in cells[start : start + _CELLS_PER_STATEMENT]]
-                marks = ",".join("?" * len(times))
-                statement = f"DELETE FROM temporec_items WHERE name = ? AND position IN ({marks})"
-                database.run(statement, self.name, *times)
+            deletion = "DELETE FROM temporec_items WHERE name = ? AND position"
+            run_in_parts(database, deletion, [cell.time for cell in cells], self.name)
             database.run(
                 "INSERT INTO temporec_items VALUES (?, '', '', '', ?)"
                 " ON CONFLICT (name, item_id, field) DO UPDATE SET position = excluded.position",

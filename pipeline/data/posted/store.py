@@ -16,12 +16,11 @@ from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
 from pipeline.data.place import Place
 from pipeline.data.posted.connections import Connections, StoreError
-from pipeline.data.posted.databases import Connection
+from pipeline.data.posted.databases import Connection, run_in_parts
 from pipeline.data.posted.rows import SCHEMA, SQL_COLUMNS, Row, log_of, rows_of, table_of, with_every_field
 from pipeline.migrations.event_store import unknown_fields
 
 FORMAT_VERSION = 1
-_VALUES_PER_STATEMENT = 500
 _LARGE_PAGE = 20_000
 _BATCH_BYTES = 2_000_000
 _DELETION = "DELETE FROM temporec_events WHERE name = ? AND position"
@@ -60,7 +59,7 @@ class EventStore(Connections):
         with self._transaction() as database:
             if forgotten := self._list(database):
                 new = {key: row for key, row in new.items() if row[0] not in forgotten}
-            for (key,) in _in_parts(database, "SELECT key FROM temporec_events WHERE key", list(new)):
+            for (key,) in run_in_parts(database, "SELECT key FROM temporec_events WHERE key", list(new)):
                 del new[key]
             if not new:
                 return 0
@@ -141,7 +140,7 @@ class EventStore(Connections):
                     f"The event store {self.label} has the field {unknown[0]!r}, which this temporec would "
                     "lose in pruning. Use the release that added it."
                 )
-            _in_parts(database, _DELETION, [page.positions[at] for at in chosen], self.name)
+            run_in_parts(database, _DELETION, [page.positions[at] for at in chosen], self.name)
             database.run("INSERT INTO temporec_pruned VALUES (?, ?)", self.name, parquet)
         with self._connection() as database:
             database.shrink()
@@ -163,7 +162,7 @@ class EventStore(Connections):
             is_theirs = forgotten.among(page.log.users.ids)[page.log.user]
             if positions := list(compress(page.positions, is_theirs)):
                 with self._transaction() as database:
-                    _in_parts(database, _DELETION, positions, self.name)
+                    run_in_parts(database, _DELETION, positions, self.name)
         for parquet in self._pruned():
             table = _unpacked(parquet)
             if (is_theirs := forgotten.among(table["user"].to_pylist())).any():
@@ -241,12 +240,3 @@ def _packed(table: pa.Table) -> bytes:
 def _unpacked(parquet: bytes) -> pa.Table:
     # An Arrow thread that still holds Python's bytes when the process ends aborts it.
     return pq.ParquetFile(pa.BufferReader(parquet), pre_buffer=False).read(use_threads=False)
-
-
-def _in_parts(database: Connection, statement: str, values: Sequence[object], *before: object) -> list[Row]:
-    """Run `statement IN (values)` a few hundred values at a time, and return all the rows."""
-    found = []
-    for start in range(0, len(values), _VALUES_PER_STATEMENT):
-        part = values[start : start + _VALUES_PER_STATEMENT]
-        found += database.run(f"{statement} IN ({','.join('?' * len(part))})", *before, *part)
-    return found
