@@ -15,7 +15,7 @@ from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.data.where.now import reads_the_clock
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.reranker.targets import next_moments, window_targets
-from pipeline.ranking.rules import Rulebook, passing
+from pipeline.ranking.rules import CatalogueRules, Rulebook
 
 if TYPE_CHECKING:
     from pipeline.recommender.recommender import Recommender
@@ -70,10 +70,10 @@ class Holdout:
             test.is_guest[test.user],
         )
         rules = (rules or RuleSettings()).model_copy(update={"variety": 0.0})
-        catalogue = train.catalogue or EMPTY
+        standing = CatalogueRules(rules, train.catalogue or EMPTY)
         rule_times = _rule_times(train, test, rules)
-        listable = passing(rules, catalogue, train.items, int(rule_times[0]))
-        in_test = np.stack([passing(rules, catalogue, test.items, now) for now in rule_times.tolist()])
+        listable = standing.passing(train.items, int(rule_times[0]))
+        in_test = np.stack([standing.passing(test.items, now) for now in rule_times.tolist()])
         is_target = feedback.is_target(test) & ~is_guest
         is_rated = ~is_guest & (False if test.rating is None else ~np.isnan(test.rating))
         testable = test.take(is_target | is_rated)

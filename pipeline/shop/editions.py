@@ -97,6 +97,11 @@ def current_edition(name: str) -> Edition | None:
     return record.edition if record else None
 
 
+def edition_or_empty(name: str) -> Edition:
+    """Return the current edition, or one with no catalogue and no rules if the name has none yet."""
+    return current_edition(name) or Edition()
+
+
 def given_catalogue(name: str, stock: Stock) -> Catalogue:
     """Return the catalogue as its source gave it."""
     if stock.items is None and (titles := accepted_titles(Store(), name)):
@@ -116,7 +121,7 @@ def edition_catalogue(name: str, edition: Edition) -> Catalogue:
 
 def needed_keys(name: str) -> set[str]:
     """Return the keys of the record and of the files that its edition needs."""
-    edition = current_edition(name) or Edition()
+    edition = edition_or_empty(name)
     digests = edition.stock.items, edition.stock.left, edition.described
     return {_record_key(name), *(catalogue_key(name, digest) for digest in digests if digest)}
 

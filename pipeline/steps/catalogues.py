@@ -17,7 +17,7 @@ from pipeline.data.names import listed
 from pipeline.data.posted.items import ItemStore, posted_cells
 from pipeline.data.secrets import redact
 from pipeline.errors import InputError, RunError
-from pipeline.ranking.rules import passing
+from pipeline.ranking.rules import CatalogueRules
 from pipeline.shop import editions, news
 from pipeline.shop.editions import Edition, Entry, Record, Stock
 from pipeline.shop.following import unavailable, with_posted
@@ -49,7 +49,7 @@ class Gathered(NamedTuple):
 def gather(settings: Settings, log: EventLog) -> Gathered:
     """Give the log its whole catalogue: its own descriptions, then what `items` gives, then posted cells."""
     name, now, notes = settings.name, time.time(), []
-    stock = last = (editions.current_edition(name) or Edition()).stock
+    stock = last = editions.edition_or_empty(name).stock
     given, left = editions.given_catalogue(name, last), editions.open_catalogue(name, last.left)
     before, absent = given.filled_from(left), set(left.ids.ids)
     if settings.items:
@@ -83,7 +83,7 @@ def gather(settings: Settings, log: EventLog) -> Gathered:
 
 def last_items(name: str) -> Catalogue:
     """Return the catalogue that `items` last gave."""
-    return editions.given_catalogue(name, (editions.current_edition(name) or Edition()).stock)
+    return editions.given_catalogue(name, editions.edition_or_empty(name).stock)
 
 
 def accept(name: str, offered: Edition, by: str) -> None:
@@ -125,7 +125,7 @@ def refreshed(changes: Layer) -> list[str]:
     last, log = snapshots.accepted(name), snapshots.last_accepted(name)
     if last is None or log is None:
         raise InputError(f"{name} has no log to check a catalogue against. Begin with `temporec run`.")
-    edition = editions.current_edition(name) or Edition()
+    edition = editions.edition_or_empty(name)
     settings = resolve(last.source | edition.stock.source | {"name": name} | project, changes)
     if not settings.items:
         raise InputError("No catalogue to read. Give --items a source, or set it in the project file.")
@@ -157,11 +157,12 @@ def accept_stock_alone(settings: Settings, stock: Stock, log: EventLog) -> None:
     as the run may have been given another shop's files.
     """
     name, unwaived = settings.name, settings.changed({"accept_data_change": False})
-    edition = (editions.current_edition(name) or Edition()).model_copy(update={"stock": stock})
+    edition = editions.edition_or_empty(name).model_copy(update={"stock": stock})
     whole = editions.edition_catalogue(name, edition)
     log = replace(log, catalogue=with_posted(whole, [cell.change for cell in posted_cells(name)]))
     try:
-        passing(RuleSettings.parse(rules_in(edition.rules.written)), log.catalogue or EMPTY, log.items)
+        kept = RuleSettings.parse(rules_in(edition.rules.written))
+        CatalogueRules(kept, log.catalogue or EMPTY).passing(log.items)
         _check(log, unwaived, editions.given_catalogue(name, stock))
     except InputError:
         say("The catalogue stays as it was.")

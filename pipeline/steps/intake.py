@@ -75,7 +75,7 @@ def ingest(trigger: Trigger) -> str:
     if trigger.unattended and planning.is_unchanged(
         name, planning.fingerprint(settings, snapshot, catalogue, standing)
     ):
-        if stock.items != (editions.current_edition(name) or Edition()).stock.items:
+        if stock.items != editions.edition_or_empty(name).stock.items:
             catalogues.refresh_without_run(trigger, settings)
         raise NothingToDo("The data, the recipes and the code are those of the last finished run.")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from pipeline.config.project import Layer, anchored, read_project, resolve
 from pipeline.config.settings import PROJECT_ONLY
 from pipeline.errors import InputError
-from pipeline.shop.editions import Edition, current_edition
+from pipeline.shop.editions import edition_or_empty
 from pipeline.steps.snapshots import accepted, accepted_names
 
 
@@ -22,7 +22,7 @@ def layers(changes: Layer) -> tuple[Layer, Layer]:
         raise InputError(
             "No log to train on. Give --data a source, or `demo`, or set it in the project file."
         )
-    stock = (current_edition(name) or Edition()).stock
+    stock = edition_or_empty(name).stock
     refreshed = stock.source if stock.read_at > last.read_at else {}
     return last.source | refreshed | {"name": name} | project, changes
 

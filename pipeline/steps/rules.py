@@ -14,8 +14,8 @@ from pipeline.data.ids import as_ids
 from pipeline.data.lists import read_rules
 from pipeline.data.log import UNKNOWN, Array, EventLog, Vocabulary
 from pipeline.errors import InputError
-from pipeline.ranking.rules import passing
-from pipeline.shop.editions import Edition, KeptRules, current_edition
+from pipeline.ranking.rules import CatalogueRules
+from pipeline.shop.editions import KeptRules, edition_or_empty
 from pipeline.shop.rules import project_file, rule_keys, still_kept
 from pipeline.words import counted
 
@@ -31,7 +31,7 @@ class Settled(NamedTuple):
 
 def settle(settings: Settings, project: Layer, changes: Layer, log: EventLog) -> Settled:
     """Add the kept rules to those that the project file and the trigger set, and check them."""
-    last, catalogue = (current_edition(settings.name) or Edition()).rules, log.catalogue or EMPTY
+    last, catalogue = edition_or_empty(settings.name).rules, log.catalogue or EMPTY
     stated = rule_keys(project) | rule_keys(changes)
     kept = {
         key: value for key, value in still_kept(last, project, project_file()).items() if key not in stated
@@ -40,7 +40,7 @@ def settle(settings: Settings, project: Layer, changes: Layer, log: EventLog) ->
     items = Vocabulary(dict.fromkeys([*log.items.ids, *catalogue.ids.ids]))
     try:
         rules = read_rules(settings.rules, settings, items)
-        passes = passing(rules, catalogue, log.items)
+        passes = CatalogueRules(rules, catalogue).passing(log.items)
         if not passes.any() and (rules.deny or rules.where):
             raise InputError("No item of the log passes the rules, so every list would be empty. Check them.")
     except InputError as error:

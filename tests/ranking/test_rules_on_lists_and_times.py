@@ -15,7 +15,7 @@ from pipeline.evaluation.answering import later_lists, next_lists
 from pipeline.evaluation.holdout import Holdout
 from pipeline.ranking import rules as rules_module
 from pipeline.ranking.feedback import Feedback
-from pipeline.ranking.rules import CatalogueRules, passing
+from pipeline.ranking.rules import CatalogueRules
 from pipeline.ranking.rules.finishing import finish
 
 START = as_time("2020-01-01")
@@ -45,7 +45,8 @@ def test_an_item_counts_against_each_of_its_values():
 )
 def test_each_way_to_read_the_clock_gives_the_moment(today):
     rules = RuleSettings(where=f"published = {today} AND 'now' = 'n' || 'ow'")
-    assert np.flatnonzero(passing(rules, NEWS, NEWS.ids, START + 5 * DAY + SECOND)).tolist() == [5]
+    passes = CatalogueRules(rules, NEWS).passing(NEWS.ids, START + 5 * DAY + SECOND)
+    assert np.flatnonzero(passes).tolist() == [5]
 
 
 def test_a_standing_rule_moves_with_the_wall_clock(monkeypatch):

@@ -124,6 +124,14 @@ class CatalogueRules:
             last = self._standing = items, len(items), evaluated, self.encoded(evaluated, items)
         return last[3]
 
+    def passing(self, items: Vocabulary, now: int | None = None) -> Array:
+        """Return whether a list may hold each of `items` at the time `now`, by default the wall clock's.
+
+        Raises InputError if the rules do not fit the catalogue.
+        """
+        passes = self.standing(items, self.evaluate(now)).passes
+        return np.ones(len(items), bool) if passes is None else passes
+
     def encoded(self, evaluated: Evaluated, items: Vocabulary) -> Rules:
         """Return evaluated rules in the codes of `items`."""
         by_row, deny, allow = evaluated
@@ -172,13 +180,3 @@ class Rulebook:
         if not rules or rules.catalogue is not catalogue:
             rules = self._last = CatalogueRules(self.settings, catalogue)
         return rules.standing(items, rules.evaluate(now))
-
-
-def passing(settings: RuleSettings, catalogue: Catalogue, items: Vocabulary, now: int | None = None) -> Array:
-    """Return whether a list may hold each of `items` at the time `now`, by default the wall clock's.
-
-    Raises InputError if the rules do not fit the catalogue.
-    """
-    rules = CatalogueRules(settings, catalogue)
-    passes = rules.standing(items, rules.evaluate(now)).passes
-    return np.ones(len(items), bool) if passes is None else passes

@@ -63,6 +63,8 @@ def is_spare(item: Array, product: Array | None) -> Array:
 
 def has_room(lists: Lists, product: Array | None) -> Array:
     """Tell for each finished list whether another product would find a place in it."""
+    if not may_hold_variants(lists.item, product):
+        return np.asarray(lists.item[:, -1] == UNKNOWN)
     return np.asarray(is_spare(lists.item, product)[:, -1])
 
 
