@@ -18,7 +18,7 @@ from pipeline.data.catalogue import Catalogue
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import clean_ids, clean_numbers, clean_texts, is_blank
 from pipeline.data.exports.layout import catalogue_layout, no_such_column, positions_of
-from pipeline.data.exports.rows import as_catalogue
+from pipeline.data.exports.rows import catalogue_of_export
 from pipeline.data.exports.stock import AVAILABLE, availability
 from pipeline.data.exports.variants import VARIANT_OF
 from pipeline.data.facts import error_with_rows
@@ -73,7 +73,7 @@ def read_catalogue(source: Source, settings: DataSettings, known: Vocabulary | N
         _refuse(cells, np.isnan(availability(found[stock])), f"{stock} is neither true nor false")
     notes: list[str] = []
     table = {name: clean_texts(column) for name, column in found.items()}
-    catalogue = as_catalogue(frame["item"].to_numpy(), table, roles, chosen, known, notes)
+    catalogue = catalogue_of_export(frame["item"].to_numpy(), table, roles, chosen, known, notes)
     if blanks := int((frame["item"] == "").sum()):
         notes.append(f"Passed over {blanks:,} row(s) that have no {cells.columns['item']!r}")
     for note in notes:

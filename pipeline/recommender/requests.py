@@ -59,7 +59,7 @@ class ListRequest(ListingRequest):
         "`exclude_seen` says.",
     )
     variety: float | None = Field(
-        None, ge=0, le=1, description="From 0 to 1, how far to favour less popular items, as `rules.variety`."
+        None, ge=0, le=1, description="From 0 to 1, how far to avoid the items that many lists hold."
     )
     explain: bool = Field(False, description="Say what drove each score.")
 

@@ -148,8 +148,8 @@ def _evaluated(
 ) -> tuple[pd.DataFrame, dict[str, float]]:
     answers = fold.holdout.answers_of(model, ranking=cell.task == "ranking", rating=cell.task == "rating")
     if answers.lists is not None and fold.window is not None:
-        stage = model.restarted_context()
-        (soon,) = next_lists(stage, {cell.kind: model.ranker}, fold.holdout, fold.window).values()
+        context = model.restarted_context()
+        (soon,) = next_lists(context, {cell.kind: model.ranker}, fold.holdout, fold.window).values()
         answers = replace(answers, next_lists=soon)
     per_user = user_metrics(fold.holdout, answers)
     if answers.lists is None or cell.phase == "tuning":

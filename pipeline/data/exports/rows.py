@@ -16,7 +16,7 @@ from pipeline.data.vocabulary import UNKNOWN, Vocabulary
 from pipeline.kernels import Array
 
 
-def as_catalogue(
+def catalogue_of_export(
     ids: Array,
     table: Table,
     roles: dict[str, str],

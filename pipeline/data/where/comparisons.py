@@ -98,24 +98,24 @@ class Comparisons:
 
     def _mention(self, node: Node, name: str) -> None:
         """Check what a column is used for, other than in a comparison or in arithmetic."""
-        column, user = self._columns[name], node.parent
-        while isinstance(user, exp.Paren):
-            user = user.parent
+        column, parent = self._columns[name], node.parent
+        while isinstance(parent, exp.Paren):
+            parent = parent.parent
         kind = column.type.kind
-        is_cast_to_text = isinstance(user, exp.Cast) and self._kind(user) == TEXT
-        is_truth_test = isinstance(user, exp.Is) and isinstance(user.expression, exp.Boolean)
-        if kind in _NUMERIC and (isinstance(user, _TAKING_TEXT) or is_cast_to_text):
+        is_cast_to_text = isinstance(parent, exp.Cast) and self._kind(parent) == TEXT
+        is_truth_test = isinstance(parent, exp.Is) and isinstance(parent.expression, exp.Boolean)
+        if kind in _NUMERIC and (isinstance(parent, _TAKING_TEXT) or is_cast_to_text):
             self._view(node, "TEXT", column.texts)
-        elif kind == LIST and isinstance(user, _TAKING_TEXT) and _has_quotes(user):
+        elif kind == LIST and isinstance(parent, _TAKING_TEXT) and _has_quotes(parent):
             # As in `tags LIKE '%"sale"%'`, which looks for a whole value in the text of an array.
             written = np.array(column.cells.to_pylist(), object)
             written[column.is_missing] = None
             self._view(node, "TEXT", written)
-        elif user is None or is_truth_test or isinstance(user, exp.Connector | exp.Not):
+        elif parent is None or is_truth_test or isinstance(parent, exp.Connector | exp.Not):
             if kind in (*_TEXTUAL, TIME):
                 self._refuse(f"takes {self._described(node)} for true or false", node, BOOLEAN)
-        elif isinstance(user, exp.TsOrDsToTimestamp) or _function(user) in _TIME_FUNCTIONS:
-            modifiers = {literal.name.lower() for literal in user.find_all(exp.Literal)}
+        elif isinstance(parent, exp.TsOrDsToTimestamp) or _function(parent) in _TIME_FUNCTIONS:
+            modifiers = {literal.name.lower() for literal in parent.find_all(exp.Literal)}
             if kind == TIME and "unixepoch" in modifiers:
                 self._refuse_arithmetic(node)
             if kind == NUMBER and not modifiers & {"unixepoch", "auto", "julianday"}:

@@ -70,8 +70,7 @@ def _follow(
             if not weights[0] or source >= len(links.start) - 1:
                 continue
             # This is a list's hottest loop, so it does the work of `touch` itself. Links weigh more than 0,
-            # so
-            # the fourth sum marks the item.
+            # so the fourth sum marks the item.
             for link in range(np.uint64(links.start[source]), np.uint64(links.start[source + 1])):
                 touched[size] = target = links.target[link]
                 size += np.uint64(add_scaled(scores, 4 * target, weights, links.weight[link]) == 0)
