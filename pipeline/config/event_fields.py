@@ -65,5 +65,23 @@ _TABLE = (
             "(user)?session|(session|visit)(id|uuid|key|no|number|code|idx)",
         ),
     ),
+    EventField(
+        "list",
+        "id",
+        "the ids of the lists in which items were shown",
+        ("list|listid", "(impression|request|slate|ranking|recommendation)(id|uuid|key)"),
+    ),
+    EventField(
+        "position",
+        "number",
+        "items' places in their lists",
+        ("position", "(list|item|impression)(position|rank|index)|rank|slot"),
+    ),
+    EventField(
+        "value",
+        "number",
+        "the money that events brought in",
+        ("value|eventvalue|revenue", "(line|item)(total|revenue|value|amount)"),
+    ),
 )
 OPTIONAL_FIELDS = {field.name: field for field in _TABLE}
