@@ -1,0 +1,1 @@
+"""The HTTP routes. Each module adds its own to the app."""

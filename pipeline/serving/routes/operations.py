@@ -1,0 +1,43 @@
+"""The routes for those who operate the server: erasure, health and metrics."""
+
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from pipeline.serving import schemas
+from pipeline.serving.service import Service
+
+
+def add_operations(app: FastAPI, service: Service, has_token: bool) -> None:
+    champions, feed, metrics = service.champions, service.feed, service.metrics
+
+    @app.post("/forget", responses={500: {"model": schemas.Erasure, "description": "It is not complete"}})
+    def forget(request: schemas.ForgetRequest, response: Response) -> schemas.Erasure:
+        """Erase users from all that is kept, and leave them out for good. It may take minutes."""
+        from pipeline.steps import erasure
+
+        done = erasure.forget(request.users, champions.name, yes=request.yes)
+        champions.drop_forgotten()
+        response.status_code = 500 if done.failed else 200
+        return schemas.Erasure(**vars(done))
+
+    @app.head("/health", include_in_schema=False)
+    @app.get("/health", responses={503: {"model": schemas.Health, "description": "There is no champion yet"}})
+    async def health(response: Response) -> schemas.Health:
+        """Report the server's health. It is 503 until there is a champion.
+
+        A `degraded` server still answers, from the versions named.
+        """
+        versions = {model: loaded.version for model, loaded in dict(champions.loaded).items()}
+        # This route needs no token, so with one set it keeps the causes for the log.
+        causes = champions.problems.copy() | champions.shop_problems.copy()
+        causes |= {"events": why} if (why := feed.problem) else {}
+        problems = {part: "see the log" if has_token else why for part, why in causes.items()}
+        if not versions:
+            response.status_code = 503
+            return schemas.Health(status="no champion", versions=versions, problems=problems)
+        return schemas.Health(status="degraded" if problems else "ok", versions=versions, problems=problems)
+
+    @app.get("/metrics", response_class=Response)
+    async def prometheus() -> Response:
+        """Return the Prometheus metrics."""
+        return Response(metrics.exposition(), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,75 @@
+"""What the routes share: the loaded models, the thread that writes, and the making of answers."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import pandas as pd
+from fastapi import HTTPException, Response
+from pydantic_core import to_json
+
+from pipeline.data.log import Array
+from pipeline.data.posted.connections import StoreError
+from pipeline.serving.champions import Champions, Loaded
+from pipeline.serving.feed import PATIENCE_SECONDS
+from pipeline.serving.hangups import while_wanted
+from pipeline.serving.metrics import Metrics
+from pipeline.tracking.pyfunc import Packaged
+
+Table = pd.DataFrame | dict[str, Array]
+Result = TypeVar("Result")
+
+
+class Service:
+    def __init__(self, champions: Champions, rating_scale: tuple[float, float] | None = None) -> None:
+        self.champions, self.feed, self.metrics = champions, champions.feed, Metrics(champions)
+        self.rating_scale = rating_scale
+        # Apart from the threads that answer, so that posts to a store that hangs cannot use those up.
+        self._writer = ThreadPoolExecutor(1, "events")
+
+    async def written(self, post: Callable[[], Result]) -> Result:
+        """Run `post` on the thread that writes, and raise StoreError if it takes too long."""
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                return await asyncio.get_running_loop().run_in_executor(self._writer, post)
+        except TimeoutError:
+            raise StoreError("The event store did not answer in time.") from None
+
+    def champion(self, model: str) -> Loaded:
+        """Return the champion of this kind of model, or raise the HTTP error that says why there is none."""
+        champions = self.champions
+        loaded = champions.loaded.get(model)
+        if loaded is None:
+            detail = f"{champions.name}-{model} has no champion to answer from. See `temporec models`."
+            raise HTTPException(404 if champions.loaded and model not in champions.problems else 503, detail)
+        return loaded
+
+    def response(self, model: str, loaded: Loaded, table: Table, began: int) -> Response:
+        """Return a table as the answer to a request that `began` at this time."""
+        columns = {name: column.tolist() for name, column in table.items()}
+        for source, count in Counter(columns.get("source", ())).items():
+            self.metrics.rows.labels(model, source).inc(count)
+        if {"user", "rank", "source"} <= columns.keys():
+            self.feed.hits.note(model, columns["user"], columns["item"], began)
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        body = to_json({"model": loaded.title, "version": loaded.version, "results": rows})
+        return Response(body, media_type="application/json")
+
+    async def answer(
+        self, model: str, compute: Callable[[Packaged], Table], is_small: bool = False
+    ) -> Response:
+        """Answer with what `compute` makes of the champion. Unless it `is_small`, it runs on a thread."""
+        began, loaded = now(), self.champion(model)
+
+        def work() -> Response:
+            return self.response(model, loaded, compute(loaded.packaged), began)
+
+        return work() if is_small else await while_wanted(work)
+
+
+def now() -> int:
+    """Return the clock's time in microseconds."""
+    return time.time_ns() // 1000
