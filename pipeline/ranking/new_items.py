@@ -13,11 +13,8 @@ from scipy.sparse import csr_array, vstack
 from pipeline.data.log import Array
 from pipeline.kernels.sparse import entry_rows, strongest, summing_to_one, with_values
 from pipeline.kernels.threads import blocks
-from pipeline.models.top_n import Lists
 from pipeline.ranking.context import Context
-from pipeline.ranking.queries import Queries, in_rows
-from pipeline.ranking.rules import Rules
-from pipeline.ranking.rules.finishing import with_new_items
+from pipeline.ranking.queries import Queries
 from pipeline.ranking.scorer import Scorer
 from pipeline.ranking.state.counts import FIRST_INDEX, USERS
 from pipeline.ranking.statistics.embeddings import SvdEmbeddings
@@ -156,20 +153,3 @@ class Pool:
             above = self._scoring(users) - usual.mean(axis=1, keepdims=True)
             scores[rows] = (above / (usual.std(axis=1, keepdims=True) + 1e-9)).clip(-8, 8)
         return scores
-
-
-def add_new_items(new: NewItems, queries: Queries, lists: Lists, rows: Array, rules: Rules) -> None:
-    """Give new items their share of these `rows` of `lists`, and any empty places.
-
-    `queries` are those rows'.
-    """
-    pool, timelines = new.pool(rules.passes), queries.timelines
-    if not len(pool.items):
-        return
-    users = queries.read_counts(np.array([USERS]), in_rows(np.tile(pool.items, (len(queries), 1))))
-    scores = np.where(users.reshape(len(queries), -1) < ENOUGH_USERS, pool.scores(queries), -np.inf)
-    is_barred = (timelines.seen & queries.exclude_seen[timelines.row]) | (timelines.weight < 0)
-    is_barred &= np.isin(timelines.item, pool.items)
-    scores[timelines.row[is_barred], np.searchsorted(pool.items, timelines.item[is_barred])] = -np.inf
-    own = Lists(lists.item[rows], lists.score[rows])
-    lists.item[rows], lists.score[rows] = with_new_items(own, scores, pool.items, rules)

@@ -14,7 +14,8 @@ from pipeline.ranking.candidates.base import Candidates, Offer
 from pipeline.ranking.components import Components
 from pipeline.ranking.context import Context
 from pipeline.ranking.feature_tables import FeatureTable, feature_tables
-from pipeline.ranking.new_items import NewItems, add_new_items
+from pipeline.ranking.new_item_places import add_new_items
+from pipeline.ranking.new_items import NewItems
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
 from pipeline.ranking.reranker.network import Network
 from pipeline.ranking.reranker.trained import Ranking
