@@ -13,8 +13,8 @@ class EventField:
     """One optional field. An event that lacks it holds the empty text, or NaN for a number."""
 
     name: str
-    # An id keeps its case, and a label is put in lower case.
-    kind: Literal["number", "id", "label"]
+    # An id keeps its case, and a label is put in lower case. An object is held as JSON text.
+    kind: Literal["number", "id", "label", "object"]
     # What a column of them holds, as in "the column of ...". It appears in the settings and in the HTTP docs.
     holds: str
     # Patterns for the names of a file's column, without case or punctuation, from the surest to the least
@@ -83,5 +83,6 @@ _TABLE = (
         "the money that events brought in",
         ("value|eventvalue|revenue", "(line|item)(total|revenue|value|amount)"),
     ),
+    EventField("context", "object", "the circumstances of events, such as the device, as JSON objects"),
 )
 OPTIONAL_FIELDS = {field.name: field for field in _TABLE}

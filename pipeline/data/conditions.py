@@ -3,12 +3,11 @@
 import shlex
 from collections.abc import Sequence
 
-import numpy as np
-
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.column_types import AMBIGUOUS, BOOLEAN, MONEY, NUMBER
+from pipeline.data.column_types import AMBIGUOUS
 from pipeline.data.inference import ambiguity
-from pipeline.data.log import UNKNOWN, Array
+from pipeline.data.item_columns import labels_in
+from pipeline.data.log import Array
 from pipeline.data.names import listed
 from pipeline.data.where import columns_in, typed_rows_meeting
 from pipeline.errors import InputError
@@ -16,14 +15,6 @@ from pipeline.words import counted
 
 # A request may bring a condition, and must not hold a server for long.
 _SECONDS = 5.0
-
-
-def numbers_in(catalogue: Catalogue, name: str) -> Array:
-    """Return a column's numbers, money or booleans as floats, with NaN for a cell that holds none."""
-    column = catalogue.typed(name)
-    if column.type.kind not in (NUMBER, MONEY, BOOLEAN):
-        return np.full(len(column.codes), np.nan)
-    return np.asarray(column.values.astype(np.float64)[column.codes])
 
 
 def meeting(catalogue: Catalogue, condition: str, setting: str) -> Array:
@@ -34,25 +25,13 @@ def meeting(catalogue: Catalogue, condition: str, setting: str) -> Array:
 
 
 def groups_of(catalogue: Catalogue, name: str, setting: str) -> Array:
-    """Return a number for each value of each row, whatever its case: rows × the most values of a row.
-
-    A row with fewer values is filled with UNKNOWN.
-    """
+    """Return `labels_in` of the column that a setting names, or raise an InputError if there is none."""
     if not catalogue.has(name):
         raise InputError(
             f"{setting} names the column {name!r:.60}, which the catalogue lacks. "
             f"Its columns are {listed(_names(catalogue))}."
         )
-    column = catalogue.typed(name)
-    numbers: dict[str, int] = {}
-    found = [
-        {numbers.setdefault(value.casefold(), len(numbers)) for value in values if value != "NULL"}
-        for values in column.lists
-    ]
-    groups = np.full((len(found), max(1, *map(len, found))), UNKNOWN, np.int32)
-    for row, own in zip(groups, found, strict=True):
-        row[: len(own)] = sorted(own)
-    return np.asarray(groups[column.codes])
+    return labels_in(catalogue, name)
 
 
 def how_to_declare(name: str, types: Sequence[str]) -> str:

@@ -12,12 +12,15 @@ import pyarrow.compute as pc
 
 from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.config.reading import Columns
+from pipeline.data.attributes import context_text
 from pipeline.data.cells import Cells
 from pipeline.data.cleaning import Ids, clean_ids, clean_numbers, is_missing
+from pipeline.data.column_types import distinct_cells
 from pipeline.data.columns import DETAILS
 from pipeline.data.ids import NULL_MARKS, NULL_WORDS
 from pipeline.data.log import Array, Coded, Column, Vocabulary, is_all_blank
 from pipeline.data.names import looks_like_date, plain
+from pipeline.errors import InputError
 
 _MAX_TYPES = 200
 
@@ -81,6 +84,19 @@ def _read_labels(role: str, text: pa.ChunkedArray) -> _Read:
     return _blanked(clean_ids(pc.utf8_lower(text))), {}, None
 
 
+def _read_objects(role: str, text: pa.ChunkedArray) -> _Read:
+    cells, codes = distinct_cells(text)
+    texts, is_unread = [""] * len(cells), np.zeros(len(cells), bool)
+    for at in np.flatnonzero(~is_missing(pa.chunked_array([cells]))):
+        try:
+            texts[at] = context_text(cells[at].as_py())
+        except InputError:
+            is_unread[at] = True
+    objects = Coded.of(texts)
+    faults = {f"the {role} is not a JSON object of plain values": is_unread[codes]}
+    return Coded(objects.vocabulary, objects.codes[codes]), faults, None
+
+
 def has_text(column: Coded) -> Array:
     """Tell for each row whether it is not blank."""
     return np.asarray((column.vocabulary.ids != "")[column.codes])
@@ -123,7 +139,7 @@ def _mixed(groups: Array, values: Array) -> Array:
     return np.asarray((np.bincount(groups, values != one[groups]) > 0)[groups])
 
 
-_READERS = {"number": _read_numbers, "id": _read_ids, "label": _read_labels}
+_READERS = {"number": _read_numbers, "id": _read_ids, "label": _read_labels, "object": _read_objects}
 # These say why a column of text whose name fits a field may hold something else, or return None.
 _DOUBTS: dict[str, Callable[[Coded, Ids, Ids, str], str | None]] = {
     "event": _doubt_of_types,

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.config.event_fields import OPTIONAL_FIELDS
+from pipeline.data.attributes import context_text
 from pipeline.data.ids import NO_ID, NULL_MARKS, as_id, id_fault, tidy, without_float
 from pipeline.data.log import GUEST, SECOND, Array, EventLog, Vocabulary, iso_time
 from pipeline.data.times import EARLIEST, LATEST, RECENT, is_placeholder, latest_plausible, microseconds
@@ -163,4 +164,9 @@ def _number(value: Any) -> float:
     return number + 0.0
 
 
-_CHECKS: dict[str, Callable[[Any], Any]] = {"number": _number, "id": checked_id, "label": _label}
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "number": _number,
+    "id": checked_id,
+    "label": _label,
+    "object": context_text,
+}

@@ -21,6 +21,7 @@ from pipeline.serving.openapi import ERRORS, show_known_ids
 from pipeline.serving.routes.answers import add_answers
 from pipeline.serving.routes.operations import add_operations
 from pipeline.serving.routes.posts import add_posts
+from pipeline.serving.routes.users import add_users
 from pipeline.serving.service import Service
 
 
@@ -47,6 +48,7 @@ def create_app(
     app.add_exception_handler(RequestValidationError, _bad_request)
     add_answers(app, service)
     add_posts(app, service)
+    add_users(app, service)
     add_operations(app, service, bool(token))
 
     @app.get("/", include_in_schema=False)

@@ -127,6 +127,7 @@ class Champions:
         self._stop.set()
         self.feed.store.close()
         self.feed.items.close()
+        self.feed.users.close()
 
     def _free_unused(self) -> None:
         """Free the memory of replaced models.

@@ -14,11 +14,14 @@ from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.items import ItemStore
 from pipeline.data.posted.store import EventStore, Page
+from pipeline.data.posted.users import UserStore
+from pipeline.data.user_updates import UserUpdate
 from pipeline.recommender.recommender import Recommender
 from pipeline.serving.hits import Hits
 from pipeline.serving.problems import Problems
 from pipeline.shop.events import take_page
 from pipeline.shop.following import Following
+from pipeline.shop.visitors import FollowedVisitors
 
 # A list waits while a model takes a page, so pages are short.
 _PAGE = 500
@@ -47,6 +50,7 @@ class Feed:
 
     def __init__(self, name: str) -> None:
         self.store, self.items, self.hits = EventStore(name), ItemStore(name), Hits()
+        self.users, self.visitors = UserStore(name), FollowedVisitors(name)
         self._followers: dict[str, _Follower] = {}
         self._lock, self._problems = threading.Lock(), Problems("Events fail at %s: %s")
         self._head: Place | None = None
@@ -71,6 +75,17 @@ class Feed:
         self._problems.clear("writing", "checking")
         self.follow_items()
 
+    def post_users(self, updates: Sequence[UserUpdate]) -> None:
+        """Store attributes and logins, and return once they are on disk and count here."""
+        with self._noting("writing"):
+            self.users.put(updates)
+        self._problems.clear("writing", "checking")
+        self.follow_users()
+
+    def follow_users(self) -> None:
+        with self._noting("reading"):
+            self.visitors.follow_posts(self.users)
+
     def follow_items(self) -> None:
         with self._lock:
             followers = list(self._followers.values())
@@ -87,9 +102,10 @@ class Feed:
         self._problems.clear("reading")
 
     def poll(self) -> None:
-        """Take the events and items that other processes have stored."""
+        """Take the events, users and items that other processes have stored."""
         with suppress(StoreError):
             self.follow()
+            self.follow_users()
             self.follow_items()
 
     def join(

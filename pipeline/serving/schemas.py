@@ -54,7 +54,12 @@ class _RequiredOfEvent(Strict):
     timestamp: Time
 
 
-_FIELD_TYPES = {"number": float, "id": Id, "label": Annotated[StrictStr, Field(max_length=1000)]}
+_FIELD_TYPES = {
+    "number": float,
+    "id": Id,
+    "label": Annotated[StrictStr, Field(max_length=1000)],
+    "object": dict[str, Any],
+}
 
 if TYPE_CHECKING:
 

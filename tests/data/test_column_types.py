@@ -16,7 +16,8 @@ from pipeline.config.reading import DataSettings
 from pipeline.config.settings import Settings
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.changes import as_catalogue, as_changes
-from pipeline.data.conditions import meeting, numbers_in, type_notes
+from pipeline.data.conditions import meeting, type_notes
+from pipeline.data.item_columns import numbers_in
 from pipeline.data.lists import read_catalogue
 from pipeline.errors import InputError
 from pipeline.steps.planning import source_to_remember

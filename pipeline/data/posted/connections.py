@@ -1,10 +1,13 @@
 """Connections to the database that holds a name's posted events and items."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import ClassVar
 
+from pipeline.data.forgotten import Forgotten
 from pipeline.data.posted.databases import Connection, Database
 from pipeline.data.posted.sqlite import SQLite
 from pipeline.errors import UnreachableError
@@ -19,10 +22,14 @@ class StoreError(UnreachableError):
 class Connections:
     """A pool of connections, whose errors are raised as StoreError."""
 
+    # Statements that make a store's own tables if they are missing, with semicolons between them.
+    tables: ClassVar[str] = ""
+
     def __init__(self, name: str) -> None:
         self.name, self._database = name, database_of(name)
         self.label = self._database.label
         self._idle: deque[Connection] = deque()
+        self._forgotten = Forgotten()
 
     def close(self) -> None:
         with suppress(IndexError):
@@ -32,6 +39,17 @@ class Connections:
     def _exists(self) -> bool:
         with self._named_errors():
             return self._database.exists()
+
+    def _list(self, database: Connection) -> Forgotten:
+        """Return the forgotten users. Every post asks, so they are fetched only when they have changed."""
+        known, query = self._forgotten, "SELECT {} FROM temporec_forgotten WHERE name = ?"
+        found = database.run(query.format("size, key"), self.name)
+        if not found:
+            return Forgotten()
+        if found != [(len(known), known.key)]:
+            ((key, hashes),) = database.run(query.format("key, hashes"), self.name)
+            known = self._forgotten = Forgotten(key, frozenset(hashes.split()))
+        return known
 
     @contextmanager
     def _transaction(self) -> Iterator[Connection]:
@@ -63,13 +81,17 @@ class Connections:
             self._idle.append(database)
 
     def _connect(self) -> Connection:
-        """Return a new connection, after adding the columns of any event fields that the store lacks."""
+        """Return a new connection, after adding any tables and event fields that the store lacks."""
         database = self._database.connect()
         try:
             if additions(database.event_columns()):
                 # All names take this lock to change the tables, and another server may have been first.
                 with database.writing(""):
                     for statement in additions(database.event_columns()):
+                        database.run(statement)
+            if not all(map(database.has_table, re.findall(r"TABLE IF NOT EXISTS (\w+)", self.tables))):
+                with database.writing(""):
+                    for statement in filter(str.strip, self.tables.split(";")):
                         database.run(statement)
         except BaseException:
             database.close()

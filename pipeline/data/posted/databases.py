@@ -44,6 +44,8 @@ class Connection(Protocol):
     def insert_events(self, columns: str, rows: Sequence[tuple[Any, ...]]) -> None:
         """Add one or more rows to the table of events. `columns` names their values, with commas between."""
 
+    def has_table(self, table: str) -> bool: ...
+
     def event_columns(self) -> list[str]:
         """Return the names of the columns that the table of events has now."""
 

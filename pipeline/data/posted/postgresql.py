@@ -69,7 +69,7 @@ class _PostgreSQLConnection:
             tcp_user_timeout=10_000,
         )
         try:
-            if self.run("SELECT to_regclass('temporec_forgotten')") == [(None,)]:
+            if not self.has_table("temporec_forgotten"):
                 self._create_tables()
         except BaseException:
             self.close()
@@ -102,6 +102,9 @@ class _PostgreSQLConnection:
         with self._database.cursor().copy(f"COPY temporec_events ({columns}) FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
+
+    def has_table(self, table: str) -> bool:
+        return self.run("SELECT to_regclass(?)", table) != [(None,)]
 
     def event_columns(self) -> list[str]:
         found = self.run(

@@ -12,11 +12,13 @@ from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.data.posted.databases import Connection
 from pipeline.migrations.event_store import column_of
 
-_ID_COLUMNS = [column_of(name) for name, field in OPTIONAL_FIELDS.items() if field.kind == "id"]
+_ID_COLUMNS = [column_of(name) for name, field in OPTIONAL_FIELDS.items() if field.kind in ("id", "object")]
 # The tables that hold something of a user, and the types of the columns that can identify one.
 _PERSONAL = {
     "temporec_events": dict.fromkeys(["user_id", *_ID_COLUMNS], "text"),
     "temporec_pruned": {"parquet": "bytea"},
+    "temporec_attributes": {"user_id": "text", "value": "text"},
+    "temporec_logins": {"anonymous_id": "text", "user_id": "text"},
 }
 # Most older transactions end within a moment.
 _PAUSES = (0, 0.5, 2)
@@ -27,6 +29,8 @@ def remove_deleted_rows(database: Connection) -> None:
     with database.reading():
         ((deleted_by,),) = database.run("SELECT pg_current_xact_id()::xid::text")
     for table, columns in _PERSONAL.items():
+        if not database.has_table(table):
+            continue
         _rewrite(database, table, deleted_by)
         if any(_has_stale_statistics(database, table, name, kind) for name, kind in columns.items()):
             _drop_statistics(database, table)

@@ -79,6 +79,9 @@ class _SQLiteConnection:
         marks = ",".join("?" * len(rows[0]))
         self._database.executemany(f"INSERT INTO temporec_events ({columns}) VALUES ({marks})", rows)
 
+    def has_table(self, table: str) -> bool:
+        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", table))
+
     def event_columns(self) -> list[str]:
         return [name for (name,) in self.run("SELECT name FROM pragma_table_info('temporec_events')")]
 

@@ -45,10 +45,6 @@ class Page:
 class EventStore(Connections):
     """Safe for any number of threads and processes. Nothing is made until the first event is added."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self._forgotten = Forgotten()
-
     def append(self, log: EventLog) -> int:
         """Store all of the events that are new, or none, and return how many once they are on disk.
 
@@ -186,17 +182,6 @@ class EventStore(Connections):
         with self._reading() as database:
             found = database.run("SELECT parquet FROM temporec_pruned WHERE name = ?", self.name)
         return [parquet for (parquet,) in found]
-
-    def _list(self, database: Connection) -> Forgotten:
-        """Return the forgotten users. Every post asks, so they are fetched only when they have changed."""
-        known, query = self._forgotten, "SELECT {} FROM temporec_forgotten WHERE name = ?"
-        found = database.run(query.format("size, key"), self.name)
-        if not found:
-            return Forgotten()
-        if found != [(len(known), known.key)]:
-            ((key, hashes),) = database.run(query.format("key, hashes"), self.name)
-            known = self._forgotten = Forgotten(key, frozenset(hashes.split()))
-        return known
 
     def _head(self, database: Connection) -> Place:
         found = database.run("SELECT format, identity, head FROM temporec_stores WHERE name = ?", self.name)

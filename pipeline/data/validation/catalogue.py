@@ -3,8 +3,8 @@
 import numpy as np
 
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.conditions import numbers_in
 from pipeline.data.exports.stock import is_available
+from pipeline.data.item_columns import numbers_in
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.data.validation.suites import Examples
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.data.catalogue import EMPTY, Catalogue
-from pipeline.data.conditions import numbers_in
+from pipeline.data.item_columns import numbers_in
 from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, Vocabulary
 from pipeline.kernels.order import grouped
 from pipeline.ranking.feedback import Feedback
