@@ -23,7 +23,7 @@ def shown(value):
     if value in (None, [], (), {}):
         return ""
     if isinstance(value, tuple):
-        value = ",".join(f"{part:g}" for part in value)
+        value = ",".join(part if isinstance(part, str) else f"{part:g}" for part in value)
     return f"`{str(value).lower() if isinstance(value, bool) else value}`"
 
 

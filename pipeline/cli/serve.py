@@ -10,11 +10,12 @@ from pipeline.data.posted.connections import database_of
 from pipeline.errors import InputError
 from pipeline.kernels.threads import thread_count
 from pipeline.serving import workers
-from pipeline.serving.guard import is_loopback
+from pipeline.serving.access import Secrets, is_loopback
 
 
 def run(args: argparse.Namespace) -> None:
-    if not is_loopback(args.host) and workers.token() is None:
+    secrets = Secrets.from_environment()
+    if not is_loopback(args.host) and secrets.token is None:
         raise InputError(
             f"Other machines may reach {args.host}. Set TEMPOREC_TOKEN, which requests must send."
         )
@@ -23,11 +24,11 @@ def run(args: argparse.Namespace) -> None:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
 
     name, settings = chosen_name(args), settings_from(args)
+    secrets.require_safe(settings.browser)
     host = f"[{args.host}]" if ":" in args.host else args.host
     print(f"Events are stored in {database_of(name).label}", file=sys.stderr)
     print(f"Serving {name} at http://{host}:{args.port}/docs", file=sys.stderr)
     threads = settings.threads or max(1, thread_count(None) // args.workers)
     rules = {key: value for key, value in changes_from(args).items() if key.startswith("rules.")}
-    workers.serve(
-        workers.Service(name, threads, settings.rating_scale, rules), args.host, args.port, args.workers
-    )
+    service = workers.Service(name, threads, settings.rating_scale, rules, settings.browser.model_dump())
+    workers.serve(service, args.host, args.port, args.workers)

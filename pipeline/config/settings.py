@@ -7,12 +7,14 @@ from typing import Any, Literal, Self, cast
 from pydantic import Field, create_model, field_validator
 from pydantic.fields import FieldInfo
 
+from pipeline.config.browser import BrowserSettings
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.models import trained_models
 from pipeline.config.plugins import is_for_ranking, named_plugins, plugin_class
 from pipeline.config.reading import DataSettings
 from pipeline.config.rules import Repeats, RuleSettings
 from pipeline.config.section import ModelSettings, Section
+from pipeline.config.segment import SegmentSettings
 from pipeline.config.study import StudySettings
 from pipeline.errors import InputError
 
@@ -102,6 +104,8 @@ class Settings(FeedbackSettings, DataSettings):
     export: ExportSettings = ExportSettings()
     tune: TuneSettings = TuneSettings()
     study: StudySettings = StudySettings()
+    browser: BrowserSettings = BrowserSettings()
+    segment: SegmentSettings = SegmentSettings()
 
     @classmethod
     def fields(cls, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -158,8 +162,8 @@ def _with_models(*models: tuple[str, type[ModelSettings]]) -> type[Settings]:
     return create_model("Settings", __base__=Settings, **sections)
 
 
-# Read when Airflow parses the DAG, or able to load code, so no trigger may set them.
-PROJECT_ONLY = ("schedule", "items_schedule", "asset", "notify", "plugins")
+# Read when Airflow parses the DAG or a server starts, or able to load code, so no trigger may set them.
+PROJECT_ONLY = ("schedule", "items_schedule", "asset", "notify", "plugins", "browser", "segment")
 SOURCES = ("data", "history", "items", "trust", "tags")
 # What describes one log, and so means nothing for another.
 SOURCE_KEYS = (*SOURCES, "posted_where", *(key for key, _ in DataSettings.fields()))

@@ -11,8 +11,10 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
 from pipeline.config.advice import as_settings
+from pipeline.config.browser import BrowserSettings
 from pipeline.data.posted.connections import StoreError
 from pipeline.errors import InputError
+from pipeline.serving.access import Access, Secrets
 from pipeline.serving.champions import Champions
 from pipeline.serving.guard import DOCS_FILES, Guard
 from pipeline.serving.hangups import Hangups
@@ -26,8 +28,12 @@ from pipeline.serving.service import Service
 
 
 def create_app(
-    champions: Champions, token: str | None = None, rating_scale: tuple[float, float] | None = None
+    champions: Champions,
+    secrets: Secrets | None = None,
+    rating_scale: tuple[float, float] | None = None,
+    browser: BrowserSettings | None = None,
 ) -> FastAPI:
+    access = Access(secrets or Secrets(), browser or BrowserSettings())
     # Its OpenAPI page loads no script from elsewhere. HTTPBearer only gives that page a place for the token.
     app = FastAPIOffline(
         title="temporec",
@@ -35,13 +41,13 @@ def create_app(
         static_url=DOCS_FILES,
         redoc_url=None,
         responses=ERRORS,
-        dependencies=[Depends(HTTPBearer(auto_error=False))] if token else [],
+        dependencies=[] if access.is_open else [Depends(HTTPBearer(auto_error=False))],
     )
-    if not token:
+    if access.is_open:
         show_known_ids(app, champions)
     service = Service(champions, rating_scale)
     app.add_middleware(Hangups)
-    app.add_middleware(Guard, token=token)
+    app.add_middleware(Guard, access=access, service=service)
     app.add_middleware(Metered, metrics=service.metrics)
     app.add_exception_handler(StoreError, _unavailable)
     app.add_exception_handler(InputError, _bad_request)
@@ -49,7 +55,7 @@ def create_app(
     add_answers(app, service)
     add_posts(app, service)
     add_users(app, service)
-    add_operations(app, service, bool(token))
+    add_operations(app, service, not access.is_open)
 
     @app.get("/", include_in_schema=False)
     async def index() -> Response:

@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 import uvicorn
 from starlette.types import ASGIApp
 
+from pipeline.config.browser import BrowserSettings
+from pipeline.serving.access import Secrets
 from pipeline.serving.environment import METRICS_VARIABLE, SERVICE_VARIABLE
 
 _GRACE_SECONDS = 10
@@ -30,10 +32,7 @@ class Service(NamedTuple):
     threads: int
     rating_scale: tuple[float, float] | None
     rules: dict[str, Any]  # those that --set names
-
-
-def token() -> str | None:
-    return os.environ.get("TEMPOREC_TOKEN", "").strip() or None
+    browser: dict[str, Any]  # these settings, as JSON
 
 
 def serve(service: Service, host: str, port: int, workers: int) -> None:
@@ -83,7 +82,8 @@ def _app(service: Service, is_alone: bool) -> ASGIApp:
     champions.refresh()
     if not champions.loaded:
         log.info("%r has no champion yet. Events are taken, and requests for answers get 503.", service.name)
-    app = create_app(champions, token(), service.rating_scale)
+    browser = BrowserSettings(**service.browser)
+    app = create_app(champions, Secrets.from_environment(), service.rating_scale, browser)
     champions.start()
     # A full collection would walk every object of the libraries, while a request waits.
     gc.collect()

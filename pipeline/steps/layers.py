@@ -28,7 +28,7 @@ def layers(changes: Layer) -> tuple[Layer, Layer]:
 
 
 def refuse_project_only(changes: Layer) -> None:
-    if refused := [key for key in PROJECT_ONLY if key in changes]:
+    if refused := [key for key in changes if key.split(".")[0] in PROJECT_ONLY]:
         raise InputError(f"Only the project file can set {refused[0]!r}.")
 
 

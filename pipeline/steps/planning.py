@@ -40,7 +40,7 @@ def champions_of(name: str) -> dict[str, Champion]:
 
 def storable(settings: Settings) -> dict[str, Any]:
     """Return the settings without what may hold a secret."""
-    values = {key: value for key, value in settings.flat().items() if key not in PROJECT_ONLY}
+    values = {key: value for key, value in settings.flat().items() if key.split(".")[0] not in PROJECT_ONLY}
     return values | {key: redact(values[key]) for key in SOURCES if values[key]}
 
 

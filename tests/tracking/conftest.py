@@ -11,6 +11,7 @@ import uvicorn
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.generator import generate
 from pipeline.recommender.classes import model_class
+from pipeline.serving.access import Secrets
 from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
 from pipeline.tracking import runs
@@ -49,11 +50,12 @@ def serve(mlflow_home):
     """Starts a real server on loopback, and gives a client of it and its champions."""
     endings = []
 
-    def start(token=None, **options):
+    def start(token=None, secrets=None, **options):
         champions = Champions("shop")
         champions.refresh()
         listener = socket.create_server(("127.0.0.1", 0))
-        server = uvicorn.Server(uvicorn.Config(create_app(champions, token, **options), log_level="error"))
+        app = create_app(champions, Secrets(token, **secrets or {}), **options)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         http = httpx.Client(
