@@ -22,4 +22,4 @@ with DAG(
         last = mapped(f"{phase}_cells", "study:run_fit", plan.output)
     report = Step(task_id="report", step="study:report", trigger_rule=past_skips)
     last >> report >> Edge(task_id="close", step="closing:close").as_teardown()
-attach_form(study, without=("tune", "export", "rules", "accept_data_change"))
+attach_form(study, without=("tune", "export", "results", "rules", "accept_data_change"))

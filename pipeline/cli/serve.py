@@ -30,5 +30,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"Serving {name} at http://{host}:{args.port}/docs", file=sys.stderr)
     threads = settings.threads or max(1, thread_count(None) // args.workers)
     rules = {key: value for key, value in changes_from(args).items() if key.startswith("rules.")}
-    service = workers.Service(name, threads, settings.rating_scale, rules, settings.browser.model_dump())
+    browser = settings.browser.model_dump()
+    crediting = settings.model_dump(include={"results", "event_weights"})
+    service = workers.Service(name, threads, settings.rating_scale, rules, browser, crediting)
     workers.serve(service, args.host, args.port, args.workers)

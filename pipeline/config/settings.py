@@ -12,6 +12,7 @@ from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.models import trained_models
 from pipeline.config.plugins import is_for_ranking, named_plugins, plugin_class
 from pipeline.config.reading import DataSettings
+from pipeline.config.results import ResultSettings
 from pipeline.config.rules import Repeats, RuleSettings
 from pipeline.config.section import ModelSettings, Section
 from pipeline.config.segment import SegmentSettings
@@ -102,6 +103,7 @@ class Settings(FeedbackSettings, DataSettings):
     rules: RuleSettings = RuleSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
     export: ExportSettings = ExportSettings()
+    results: ResultSettings = ResultSettings()
     tune: TuneSettings = TuneSettings()
     study: StudySettings = StudySettings()
     browser: BrowserSettings = BrowserSettings()
@@ -111,7 +113,9 @@ class Settings(FeedbackSettings, DataSettings):
     def fields(cls, prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
         fields = super(Settings, _with_models(*trained_models().items())).fields(prefix)
         # The models' come before those of the steps that follow fitting.
-        last = tuple(f"{prefix}{section}." for section in ("rules", "evaluation", "export", "tune", "study"))
+        last = tuple(
+            f"{prefix}{section}." for section in ("rules", "evaluation", "export", "results", "tune", "study")
+        )
         return iter(sorted(fields, key=lambda field: field[0].startswith(last)))
 
     @classmethod

@@ -25,6 +25,7 @@ _SECTIONS = {
     "rules": "Rules for lists",
     "evaluation": "Evaluation",
     "export": "Export",
+    "results": "Results of served lists",
     "tune": "Tuning",
     "study": "Study",
 }

@@ -12,6 +12,7 @@ from fastapi_offline import FastAPIOffline
 
 from pipeline.config.advice import as_settings
 from pipeline.config.browser import BrowserSettings
+from pipeline.config.project import Layer
 from pipeline.data.posted.connections import StoreError
 from pipeline.errors import InputError
 from pipeline.serving.access import Access, Secrets
@@ -32,6 +33,7 @@ def create_app(
     secrets: Secrets | None = None,
     rating_scale: tuple[float, float] | None = None,
     browser: BrowserSettings | None = None,
+    crediting: Layer | None = None,
 ) -> FastAPI:
     access = Access(secrets or Secrets(), browser or BrowserSettings())
     # Its OpenAPI page loads no script from elsewhere. HTTPBearer only gives that page a place for the token.
@@ -45,7 +47,8 @@ def create_app(
     )
     if access.is_open:
         show_known_ids(app, champions)
-    service = Service(champions, rating_scale)
+    service = Service(champions, rating_scale, crediting)
+    app.router.add_event_handler("shutdown", service.lists.write)
     app.add_middleware(Hangups)
     app.add_middleware(Guard, access=access, service=service)
     app.add_middleware(Metered, metrics=service.metrics)

@@ -1,8 +1,11 @@
 """Prometheus metrics."""
 
+import collections
 import os
 import time
+from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 import psutil
@@ -10,12 +13,14 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from pipeline.online.served import Served
 from pipeline.serving.champions import Champions
 from pipeline.serving.environment import METRICS_VARIABLE
 
 _ROUTES = ("/recommend", "/events", "/predict", "/similar", "/health", "/metrics")
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _MEASURE_SECONDS = 0.5
+_ORIGIN = ("scenario", "model", "version")
 
 
 class Metrics:
@@ -42,6 +47,11 @@ class Metrics:
         self._lag = gauge("event_lag", "Stored events that a model has yet to take.")
         self._lag_seconds = gauge("event_lag_seconds", "Since the models last had every stored event.")
         self._failing = gauge("events_failing", "1 while events cannot be stored or followed.")
+        self.logged = counter("list_log", "Served lists that were logged, or dropped.", ["outcome"])
+        self.log_failing = gauge("list_log_failing", "1 while served lists cannot be logged.")
+        self._lists = counter("lists", "Served lists that were logged.", _ORIGIN)
+        for outcome in ("written", "dropped"):
+            self.logged.labels(outcome)
         for outcome in ("new", "repeat"):
             self.events.labels(outcome)
         champions.feed.hits.report = self._count_list
@@ -58,6 +68,11 @@ class Metrics:
         registry = CollectorRegistry()
         MultiProcessCollector(registry, self._folder)  # type: ignore[no-untyped-call]
         return generate_latest(registry)
+
+    def count_logged(self, lists: Sequence[Served]) -> None:
+        self.logged.labels("written").inc(len(lists))
+        for origin, count in collections.Counter(map(attrgetter(*_ORIGIN), lists)).items():
+            self._lists.labels(*origin).inc(count)
 
     def _count_list(self, model: str, is_hit: bool) -> None:
         self._followed.labels(model).inc()

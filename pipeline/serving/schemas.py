@@ -187,6 +187,7 @@ class Ranked(BaseModel):
     score: float
     source: Source
     title: str | None = None
+    list: str = Field(description="The id of the row's list. Send it with the events that the list leads to.")
 
 
 class Recommendation(Ranked):

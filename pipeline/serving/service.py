@@ -5,30 +5,46 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
 from fastapi import HTTPException, Response
 from pydantic_core import to_json
 
+from pipeline.config.project import Layer
+from pipeline.config.settings import Settings
 from pipeline.data.log import Array
 from pipeline.data.posted.connections import StoreError
+from pipeline.online.served import Served
 from pipeline.serving.champions import Champions, Loaded
 from pipeline.serving.feed import PATIENCE_SECONDS
 from pipeline.serving.hangups import while_wanted
+from pipeline.serving.list_log import WRITE_SECONDS, ListLog, lists_in
 from pipeline.serving.metrics import Metrics
 from pipeline.tracking.pyfunc import Packaged
 
+_EXPIRY_SECONDS = 60
 Table = pd.DataFrame | dict[str, Array]
 Result = TypeVar("Result")
 
 
 class Service:
-    def __init__(self, champions: Champions, rating_scale: tuple[float, float] | None = None) -> None:
+    def __init__(
+        self,
+        champions: Champions,
+        rating_scale: tuple[float, float] | None = None,
+        crediting: Layer | None = None,
+    ) -> None:
+        """`crediting` holds the settings `results.*` and `event_weights`."""
         self.champions, self.feed, self.metrics = champions, champions.feed, Metrics(champions)
         self.rating_scale = rating_scale
         # Apart from the threads that answer, so that posts to a store that hangs cannot use those up.
         self._writer = ThreadPoolExecutor(1, "events")
+        settings = Settings.parse(crediting or {})
+        self.lists = ListLog(champions.name, settings.results.keep_days, self.metrics)
+        if self.lists.is_on:
+            champions.repeat(self.lists.write, WRITE_SECONDS)
+            champions.repeat(self.lists.expire, _EXPIRY_SECONDS)
 
     async def written(self, post: Callable[[], Result]) -> Result:
         """Run `post` on the thread that writes, and raise StoreError if it takes too long."""
@@ -47,16 +63,41 @@ class Service:
             raise HTTPException(404 if champions.loaded and model not in champions.problems else 503, detail)
         return loaded
 
-    def response(self, model: str, loaded: Loaded, table: Table, began: int) -> Response:
+    def response(
+        self, model: str, loaded: Loaded, table: Table, began: int, scenario: str = "", experiment: str = ""
+    ) -> Response:
         """Return a table as the answer to a request that `began` at this time."""
+        rows = self.rows(model, loaded, table, began, scenario, experiment)
+        body = to_json({"model": loaded.title, "version": loaded.version, "results": rows})
+        return Response(body, media_type="application/json")
+
+    def rows(
+        self,
+        model: str,
+        loaded: Loaded,
+        table: Table,
+        began: int,
+        scenario: str = "",
+        experiment: str = "",
+        user: str = "",
+    ) -> list[dict[str, Any]]:
+        """Return a table's rows for an answer. If it holds lists, each gets an id and is logged.
+
+        The columns `arm` and `version` say where each row came from. The rows show only `arm`.
+        `user` is for a table without that column, such as the similar items on one user's page.
+        """
         columns = {name: column.tolist() for name, column in table.items()}
         for source, count in Counter(columns.get("source", ())).items():
             self.metrics.rows.labels(model, source).inc(count)
-        if {"user", "rank", "source"} <= columns.keys():
-            self.feed.hits.note(model, columns["user"], columns["item"], began)
-        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        body = to_json({"model": loaded.title, "version": loaded.version, "results": rows})
-        return Response(body, media_type="application/json")
+        if {"rank", "source"} <= columns.keys():
+            if "user" in columns:
+                self.feed.hits.note(model, columns["user"], columns["item"], began)
+            shared = Served("", user, began, scenario, model, str(loaded.version), experiment, "", ())
+            lists = lists_in(columns, shared)
+            self.lists.add(lists)
+            columns["list"] = [served.list for served in lists for _ in served.items]
+            columns.pop("version", None)
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     async def answer(
         self, model: str, compute: Callable[[Packaged], Table], is_small: bool = False

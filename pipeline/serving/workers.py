@@ -33,6 +33,7 @@ class Service(NamedTuple):
     rating_scale: tuple[float, float] | None
     rules: dict[str, Any]  # those that --set names
     browser: dict[str, Any]  # these settings, as JSON
+    crediting: dict[str, Any]  # the settings `results.*` and `event_weights`
 
 
 def serve(service: Service, host: str, port: int, workers: int) -> None:
@@ -83,7 +84,7 @@ def _app(service: Service, is_alone: bool) -> ASGIApp:
     if not champions.loaded:
         log.info("%r has no champion yet. Events are taken, and requests for answers get 503.", service.name)
     browser = BrowserSettings(**service.browser)
-    app = create_app(champions, Secrets.from_environment(), service.rating_scale, browser)
+    app = create_app(champions, Secrets.from_environment(), service.rating_scale, browser, service.crediting)
     champions.start()
     # A full collection would walk every object of the libraries, while a request waits.
     gc.collect()

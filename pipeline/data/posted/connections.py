@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.posted.databases import Connection, Database
+from pipeline.data.posted.rows import Row
 from pipeline.data.posted.sqlite import SQLite
 from pipeline.errors import UnreachableError
 from pipeline.home import EVENT_STORE_VARIABLE
@@ -60,6 +61,13 @@ class Connections:
     def _reading(self) -> Iterator[Connection]:
         with self._connection() as database, database.reading():
             yield database
+
+    def _query(self, query: str, *values: object) -> list[Row]:
+        """Return the rows of one query. A store that does not exist yet has none."""
+        if not self._exists():
+            return []
+        with self._reading() as database:
+            return database.run(query, *values)
 
     @contextmanager
     def _connection(self) -> Iterator[Connection]:

@@ -1,9 +1,10 @@
 """The event store's tables, and what it needs from a database. `sqlite` and `postgresql` provide that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Sized
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
+Value = TypeVar("Value")
 LOCK_SECONDS = 2
 _VALUES_PER_STATEMENT = 500
 # In both dialects. SQLite keeps bytes as they are in a column of any type.
@@ -81,7 +82,17 @@ def run_in_parts(
 ) -> list[tuple[Any, ...]]:
     """Run `statement IN (values)` a few hundred values at a time, and return all the rows."""
     found = []
-    for start in range(0, len(values), _VALUES_PER_STATEMENT):
-        part = values[start : start + _VALUES_PER_STATEMENT]
-        found += database.run(f"{statement} IN ({','.join('?' * len(part))})", *before, *part)
+    for part in in_parts(values):
+        found += database.run(f"{statement} IN {marks_for([part])}", *before, *part)
     return found
+
+
+def in_parts(values: Sequence[Value]) -> Iterator[Sequence[Value]]:
+    """Yield the values or rows, as many at a time as one statement should hold."""
+    for start in range(0, len(values), _VALUES_PER_STATEMENT):
+        yield values[start : start + _VALUES_PER_STATEMENT]
+
+
+def marks_for(rows: Sequence[Sized]) -> str:
+    """Return the placeholders for rows of one length, such as `(?,?),(?,?)`."""
+    return ",".join([f"({','.join('?' * len(rows[0]))})"] * len(rows))

@@ -15,6 +15,7 @@ from pipeline.migrations.event_store import column_of
 _ID_COLUMNS = [column_of(name) for name, field in OPTIONAL_FIELDS.items() if field.kind in ("id", "object")]
 # The tables that hold something of a user, and the types of the columns that can identify one.
 _PERSONAL = {
+    "temporec_lists": dict.fromkeys(["id", "user_id", "items"], "text"),
     "temporec_events": dict.fromkeys(["user_id", *_ID_COLUMNS], "text"),
     "temporec_pruned": {"parquet": "bytea"},
     "temporec_attributes": {"user_id": "text", "value": "text"},

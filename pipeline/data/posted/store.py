@@ -123,9 +123,12 @@ class EventStore(Connections):
     def everything(self) -> pa.Table:
         """Return all events. Pruned ones are read last, so that a prune meanwhile can only repeat some."""
         tables = [SCHEMA.empty_table(), *(table_of(page.rows) for page in self.pages())]
+        return pa.concat_tables([*tables, *self.pruned_tables()])
+
+    def pruned_tables(self) -> Iterator[pa.Table]:
+        """Yield the pruned events, in the batches in which they were pruned."""
         if self._exists():
-            tables += (with_every_field(_unpacked(parquet)) for parquet in self._pruned())
-        return pa.concat_tables(tables)
+            yield from (with_every_field(_unpacked(parquet)) for parquet in self._pruned())
 
     def prune(self, page: Page, chosen: Sequence[int]) -> None:
         """Drop these rows of the page from what servers replay. A compressed copy stays, for runs."""

@@ -31,6 +31,7 @@ def add_operations(app: FastAPI, service: Service, has_token: bool) -> None:
         # This route needs no token, so with one set it keeps the causes for the log.
         causes = champions.problems.copy() | champions.shop_problems.copy()
         causes |= {"events": why} if (why := feed.problem) else {}
+        causes |= {"lists": why} if (why := service.lists.problem) else {}
         problems = {part: "see the log" if has_token else why for part, why in causes.items()}
         if not versions:
             response.status_code = 503

@@ -19,6 +19,7 @@ from pipeline.data.posted.store import EventStore
 from pipeline.data.secrets import scrub
 from pipeline.errors import InputError, RunError
 from pipeline.home import STORE_VARIABLE, local_lock
+from pipeline.online.served import ServedLists
 from pipeline.recommender.inputs import distinct_ids
 from pipeline.steps.erasure import in_home, in_mlflow, in_store
 from pipeline.steps.forgotten import forgotten_users, is_erasure_pending, save_forgotten
@@ -145,10 +146,17 @@ def _stored(
     """Return a search for the users in each place that may be on another machine."""
     return [
         _posted_events(name, forgotten),
+        _served_lists(name, forgotten),
         in_mlflow.models(name, held, forgotten, is_busy, delete_unloadable),
         in_mlflow.records(held, forgotten),
         in_store.removals(name, forgotten, is_busy),
     ]
+
+
+def _served_lists(name: str, forgotten: Forgotten) -> Iterator[Removal]:
+    with closing(ServedLists(name)) as lists:
+        if found := sum(lists.of_forgotten(forgotten).values()):
+            yield Removal(counted(found, "served list"), lambda: lists.forget(forgotten))
 
 
 def _posted_events(name: str, forgotten: Forgotten) -> Iterator[Removal]:

@@ -1,0 +1,107 @@
+"""Holds served lists in memory, and writes them to their log in batches."""
+
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+from pipeline.data.posted.connections import StoreError
+from pipeline.data.units import DAY
+from pipeline.errors import InputError
+from pipeline.online.served import Served, ServedLists, new_list_id
+from pipeline.serving.metrics import Metrics
+from pipeline.serving.problems import Problems
+
+WRITE_SECONDS = 0.5
+_MOST_ITEMS = 1_000_000
+# Posts wait while a batch is written.
+_BATCH = 2_000
+
+
+class ListLog:
+    """A request only adds to the buffer, so no fault of the store can hold it up."""
+
+    def __init__(self, name: str, keep_days: float, metrics: Metrics, most_items: int = _MOST_ITEMS) -> None:
+        self.store, self._keep_days, self._metrics = ServedLists(name), keep_days, metrics
+        self._problems = Problems("Served lists fail at %s: %s")
+        self._waiting: list[Served] = []
+        self._room = most_items
+        self._lock, self._writing = threading.Lock(), threading.Lock()
+
+    @property
+    def is_on(self) -> bool:
+        return self._keep_days > 0
+
+    @property
+    def problem(self) -> str | None:
+        return next(iter(self._problems.copy().values()), None)
+
+    def add(self, lists: Sequence[Served]) -> None:
+        """Put the lists in the buffer, or drop them if it is full."""
+        if not self.is_on:
+            return
+        size = _size(lists)
+        with self._lock:
+            if size <= self._room:
+                self._waiting += lists
+                self._room -= size
+                return
+        self._metrics.logged.labels("dropped").inc(len(lists))
+        self._note("buffering", "The buffer of served lists is full, so new ones are not logged.")
+
+    def write(self) -> None:
+        """Write the lists that are waiting now. Those that cannot be written stay for the next call."""
+        with self._writing:
+            for _ in range(0, len(self._waiting), _BATCH):
+                batch = self._waiting[:_BATCH]
+                try:
+                    self.store.append(batch)
+                except (StoreError, InputError) as error:
+                    self._note("writing", f"Served lists wait in memory. {error}")
+                    return
+                with self._lock:
+                    del self._waiting[: len(batch)]
+                    self._room += _size(batch)
+                self._metrics.count_logged(batch)
+            self._problems.clear("writing", "buffering")
+            self._metrics.log_failing.set(0)
+
+    def expire(self) -> None:
+        """Delete the lists that are older than the retention."""
+        with suppress(StoreError):  # `write` reports a store that fails.
+            self.store.expire(time.time_ns() // 1000 - round(self._keep_days * DAY))
+
+    def _note(self, part: str, cause: str) -> None:
+        self._problems.note(part, cause)
+        self._metrics.log_failing.set(1)
+
+
+def lists_in(columns: Mapping[str, list[Any]], shared: Served) -> list[Served]:
+    """Return the lists among an answer's columns, each with a new id. `shared` has what the columns lack."""
+    items, owners = columns["item"], columns.get("user", [shared.user] * len(columns["item"]))
+    if "similar" in columns and "user" not in columns:
+        owners = items  # There is a list for each item that was asked about.
+    items = columns.get("similar", items)
+    lists, start = [], 0
+    for owner, own in groupby(owners):
+        rows = slice(start, start := start + len(list(own)))
+        arm, arms = _one_or_each(columns.get("arm"), rows, "")
+        version, versions = _one_or_each(columns.get("version"), rows, shared.version)
+        user = owner if "user" in columns else shared.user
+        about = shared.time, shared.scenario, shared.model, version, shared.experiment, arm
+        lists.append(Served(new_list_id(shared.time), user, *about, items[rows], arms, versions))
+    return lists
+
+
+def _one_or_each(column: list[Any] | None, rows: slice, otherwise: str) -> tuple[str, list[str] | None]:
+    """Return the value that the rows share and None, or else `otherwise` and each row's value."""
+    if column is None:
+        return otherwise, None
+    values = list(map(str, column[rows]))
+    return (values[0], None) if len(set(values)) == 1 else (otherwise, values)
+
+
+def _size(lists: Sequence[Served]) -> int:
+    return sum(len(served.items) for served in lists)
