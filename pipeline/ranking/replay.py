@@ -20,13 +20,14 @@ def replay(
     `users` holds ids, and the times in `now` must not fall. The window's users and items join the state at
     once.
     """
-    batch = state.record(*state.encode(window))
+    batch, _ = state.record(*state.encode(window))
     user, due = state.users.lookup(users), np.searchsorted(batch.events.time, now)
 
     def in_blocks() -> Iterator[tuple[slice, Queries]]:
         counted = 0
         for rows in blocks(len(user), QUERIES_PER_BLOCK):
             count(state.counts, state.interactions, batch, counted, due[rows.start], True)
+            state.impressions.count(before=now[rows.start])
             moments = Moments.counting(state.counts, state.interactions, batch, due[rows])
             counted, timelines = due[rows.stop - 1], state.timelines(user[rows], now[rows])
             yield (

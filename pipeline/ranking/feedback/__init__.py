@@ -113,6 +113,15 @@ class Feedback:
         """Tell for each event whether `exclude_seen` bars its item. A mere view does not bar a purchase."""
         return np.asarray(self.is_target(log) | (self.weight(log) < 0))
 
+    @property
+    def has_impressions(self) -> bool:
+        """Whether the log says what was shown."""
+        return any(meaning_of(name) is Meaning.IMPRESSION for name, w in self.weights.items() if not w)
+
+    def is_impression(self, log: EventLog) -> Array:
+        """Tell for each event whether it only says that its item was shown."""
+        return np.asarray((self.weight(log) == 0) & (self.meanings(log) == Meaning.IMPRESSION))
+
     def meanings(self, log: EventLog) -> Array:
         """Return each event's `Meaning`."""
         if log.event is None:

@@ -15,6 +15,7 @@ from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.state.admission import Admission, Quotas
 from pipeline.ranking.state.counts import TRENDS, Batch, Counts, count, count_log
 from pipeline.ranking.state.ids import Ids
+from pipeline.ranking.state.impressions import Impressions, is_impression
 from pipeline.ranking.state.interactions import Interactions, is_interaction
 from pipeline.ranking.state.moments import Moments
 from pipeline.ranking.state.timelines import FOREVER, Events, Timelines, TimelineStore
@@ -50,6 +51,8 @@ class State:
         self._numbers: dict[str, Array] = {}
 
         user, events = np.require(log.user, np.int32, "W"), self._events(log, log.item)
+        is_shown = is_impression(events)
+        shown = user[is_shown], events.take(is_shown)
         if not (is_kept := events.weight != 0).all():  # An impression is in no timeline.
             user, events = user[is_kept], events.take(is_kept)
         self.store = TimelineStore(events)
@@ -63,6 +66,7 @@ class State:
             self._is_interaction[is_kept] = is_interaction(events, self._fitted.precedents)
         self.fitted_interactions = int(np.count_nonzero(self._is_interaction))
         self._live: tuple[Counts, Interactions] | None = None
+        self.impressions = Impressions(*shown, self.store.arrays, len(self.items))
 
     @property
     def fitted(self) -> FittedCounts:
@@ -103,7 +107,8 @@ class State:
     @property
     def is_as_fitted(self) -> bool:
         """Whether it has taken no live event and no change to the catalogue."""
-        return not self.live_events and self.catalogue is (self.log.catalogue or EMPTY)
+        is_unused = not (self.live_events or self.impressions.live)
+        return is_unused and self.catalogue is (self.log.catalogue or EMPTY)
 
     @property
     def now(self) -> int:
@@ -149,17 +154,28 @@ class State:
         return slots
 
     def encode(self, log: EventLog) -> tuple[Array, Events]:
-        """Return the users and events of `log` in the state's codes, less those of weight 0. New ids join."""
+        """Return the users and events of `log` in the state's codes, less the ignored. New ids join."""
         if not (weight := self.feedback.weight(log)).all():
-            log = log.take(weight != 0)
+            is_kept = (weight != 0) | self.feedback.is_impression(log)
+            log = log if is_kept.all() else log.take(is_kept)
         user = self.users.encode_rows(log.users.ids, log.user)
         return user, self._events(log, self.items.encode_rows(log.items.ids, log.item))
 
-    def record(self, user: Array, events: Events) -> Batch:
-        """Add live events to their users' timelines, and return them as they are to be counted.
+    def record(self, user: Array, events: Events) -> tuple[Batch, Array]:
+        """Take live events. Return all but the impressions as they are to be counted, and which were new.
 
         Timelines are read as of a moment, so a replay lets them run ahead of the counts.
         """
+        is_shown, serial = is_impression(events), self.live_events
+        if not self.impressions.size and not is_shown.any():
+            batch = self._record_others(user, events)
+            return batch, batch.precedents.is_new
+        batch, is_new = self._record_others(user[~is_shown], events.take(~is_shown)), is_shown.copy()
+        is_new[~is_shown] = batch.precedents.is_new
+        is_new[is_shown] = self.impressions.record(user, events, batch, self.store.arrays, serial)
+        return batch, is_new
+
+    def _record_others(self, user: Array, events: Events) -> Batch:
         admission = self._admission  # Its quotas must come from the timelines as of the fit.
         self._make_room(len(user))
         precedents = self.store.add(user, events, live=True)
@@ -168,9 +184,10 @@ class State:
 
     def add(self, user: Array, events: Events) -> Array:
         """Take live events in any order, and return which were new. A duplicate counts once."""
-        batch = self.record(user, events)
-        count(self.counts, self.interactions, batch, 0, len(user), True)
-        return batch.precedents.is_new
+        batch, is_new = self.record(user, events)
+        count(self.counts, self.interactions, batch, 0, len(batch.user), True)
+        self.impressions.count()
+        return is_new
 
     def add_items(self, changes: Catalogue, whole: Catalogue | None = None) -> Array:
         """Lay `changes` over the catalogue, which becomes a new object, and return their items' codes.
@@ -196,6 +213,7 @@ class State:
             else:
                 counts, interactions = self._live
             sizes = len(self.items), more_events
+            self.impressions.make_room(len(self.items))
             self._live = counts.with_room(*sizes), interactions.with_room(*sizes)
             return self._live
 
@@ -216,6 +234,9 @@ class State:
             rating = rating.clip(*self.log.scale)
         item, time = np.require(item, np.int32, "W"), np.require(log.time, np.int64, "W")
         weight, seen = self.feedback.weight(log), self.feedback.is_seen(log)
+        if not weight.all():
+            position = log.numbers("position")
+            rating = np.where(weight == 0, np.nan if position is None else position, rating)
         return Events(item, time, rating, weight, seen, self.feedback.meanings(log), log.details_hash)
 
 
