@@ -154,7 +154,8 @@ def storable(text: str) -> str:
     return text
 
 
-def _number(value: Any) -> float:
+def as_number(value: Any) -> float:
+    """Return a number, or text that spells one, as a float. Raise an InputError unless it is finite."""
     try:
         number = float(value) if isinstance(value, float | int | str | Real | Decimal) else math.nan
     except (ValueError, OverflowError):
@@ -165,7 +166,7 @@ def _number(value: Any) -> float:
 
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {
-    "number": _number,
+    "number": as_number,
     "id": checked_id,
     "label": _label,
     "object": context_text,

@@ -81,6 +81,10 @@ class Logins:
                 return user
             user = owner
 
+    def members_from(self, anonymous: str) -> set[str]:
+        """Return everyone who has logged in from this id."""
+        return {login.user for login in self._from.get(without_float(anonymous), ())}
+
     def spans(self, user: str) -> list[Span]:
         """Return the events under other ids that count for this user."""
         found = [Span(without_float(user))]

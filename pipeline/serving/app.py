@@ -13,6 +13,7 @@ from fastapi_offline import FastAPIOffline
 from pipeline.config.advice import as_settings
 from pipeline.config.browser import BrowserSettings
 from pipeline.config.project import Layer
+from pipeline.config.segment import SegmentSettings
 from pipeline.data.posted.connections import StoreError
 from pipeline.errors import InputError
 from pipeline.serving.access import Access, Secrets
@@ -24,6 +25,7 @@ from pipeline.serving.openapi import ERRORS, show_known_ids
 from pipeline.serving.routes.answers import add_answers
 from pipeline.serving.routes.operations import add_operations
 from pipeline.serving.routes.posts import add_posts
+from pipeline.serving.routes.segment import add_segment
 from pipeline.serving.routes.users import add_users
 from pipeline.serving.service import Service
 
@@ -34,6 +36,7 @@ def create_app(
     rating_scale: tuple[float, float] | None = None,
     browser: BrowserSettings | None = None,
     crediting: Layer | None = None,
+    segment: SegmentSettings | None = None,
 ) -> FastAPI:
     access = Access(secrets or Secrets(), browser or BrowserSettings())
     # Its OpenAPI page loads no script from elsewhere. HTTPBearer only gives that page a place for the token.
@@ -58,6 +61,7 @@ def create_app(
     add_answers(app, service)
     add_posts(app, service)
     add_users(app, service)
+    add_segment(app, service, access, segment or SegmentSettings())
     add_operations(app, service, not access.is_open)
 
     @app.get("/", include_in_schema=False)

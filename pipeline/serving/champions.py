@@ -128,6 +128,7 @@ class Champions:
         self.feed.store.close()
         self.feed.items.close()
         self.feed.users.close()
+        self.feed.messages.close()
 
     def _free_unused(self) -> None:
         """Free the memory of replaced models.

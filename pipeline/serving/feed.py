@@ -13,6 +13,7 @@ from pipeline.data.log import EventLog
 from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.items import ItemStore
+from pipeline.data.posted.messages import MessageStore
 from pipeline.data.posted.store import EventStore, Page
 from pipeline.data.posted.users import UserStore
 from pipeline.data.user_updates import UserUpdate
@@ -51,6 +52,7 @@ class Feed:
     def __init__(self, name: str) -> None:
         self.store, self.items, self.hits = EventStore(name), ItemStore(name), Hits()
         self.users, self.visitors = UserStore(name), FollowedVisitors(name)
+        self.messages = MessageStore(name)
         self._followers: dict[str, _Follower] = {}
         self._lock, self._problems = threading.Lock(), Problems("Events fail at %s: %s")
         self._head: Place | None = None

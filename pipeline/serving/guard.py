@@ -10,13 +10,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from pipeline.serving.access import Access, Caller, is_loopback, unauthorised
 from pipeline.serving.pages import answer_page
 from pipeline.serving.public import OPTIONS, Page
+from pipeline.serving.routes import segment
 from pipeline.serving.schemas import MAX_BODY_BYTES
 from pipeline.serving.service import Service
 
 # These hold no user's data, and a browser or a health check sends no token.
 _OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
 DOCS_FILES = "/docs-files"
-_PAGE_PATHS = frozenset(path for _, path in OPTIONS)
+# Segment's routes check their own key and size, because the key may be in the body.
+_PAGE_PATHS = {path for _, path in OPTIONS} | segment.PATHS.keys()
 _PREFLIGHT_SECONDS = 7200  # the longest that Chromium remembers one
 _TOO_LARGE = f"The body is over the limit of {MAX_BODY_BYTES:,} bytes. Send smaller batches."
 
@@ -83,14 +85,14 @@ class Guard:
                 raise HTTPException(
                     403, "Without a token only a loopback Host is answered. Set TEMPOREC_TOKEN."
                 )
-        elif path not in _OPEN_PATHS and not path.startswith(f"{DOCS_FILES}/"):
+        elif not (path in _OPEN_PATHS or path.startswith(f"{DOCS_FILES}/") or path in segment.PATHS):
             scheme, _, given = headers.get("authorization", "").partition(" ")
             caller = self._access.caller(given) if scheme.lower() == "bearer" else None
             if caller is None:
                 raise unauthorised("Send the token in the header `Authorization: Bearer TOKEN`.")
             _require_route(caller, scope["method"], path)
         length = headers.get("content-length", "")
-        if length.isdecimal() and int(length) > MAX_BODY_BYTES:
+        if length.isdecimal() and int(length) > MAX_BODY_BYTES and path not in segment.PATHS:
             raise HTTPException(413, _TOO_LARGE)
         return caller
 

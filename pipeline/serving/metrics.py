@@ -17,7 +17,7 @@ from pipeline.online.served import Served
 from pipeline.serving.champions import Champions
 from pipeline.serving.environment import METRICS_VARIABLE
 
-_ROUTES = ("/recommend", "/events", "/predict", "/similar", "/health", "/metrics")
+_ROUTES = ("/recommend", "/events", "/predict", "/similar", "/health", "/metrics", "/v1/batch", "/v1/track")
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _MEASURE_SECONDS = 0.5
 _ORIGIN = ("scenario", "model", "version")
@@ -38,6 +38,7 @@ class Metrics:
         )
         self.rows = counter("rows", "Rows answered.", ["model", "source"])
         self.events = counter("events", "Posted events that were taken.", ["outcome"])
+        self.messages = counter("segment_messages", "Tracked messages.", ["type", "event", "outcome"])
         self._followed = counter("lists_followed", "Lists whose user has had an event since.", ["model"])
         self._hit = counter("lists_hit", "Those that held the item of that next event.", ["model"])
         self._version = gauge(

@@ -76,6 +76,9 @@ class Page:
                 f"A page may name a visitor, as `{VISITOR}` and 16 to 100 random letters, digits, _ or -. "
                 "To name a member it must send that member's token."
             )
+        # After a login the visitor's id leads to the member's history, and others may use the same browser.
+        if self._service.feed.visitors.logins.members_from(user) - {self.member}:
+            raise Forbidden("A member has logged in as this visitor. Send their token, or make a new id.")
 
     def require_type(self, event_type: Any) -> None:
         if event_type is not None and tidy(str(event_type)).lower() not in self._settings.event_types:
@@ -93,7 +96,7 @@ class Page:
         for user in users:
             self.require_own(user)
         for item in items:
-            self._require_known(item)
+            self.require_known(item)
 
     def _checked_event(self, event: Any) -> dict[str, Any]:
         if not isinstance(event, dict):
@@ -103,11 +106,11 @@ class Page:
         self.require_own(given.get("user", ""))
         self.require_type(given.get("event"))
         if "item" in given:
-            self._require_known(given["item"])
+            self.require_known(given["item"])
         received = now()
         return given | {"timestamp": page_time(as_time(given.get("timestamp", received)), received)}
 
-    def _require_known(self, item: Any) -> None:
+    def require_known(self, item: Any) -> None:
         if not self.knows(item):
             raise Forbidden(f"The item {item!r:.60} is unknown. Only the site's server can add items.")
 

@@ -18,6 +18,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from pipeline.config.browser import BrowserSettings
+from pipeline.config.segment import SegmentSettings
 from pipeline.serving.access import Secrets
 from pipeline.serving.environment import METRICS_VARIABLE, SERVICE_VARIABLE
 
@@ -34,6 +35,7 @@ class Service(NamedTuple):
     rules: dict[str, Any]  # those that --set names
     browser: dict[str, Any]  # these settings, as JSON
     crediting: dict[str, Any]  # the settings `results.*` and `event_weights`
+    segment: dict[str, Any]
 
 
 def serve(service: Service, host: str, port: int, workers: int) -> None:
@@ -83,8 +85,10 @@ def _app(service: Service, is_alone: bool) -> ASGIApp:
     champions.refresh()
     if not champions.loaded:
         log.info("%r has no champion yet. Events are taken, and requests for answers get 503.", service.name)
-    browser = BrowserSettings(**service.browser)
-    app = create_app(champions, Secrets.from_environment(), service.rating_scale, browser, service.crediting)
+    browser, segment = BrowserSettings(**service.browser), SegmentSettings(**service.segment)
+    app = create_app(
+        champions, Secrets.from_environment(), service.rating_scale, browser, service.crediting, segment
+    )
     champions.start()
     # A full collection would walk every object of the libraries, while a request waits.
     gc.collect()

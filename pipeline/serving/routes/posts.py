@@ -1,31 +1,28 @@
 """The routes that store events and items."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from fastapi import FastAPI, Response
 from pydantic_core import to_json
 
 from pipeline.data.changes import as_changes
 from pipeline.data.events import as_events
+from pipeline.data.log import EventLog
 from pipeline.data.posted.ratings import require_fitting_ratings
 from pipeline.serving import schemas
 from pipeline.serving.service import Service
 
 
 def add_posts(app: FastAPI, service: Service) -> None:
-    champions, feed, metrics = service.champions, service.feed, service.metrics
+    champions, feed = service.champions, service.feed
 
     @app.post("/events", response_model=schemas.Receipt)
     async def events(request: schemas.EventsRequest) -> Response:
         """Store what users did. It counts from the next request on, and a batch may safely be sent again."""
-
-        def post() -> int:
-            known = next((each.packaged.model.log for each in list(champions.loaded.values())), None)
-            require_fitting_ratings([event.rating for event in request.events], known, service.rating_scale)
-            new = feed.post(as_events(list(map(vars, request.events)), known)) if request.events else 0
-            metrics.events.labels("new").inc(new)
-            metrics.events.labels("repeat").inc(len(request.events) - new)
-            return new
-
-        receipt = {"accepted": len(request.events), "new": await service.written(post)}
+        records = list(map(vars, request.events))
+        new = await service.written(lambda: post_events(service, records))
+        receipt = {"accepted": len(records), "new": new}
         return Response(to_json(receipt), media_type="application/json")
 
     @app.post("/items")
@@ -40,3 +37,18 @@ def add_posts(app: FastAPI, service: Service) -> None:
             return len(request.items)
 
         return schemas.ItemsReceipt(accepted=await service.written(post))
+
+
+def post_events(service: Service, records: Sequence[Mapping[str, Any]]) -> int:
+    """Check and store events, and return how many were new. Call it on the thread that writes."""
+    new = service.feed.post(checked_events(service, records)) if records else 0
+    service.metrics.events.labels("new").inc(new)
+    service.metrics.events.labels("repeat").inc(len(records) - new)
+    return new
+
+
+def checked_events(service: Service, records: Sequence[Mapping[str, Any]]) -> EventLog:
+    """Return the log of these events, or raise an InputError if one of them could not be stored."""
+    known = next((each.packaged.model.log for each in list(service.champions.loaded.values())), None)
+    require_fitting_ratings([record.get("rating") for record in records], known, service.rating_scale)
+    return as_events(records, known)

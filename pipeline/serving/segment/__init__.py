@@ -1,0 +1,1 @@
+"""Takes the messages of Segment's HTTP tracking API as events, user attributes and logins."""
