@@ -36,6 +36,9 @@ class ListShape(NamedTuple):
     n: int
     rules: Rules = Rules()
     only_repeats: bool = False
+    users: Sequence[
+        str
+    ] = ()  # each query's id, if known, so that users with no events try different new items
 
 
 class Ranked(NamedTuple):
@@ -169,7 +172,8 @@ def rank(context: Context, rankers: Sequence[Ranker], queries: Queries, shape: L
             is_short = has_room(ranked.lists, shape.rules.product)
             if (shape.rules.new_items or is_short.any()) and (new := ranker.new_items(context)):
                 rows = np.flatnonzero(is_short | bool(shape.rules.new_items))
-                add_new_items(new, queries.take(rows), ranked.lists, rows, shape.rules)
+                users = [shape.users[row] if shape.users else "" for row in rows]
+                add_new_items(new, queries.take(rows), users, ranked.lists, rows, shape.rules)
         yield ranked
 
 

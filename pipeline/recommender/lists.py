@@ -47,7 +47,7 @@ def user_lists(
                 timelines = with_basket(timelines, state.items.lookup(basket), now)
             exclude_seen = None if request.repeats is None else request.repeats == "none"
             queries = Queries.at_present(state, timelines, _is_next(request, timelines), now, exclude_seen)
-            shape = ListShape(n, rules.of(state), request.repeats == "only")
+            shape = ListShape(n, rules.of(state), request.repeats == "only", users[block])
             (ranked,) = rank(context, [ranker], queries, shape)
             reasons = explanations(context, ranker, ranked) if request.explain else []
             return tables.Answered.of(ranked.lists, state.items.ids, ranked.is_personal, reasons)
