@@ -60,7 +60,7 @@ class Tally(NamedTuple):
             math.exp(log_odds)
         )
         parts = [math.log(weight) + self._log_marginal(spread) for weight, spread in _PRIOR]
-        return float(np.logaddexp(*parts)) - log_likelihood
+        return float(np.logaddexp.reduce(parts)) - log_likelihood
 
     def log_ratio(self) -> float:
         """Return the log of the observed ratio of challenger to champion, which is kept finite."""
