@@ -236,6 +236,10 @@ services:
       TEMPOREC_STORE: s3://temporec/store  # for the catalogue, the rules and POST /forget
       TEMPOREC_HOME: /var/lib/temporec
       TEMPOREC_TOKEN: ${TEMPOREC_TOKEN:?run make secrets}
+      TEMPOREC_ADMIN_TOKEN: ${TEMPOREC_ADMIN_TOKEN:-}
+      TEMPOREC_WRITE_KEY: ${TEMPOREC_WRITE_KEY:-}
+      TEMPOREC_SIGNING_SECRET: ${TEMPOREC_SIGNING_SECRET:-}
+      FORWARDED_ALLOW_IPS: ${FORWARDED_ALLOW_IPS:-127.0.0.1}  # the proxies that may name a page's address
     volumes: ["${TEMPOREC_PROJECT:-./project}:/project:ro"]
     ports: [127.0.0.1:8000:8000]
     depends_on:

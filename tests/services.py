@@ -23,6 +23,7 @@ from urllib.parse import urlsplit
 import pytest
 
 LOOPBACK = "127.0.0.1"
+BROWSER_PATIENCE_MS = 120_000
 # PostgreSQL and PgBouncer refuse to run as root.
 ACCOUNT = {"user": "nobody", "extra_groups": []} if os.geteuid() == 0 else {}
 
@@ -206,3 +207,23 @@ def redis_url():
 def s3_endpoint():
     with s3() as address:
         yield address
+
+
+@pytest.fixture
+def page():
+    """A page in Chromium."""
+    from playwright.sync_api import expect, sync_playwright
+
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    ]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+        context = browser.new_context(viewport={"width": 1280, "height": 900}, locale="en-US")
+        context.set_default_timeout(BROWSER_PATIENCE_MS)
+        expect.set_options(timeout=BROWSER_PATIENCE_MS)
+        yield context.new_page()
+        browser.close()

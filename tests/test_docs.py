@@ -21,6 +21,8 @@ from tests.commanding import QUICK, ratings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These pages have tests of their own.
+TESTED_APART = ("shop.md", "browser.md", "segment.md")
 
 
 def blocks(page, *languages):
@@ -69,7 +71,7 @@ def test_the_examples_run(warm_commands, tmp_path, monkeypatch):
     monkeypatch.setenv("TEMPOREC_HOME", str(tmp_path / ".temporec"))
     monkeypatch.setenv("TEMPOREC_OVERRIDES", json.dumps(QUICK))
     ran = set()
-    for page in (page for page in PAGES if page.name != "shop.md"):  # That one has a test of its own.
+    for page in (page for page in PAGES if page.name not in TESTED_APART):
         for language, text in blocks(page, "sh", "http"):
             ran.add(language)
             if language == "http":

@@ -2,13 +2,12 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 from urllib.parse import urlparse
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from pipeline.tracking.client import client
 from pipeline.tracking.registry import Registered
@@ -16,24 +15,6 @@ from tests.deployment.processes import lay_out, up
 from tests.faults import parent_runs
 
 pytestmark = pytest.mark.services
-PATIENCE_MS = 120_000
-
-
-@pytest.fixture
-def page():
-    quiet = [
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-        "--disable-quic",
-    ]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
-        context = browser.new_context(viewport={"width": 1280, "height": 900}, locale="en-US")
-        context.set_default_timeout(PATIENCE_MS)
-        expect.set_options(timeout=PATIENCE_MS)
-        yield context.new_page()
-        browser.close()
 
 
 def picture(page, name, tmp_path):

@@ -31,12 +31,14 @@ def events(add_version, small_models):
 
 
 @contextmanager
-def server(folder, workers=1):
+def server(folder, workers=1, **variables):
     """Its client makes a new connection for each request, so that any worker may answer."""
     (port,) = free_ports(1)
     url, limits = f"http://127.0.0.1:{port}", httpx.Limits(max_keepalive_connections=0)
     with (
-        started(folder, "serve", "--port", port, "--workers", workers, TMPDIR=str(folder)) as process,
+        started(
+            folder, "serve", "--port", port, "--workers", workers, TMPDIR=str(folder), **variables
+        ) as process,
         httpx.Client(base_url=url, timeout=60, trust_env=False, limits=limits) as http,
     ):
         for _ in range(workers):
