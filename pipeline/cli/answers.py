@@ -1,4 +1,4 @@
-"""The commands recommend, predict, similar and audience."""
+"""The commands recommend, page, predict, similar and audience."""
 
 import argparse
 import sys
@@ -14,7 +14,7 @@ from pipeline.data.writing import table_format, write_table
 from pipeline.errors import InputError
 from pipeline.recommender.options import Form, Request
 from pipeline.recommender.recommender import Recommender
-from pipeline.recommender.requests import AudienceRequest, ListRequest, SimilarRequest
+from pipeline.recommender.requests import AudienceRequest, ListRequest, PageRequest, SimilarRequest
 from pipeline.shop.events import take_posted_events
 from pipeline.shop.following import Following
 from pipeline.tracking.pyfunc import Packaged
@@ -22,7 +22,7 @@ from pipeline.tracking.registry import Registered
 
 
 def recommend(args: argparse.Namespace) -> None:
-    if not (args.user or args.users or args.all or args.basket):
+    if not (args.user or args.users or args.all or args.basket or args.item):
         raise InputError("Say whose list: give --user, --users or --all, or --basket for a guest.")
     settings = settings_from(args)
     packaged = _load(args, settings)
@@ -35,8 +35,17 @@ def recommend(args: argparse.Namespace) -> None:
     else:
         users = args.user or []
     if not users and (args.users or args.all):
-        del options["basket"]  # Otherwise the request would be taken for a guest's.
+        del options["basket"], options["item"]  # Otherwise the request would be taken for a guest's.
     write_table(packaged.lists_in_blocks(users, **options), args.output)
+
+
+def page(args: argparse.Namespace) -> None:
+    settings = settings_from(args)
+    packaged = _load(args, settings)
+    lists = packaged.model.page(
+        scenarios=args.scenario, **_options(PageRequest, args, settings, packaged.model)
+    )
+    write_table([packaged.titled(lists)], args.output)
 
 
 def predict(args: argparse.Namespace) -> None:

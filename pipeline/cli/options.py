@@ -22,8 +22,8 @@ def changes_from(args: argparse.Namespace) -> Layer:
         if not equals:
             raise InputError("--set takes KEY=VALUE, such as --set dlda.topics=32.")
         given[key.strip()] = value
-    if "plugins" in given:
-        raise InputError("Only the project file can set 'plugins'.")
+    if refused := {key.partition(".")[0] for key in given} & {"plugins", "scenarios"}:
+        raise InputError(f"Only the project file can set {refused.pop()!r}.")
     given |= {flag: value for flag in _FLAGS if (value := getattr(args, flag, None))}
     typed = resolve(read_project(), given).flat()
     # To a trigger an empty list means "keep", and this text means "none".

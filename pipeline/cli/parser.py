@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS
 from pipeline.config.study import SPLITS, STUDIES
 from pipeline.recommender.options import Form, Request
-from pipeline.recommender.requests import AudienceRequest, ListRequest, SimilarRequest
+from pipeline.recommender.requests import AudienceRequest, ListRequest, PageRequest, SimilarRequest
 
 _MODEL = f"{DEFAULT_FOR_LISTS}, {DEFAULT_FOR_RATINGS} or a plug-in's kind"
 
@@ -76,6 +76,11 @@ def build_parser() -> argparse.ArgumentParser:
     who.add_argument("--users", metavar="FILE", help="a table with a column `user`")
     who.add_argument("--all", action="store_true", help="every user")
     _add_request(sub, ListRequest)
+    _add_answering(sub, DEFAULT_FOR_LISTS)
+
+    sub = command("page", "answers:page", "Fill several scenarios for one visitor, with no item twice.")
+    sub.add_argument("--scenario", action="append", required=True, metavar="NAME", help="may be repeated")
+    _add_request(sub, PageRequest)
     _add_answering(sub, DEFAULT_FOR_LISTS)
 
     sub = command("predict", "answers:predict", "Predict ratings.")
@@ -187,9 +192,9 @@ def _add_request(sub: argparse.ArgumentParser, request: type[Request]) -> None:
         elif option.type is bool:
             sub.add_argument(flag, action=argparse.BooleanOptionalAction, help=summary)
         else:
-            summary += "" if option.default is None else f" The default is {option.default}."
-            choices = option.choices or None
-            sub.add_argument(flag, type=option.type, choices=choices, default=option.default, help=summary)
+            if option.default is not None and "default" not in summary:
+                summary += f" The default is {option.default}."
+            sub.add_argument(flag, type=option.type, choices=option.choices or None, help=summary)
 
 
 def _add_answering(sub: argparse.ArgumentParser, model: str) -> None:

@@ -14,6 +14,7 @@ from pipeline.config.plugins import is_for_ranking, named_plugins, plugin_class
 from pipeline.config.reading import DataSettings
 from pipeline.config.results import ResultSettings
 from pipeline.config.rules import Repeats, RuleSettings
+from pipeline.config.scenarios import Scenarios
 from pipeline.config.section import ModelSettings, Section
 from pipeline.config.segment import SegmentSettings
 from pipeline.config.study import StudySettings
@@ -43,6 +44,9 @@ class ExportSettings(Section):
     repeats: Repeats | None = Field(
         None,
         description="Whether exported lists hold what a user has had. By default, as `exclude_seen` says.",
+    )
+    scenario: str | None = Field(
+        None, description="The scenario that exported lists follow. Its `n` replaces the default of `top`."
     )
 
 
@@ -99,6 +103,10 @@ class Settings(FeedbackSettings, DataSettings):
         [],
         description="Your own models, feature groups and candidate sources, each as `module:Class`. "
         "Only in the project file.",
+    )
+    scenarios: Scenarios = Field(
+        {},
+        description="The site's widgets, each a table such as `[scenarios.home]`. Only in the project file.",
     )
     rules: RuleSettings = RuleSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -167,7 +175,7 @@ def _with_models(*models: tuple[str, type[ModelSettings]]) -> type[Settings]:
 
 
 # Read when Airflow parses the DAG or a server starts, or able to load code, so no trigger may set them.
-PROJECT_ONLY = ("schedule", "items_schedule", "asset", "notify", "plugins", "browser", "segment")
+PROJECT_ONLY = ("schedule", "items_schedule", "asset", "notify", "plugins", "scenarios", "browser", "segment")
 SOURCES = ("data", "history", "items", "trust", "tags")
 # What describes one log, and so means nothing for another.
 SOURCE_KEYS = (*SOURCES, "posted_where", *(key for key, _ in DataSettings.fields()))

@@ -4,12 +4,13 @@ import shlex
 from collections.abc import Sequence
 
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.column_types import AMBIGUOUS
+from pipeline.data.column_types import AMBIGUOUS, Column
 from pipeline.data.inference import ambiguity
 from pipeline.data.item_columns import labels_in
 from pipeline.data.log import Array
 from pipeline.data.names import listed
-from pipeline.data.where import columns_in, typed_rows_meeting
+from pipeline.data.where import columns_in, typed_numbers, typed_rows_meeting
+from pipeline.data.where.absent import absent_columns
 from pipeline.errors import InputError
 from pipeline.words import counted
 
@@ -17,11 +18,29 @@ from pipeline.words import counted
 _SECONDS = 5.0
 
 
-def meeting(catalogue: Catalogue, condition: str, setting: str) -> Array:
-    """Return whether each row meets a SQL condition. An error calls the condition `setting`."""
-    names = _names(catalogue)
-    columns = {names[at]: catalogue.typed(names[at]) for at in columns_in(condition, names, setting)}
+def meeting(catalogue: Catalogue, condition: str, setting: str, may_lack: bool = False) -> Array:
+    """Return whether each row meets a SQL condition. An error calls the condition `setting`.
+
+    If the catalogue `may_lack` a column, that column is blank, and otherwise it is an error.
+    """
+    columns = _columns(catalogue, condition, setting, may_lack)
     return typed_rows_meeting(condition, columns, len(catalogue) + 1, setting, how_to_declare, _SECONDS)
+
+
+def numbers_of(catalogue: Catalogue, expression: str, setting: str) -> Array:
+    """Return the number that a SQL expression gives for each row, or NaN. An absent column is blank."""
+    columns = _columns(catalogue, expression, setting, True)
+    return typed_numbers(expression, columns, len(catalogue) + 1, setting, how_to_declare, _SECONDS)
+
+
+def lacked_by(catalogue: Catalogue, expression: str) -> list[str]:
+    """Return the columns that a SQL expression names and the catalogue lacks."""
+    return absent_columns(expression, _names(catalogue))
+
+
+def _columns(catalogue: Catalogue, expression: str, setting: str, may_lack: bool) -> dict[str, Column]:
+    names = [*_names(catalogue), *(lacked_by(catalogue, expression) if may_lack else ())]
+    return {names[at]: catalogue.typed(names[at]) for at in columns_in(expression, names, setting)}
 
 
 def groups_of(catalogue: Catalogue, name: str, setting: str) -> Array:

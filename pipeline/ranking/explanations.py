@@ -1,6 +1,7 @@
 """Says why each listed item scored as it did."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from pipeline.ranking.ranker import Ranked, Ranker
 from pipeline.ranking.reranker.network import Network
 from pipeline.ranking.state.counts import USERS
 from pipeline.ranking.state.history import HistoryWeights
+from pipeline.ranking.state.state import State
 
 _MOST_REASONS = 3
 _LEAST_EFFECT = 0.005
@@ -24,11 +26,7 @@ Name = Callable[[int], str]
 def explanations(context: Context, ranker: Ranker, ranked: Ranked) -> list[str]:
     """Return one for each listed item, row after row."""
     state, new, found = context.state, ranker.new_items(context), []
-
-    def name(item: int) -> str:
-        title = state.catalogue.title(state.items.ids[item])
-        return f'{state.items.ids[item]} "{title}"' if title else str(state.items.ids[item])
-
+    name = partial(item_name, state)
     for row, listed in enumerate(ranked.lists.item):
         items = listed[listed != UNKNOWN]
         texts = np.full(len(items), "popular, and nothing is known of this user", object)
@@ -48,6 +46,12 @@ def explanations(context: Context, ranker: Ranker, ranked: Ranked) -> list[str]:
             ]
         found += list(texts)
     return found
+
+
+def item_name(state: State, item: int) -> str:
+    """Return an item's id, and its title if it has one."""
+    title = state.catalogue.title(state.items.ids[item])
+    return f'{state.items.ids[item]} "{title}"' if title else str(state.items.ids[item])
 
 
 def _reasons(

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +21,10 @@ from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
 from pipeline.ranking.reranker.network import Network
 from pipeline.ranking.reranker.trained import Ranking
 from pipeline.ranking.rules import Rules
-from pipeline.ranking.rules.backfill import all_of, popular_backfill
+from pipeline.ranking.rules.backfill import all_of, boosted_backfill, popular_backfill
+from pipeline.ranking.rules.boosts import as_log_odds
 from pipeline.ranking.rules.exposure import list_shares, log_exposure, user_samples
-from pipeline.ranking.rules.finishing import VARIED, as_log_odds, finish, no_lists
+from pipeline.ranking.rules.finishing import VARIED, finish, no_lists
 from pipeline.ranking.rules.variants import has_room
 from pipeline.ranking.scorer import Scorer
 
@@ -167,24 +169,38 @@ class Ranker:
 def rank(context: Context, rankers: Sequence[Ranker], queries: Queries, shape: ListShape) -> Iterator[Ranked]:
     """Yield each ranker's finished lists. Those with a reranker must agree in `Components.shared`."""
     for ranker, ranked in zip(rankers, _personal_lists(context, rankers, queries, shape), strict=True):
-        if not shape.only_repeats:
-            ranker.add_popular_lists(ranked, shape)
-            is_short = has_room(ranked.lists, shape.rules.product)
-            if (shape.rules.new_items or is_short.any()) and (new := ranker.new_items(context)):
-                rows = np.flatnonzero(is_short | bool(shape.rules.new_items))
-                users = [shape.users[row] if shape.users else "" for row in rows]
-                add_new_items(new, queries.take(rows), users, ranked.lists, rows, shape.rules)
-        yield ranked
+        yield completed(context, ranker, ranked, shape)
+
+
+def completed(context: Context, ranker: Ranker, ranked: Ranked, shape: ListShape) -> Ranked:
+    """Give the personal lists their fallback and their new items, in place, and return them."""
+    if not shape.only_repeats:
+        ranker.add_popular_lists(ranked, shape)
+        fill_with_new_items(context, ranker, ranked, shape)
+    return ranked
+
+
+def fill_with_new_items(context: Context, ranker: Ranker, ranked: Ranked, shape: ListShape) -> None:
+    """Give new items their share of the lists, and any empty places."""
+    is_short = has_room(ranked.lists, shape.rules.product)
+    if (shape.rules.new_items or is_short.any()) and (new := ranker.new_items(context)):
+        rows = np.flatnonzero(is_short | bool(shape.rules.new_items))
+        users = [shape.users[row] if shape.users else "" for row in rows]
+        add_new_items(new, ranked.queries.take(rows), users, ranked.lists, rows, shape.rules)
+
+
+def backfill_for(candidates: Candidates, shape: ListShape) -> list[Offer]:
+    """Return the items that lists of this shape may need beside the candidates."""
+    if shape.only_repeats:
+        return [all_of(candidates.queries.repeatable)]
+    n, rules = shape.n, shape.rules
+    return popular_backfill(candidates, n, rules) + boosted_backfill(candidates, n, rules)
 
 
 def _personal_lists(
     context: Context, rankers: Sequence[Ranker], queries: Queries, shape: ListShape
 ) -> Iterator[Ranked]:
-    def backfill(candidates: Candidates) -> list[Offer]:
-        if shape.only_repeats:
-            return [all_of(queries.repeatable)]
-        return popular_backfill(candidates, shape.n, shape.rules)
-
+    backfill = partial(backfill_for, shape=shape)
     reranked = [ranker for ranker in rankers if ranker.networks and queries.is_known.any()]
     tables = feature_tables(context, queries, [(r.scorer, r.components) for r in reranked], backfill)
     for ranker in rankers:

@@ -1,64 +1,110 @@
 """Answers a request for users' lists."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from pipeline.config.scenarios import Scenario
 from pipeline.data.events import as_time
-from pipeline.data.log import GUEST, Array
+from pipeline.data.log import GUEST, UNKNOWN, Array, EventLog
 from pipeline.kernels.threads import blocks, run_jobs
-from pipeline.ranking.explanations import explanations
+from pipeline.ranking.context import Context
 from pipeline.ranking.live import LiveContext
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
-from pipeline.ranking.ranker import ListShape, Ranker, rank
+from pipeline.ranking.ranker import ListShape, Ranker
+from pipeline.ranking.related.together import Together
 from pipeline.ranking.rules import CatalogueRules
+from pipeline.ranking.state.state import State
 from pipeline.ranking.state.timelines import Timelines
 from pipeline.recommender import tables
+from pipeline.recommender.explaining import explained
 from pipeline.recommender.inputs import distinct_ids, event_log
+from pipeline.recommender.kinds import RERANKED, Kinds, Made
 from pipeline.recommender.requests import ListRequest
 from pipeline.recommender.rules import RequestRules
 from pipeline.recommender.timelines import OwnEvents, last_times, until, with_basket
 
 _SCORES_PER_BLOCK = 1 << 19
 _LONG_LIST = 1000  # Backfill makes a longer one's feature table large, so fewer share a block.
+_PLAIN = Scenario()
+
+
+class CheckedRequest:
+    """A request whose inputs are checked and whose conditions are evaluated. Make it before taking a lock."""
+
+    def __init__(self, request: ListRequest, standing: CatalogueRules, log: EventLog) -> None:
+        """If the request names a scenario, `standing` must be the rules within it."""
+        self.basket = distinct_ids(request.basket or ())
+        if self.basket:
+            request = request.model_copy(update={"deny": [*self.basket, *(request.deny or ())]})
+        self.request, self.scenario = request, standing.scenario or _PLAIN
+        self.item = None if request.item is None else distinct_ids([request.item])[0]
+        self.at = None if request.at is None else as_time(request.at)
+        self._own_events = OwnEvents(event_log(request.events, log))
+        self._rules = RequestRules(standing, request, request.variety, self.at)
+
+    def users(self, state: State) -> list[str]:
+        """Return the users who get a list. A basket or an item without a user is a guest's."""
+        return distinct_ids(self.request.users, state.users) or [GUEST] * bool(self.basket or self.item)
+
+    def queries(self, state: State, users: list[str]) -> Queries:
+        request, timelines = self.request, self._own_events.timelines(state, users)
+        now = np.full(len(timelines), state.now if self.at is None else self.at)
+        if self.at is not None:
+            timelines = until(timelines, self.at)
+        if self.basket:
+            now = np.maximum(now, last_times(timelines))  # A basket is the last thing that its user did.
+            timelines = with_basket(timelines, state.items.lookup(self.basket), now)
+        exclude_seen = None if request.repeats is None else request.repeats == "none"
+        return Queries.at_present(state, timelines, _is_next(request, timelines), now, exclude_seen)
+
+    def shape(self, state: State, users: list[str], n: int) -> ListShape:
+        rules = self._rules.of(state)
+        if self.item is not None and (code := state.items.lookup([self.item]))[0] != UNKNOWN:
+            rules = rules.without_products_of(code, len(state.items))
+        return ListShape(n, rules, self.request.repeats == "only", users)
+
+    def kinds(self, context: Context, ranker: Ranker, together: Callable[[], Together]) -> Kinds:
+        return Kinds(context, ranker, together, self.at, self.item, self.basket)
+
+    def answered(self, kinds: Kinds, made: Made) -> tables.Answered:
+        texts = explained(kinds, made) if self.request.explain else []
+        return tables.Answered.of(
+            made.ranked.lists, kinds.context.state.items.ids, made.ranked.is_personal, texts
+        )
+
+    def columns(self, users: list[str], answers: list[tables.Answered]) -> dict[str, Array]:
+        """Return the lists as columns. A guest's `user` is empty."""
+        shown = [""] if users == [GUEST] else users
+        return tables.list_columns(("user", "item"), shown, answers, self.request.explain)
 
 
 def user_lists(
-    request: ListRequest, live: LiveContext, ranker: Ranker, standing: CatalogueRules, threads: int | None
+    request: ListRequest,
+    live: LiveContext,
+    ranker: Ranker,
+    standing: CatalogueRules,
+    threads: int | None,
+    together: Callable[[], Together],
 ) -> dict[str, Array]:
-    """Return the lists as columns. A guest's `user` is empty."""
-    log, basket = live.context.state.log, distinct_ids(request.basket or ())
-    own_events = OwnEvents(event_log(request.events, log))
-    at = None if request.at is None else as_time(request.at)
-    if basket:
-        request = request.model_copy(update={"deny": [*basket, *(request.deny or ())]})
-    rules = RequestRules(standing, request, request.variety, at)
+    """Return the lists as columns."""
+    log = live.context.state.log
+    checked = CheckedRequest(request, standing, log)
     with live.reading() as context:
-        users = distinct_ids(request.users, context.state.users) or [GUEST] * bool(basket)
-        n = min(request.n, len(context.state.items))
+        users, n = checked.users(context.state), min(request.n, len(context.state.items))
 
     def answer(block: slice) -> tables.Answered:
         with live.reading() as context:
-            state = context.state
-            timelines = own_events.timelines(state, users[block])
-            now = np.full(len(timelines), state.now if at is None else at)
-            if at is not None:
-                timelines = until(timelines, at)
-            if basket:
-                now = np.maximum(now, last_times(timelines))  # A basket is the last thing that its user did.
-                timelines = with_basket(timelines, state.items.lookup(basket), now)
-            exclude_seen = None if request.repeats is None else request.repeats == "none"
-            queries = Queries.at_present(state, timelines, _is_next(request, timelines), now, exclude_seen)
-            shape = ListShape(n, rules.of(state), request.repeats == "only", users[block])
-            (ranked,) = rank(context, [ranker], queries, shape)
-            reasons = explanations(context, ranker, ranked) if request.explain else []
-            return tables.Answered.of(ranked.lists, state.items.ids, ranked.is_personal, reasons)
+            state, kinds = context.state, checked.kinds(context, ranker, together)
+            queries = checked.queries(state, users[block])
+            shape = checked.shape(state, users[block], n)
+            return checked.answered(kinds, kinds.lists(checked.scenario, queries, shape))
 
-    size = (
-        -(-QUERIES_PER_BLOCK // (1 + n // _LONG_LIST)) if ranker.networks else rows_per_block(len(log.items))
-    )
-    answers = run_jobs(answer, blocks(len(users), size), threads)
-    return tables.list_columns(
-        ("user", "item"), [""] if users == [GUEST] else users, answers, request.explain
-    )
+    if ranker.networks and checked.scenario.kind in RERANKED:
+        size = -(-QUERIES_PER_BLOCK // (1 + n // _LONG_LIST))
+    else:
+        size = rows_per_block(len(log.items))
+    return checked.columns(users, run_jobs(answer, blocks(len(users), size), threads))
 
 
 def rows_per_block(items: int) -> int:

@@ -40,6 +40,7 @@ def load_model(folder: Path | str, mapped: bool = False) -> Recommender:
     model = blank.restored(blank.capped(corrected.interactions(log)), learned)
     model.curves, model.facts = description["curves"], description["facts"]
     recommender.rules = RuleSettings.model_validate(description.get("rules", {}))
+    recommender.scenarios = description.get("scenarios", {})
     context = Context.of(log, corrected, stored=ranking)
     recommender.assemble(context, model, from_arrays(Ranking, ranking))
     check_fingerprints(context, recommender.ranker, ranking)

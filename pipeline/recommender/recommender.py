@@ -14,6 +14,7 @@ import pandas as pd
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.plugins import ranking_plugins
 from pipeline.config.rules import RuleSettings
+from pipeline.config.scenarios import Scenario, as_scenarios, as_tables, named
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.changes import Change, as_catalogue, as_changes
 from pipeline.data.log import UNKNOWN, Array, EventLog, Vocabulary
@@ -35,11 +36,13 @@ from pipeline.ranking.reranker.training import fit_ranking
 from pipeline.ranking.rules import CatalogueRules
 from pipeline.recommender import tables
 from pipeline.recommender.inputs import distinct_ids, event_log, standing_rules
-from pipeline.recommender.lists import user_lists
+from pipeline.recommender.lists import CheckedRequest, user_lists
+from pipeline.recommender.pages import page_lists
 from pipeline.recommender.ratings import predicted_ratings
 from pipeline.recommender.removal import parts_for
 from pipeline.recommender.replacement import replacement
-from pipeline.recommender.requests import AudienceRequest, ListRequest, SimilarRequest
+from pipeline.recommender.requests import AudienceRequest, ListRequest, PageRequest, SimilarRequest
+from pipeline.recommender.scenarios import check_scenarios, lists_within, similar_within
 from pipeline.recommender.similar import alike_items, together_items
 from pipeline.recommender.storage import Stored, write_model
 from pipeline.recommender.targeting import Targeting
@@ -62,6 +65,7 @@ class Recommender:
         self.threads: int | None = None  # for answering; `fit` sets it
         # Requests use these rules until those for a changed catalogue have been evaluated and replace them.
         self._rules = CatalogueRules(RuleSettings(), EMPTY)
+        self._scenarios: dict[str, Scenario] = {}
 
     @property
     def kind(self) -> str:
@@ -127,6 +131,21 @@ class Recommender:
             changed = CatalogueRules(standing_rules(rules, self.items), self.catalogue)
             changed.evaluate()
             self._rules = changed
+
+    @property
+    def scenarios(self) -> Mapping[str, Scenario]:
+        """The named widgets that requests may ask for, which `save` stores. Setting them needs no new fit.
+
+        Assign a dictionary of dictionaries, each with the keys of a `[scenarios.NAME]` table.
+        """
+        return self._scenarios
+
+    @scenarios.setter
+    def scenarios(self, scenarios: Mapping[str, Any]) -> None:
+        parsed = as_scenarios(scenarios)
+        if hasattr(self, "log"):
+            check_scenarios(parsed, self._rules)
+        self._scenarios = parsed
 
     def prepare(self, log: EventLog, seed: int = 0, threads: int | None = None, **feedback: Any) -> Arrays:
         """The stage before fitting, such as sessions or networks. The parameters are those of `fit`."""
@@ -240,17 +259,24 @@ class Recommender:
                 # Even if a rule fails, lists must not go on with the old stock.
                 self._rules = changed
 
-    def replace_catalogue(self, catalogue: Catalogue, rules: RuleSettings | None = None) -> None:
-        """Answer under another catalogue from now on. If new `rules` do not fit it, nothing changes."""
+    def replace_catalogue(
+        self,
+        catalogue: Catalogue,
+        rules: RuleSettings | None = None,
+        scenarios: dict[str, Scenario] | None = None,
+    ) -> None:
+        """Answer under another catalogue from now on. If new rules do not fit it, nothing changes."""
         with self._changing_rules:
             whole, changes = replacement(self.catalogue, catalogue)
             changed = CatalogueRules(self.rules if rules is None else rules, whole)
             if rules is not None:
                 changed.evaluate()
+            check_scenarios(scenarios or {}, changed)
             if whole is not self.catalogue:
                 self._live.add_items(changes, whole)
                 self.ranker.scorer.forget_names()
             self._rules = changed
+            self._scenarios = self._scenarios if scenarios is None else scenarios
 
     def without_events(self, items: Array) -> Array:
         """Return those of these known items that have no event in the log and no interaction since."""
@@ -262,21 +288,41 @@ class Recommender:
                 is_unused &= state.interactions.last[codes] == UNKNOWN
         return np.asarray(items[is_unused])
 
-    def recommend(self, users: Ids = (), n: int = 10, **options: Any) -> pd.DataFrame:
+    def recommend(self, users: Ids = (), n: int | None = None, **options: Any) -> pd.DataFrame:
         """Return each user's best items: user, item, rank, score, source and, if asked for, explanation."""
         return tables.frame(self.answer_lists(ListRequest.of(users=users, n=n, **options)))
 
     def answer_lists(self, request: ListRequest) -> dict[str, Array]:
         """Return what `recommend` does as arrays, since a DataFrame takes a third of one list's time."""
         self._require(self.ranks, "does not rank items")
-        return user_lists(request, self._live, self.ranker, self._rules, self.threads)
+        request, rules = lists_within(request, self._scenarios, self._rules)
+        return user_lists(request, self._live, self.ranker, rules, self.threads, self._together)
 
-    def similar_items(self, items: Ids = (), n: int = 10, **options: Any) -> pd.DataFrame:
+    def page(self, user: Any, scenarios: Iterable[str], **options: Any) -> pd.DataFrame:
+        """Return one visitor's lists, with no item twice: scenario, and the columns of `recommend`."""
+        lists = self.answer_page(PageRequest.of(user=user, scenarios=scenarios, **options))
+        return tables.stacked(lists, "scenario")
+
+    def answer_page(self, request: PageRequest) -> dict[str, dict[str, Array]]:
+        """Return the columns of each scenario's list."""
+        self._require(self.ranks, "does not rank items")
+        scenarios, rules = self._scenarios, self._rules
+        checked = [
+            CheckedRequest(*lists_within(request.list_request(name), scenarios, rules), self.log)
+            for name in request.scenarios
+        ]
+        return dict(
+            zip(request.scenarios, page_lists(checked, self._live, self.ranker, self._together), strict=True)
+        )
+
+    def similar_items(self, items: Ids = (), n: int | None = None, **options: Any) -> pd.DataFrame:
         """Return the items that go with each of `items`: item, similar, rank, score, source."""
         return self.answer_similar(SimilarRequest.of(items=items, n=n, **options))
 
     def answer_similar(self, request: SimilarRequest) -> pd.DataFrame:
         self._require(self.ranks, "does not rank items")
+        if request.scenario is not None:
+            return similar_within(request, named(self._scenarios, request.scenario), self.answer_lists)
         if request.basket or request.kind == "together":
             return together_items(request, self._live, self._together(), self._rules)
         return alike_items(request, self._live, self.ranker, self._rules, self.threads)
@@ -293,6 +339,7 @@ class Recommender:
         return self._targeting.audience(distinct_ids(request.items, self.items), request.n, request.repeats)
 
     ListRequest.document(recommend)
+    PageRequest.document(page)
     SimilarRequest.document(similar_items)
     AudienceRequest.document(audience)
 
@@ -313,6 +360,7 @@ class Recommender:
             "settings": self.settings.flat(),
             "feedback": asdict(self.feedback),
             "rules": self.rules.model_dump(mode="json"),
+            "scenarios": as_tables(self.scenarios),
             "curves": {name: [float(value) for value in curve] for name, curve in self.curves.items()},
             "facts": {name: float(value) for name, value in self.facts.items()},
         }

@@ -10,15 +10,19 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from pipeline.config.rules import MAX_CONDITION, Repeats
-from pipeline.recommender.options import Form, Ids, IdTable, OptionalIds, Request, as_limits
+from pipeline.recommender.options import Form, Ids, IdTable, OptionalIds, Request, as_limits, as_list
 
 MAX_BASKET = 1_000
+MAX_SCENARIOS = 20
 
 
 class ListingRequest(Request):
     """What every request for lists of items takes: their length, and rules beside the standing ones."""
 
-    n: int = Field(10, ge=1, description="The most items in a list.")
+    n: int = Field(10, ge=1, description="The most items in a list. By default it is the scenario's, or 10.")
+    scenario: str | None = Field(
+        None, description="A scenario of the project file, which gives the kind of list and more rules."
+    )
     allow: IdTable = Field(None, description="List only these items. If there are none, lists are empty.")
     deny: IdTable = Field(None, description="Never list these items.")
     where: str | None = Field(
@@ -39,6 +43,11 @@ class ListRequest(ListingRequest):
         None,
         max_length=MAX_BASKET,
         description="Items in the users' basket now, which are not listed. Without users it is a guest's.",
+    )
+    item: Any = Field(
+        None,
+        description="The item on the page, which is not listed. A related or together scenario goes with it, "
+        "and otherwise with the user's last item.",
     )
     events: Annotated[Any, Form.EVENTS] = Field(
         None, description="Fresh events. They inform only their own users' lists, and are not stored."
@@ -62,6 +71,46 @@ class ListRequest(ListingRequest):
         None, ge=0, le=1, description="From 0 to 1, how far to avoid the items that many lists hold."
     )
     explain: bool = Field(False, description="Say what drove each score.")
+
+
+def _as_in_lists(name: str) -> Any:
+    return ListRequest.model_fields[name]
+
+
+class PageRequest(Request):
+    """A request for several scenarios' lists for one visitor, with no item twice."""
+
+    subject = "scenarios"
+
+    scenarios: Annotated[list[str], BeforeValidator(as_list)] = Field(
+        min_length=1,
+        max_length=MAX_SCENARIOS,
+        description="The scenarios to fill. An earlier one chooses first.",
+    )
+    user: Any = Field(None, description="The visitor. Without one, the page is a guest's.")
+    item: Any = _as_in_lists("item")
+    basket: OptionalIds = _as_in_lists("basket")
+    deny: IdTable = _as_in_lists("deny")
+    events: Annotated[Any, Form.EVENTS] = _as_in_lists("events")
+    at: Any = _as_in_lists("at")
+    explain: bool = _as_in_lists("explain")
+
+    @model_validator(mode="after")
+    def _names_each_once(self) -> Self:
+        if len(set(self.scenarios)) < len(self.scenarios):
+            raise ValueError("A page holds each scenario once.")
+        return self
+
+    def list_request(self, scenario: str) -> ListRequest:
+        """Return the request for one of its lists alone."""
+        shared = {
+            name: getattr(self, name) for name in self.model_fields_set & ListRequest.model_fields.keys()
+        }
+        users = [] if self.user is None else [self.user]
+        return _NO_OPTIONS.model_copy(update=shared | {"users": users, "scenario": scenario})
+
+
+_NO_OPTIONS = ListRequest()
 
 
 class SimilarRequest(ListingRequest):

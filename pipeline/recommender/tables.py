@@ -1,6 +1,6 @@
 """Answers as DataFrames, in the caller's own ids."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -53,6 +53,14 @@ def list_columns(
     if explain:
         columns["explanation"] = np.array([text for texts in reasons for text in texts], object)
     return columns
+
+
+def stacked(parts: Mapping[str, dict[str, Array]], name: str) -> pd.DataFrame:
+    """Return several tables' columns as one table, whose first column `name` says which each row is from."""
+    lengths = [len(columns["rank"]) for columns in parts.values()]
+    names = next(iter(parts.values()))
+    joined = {column: np.concatenate([part[column] for part in parts.values()]) for column in names}
+    return frame({name: np.array(list(parts), object).repeat(lengths)} | joined)
 
 
 def predictions(users: list[str], items: list[str], prediction: Array, known: Array) -> pd.DataFrame:

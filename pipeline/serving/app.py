@@ -24,6 +24,7 @@ from pipeline.serving.metrics import Metered
 from pipeline.serving.openapi import ERRORS, show_known_ids
 from pipeline.serving.routes.answers import add_answers
 from pipeline.serving.routes.operations import add_operations
+from pipeline.serving.routes.pages import add_pages
 from pipeline.serving.routes.posts import add_posts
 from pipeline.serving.routes.segment import add_segment
 from pipeline.serving.routes.users import add_users
@@ -59,6 +60,7 @@ def create_app(
     app.add_exception_handler(InputError, _bad_request)
     app.add_exception_handler(RequestValidationError, _bad_request)
     add_answers(app, service)
+    add_pages(app, service)
     add_posts(app, service)
     add_users(app, service)
     add_segment(app, service, access, segment or SegmentSettings())

@@ -231,4 +231,6 @@ def _warm(packaged: Packaged) -> None:
             model.predict(pd.DataFrame({"user": users, "item": item}), events=events)
     if model.ranks:
         model.similar_items([item])
+        for scenario in model.scenarios:
+            model.recommend(users, scenario=scenario)
         load_kernels()

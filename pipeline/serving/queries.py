@@ -74,7 +74,7 @@ def _parameter(name: str) -> dict[str, Any]:
         schema, description = {"type": "string"}, f"{description} Write it as category=2,brand=1."
     elif name in _ITEM_LISTS:
         schema = {"type": "array", "items": {"type": "string"}}
-    elif name in ("user", "at"):
+    elif name in ("user", "item", "at"):
         schema = {"type": "string"}
     return {"name": name, "in": "query", "description": description, "schema": schema}
 

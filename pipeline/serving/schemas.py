@@ -15,13 +15,13 @@ from pydantic import (
 
 from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS, trained_models
+from pipeline.config.scenarios import MAX_LENGTH
 from pipeline.data.ids import MAX_ID_BYTES
 from pipeline.recommender import requests
 
 MAX_BODY_BYTES = 2_000_000
 MAX_BATCH = 1_000
 MAX_ROWS = 10_000
-MAX_LENGTH = 100
 MAX_AUDIENCES = 20
 MAX_FILTER = 100_000
 MAX_LIMITS = 10
@@ -79,7 +79,7 @@ else:
 Events = Annotated[list[Event], Field(max_length=MAX_ROWS, description="Folded in for this request only.")]
 
 
-def _limited(request: type[BaseModel], name: str, **limits: Any) -> Any:
+def limited(request: type[BaseModel], name: str, **limits: Any) -> Any:
     """Return the request's field with its default and description, and with these limits."""
     field = request.model_fields[name]
     return Field(field.default, description=field.description, **limits)
@@ -90,10 +90,10 @@ def _limited(request: type[BaseModel], name: str, **limits: Any) -> Any:
 
 class Listing(requests.ListingRequest):
     model: Model = DEFAULT_FOR_LISTS
-    n: int = _limited(requests.ListingRequest, "n", ge=1, le=MAX_LENGTH)
-    allow: list[Id] | None = _limited(requests.ListingRequest, "allow", max_length=MAX_FILTER)
-    deny: list[Id] | None = _limited(requests.ListingRequest, "deny", max_length=MAX_FILTER)
-    max_per: dict[str, Annotated[StrictInt, Field(ge=1)]] | None = _limited(
+    n: int = limited(requests.ListingRequest, "n", ge=1, le=MAX_LENGTH)
+    allow: list[Id] | None = limited(requests.ListingRequest, "allow", max_length=MAX_FILTER)
+    deny: list[Id] | None = limited(requests.ListingRequest, "deny", max_length=MAX_FILTER)
+    max_per: dict[str, Annotated[StrictInt, Field(ge=1)]] | None = limited(
         requests.ListingRequest, "max_per", max_length=MAX_LIMITS
     )
 
@@ -101,14 +101,15 @@ class Listing(requests.ListingRequest):
 class RecommendRequest(Listing, requests.ListRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"users": ["7"], "n": 10}]})
 
-    users: list[Id] = _limited(requests.ListRequest, "users", max_length=MAX_BATCH)
-    basket: list[Id] | None = _limited(requests.ListRequest, "basket", max_length=requests.MAX_BASKET)
+    users: list[Id] = limited(requests.ListRequest, "users", max_length=MAX_BATCH)
+    basket: list[Id] | None = limited(requests.ListRequest, "basket", max_length=requests.MAX_BASKET)
+    item: Id | None = limited(requests.ListRequest, "item")
     events: Events = []
-    at: Time | None = _limited(requests.ListRequest, "at")
+    at: Time | None = limited(requests.ListRequest, "at")
 
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
-        if not (self.users or self.basket):
+        if not (self.users or self.basket or self.item is not None):
             raise ValueError("users: Field required, unless there is a guest's basket")
         return self
 
@@ -148,8 +149,8 @@ class EventsRequest(Strict):
 class SimilarRequest(Listing, requests.SimilarRequest):
     model_config = ConfigDict(json_schema_extra={"examples": [{"items": ["1"], "n": 10}]})
 
-    items: list[Id] = _limited(requests.SimilarRequest, "items", max_length=MAX_BATCH)
-    basket: list[Id] | None = _limited(requests.SimilarRequest, "basket", max_length=requests.MAX_BASKET)
+    items: list[Id] = limited(requests.SimilarRequest, "items", max_length=MAX_BATCH)
+    basket: list[Id] | None = limited(requests.SimilarRequest, "basket", max_length=requests.MAX_BASKET)
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
@@ -163,7 +164,7 @@ class AudienceRequest(requests.AudienceRequest):
 
     model: Model = DEFAULT_FOR_LISTS
     items: list[Id] = Field(min_length=1, max_length=MAX_AUDIENCES)
-    n: int = _limited(requests.AudienceRequest, "n", ge=1, le=MAX_ROWS)
+    n: int = limited(requests.AudienceRequest, "n", ge=1, le=MAX_ROWS)
 
 
 class ForgetRequest(Strict):

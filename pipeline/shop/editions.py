@@ -30,11 +30,20 @@ class KeptRules(BaseModel):
     files: dict[str, str] = {}  # for each rule that came from a project file, that file's path
 
 
+class KeptScenarios(BaseModel):
+    """A project file's scenarios as a run or a refresh last read them, for machines that lack the file."""
+
+    read_at: float = 0
+    tables: dict[str, Any] = {}
+    file: str | None = None
+
+
 class Edition(BaseModel):
-    """The catalogue and the rules at one time, without the posted cells."""
+    """The catalogue, the rules and the scenarios at one time, without the posted cells."""
 
     stock: Stock = Stock()
     rules: KeptRules = KeptRules()
+    scenarios: KeptScenarios = KeptScenarios()
     described: str | None = None  # the digest of the titles and categories in the last accepted log
 
 

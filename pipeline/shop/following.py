@@ -7,6 +7,7 @@ from contextlib import closing
 from copy import copy
 
 from pipeline.config.project import Layer
+from pipeline.config.scenarios import as_tables
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.changes import Change, as_catalogue
 from pipeline.data.described import ROLES
@@ -14,8 +15,9 @@ from pipeline.data.log import UNKNOWN
 from pipeline.data.posted.items import ItemStore, Posted
 from pipeline.errors import InputError
 from pipeline.recommender.recommender import Recommender
-from pipeline.shop.editions import Edition, current_edition, edition_catalogue
+from pipeline.shop.editions import Edition, KeptScenarios, current_edition, edition_catalogue
 from pipeline.shop.rules import Project, combined
+from pipeline.shop.scenarios import current_scenarios
 
 # An editor empties a file before it writes it, so a change counts only if it is still there after this.
 _SETTLING_SECONDS = 0.1
@@ -31,6 +33,7 @@ class Following:
         """The rules among `overrides` replace all others, key by key."""
         self._name, self.model, self._overrides = name, model, overrides or {}
         self._stored_rules, self._lock = model.rules, threading.Lock()
+        self._stored_scenarios = KeptScenarios(tables=as_tables(model.scenarios))
         self._edition: Edition | None = None
         self._unposted = model.catalogue
         self._posted: dict[tuple[str, str], Change] = {}  # the oldest first
@@ -113,7 +116,10 @@ class Following:
                     self._unposted = self._read(edition)
                 catalogue, kept = self._catalogue(), edition.rules if edition else None
                 rules = combined(kept, self._stored_rules, project, self._overrides, self.model.items)
-                self.model.replace_catalogue(catalogue, rules)
+                scenarios = current_scenarios(
+                    edition.scenarios if edition else self._stored_scenarios, project.scenarios, project.file
+                )
+                self.model.replace_catalogue(catalogue, rules, scenarios)
             except Exception:
                 self._unposted = before
                 raise

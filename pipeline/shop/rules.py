@@ -8,23 +8,27 @@ from pipeline.config.rules import RuleSettings, deny_file
 from pipeline.data.log import Vocabulary
 from pipeline.recommender.inputs import standing_rules
 from pipeline.shop.editions import KeptRules
+from pipeline.shop.scenarios import scenarios_in
 
 _PREFIX = "rules."
 
 
 class Project(NamedTuple):
-    """What the project file says of rules at one time."""
+    """What the project file says of rules and scenarios at one time."""
 
     rules: Layer
     file: str | None = None
     deny_file_state: tuple[int, int] | None = None  # the time and the size of a file that `deny` names
+    scenarios: Layer = {}
 
     @classmethod
     def read(cls) -> "Project":
-        rules = {key: value for key, value in read_project().items() if key.startswith(_PREFIX)}
+        layer = read_project()
+        rules = {key: value for key, value in layer.items() if key.startswith(_PREFIX)}
         denied = deny_file(rules.get("rules.deny"))
         state = denied.stat() if denied and denied.is_file() else None
-        return cls(rules, project_file(), (state.st_mtime_ns, state.st_size) if state else None)
+        written = (state.st_mtime_ns, state.st_size) if state else None
+        return cls(rules, project_file(), written, scenarios_in(layer))
 
 
 def rules_in(layer: Layer) -> dict[str, Any]:

@@ -46,5 +46,5 @@ def baseline_case(model: str) -> Case:
 def fit_baseline(run: RunContext, system: System) -> Recommender:
     """Fit a baseline on the whole log, with the run's rules."""
     model = model_class(system.kind)().fit(run.log, run.settings.seed, run.threads, **system.feedback.flat())
-    model.rules = run.plan.rules
+    model.rules, model.scenarios = run.plan.rules, run.scenarios
     return model

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pipeline.config.project import Layer, anchored, read_project, resolve, with_secrets
 from pipeline.config.rules import RuleSettings
+from pipeline.config.scenarios import as_scenarios
 from pipeline.config.settings import Settings
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.described import require_chosen
@@ -18,6 +19,7 @@ from pipeline.data.posted.items import ItemStore, posted_cells
 from pipeline.data.secrets import redact
 from pipeline.errors import InputError, RunError
 from pipeline.ranking.rules import CatalogueRules
+from pipeline.recommender.scenarios import check_scenarios
 from pipeline.shop import editions, news
 from pipeline.shop.editions import Edition, Entry, Record, Stock
 from pipeline.shop.following import unavailable, with_posted
@@ -26,6 +28,7 @@ from pipeline.steps import rules, snapshots
 from pipeline.steps.context import Trigger
 from pipeline.steps.layers import chosen_name, refuse_project_only
 from pipeline.steps.progress import say
+from pipeline.steps.scenarios import settle_scenarios
 from pipeline.tracking.lock import name_lock
 from pipeline.words import counted
 
@@ -96,6 +99,7 @@ def accept(name: str, offered: Edition, by: str) -> None:
         last = record.edition.stock
         stock = max(offered.stock, last, key=lambda part: part.read_at)
         kept = max(offered.rules, record.edition.rules, key=lambda part: part.read_at)
+        scenarios = max(offered.scenarios, record.edition.scenarios, key=lambda part: part.read_at)
         old, new = (editions.stock_catalogue(name, each) for each in (last, stock))
         had_left, has_left = (editions.open_catalogue(name, each.left).ids.ids for each in (last, stock))
         left = len(has_left)
@@ -105,7 +109,7 @@ def accept(name: str, offered: Edition, by: str) -> None:
         )
         if [(each.catalogue, each.rules) for each in record.history[-1:]] != [(entry.catalogue, entry.rules)]:
             record.history.append(entry)
-        record.edition = Edition(stock=stock, rules=kept, described=offered.described)
+        record.edition = Edition(stock=stock, rules=kept, scenarios=scenarios, described=offered.described)
         with closing(ItemStore(name)) as store:
             overruled = news.overruled(store.cells(), old, new, last, stock, {*had_left, *has_left})
             editions.write_record(name, record)
@@ -132,11 +136,15 @@ def refreshed(changes: Layer) -> list[str]:
 
     described = editions.open_catalogue(name, edition.described)
     gathered = gather(settings, replace(log, catalogue=described or None))
-    _, _, kept, notes = rules.settle(settings, project, changes, gathered.log)
+    _, standing, kept, notes = rules.settle(settings, project, changes, gathered.log)
+    scenarios, scenario_notes = settle_scenarios(settings, project, standing, gathered.log)
     warnings = _check(gathered.log, settings, gathered.given)
-    accept(name, Edition(stock=gathered.published(name), rules=kept, described=edition.described), "refresh")
+    stock = gathered.published(name)
+    accept(
+        name, Edition(stock=stock, rules=kept, scenarios=scenarios, described=edition.described), "refresh"
+    )
     done = f"Every version of {name} now answers under this catalogue."
-    return [*gathered.notes, *notes, *warnings, done]
+    return [*gathered.notes, *notes, *scenario_notes, *warnings, done]
 
 
 def refresh_without_run(trigger: Trigger, settings: Settings) -> None:
@@ -162,7 +170,9 @@ def accept_stock_alone(settings: Settings, stock: Stock, log: EventLog) -> None:
     log = replace(log, catalogue=with_posted(whole, [cell.change for cell in posted_cells(name)]))
     try:
         kept = RuleSettings.parse(rules_in(edition.rules.written))
-        CatalogueRules(kept, log.catalogue or EMPTY).passing(log.items)
+        standing = CatalogueRules(kept, log.catalogue or EMPTY)
+        standing.passing(log.items)
+        check_scenarios(as_scenarios(edition.scenarios.tables), standing)
         _check(log, unwaived, editions.given_catalogue(name, stock))
     except InputError:
         say("The catalogue stays as it was.")

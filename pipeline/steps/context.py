@@ -11,6 +11,7 @@ from pipeline.config.models import entry
 from pipeline.config.project import Layer
 from pipeline.config.recipes import Conditions, Recipe
 from pipeline.config.rules import RuleSettings
+from pipeline.config.scenarios import Scenario, as_scenarios
 from pipeline.config.settings import Settings
 from pipeline.data.cuts import Cut, rolling_cuts
 from pipeline.data.log import EventLog
@@ -103,6 +104,10 @@ class RunContext:
     @cached_property
     def settings(self) -> Settings:
         return Settings.parse(self.plan.settings)
+
+    @cached_property
+    def scenarios(self) -> dict[str, Scenario]:
+        return as_scenarios(self.plan.edition.scenarios.tables if self.plan.edition else {})
 
     @property
     def name(self) -> str:

@@ -30,7 +30,9 @@ def export(run: RunContext, shard: dict[str, Any]) -> None:
     users = users[~forgotten_users(run.name).among(users)]
     folder = export_folder(run.name, shard["model"], shard["version"])
     with run.store.writing(f"{folder}/part-{shard['shard']:05}.parquet") as path:
-        write_table(packaged.lists_in_blocks(users.tolist(), settings.top, repeats=settings.repeats), path)
+        n = settings.top if settings.scenario is None or "export.top" in run.plan.named else None
+        options = {"repeats": settings.repeats, "scenario": settings.scenario}
+        write_table(packaged.lists_in_blocks(users.tolist(), n, **options), path)
 
 
 def mark_complete(run: RunContext, model: str, version: int) -> None:

@@ -31,6 +31,7 @@ from pipeline.steps.context import WHOLE, Plan, RunContext, Trigger
 from pipeline.steps.forgotten import forgotten_users, without_forgotten
 from pipeline.steps.layers import layers
 from pipeline.steps.progress import bar_stream, say, say_apart
+from pipeline.steps.scenarios import settle_scenarios
 from pipeline.store import Store
 from pipeline.tracking import location, runs
 from pipeline.tracking.lock import name_lock
@@ -57,7 +58,8 @@ def ingest(trigger: Trigger) -> str:
         log = gathered.log
         settings, notes = feedback.settle(settings, [*project, *changes], champions, log)
         settings, standing, kept, rule_notes = rules.settle(settings, project, changes, log)
-        notes += gathered.notes + rule_notes
+        scenarios, scenario_notes = settle_scenarios(settings, project, standing, log)
+        notes += gathered.notes + rule_notes + scenario_notes
     except InputError as error:
         if trigger.unattended and isinstance(error, NothingPosted):
             raise NothingToDo(str(error)) from None
@@ -108,7 +110,10 @@ def ingest(trigger: Trigger) -> str:
             notes=notes,
             posted=reading.posted,
             edition=Edition(
-                stock=stock, rules=kept, described=editions.publish_catalogue(name, reading.log.catalogue)
+                stock=stock,
+                rules=kept,
+                scenarios=scenarios,
+                described=editions.publish_catalogue(name, reading.log.catalogue),
             ),
             rule_changes={key: value for key, value in changes.items() if key.startswith("rules.")},
         )

@@ -53,7 +53,7 @@ def rank(run: RunContext) -> None:
             if cut:
                 _save_answers(run, system, labels[cut], answers[label])
             else:
-                recommender.rules = run.plan.rules
+                recommender.rules, recommender.scenarios = run.plan.rules, run.scenarios
                 _save_model(run, system, recommender)
                 _save_ranking(run, system, recommender.ranker.ranking, fitted)
             run.store.write(fitted_key(run, system, labels[cut]), fitted)

@@ -74,4 +74,5 @@ def _signature() -> ModelSignature:
 def _parameter(option: Option) -> ParamSpec:
     if option.form in (Form.IDS, Form.ID_TABLE):
         return ParamSpec(option.name, DataType.string, _NOT_SET, shape=(-1,))
-    return ParamSpec(option.name, _TYPES[option.type], option.default)
+    # MLflow passes the default of a parameter that was left out, and a scenario's `n` must then hold.
+    return ParamSpec(option.name, _TYPES[option.type], None if option.name == "n" else option.default)

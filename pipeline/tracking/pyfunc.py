@@ -58,7 +58,7 @@ class Packaged:
     def titled(self, lists: pd.DataFrame, column: str = "item") -> pd.DataFrame:
         if (catalogue := self.model.catalogue).has("title"):
             titles: Any = pd.array(catalogue.titles(lists[column].tolist()), "str")
-            lists.insert(_TITLE_COLUMN, "title", titles)
+            lists.insert(_TITLE_COLUMN + ("scenario" in lists), "title", titles)
         return lists
 
     def titled_columns(self, lists: dict[str, Array]) -> dict[str, Array]:
@@ -67,10 +67,10 @@ class Packaged:
             columns.insert(_TITLE_COLUMN, ("title", catalogue.titles(lists["item"].tolist())))
         return dict(columns)
 
-    def lists_in_blocks(self, users: list[str], n: int, **options: Any) -> Iterator[pd.DataFrame]:
+    def lists_in_blocks(self, users: list[str], n: int | None, **options: Any) -> Iterator[pd.DataFrame]:
         """Yield lists for any number of users, a bounded number of rows at a time."""
         users, request = list(dict.fromkeys(users)), ListRequest.of(n=n, **options)
-        step = max(1, _ROWS_PER_BLOCK // min(n, len(self.model.log.items)))
+        step = max(1, _ROWS_PER_BLOCK // min(request.n, len(self.model.log.items)))
         for start in range(0, max(len(users), 1), step):
             block = request.model_copy(update={"users": users[start : start + step]})
             yield self.titled(tables.frame(self.model.answer_lists(block)))
@@ -90,7 +90,8 @@ class Packaged:
             raise InputError("The input needs a column `user`.")
         if "item" in model_input:
             return self.model.predict(model_input, events=options.get("events"))
-        users = [user for user in as_ids(model_input["user"].explode()) if user or not options.get("basket")]
+        may_be_guest = options.get("basket") or options.get("item")
+        users = [user for user in as_ids(model_input["user"].explode()) if user or not may_be_guest]
         return self.titled(self.model.recommend(users, **options))
 
 

@@ -24,6 +24,7 @@ END = EVENTS.to_frame()["timestamp"].max()
 # For each option, a value that changes the lists.
 EXAMPLES = {
     "n": 3,
+    "scenario": "next_to",
     "allow": ITEMS[:30],
     "deny": ITEMS[:40],
     "where": "price < 5",
@@ -44,6 +45,7 @@ def small_models():
     catalogue = pd.DataFrame({"item": [*ITEMS, "1,2"]})
     catalogue = catalogue.assign(price=catalogue.index % 10, category=catalogue.index % 4)
     model = model_class("dlda")(sweeps=10, topics=4, chains=1, ranker={"windows": 1})
+    model.scenarios = {"next_to": {"kind": "related", "n": 12, "boost": "1 + price"}}
     return {"dlda": [model.fit(read_log(EVENTS, items=catalogue))]}
 
 
@@ -83,9 +85,11 @@ def assert_same(found, expected, what):
 
 def test_five_interfaces_take_every_option_and_agree(model, serve, temporec, tmp_path):
     (http, _), stored = serve(), mlflow.pyfunc.load_model("models:/shop-dlda@champion")
-    each = [{option.name: EXAMPLES[option.name]} for option in ListRequest.options()]
+    examples = EXAMPLES | {"item": model.recommend(USERS)["item"][0]}
+    each = [{option.name: examples[option.name]} for option in ListRequest.options()]
     together = {name: value for options in each for name, value in options.items()} | {"repeats": "mixed"}
-    del together["deny"], together["events"]
+    del together["deny"], together["events"], together["scenario"]
+    each.append({"scenario": "next_to", "n": 10})  # which is the default too
     for options in [{}, *each, together, {"allow": []}, {"at": EXAMPLES["at"], "horizon": "later"}]:
         expected = model.recommend(USERS, **options)
         assert expected.equals(model.recommend(USERS)) == (not options)

@@ -28,7 +28,7 @@ def columns_in(condition: str, names: Sequence[str], setting: str = "where") -> 
     distinct = {folded(name): at for at, name in reversed(list(enumerate(names))) if name.strip()}
     used: set[str] = set()
     with _database(dict.fromkeys(distinct, ""), setting, names) as database:
-        _select(database, _respelled(condition), used)
+        _select(database, f"SELECT ` ` FROM source WHERE ({_respelled(condition)}\n)", used)
     return sorted(distinct[name] for name in used & distinct.keys())
 
 
@@ -65,9 +65,33 @@ def typed_rows_meeting(
         cure: Tells the user how to give a column another type.
         seconds: How long it may take.
     """
+    values, group = _evaluated(condition, "({}\n) IS TRUE", columns, length, setting, cure, seconds)
+    return np.asarray(np.array(values, bool)[group])
+
+
+def typed_numbers(
+    expression: str, columns: Mapping[str, Column], length: int, setting: str, cure: Cure, seconds: float
+) -> Array:
+    """Return the number that an expression gives for each row, or NaN for NULL. See `typed_rows_meeting`."""
+    values, group = _evaluated(expression, "({}\n)", columns, length, setting, cure, seconds)
+    if odd := [value for value in values if isinstance(value, str | bytes)]:
+        raise InputError(f"{setting} must give a number for each item, and gives {odd[0]!r:.60}.")
+    return np.asarray(np.array(values, np.float64)[group])
+
+
+def _evaluated(
+    expression: str,
+    form: str,
+    columns: Mapping[str, Column],
+    length: int,
+    setting: str,
+    cure: Cure,
+    seconds: float,
+) -> tuple[list[Any], Array]:
+    """Return the values of an expression within the SQL `form`, and each row's place among them."""
     from pipeline.data.where.comparisons import Comparisons  # Its parser is slow to import.
 
-    checked = Comparisons(_respelled(condition), columns, setting, cure)
+    checked = Comparisons(_respelled(expression), columns, setting, cure)
     # SQLite would divide whole numbers without their remainder.
     sql = "".join(" * 1.0 / " if token == "/" else token for token in tokens(checked.condition))
     group = np.zeros(length, np.int64)
@@ -82,7 +106,7 @@ def typed_rows_meeting(
         database.executemany(f"INSERT INTO source VALUES (?{', ?' * len(kinds)})", rows)
         deadline = time.monotonic() + seconds
         database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
-        return np.isin(group, _select(database, sql, set()))
+        return _select(database, f"SELECT {form.format(sql)} FROM source ORDER BY ` `", set()), group
 
 
 @contextmanager
@@ -104,8 +128,8 @@ def _database(kinds: Mapping[str, str], setting: str, names: Sequence[str]) -> I
         ) from None
 
 
-def _select(database: sqlite3.Connection, condition: str, used: set[str]) -> list[int]:
-    """Return the rows that meet the condition. The columns that it reads are added to `used`."""
+def _select(database: sqlite3.Connection, query: str, used: set[str]) -> list[Any]:
+    """Return the first column of a query's result. The columns that it reads are added to `used`."""
     selects = iter([sqlite3.SQLITE_OK])
 
     def authorize(action: int, table: Any, column: Any, *_: Any) -> int:
@@ -117,7 +141,7 @@ def _select(database: sqlite3.Connection, condition: str, used: set[str]) -> lis
         return sqlite3.SQLITE_OK if action == sqlite3.SQLITE_FUNCTION else sqlite3.SQLITE_DENY
 
     database.set_authorizer(authorize)
-    return [row[0] for row in database.execute(f"SELECT ` ` FROM source WHERE ({condition}\n)")]
+    return [row[0] for row in database.execute(query)]
 
 
 def _respelled(condition: str) -> str:

@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.config.rules import RuleSettings
+from pipeline.config.scenarios import Scenario
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.conditions import groups_of, meeting
+from pipeline.data.conditions import groups_of, meeting, numbers_of
 from pipeline.data.exports.stock import AVAILABLE, HIDDEN, is_available
 from pipeline.data.ids import as_ids
 from pipeline.data.log import SECOND, UNKNOWN, Array, Vocabulary
 from pipeline.data.where.now import at_moment, reads_the_clock
+from pipeline.ranking.rules.boosts import log_boosts
 from pipeline.ranking.rules.variants import products_of
 
 _CONDITIONS_KEPT = 64
@@ -32,17 +34,40 @@ class Cap(NamedTuple):
         return self.group[:, None] if self.group.ndim == 1 else self.group
 
 
+class Pinned(NamedTuple):
+    """These ranks of a list go to items that pass."""
+
+    passes: Array  # per item
+    ranks: tuple[int, ...]
+
+
 class Rules(NamedTuple):
     passes: Array | None = None  # per item; None if all do
     caps: tuple[Cap, ...] = ()
     variety: float = 0.0
     new_items: float = 0.0  # their share of a list
     product: Array | None = None  # per item, as `products_of` numbers them
+    boost: Array | None = None  # per item, the log of the factor by which its rank is divided
+    pins: tuple[Pinned, ...] = ()
 
     def along_with(self, other: "Rules") -> "Rules":
-        """Both hold. The variety, the share of new items and the products are this one's."""
+        """Both hold. All but the filters and the limits are this one's."""
         masks = [mask for mask in (self.passes, other.passes) if mask is not None]
         return self._replace(passes=_all(masks), caps=self.caps + other.caps)
+
+    def without(self, codes: Array, items: int) -> "Rules":
+        """Return rules that also bar these of so many `items`."""
+        if not len(codes):
+            return self
+        passes = np.ones(items, bool) if self.passes is None else self.passes.copy()
+        passes[codes] = False
+        return self._replace(passes=passes)
+
+    def without_products_of(self, codes: Array, items: int) -> "Rules":
+        """Return rules that also bar these of so many `items`, and their variants."""
+        if self.product is not None and len(products := self.product[codes][self.product[codes] != UNKNOWN]):
+            codes = np.append(codes, np.flatnonzero(np.isin(self.product, products, kind="table")))
+        return self.without(codes, items)
 
     def longest(self, items: int) -> int:
         """No list can hold more."""
@@ -74,14 +99,24 @@ class CatalogueRules:
     lock on the state. Encoding the result reads the state's items, and is quick.
     """
 
+    scenario: Scenario | None = None  # the one whose rules hold too
+
     def __init__(self, settings: RuleSettings, catalogue: Catalogue) -> None:
         self.settings, self.catalogue = settings, catalogue
+        self._within: dict[str, ScenarioRules] = {}
         self._meeting = lru_cache(_CONDITIONS_KEPT)(lambda *asked: meeting(catalogue, *asked))
         self._groups = lru_cache(_CONDITIONS_KEPT)(lambda *asked: groups_of(catalogue, *asked))
         self.reads_the_clock = reads_the_clock(settings.where or "")
         self._evaluated_at = lru_cache(2)(self._evaluate)
         self._standing: tuple[Vocabulary, int, Evaluated, Rules] | None = None
         self._first_rows: tuple[Vocabulary, Array] | None = None
+
+    def within(self, name: str, scenario: Scenario) -> "CatalogueRules":
+        """Return these rules together with a scenario's."""
+        found = self._within.get(name)
+        if found is None or found.scenario is not scenario:
+            found = self._within[name] = ScenarioRules(self, name, scenario)
+        return found
 
     def evaluate(self, now: int | None = None) -> Evaluated:
         """Evaluate the standing rules at the time `now`, which by default is the wall clock's."""
@@ -142,7 +177,9 @@ class CatalogueRules:
             masks.append(by_row.passes[self._rows(items)])
         caps = tuple(Cap(cap.group[self._rows(items)], min(cap.most, len(items))) for cap in by_row.caps)
         product = None if by_row.product is None else by_row.product[self._rows(items)]
-        return by_row._replace(passes=_all(masks), caps=caps, product=product)
+        boost = None if by_row.boost is None else by_row.boost[self._rows(items)]
+        pins = tuple(pin._replace(passes=pin.passes[self._rows(items)]) for pin in by_row.pins)
+        return by_row._replace(passes=_all(masks), caps=caps, product=product, boost=boost, pins=pins)
 
     def without_added(self, later: Catalogue, items: Vocabulary) -> Rules:
         """Return a rule that bars the items which a `later` catalogue adds, as nobody has judged them yet."""
@@ -155,6 +192,34 @@ class CatalogueRules:
         if not first or first[0] is not items:
             first = self._first_rows = items, self.catalogue.ids.lookup(items.ids)
         return np.append(first[1], np.full(len(items) - len(first[1]), UNKNOWN))
+
+
+class ScenarioRules(CatalogueRules):
+    """The standing rules and one scenario's, on one catalogue."""
+
+    scenario: Scenario
+
+    def __init__(self, standing: CatalogueRules, name: str, scenario: Scenario) -> None:
+        super().__init__(standing.settings.along_with(scenario.rules), standing.catalogue)
+        self.scenario, self._outer, self._prefix = scenario, standing, f"scenarios.{name}."
+        self._numbers = lru_cache(_CONDITIONS_KEPT)(lambda *asked: numbers_of(standing.catalogue, *asked))
+        self._meeting, self._groups = standing._meeting, standing._groups
+        self.reads_the_clock |= any(map(reads_the_clock, scenario.campaigns))
+
+    def _evaluate(self, now: int) -> Evaluated:
+        scenario, prefix, outer = self.scenario, self._prefix, self._outer.evaluate(now)
+        own, boost = self.evaluated(scenario.rules, None, now, prefix), None
+        if scenario.boost:
+            boost = log_boosts(self._numbers(at_moment(scenario.boost, now), f"{prefix}boost"))
+        # A campaign's column may not exist until its first cell is posted.
+        pins = tuple(
+            Pinned(self._meeting(at_moment(pin.where, now), f"{prefix}pin", True), pin.ranks)
+            for pin in scenario.pin
+        )
+        both = outer.by_row.along_with(own.by_row)._replace(
+            variety=self.settings.variety, new_items=self.settings.new_items, boost=boost, pins=pins
+        )
+        return Evaluated(both, [*outer.deny, *own.deny], None)
 
 
 def moment_or_clock(now: int | None) -> int:

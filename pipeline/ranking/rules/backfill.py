@@ -24,6 +24,23 @@ def popular_backfill(candidates: Candidates, n: int, rules: Rules) -> list[Offer
     return offers
 
 
+def boosted_backfill(candidates: Candidates, n: int, rules: Rules) -> list[Offer]:
+    """Offer the most popular items whose boost could lift them into a list from below all candidates."""
+    if rules.boost is None:
+        return []
+    may_rise = n * np.exp(rules.boost - rules.boost.min()) > _fewest_free(
+        candidates, rules._replace(product=None)
+    )
+    may_rise &= rules.boost > rules.boost.min()
+    if not may_rise.any():
+        return []
+    queries = candidates.queries
+    lifted = queries.popularity(0) + rules.boost / np.log(2)
+    most = n + int(np.diff(queries.barred.start).max())
+    order = _by_popularity(lifted, Rules(may_rise).along_with(Rules(rules.passes)), most)[:most]
+    return [Offer(np.tile(order.astype(np.int32), (len(queries), 1)), quota=n)]
+
+
 def _fewest_free(candidates: Candidates, rules: Rules) -> int:
     """Return how many candidates every query has that pass the rules and have no variants."""
     is_free = candidates.item != UNKNOWN
@@ -65,7 +82,9 @@ def _may_be_short(candidates: Candidates, n: int, rules: Rules) -> Array:
     groups = sum(cap.groups.shape[1] for cap in rules.caps)
     enough = n * max(groups, 1)
     scores = np.where(item == UNKNOWN, np.float32(-np.inf), np.float32(0))
-    lengths = (finish(scores, item, enough, rules._replace(variety=0)).item != UNKNOWN).sum(axis=1)
+    lengths = (finish(scores, item, enough, rules._replace(variety=0, boost=None)).item != UNKNOWN).sum(
+        axis=1
+    )
     if (lengths == enough).all():
         return np.zeros(len(item), bool)
     longest = rules.longest(items) if groups < 2 else enough

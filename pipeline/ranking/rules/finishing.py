@@ -6,6 +6,7 @@ from pipeline.data.log import UNKNOWN, Array
 from pipeline.kernels.threads import kernel
 from pipeline.models.top_n import Lists, top_n
 from pipeline.ranking.rules import Cap, Rules
+from pipeline.ranking.rules.boosts import as_log_odds
 from pipeline.ranking.rules.variants import has_room, may_hold_variants, variants_last
 
 VARIED = 100  # Variety reorders only so many of the best, so it cannot bring up poor matches.
@@ -24,6 +25,8 @@ def finish(scores: Array, item: Array, n: int, rules: Rules, exposure: Array | N
     """
     if rules.passes is not None:
         np.putmask(scores, np.broadcast_to(~rules.passes.take(item), scores.shape), -np.inf)
+    if rules.boost is not None:
+        scores = as_log_odds(scores) + rules.boost.take(item)
     is_varied = bool(rules.variety) and exposure is not None
     depth = max(n, VARIED) if is_varied or rules.caps else n
     while True:
@@ -34,7 +37,7 @@ def finish(scores: Array, item: Array, n: int, rules: Rules, exposure: Array | N
             _vary(best, rules.variety, exposure)
         if not rules.caps and not may_hold_variants(best.item, rules.product):
             return padded(best, n)
-        lists = _shortened(best, n, rules)
+        lists = shortened(best, n, rules)
         if depth >= scores.shape[1]:
             return lists
         if not (has_room(lists, rules.product) & (place[:, -1] != UNKNOWN)).any():
@@ -63,19 +66,13 @@ def with_new_items(lists: Lists, scores: Array, item: Array, rules: Rules) -> Li
     ahead = np.maximum.accumulate(np.where((order < n) & (both != UNKNOWN), order, -1), axis=1)
     score = np.take_along_axis(np.hstack([lists.score, new.score]), np.where(ahead < 0, order, ahead), 1)
     merged = Lists(both, np.where(both == UNKNOWN, -np.inf, score).astype(np.float32))
-    return _shortened(merged, n, rules)
+    return shortened(merged, n, rules)
 
 
-def _shortened(best: Lists, n: int, rules: Rules) -> Lists:
+def shortened(best: Lists, n: int, rules: Rules) -> Lists:
     """Return the first `n` of each list that keep to the limits, with second variants last."""
     best = variants_last(best, rules.product)
     return _capped(best, n, rules.caps) if rules.caps else padded(best, n)
-
-
-def as_log_odds(scores: Array) -> Array:
-    """Convert scores of an unknown scale, taking the k-th best to be 1 / k as likely as the best."""
-    rank = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1) + 1
-    return np.where(scores == -np.inf, -np.inf, -np.log(rank)).astype(np.float32)
 
 
 def first_passing(order: Array, n: int, count: int, rules: Rules) -> Array:

@@ -15,7 +15,7 @@ from pipeline.serving.service import Service, now
 from pipeline.tracking.pyfunc import Packaged
 
 # Up to here an answer takes less time than handing it to a thread would.
-_SMALL_BATCH, _FEW_EVENTS = 4, 50
+_SMALL_BATCH, FEW_EVENTS = 4, 50
 
 
 def add_answers(app: FastAPI, service: Service) -> None:
@@ -27,7 +27,7 @@ def add_answers(app: FastAPI, service: Service) -> None:
         model, users = request.model, request.users
 
         def compute(packaged: Packaged, users: Sequence[str | int] = users) -> dict[str, Array]:
-            own = request.model_copy(update={"users": users, "events": _events(request.events, packaged)})
+            own = request.model_copy(update={"users": users, "events": own_events(request.events, packaged)})
             return packaged.titled_columns(packaged.model.answer_lists(own))
 
         is_quick = not (request.explain or request.where or request.max_per or request.allow or request.deny)
@@ -37,11 +37,11 @@ def add_answers(app: FastAPI, service: Service) -> None:
             began, loaded = now(), service.champion(model)
             shared = id(loaded), frozenset(options.items())
             lists = await batches.list_for(str(users[0]), shared, partial(compute, loaded.packaged))
-            return service.response(model, loaded, lists, began)
+            return service.response(model, loaded, lists, began, request.scenario or "")
         is_small = (
-            len(users) <= _SMALL_BATCH and len(request.events) + len(request.basket or ()) <= _FEW_EVENTS
+            len(users) <= _SMALL_BATCH and len(request.events) + len(request.basket or ()) <= FEW_EVENTS
         )
-        return await service.answer(model, compute, is_quick and is_small)
+        return await service.answer(model, compute, is_quick and is_small, request.scenario or "")
 
     @app.get(
         "/recommend", response_model=schemas.Recommendations, openapi_extra={"parameters": QUERY_PARAMETERS}
@@ -58,7 +58,7 @@ def add_answers(app: FastAPI, service: Service) -> None:
         def compute(packaged: Packaged) -> pd.DataFrame:
             # As objects, so that no long integer passes through a float.
             pairs = pd.DataFrame(list(map(vars, request.pairs)), dtype=object)
-            return packaged.model.predict(pairs, events=_events(request.events, packaged))
+            return packaged.model.predict(pairs, events=own_events(request.events, packaged))
 
         return await service.answer(request.model, compute)
 
@@ -69,7 +69,7 @@ def add_answers(app: FastAPI, service: Service) -> None:
         def compute(packaged: Packaged) -> pd.DataFrame:
             return packaged.titled(packaged.model.answer_similar(request), "similar")
 
-        return await service.answer(request.model, compute)
+        return await service.answer(request.model, compute, scenario=request.scenario or "")
 
     @app.post("/audience", response_model=schemas.Audience)
     async def audience(request: schemas.AudienceRequest) -> Response:
@@ -77,5 +77,5 @@ def add_answers(app: FastAPI, service: Service) -> None:
         return await service.answer(request.model, lambda packaged: packaged.model.answer_audience(request))
 
 
-def _events(events: Sequence[schemas.Event], packaged: Packaged) -> EventLog | None:
+def own_events(events: Sequence[schemas.Event], packaged: Packaged) -> EventLog | None:
     return as_events(list(map(vars, events)), packaged.model.log) if events else None

@@ -1,0 +1,95 @@
+"""Pins give fixed ranks of a list to the items that meet a condition."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pipeline.data.log import UNKNOWN, Array
+from pipeline.models.top_n import Lists
+from pipeline.ranking.queries import Queries
+from pipeline.ranking.rules import Pinned, Rules
+from pipeline.ranking.rules.finishing import no_lists, shortened
+
+_CHOICE_UNDER_LIMITS = 8
+
+
+def pinnable(pin: Pinned, rules: Rules) -> Array:
+    """Tell for each item whether the pin may take it. A pin overrides no filter."""
+    return pin.passes if rules.passes is None else pin.passes & rules.passes
+
+
+def pinned_places(rules: Rules) -> int:
+    return sum(len(pin.ranks) for pin in rules.pins)
+
+
+def choice_length(rules: Rules) -> int:
+    """Return how many items a pin chooses from. Other pins may have taken some, or filled their groups."""
+    return pinned_places(rules) * (_CHOICE_UNDER_LIMITS if rules.caps else 1)
+
+
+def choice_rules(pin: Pinned, rules: Rules) -> Rules | None:
+    """Return the rules of the list from which a pin chooses, or None if it has no choice to make."""
+    passes = pinnable(pin, rules)
+    return Rules(passes, boost=rules.boost, product=rules.product) if passes.sum() > 1 else None
+
+
+def choose_pinned(
+    queries: Queries, n: int, rules: Rules, only_repeats: bool, best: Callable[[Rules], Lists]
+) -> list[dict[int, int]]:
+    """Return each query's pinned items by their ranks.
+
+    A pin takes its `best` items, and then any others that it may, such as those that have no events yet.
+    """
+    chosen: list[dict[int, int]] = [{} for _ in range(len(queries))]
+    own = queries.repeatable if only_repeats else queries.barred
+    for pin in rules.pins:
+        ranks, allowed = [rank for rank in pin.ranks if rank <= n], np.flatnonzero(pinnable(pin, rules))
+        if not (ranks and len(allowed)):
+            continue
+        choice = choice_rules(pin, rules)
+        preferred = (best(choice) if choice else no_lists(len(queries), 0)).item.tolist()
+        for row, pinned in enumerate(chosen):
+            items = own.item[own.start[row] : own.start[row + 1]]
+            others = allowed[np.isin(allowed, items, invert=not only_repeats)][: choice_length(rules)]
+            open_ranks = ranks[::-1]
+            for item in [*preferred[row], *others.tolist()]:
+                if open_ranks and item != UNKNOWN and _fits(item, list(pinned.values()), rules):
+                    pinned[open_ranks.pop()] = item
+    return chosen
+
+
+def _fits(item: int, pinned: list[int], rules: Rules) -> bool:
+    """Tell whether an item can join those that are pinned already, within the limits per group."""
+    return item not in pinned and all(
+        np.count_nonzero(cap.groups[pinned] == group) < cap.most
+        for cap in (rules.caps if pinned else ())
+        for group in cap.groups[item]
+        if group != UNKNOWN
+    )
+
+
+def with_pins(lists: Lists, chosen: list[dict[int, int]], n: int, rules: Rules) -> tuple[Lists, Array]:
+    """Return the first `n` of each list with its pinned items in place, and which places those are.
+
+    Pinned items count first against the limits per group. Each takes the score of the item that it displaces.
+    """
+    both = no_lists(len(chosen), lists.item.shape[1] + pinned_places(rules))
+    for row, pinned in enumerate(chosen):
+        scores = dict(zip(lists.item[row].tolist(), lists.score[row].tolist(), strict=True))
+        scores = dict.fromkeys(pinned.values(), np.inf) | {
+            item: score for item, score in scores.items() if item not in pinned.values()
+        }
+        both.item[row, : len(scores)], both.score[row, : len(scores)] = list(scores), list(scores.values())
+    kept, placed = shortened(both, n, rules), no_lists(len(chosen), n)
+    is_pinned = np.zeros(placed.item.shape, bool)
+    for row, pinned in enumerate(chosen):
+        listed = list(zip(kept.item[row].tolist(), kept.score[row].tolist(), strict=True))
+        entries = [(item, score) for item, score in listed if item not in (UNKNOWN, *pinned.values())]
+        for rank, item in sorted(pinned.items()):
+            if item in kept.item[row]:
+                place = min(rank - 1, len(entries))
+                entries.insert(place, (item, entries[min(place, len(entries) - 1)][1] if entries else 0.0))
+                is_pinned[row, place] = True
+        if entries:
+            placed.item[row, : len(entries)], placed.score[row, : len(entries)] = zip(*entries, strict=True)
+    return placed, is_pinned

@@ -1,0 +1,87 @@
+"""Scenarios belong to the name: every interface and every version follows the project file."""
+
+import mlflow
+import pandas as pd
+from fastapi.testclient import TestClient
+
+from pipeline.serving.app import create_app
+from pipeline.serving.champions import Champions
+from tests.commanding import QUICK_TOML, ratings
+
+USER, ITEM = ratings(0.9).iloc[-1][["user", "item"]]
+SCENARIOS = """
+[scenarios.home]
+n = 12
+where = "title NOT LIKE '%7'"
+boost = "CASE WHEN margin > 0.5 THEN 2 ELSE 1 END"
+pin = { where = "campaign = 'spring'", ranks = [3] }
+
+[scenarios.popular]
+kind = "trending"
+n = 5
+
+[scenarios.read_next]
+kind = "related"
+n = 4
+"""
+NAMES = ["home", "popular", "read_next"]
+
+
+def items_of(rows):
+    return [row["item"] for row in rows]
+
+
+def test_a_server_follows_the_project_file_and_agrees_with_the_command_line(trained, project, monkeypatch):
+    monkeypatch.chdir(project)
+    champions = Champions("default", 1)
+    champions.refresh()
+    http = TestClient(create_app(champions), base_url="http://localhost")
+
+    def page(text=None):
+        if text is not None:
+            (project / "temporec.toml").write_text(QUICK_TOML + text)
+            champions.follow_shop()
+        return http.post("/page", json={"user": USER, "item": ITEM, "scenarios": NAMES})
+
+    assert page().status_code == 422 and "no scenario 'home'" in page().text
+    page(SCENARIOS)
+    http.post("/items", json={"items": [{"item": "launch", "title": "New", "campaign": "spring"}]})
+    lists = page().json()["lists"]
+    assert {name: len(rows) for name, rows in lists.items()} == {"home": 12, "popular": 5, "read_next": 4}
+    assert lists["home"][2]["item"] == "launch" and lists["home"][2]["title"] == "New"
+    assert len({row["list"] for rows in lists.values() for row in rows}) == 3
+    everything = [item for rows in lists.values() for item in items_of(rows)]
+    assert len(set(everything)) == 21
+    flags = [f"--scenario={name}" for name in NAMES]
+    assert trained("page", "--user", USER, "--item", ITEM, *flags).table()["item"].tolist() == everything
+    alone = http.get("/recommend", params={"user": USER, "scenario": "home"}).json()["results"]
+    assert items_of(alone) == items_of(lists["home"])
+
+    for fault in (SCENARIOS.replace("title NOT", "colour NOT"), SCENARIOS + "kynd = 1"):
+        assert items_of(page(fault).json()["lists"]["home"]) == items_of(lists["home"])
+        assert http.get("/health").json()["status"] == "degraded"
+    assert len(page(SCENARIOS.replace("n = 12", "n = 6")).json()["lists"]["home"]) == 6
+    assert page("").status_code == 422 and http.get("/health").json()["status"] == "ok"
+    champions.stop()
+
+
+def test_a_run_exports_a_scenario_and_keeps_all_for_every_version(trained, project, home, monkeypatch):
+    (project / "temporec.toml").write_text(f"{QUICK_TOML}export.scenario = 'home'\n{SCENARIOS}")
+    result = trained("run", "--data", "newer.csv", "--items", "items.csv").ok()
+    assert "by the column 'campaign', which the catalogue lacks" in result.out + result.err
+    exported = pd.read_parquet(home / "exports/default/dlda/version-2")
+    assert set(exported.groupby("user").size()) == {12} and not exported["item"].str.endswith("7").any()
+
+    trained("rollback", "dlda").ok()
+    (project / "temporec.toml").unlink()  # as on another machine
+    lists = trained("recommend", "--user", USER, "--scenario", "popular").table()
+    assert len(lists) == 5
+    monkeypatch.chdir(project)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlflow.db")
+    stored = mlflow.pyfunc.load_model("models:/default-dlda@champion")
+    found = stored.predict(pd.DataFrame({"user": [USER]}), {"scenario": "popular"})
+    assert found["item"].tolist() == lists["item"].tolist()
+
+    (project / "temporec.toml").write_text(QUICK_TOML)
+    assert "no scenario" in trained("recommend", "--user", USER, "--scenario", "popular").err
+    assert "Only the project file" in trained("recommend", "--user", 1, "--set", "scenarios.a.n=1").err
