@@ -25,7 +25,13 @@ def post(http, events):
 
 
 def results(http, users, **options):
-    return http.post("/recommend", json={"users": users, **options}).raise_for_status().json()["results"]
+    answer = http.post("/recommend", json={"users": users, **options}).raise_for_status().json()
+    return without_ids(answer["results"])
+
+
+def without_ids(rows):
+    """The rows without the ids of their lists, which differ in every answer."""
+    return [{name: value for name, value in row.items() if name != "list"} for row in rows]
 
 
 def metric(http, name):

@@ -12,6 +12,7 @@ from pipeline.data.log import EventLog, Vocabulary
 from pipeline.data.reading import read_events
 from pipeline.data.writing import table_format, write_table
 from pipeline.errors import InputError
+from pipeline.online.exported import with_list_ids
 from pipeline.recommender.options import Form, Request
 from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.requests import AudienceRequest, ListRequest, PageRequest, SimilarRequest
@@ -25,7 +26,7 @@ def recommend(args: argparse.Namespace) -> None:
     if not (args.user or args.users or args.all or args.basket or args.item):
         raise InputError("Say whose list: give --user, --users or --all, or --basket for a guest.")
     settings = settings_from(args)
-    packaged = _load(args, settings)
+    packaged, version = _load(args, settings)
     options = _options(ListRequest, args, settings, packaged.model)
     log, events = packaged.model.log, options["events"]
     if args.all:
@@ -36,12 +37,13 @@ def recommend(args: argparse.Namespace) -> None:
         users = args.user or []
     if not users and (args.users or args.all):
         del options["basket"], options["item"]  # Otherwise the request would be taken for a guest's.
-    write_table(packaged.lists_in_blocks(users, **options), args.output)
+    lists = packaged.lists_in_blocks(users, **options)
+    write_table(with_list_ids(lists, args.model, version) if args.output else lists, args.output)
 
 
 def page(args: argparse.Namespace) -> None:
     settings = settings_from(args)
-    packaged = _load(args, settings)
+    packaged, _ = _load(args, settings)
     lists = packaged.model.page(
         scenarios=args.scenario, **_options(PageRequest, args, settings, packaged.model)
     )
@@ -50,7 +52,7 @@ def page(args: argparse.Namespace) -> None:
 
 def predict(args: argparse.Namespace) -> None:
     settings = settings_from(args)
-    model = _load(args, settings).model
+    model = _load(args, settings)[0].model
     events = read_events(args.events, settings, model.log) if args.events else None
     pairs = read_pairs(args.pairs, settings, _users(model.log, events), model.log.items)
     write_table([model.predict(pairs, events=events)], args.output)
@@ -60,7 +62,7 @@ def similar(args: argparse.Namespace) -> None:
     if not (args.item or args.basket):
         raise InputError("Say what the items should go with: give --item or --basket.")
     settings = settings_from(args)
-    packaged = _load(args, settings)
+    packaged, _ = _load(args, settings)
     options = _options(SimilarRequest, args, settings, packaged.model)
     lists = packaged.model.similar_items(args.item or (), **options)
     write_table([packaged.titled(lists, "similar")], args.output)
@@ -68,11 +70,12 @@ def similar(args: argparse.Namespace) -> None:
 
 def audience(args: argparse.Namespace) -> None:
     settings = settings_from(args)
-    model = _load(args, settings).model
+    model = _load(args, settings)[0].model
     write_table([model.audience(args.item, **_options(AudienceRequest, args, settings, model))], args.output)
 
 
-def _load(args: argparse.Namespace, settings: Settings) -> Packaged:
+def _load(args: argparse.Namespace, settings: Settings) -> tuple[Packaged, int]:
+    """Return the chosen version, up to date with the shop and the posted events, and its number."""
     if args.output:
         table_format(args.output)
     registered = Registered(chosen_name(args), args.model)
@@ -85,7 +88,7 @@ def _load(args: argparse.Namespace, settings: Settings) -> Packaged:
     take_posted_events(registered.name, packaged.model, version.origin.posted, version.created)
     baseline = f" (the baseline: {entry(version.baseline).label})" if version.baseline else ""
     print(f"From {registered.title} version {version.number}{baseline}.", file=sys.stderr)
-    return packaged
+    return packaged, version.number
 
 
 def _users(log: EventLog, events: EventLog | None) -> Vocabulary:

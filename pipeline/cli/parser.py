@@ -119,6 +119,12 @@ def build_parser() -> argparse.ArgumentParser:
     _add_cells(sub)
     sub.add_argument("--all", action="store_true", help="every posted cell")
 
+    results = command("results", "results:show", "Show lists' clicks and revenue, by scenario and version.")
+    results.add_argument("--events", action="store_true", help="list each credited event, and not the sums")
+    for sub in (results, command("lists", "results:export", "Export the served lists, a row for each item.")):
+        sub.add_argument("--since", metavar="TIME", help="the first day or moment, such as 2025-06-01")
+        _add_output(sub, "write here, not to standard output")
+
     sub = command("models", "versions:models", "List model versions, and why each is or isn't champion.")
     sub.add_argument("--json", action="store_true", help="print JSON")
     sub.add_argument("--history", action="store_true", dest="changes", help="list who was champion when")

@@ -7,6 +7,7 @@ arrives late is credited once, and as if it had come on time.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from typing import NamedTuple
 
 import pandas as pd
@@ -17,7 +18,7 @@ from pipeline.data.logins import Logins, Span
 from pipeline.data.posted.databases import in_parts
 from pipeline.data.posted.users import posted_logins
 from pipeline.data.units import SECOND
-from pipeline.online.events import Event, StoredEvents
+from pipeline.online.events import Event, PrunedEvents, StoredEvents
 from pipeline.online.exported import unlogged_list
 from pipeline.online.outcomes import Outcome, outcome_of
 from pipeline.online.served import Search, Served, ServedLists
@@ -63,25 +64,29 @@ class Attribution:
     """Credits a name's events. What a member did or was served under an anonymous id counts as theirs."""
 
     def __init__(self, name: str, settings: Settings) -> None:
-        self._name, self._events, self._lists = name, StoredEvents(name), ServedLists(name)
+        self._name, self.events, self._lists = name, StoredEvents(name), ServedLists(name)
         self._weights, self._window = settings.weights, round(settings.results.window_hours * 3600 * SECOND)
 
     def since(self, time: int) -> Iterator[Credit]:
-        """Yield the credits of all stored events from this time on."""
-        logins = posted_logins(self._name)
-        wanted = [event for event in self._events.since(time) if self._outcome(event) in _CREDITED]
-        pairs = {_pair(event, logins) for event in wanted}
-        others = self._events.since(time - self._window, only_with_list=True)
-        return self._credits(wanted, (event for event in others if _pair(event, logins) in pairs), logins)
+        """Yield the credits of all stored events from this time on, a page of events at a time."""
+        logins, pruned = posted_logins(self._name), PrunedEvents(self.events, time - self._window)
+        # In this order, a prune meanwhile cannot make an event count twice.
+        for page in chain(pruned.pages(time), self.events.unpruned(time)):
+            yield from self.of(page, logins, pruned)
 
-    def of(self, events: Iterable[Event], logins: Logins) -> Iterator[Credit]:
-        """Yield the credits of a few stored events, without reading all the others."""
+    def of(
+        self, events: Iterable[Event], logins: Logins, pruned: PrunedEvents | None = None
+    ) -> Iterator[Credit]:
+        """Yield the credits of some stored events."""
         wanted = [event for event in events if self._outcome(event) in _CREDITED]
-        searches = {search for event in wanted for search in self._searches(event, logins)}
-        return self._credits(wanted, self._events.find(list(searches)), logins)
+        # A positive event that names its list needs no other event.
+        open_ = (event for event in wanted if not event.list or self._outcome(event) is Outcome.REFUND)
+        searches = list({search for event in open_ for search in self._searches(event, logins)})
+        others = chain(self.events.find(searches), pruned.find(searches) if pruned else ())
+        return self._credits(wanted, others, logins)
 
     def close(self) -> None:
-        self._events.close()
+        self.events.close()
         self._lists.close()
 
     def _outcome(self, event: Event) -> Outcome:

@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.events import FIELDS
 from pipeline.data.posted.databases import in_parts, marks_for
-from pipeline.data.posted.rows import SQL_COLUMNS, Row
+from pipeline.data.posted.rows import SCHEMA, SQL_COLUMNS, Row
 from pipeline.data.posted.store import EventStore
 from pipeline.data.units import SECOND
 from pipeline.online.served import Search
 
-# The events that can decide another's credit.
-WITH_LIST_OR_VALUE = "(field_list <> '' OR field_value IS NOT NULL)"
+# Only these events can decide another's credit.
+_WITH_LIST_OR_VALUE = "(field_list <> '' OR field_value IS NOT NULL)"
 _PAGE = 20_000
+_LAST_POSITION = 2**62
 _AT = [FIELDS.index(name) for name in ("user", "item", "timestamp", "event", "quantity", "list", "value")]
 
 
@@ -31,19 +33,26 @@ class Event(NamedTuple):
 
 
 class StoredEvents(EventStore):
-    def since(self, time: int, only_with_list: bool = False) -> Iterator[Event]:
-        """Yield the events from this time on. One that is pruned meanwhile may come twice."""
-        condition, position = " AND field_list <> ''" * only_with_list, 0
+    tables = f"""
+    CREATE TABLE IF NOT EXISTS temporec_tallies (name TEXT PRIMARY KEY, position BIGINT NOT NULL);
+    CREATE INDEX IF NOT EXISTS temporec_events_user ON temporec_events (name, user_id, time)
+        WHERE {_WITH_LIST_OR_VALUE}
+    """
+
+    def unpruned(self, since: int, after: int = 0, until: int = _LAST_POSITION) -> Iterator[list[Event]]:
+        """Yield pages of the events between two positions that happened from `since` on.
+
+        One that names a list also counts if it only arrived since then, as its sender's clock may be wrong.
+        Those of the type `impression` are passed over, as they may be most of the store.
+        """
         while page := self._query(
             f"SELECT position, received, {SQL_COLUMNS} FROM temporec_events"
-            f" WHERE name = ? AND position > ? AND time >= ?{condition} ORDER BY position LIMIT ?",
-            *(self.name, position, time, _PAGE),
+            " WHERE name = ? AND position > ? AND position <= ? AND event <> 'impression'"
+            " AND (time >= ? OR received >= ? AND field_list <> '') ORDER BY position LIMIT ?",
+            *(self.name, after, until, since, since, _PAGE),
         ):
-            yield from (event_of(row[2:], row[1]) for row in page)
-            position = page[-1][0]
-        for table in self.pruned_tables():
-            columns = table.filter(pc.field("timestamp") >= time).to_pydict().values()
-            yield from map(event_of, zip(*columns, strict=True))
+            yield [_event(row[2:], row[1]) for row in page]
+            after = page[-1][0]
 
     def find(self, searches: Sequence[Search]) -> Iterator[Event]:
         """Yield the unpruned events with a list or a value that these searches find."""
@@ -51,16 +60,71 @@ class StoredEvents(EventStore):
             # CROSS JOIN makes SQLite start from the searches.
             found = self._query(
                 f"WITH wanted (who, what, start, stop) AS (VALUES {marks_for(part)})"
-                f" SELECT received, {SQL_COLUMNS} FROM wanted CROSS JOIN temporec_events"
-                f" WHERE name = ? AND user_id = who AND time BETWEEN start AND stop AND item_id = what"
-                f" AND {WITH_LIST_OR_VALUE}",
+                f" SELECT DISTINCT received, {SQL_COLUMNS} FROM wanted CROSS JOIN temporec_events"
+                " WHERE name = ? AND user_id = who AND time BETWEEN start AND stop AND item_id = what"
+                f" AND {_WITH_LIST_OR_VALUE}",
                 *(value for search in part for value in search),
                 self.name,
             )
-            yield from (event_of(row[1:], row[0]) for row in found)
+            yield from (_event(row[1:], row[0]) for row in found)
+
+    def claim(self, received_from: int, received_by: int) -> tuple[int, int]:
+        """Return the positions after and up to which the caller alone should tally events.
+
+        Only a name's first call heeds `received_from`. Later ones go on where the last one ended.
+        """
+        query = "SELECT position FROM temporec_tallies WHERE name = ?"
+        if not self._exists() or self._query(query, self.name) == [(self.head().position,)]:
+            return 0, 0
+        with self._transaction() as database:
+            end = self._head(database).position
+            found = database.run(query, self.name) or database.run(
+                "SELECT position FROM temporec_events WHERE name = ? AND received < ?"
+                " ORDER BY position DESC LIMIT 1",
+                *(self.name, received_from),
+            )
+            after = min(found[0][0], end) if found else 0
+            too_new = database.run(
+                "SELECT position - 1 FROM temporec_events WHERE name = ? AND position > ? AND position <= ?"
+                " AND received > ? ORDER BY position LIMIT 1",
+                *(self.name, after, after + _PAGE, received_by),
+            )
+            until = too_new[0][0] if too_new else min(end, after + _PAGE)
+            database.run(
+                "INSERT INTO temporec_tallies VALUES (?, ?)"
+                " ON CONFLICT (name) DO UPDATE SET position = excluded.position",
+                *(self.name, until),
+            )
+        return after, until
 
 
-def event_of(row: Row, received: int | None = None) -> Event:
+class PrunedEvents:
+    """The pruned events from a time on, and all those with a value. They stay in Arrow until asked for."""
+
+    def __init__(self, store: EventStore, since: int) -> None:
+        wanted = (pc.field("timestamp") >= since) | pc.field("value").is_valid()
+        tables = (table.filter(wanted) for table in store.pruned_tables())
+        self._table = pa.concat_tables([SCHEMA.empty_table(), *tables])
+
+    def pages(self, since: int) -> Iterator[list[Event]]:
+        table = self._table.filter((pc.field("timestamp") >= since) & (pc.field("event") != "impression"))
+        return (_events(table.slice(start, _PAGE)) for start in range(0, len(table), _PAGE))
+
+    def find(self, searches: Sequence[Search]) -> list[Event]:
+        """Return the events with a list or a value that these searches' users had with their items."""
+        if not len(self._table) or not searches:
+            return []
+        users, items = zip(*{(search.user, search.item) for search in searches}, strict=True)
+        pairs = pa.table([users, items], schema=pa.schema([SCHEMA.field("user"), SCHEMA.field("item")]))
+        theirs = self._table.join(pairs, ["user", "item"], join_type="left semi", use_threads=False)
+        return _events(theirs.filter((pc.field("list") != "") | pc.field("value").is_valid()))
+
+
+def _events(table: pa.Table) -> list[Event]:
+    return list(map(_event, zip(*table.to_pydict().values(), strict=True)))
+
+
+def _event(row: Row, received: int | None = None) -> Event:
     """Return a stored row as an event.
 
     A time in whole seconds may stand for any moment of that second. Without allowing for that, a quick click

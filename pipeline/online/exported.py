@@ -17,7 +17,7 @@ _ID = re.compile(rf"{SCENARIO}\.(\w+)\.(\d+)\.[0-9a-f]{{12}}\.\d+")
 
 def with_list_ids(blocks: Iterable[pd.DataFrame], model: str, version: int) -> Iterator[pd.DataFrame]:
     """Yield the blocks of lists with the columns `list`, `version` and `time`."""
-    time = pd.Timestamp.now("UTC").floor("s")
+    time = pd.Timestamp.now("UTC").floor("s").as_unit("us")
     for block in blocks:
         numbers = pd.Series(pd.factorize(block["user"])[0], block.index).astype("str")
         ids = f"{SCENARIO}.{model}.{version}.{secrets.token_hex(6)}." + numbers

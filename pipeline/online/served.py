@@ -39,9 +39,10 @@ class Served(NamedTuple):
 
     def origin_of(self, item: str) -> tuple[str, str]:
         """Return the version and the arm that put an item in the list."""
-        if item not in self.items:
-            return self.version, self.arm
-        at = self.items.index(item)
+        return self.origin_at(self.items.index(item)) if item in self.items else (self.version, self.arm)
+
+    def origin_at(self, at: int) -> tuple[str, str]:
+        """Return the version and the arm of the item at this index."""
         return self.versions[at] if self.versions else self.version, self.arms[at] if self.arms else self.arm
 
 
@@ -107,13 +108,14 @@ class ServedLists(Connections):
             yield page
             time, last = page[-1].time, page[-1].list
 
-    def counts(self, since: int | None = None) -> list[tuple[str, str, str, int]]:
-        """Return each scenario, model and version, with its number of lists from this microsecond on."""
-        return self._query(
+    def counts(self, since: int) -> dict[tuple[str, str, str], int]:
+        """Return the number of lists from this microsecond on, by scenario, model and version."""
+        found = self._query(
             "SELECT scenario, model, version, COUNT(*) FROM temporec_lists WHERE name = ? AND time >= ?"
             " GROUP BY scenario, model, version",
-            *(self.name, since or 0),
+            *(self.name, since),
         )
+        return {(scenario, model, version): count for scenario, model, version, count in found}
 
     def find(self, ids: Iterable[str]) -> dict[str, Served]:
         """Return those of these lists that the log has, by their ids."""

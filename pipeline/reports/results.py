@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import pandas as pd
+
 from pipeline.data.cuts import Cut
 from pipeline.data.log import EventLog
 from pipeline.evaluation.intervals import Summary
@@ -39,3 +41,4 @@ class RunResults:
     settings: dict[str, Any]
     shipped: list[Shipped]
     variety: dict[str, list[Point]] = field(default_factory=dict)
+    served: pd.DataFrame | None = None  # as `online.results` gives them

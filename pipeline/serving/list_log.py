@@ -1,15 +1,14 @@
 """Holds served lists in memory, and writes them to their log in batches."""
 
 import threading
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 from pipeline.data.posted.connections import StoreError
-from pipeline.data.units import DAY
 from pipeline.errors import InputError
+from pipeline.online.results import start_of_last
 from pipeline.online.served import Served, ServedLists, new_list_id
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.problems import Problems
@@ -68,10 +67,17 @@ class ListLog:
             self._problems.clear("writing", "buffering")
             self._metrics.log_failing.set(0)
 
+    def find(self, ids: Collection[str]) -> dict[str, Served]:
+        """Return those of these lists that are in this buffer or in the log."""
+        with self._lock:
+            waiting = self._waiting.copy()
+        own = {served.list: served for served in waiting if served.list in ids}
+        return own | self.store.find(list_id for list_id in ids if list_id not in own)
+
     def expire(self) -> None:
         """Delete the lists that are older than the retention."""
         with suppress(StoreError):  # `write` reports a store that fails.
-            self.store.expire(time.time_ns() // 1000 - round(self._keep_days * DAY))
+            self.store.expire(start_of_last(self._keep_days))
 
     def _note(self, part: str, cause: str) -> None:
         self._problems.note(part, cause)

@@ -3,7 +3,7 @@
 import collections
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from pipeline.online.results import ORIGIN, Totals
 from pipeline.online.served import Served
 from pipeline.serving.champions import Champions
 from pipeline.serving.environment import METRICS_VARIABLE
@@ -20,7 +21,8 @@ from pipeline.serving.environment import METRICS_VARIABLE
 _ROUTES = ("/recommend", "/events", "/predict", "/similar", "/health", "/metrics", "/v1/batch", "/v1/track")
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _MEASURE_SECONDS = 0.5
-_ORIGIN = ("scenario", "model", "version")
+# An exported list's id names its version, so a caller could make up any number of labels.
+_MOST_ORIGINS = 5_000
 
 
 class Metrics:
@@ -50,7 +52,12 @@ class Metrics:
         self._failing = gauge("events_failing", "1 while events cannot be stored or followed.")
         self.logged = counter("list_log", "Served lists that were logged, or dropped.", ["outcome"])
         self.log_failing = gauge("list_log_failing", "1 while served lists cannot be logged.")
-        self._lists = counter("lists", "Served lists that were logged.", _ORIGIN)
+        self._lists = counter("lists", "Served lists that were logged.", ORIGIN)
+        self._clicks = counter("clicks", "Positive events that were credited to lists.", ORIGIN)
+        self._conversions = counter("conversions", "The conversions among them.", ORIGIN)
+        self._revenue = counter("revenue", "The sum of their values, before refunds.", ORIGIN)
+        self._refunds = counter("refunds", "The money that was given back for them.", ORIGIN)
+        self._credited: set[tuple[str, str, str]] = set()
         for outcome in ("written", "dropped"):
             self.logged.labels(outcome)
         for outcome in ("new", "repeat"):
@@ -72,8 +79,18 @@ class Metrics:
 
     def count_logged(self, lists: Sequence[Served]) -> None:
         self.logged.labels("written").inc(len(lists))
-        for origin, count in collections.Counter(map(attrgetter(*_ORIGIN), lists)).items():
+        for origin, count in collections.Counter(map(attrgetter(*ORIGIN), lists)).items():
             self._lists.labels(*origin).inc(count)
+
+    def count_credits(self, credits: Mapping[tuple[str, str, str], Totals]) -> None:
+        for origin, totals in credits.items():
+            if len(self._credited) >= _MOST_ORIGINS and origin not in self._credited:
+                origin = (origin[0], "other", "other")
+            self._credited.add(origin)
+            self._clicks.labels(*origin).inc(totals.clicks)
+            self._conversions.labels(*origin).inc(totals.conversions)
+            self._revenue.labels(*origin).inc(totals.value)
+            self._refunds.labels(*origin).inc(totals.refunds)
 
     def _count_list(self, model: str, is_hit: bool) -> None:
         self._followed.labels(model).inc()

@@ -128,7 +128,11 @@ def public_answer(answer: dict[str, Any]) -> dict[str, Any]:
     def public(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [{name: value for name, value in row.items() if name in _COLUMNS} for row in rows]
 
-    shown = {name: answer[name] for name in ("model", "version", "accepted", "new") if name in answer}
+    shown = {
+        name: answer[name]
+        for name in ("model", "version", "accepted", "new", "unknown_lists")
+        if name in answer
+    }
     if "results" in answer:
         shown["results"] = public(answer["results"])
     if "lists" in answer:

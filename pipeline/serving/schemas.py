@@ -50,7 +50,7 @@ class Pair(Strict):
 
 class _RequiredOfEvent(Strict):
     user: Id | None = Field(None, description="May be left out if the event has a basket.")
-    item: Id
+    item: Id | None = Field(None, description="A posted `impression` without it stands for its whole `list`.")
     timestamp: Time
 
 
@@ -236,8 +236,11 @@ class Predictions(Answer):
 
 
 class Receipt(BaseModel):
-    accepted: int = Field(description="The events of the batch. All of them are on disk.")
+    accepted: int = Field(
+        description="The batch's events, with one for each item of a whole list. All are on disk."
+    )
     new: int = Field(description="Those that the store did not hold yet.")
+    unknown_lists: list[str] = Field([], description="Those whose impressions were left out. Absent if none.")
 
 
 class ItemsReceipt(BaseModel):

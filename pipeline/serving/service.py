@@ -1,10 +1,10 @@
 """What the routes share: the loaded models, the thread that writes, and the making of answers."""
 
 import asyncio
-import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -13,17 +13,25 @@ from pydantic_core import to_json
 
 from pipeline.config.project import Layer
 from pipeline.config.settings import Settings
+from pipeline.data.clock import now as now
 from pipeline.data.log import Array
 from pipeline.data.posted.connections import StoreError
-from pipeline.online.served import Served
+from pipeline.data.units import SECOND
+from pipeline.errors import InputError
+from pipeline.online.impressions import Record, expanded, whole_lists
+from pipeline.online.served import Served, time_in
 from pipeline.serving.champions import Champions, Loaded
 from pipeline.serving.feed import PATIENCE_SECONDS
 from pipeline.serving.hangups import while_wanted
 from pipeline.serving.list_log import WRITE_SECONDS, ListLog, lists_in
 from pipeline.serving.metrics import Metrics
+from pipeline.serving.tally import Tally
 from pipeline.tracking.pyfunc import Packaged
 
-_EXPIRY_SECONDS = 60
+_EXPIRY_SECONDS, _TALLY_SECONDS = 60, 1
+# A list that is younger than this, and not in the log, may still be in another worker's buffer.
+_UNSETTLED = 10 * SECOND
+_PAUSES_FOR_LISTS = (0, 0.1, 0.2, 0.3, 0.5, 1)
 Table = pd.DataFrame | dict[str, Array]
 Result = TypeVar("Result")
 
@@ -45,6 +53,8 @@ class Service:
         if self.lists.is_on:
             champions.repeat(self.lists.write, WRITE_SECONDS)
             champions.repeat(self.lists.expire, _EXPIRY_SECONDS)
+            tally = Tally(champions.name, settings, self.feed.visitors, self.metrics)
+            champions.repeat(tally.count, _TALLY_SECONDS)
 
     async def written(self, post: Callable[[], Result]) -> Result:
         """Run `post` on the thread that writes, and raise StoreError if it takes too long."""
@@ -53,6 +63,26 @@ class Service:
                 return await asyncio.get_running_loop().run_in_executor(self._writer, post)
         except TimeoutError:
             raise StoreError("The event store did not answer in time.") from None
+
+    async def with_items(self, records: Sequence[Record]) -> tuple[Sequence[Record], list[str]]:
+        """Return the events, with an impression of each item in place of each impression of a whole list.
+
+        Also return the ids of those lists that have expired or were lost, whose impressions are left out.
+        """
+        if not (ids := whole_lists(records)):
+            return records, []
+        if not self.lists.is_on:
+            raise InputError(
+                "results.keep_days is 0, so no list is logged. Send an impression for each item."
+            )
+        lists, missing = dict[str, Served](), set(ids.values())
+        for pause in _PAUSES_FOR_LISTS:
+            await asyncio.sleep(pause)
+            lists |= await self.written(partial(self.lists.find, missing))
+            missing = missing - lists.keys()
+            if not any(abs(now() - (time_in(list_id) or 0)) < _UNSETTLED for list_id in missing):
+                return await self.written(partial(expanded, records, ids, lists)), sorted(missing)
+        raise StoreError("A list of this batch is not in the log yet.")
 
     def champion(self, model: str) -> Loaded:
         """Return the champion of this kind of model, or raise the HTTP error that says why there is none."""
@@ -109,8 +139,3 @@ class Service:
             return self.response(model, loaded, compute(loaded.packaged), began, scenario)
 
         return work() if is_small else await while_wanted(work)
-
-
-def now() -> int:
-    """Return the clock's time in microseconds."""
-    return time.time_ns() // 1000

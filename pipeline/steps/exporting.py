@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from pipeline.data.writing import write_table
+from pipeline.online.exported import with_list_ids
 from pipeline.shop.following import Following
 from pipeline.steps.context import RunContext
 from pipeline.steps.forgotten import forgotten_users
@@ -32,7 +33,8 @@ def export(run: RunContext, shard: dict[str, Any]) -> None:
     with run.store.writing(f"{folder}/part-{shard['shard']:05}.parquet") as path:
         n = settings.top if settings.scenario is None or "export.top" in run.plan.named else None
         options = {"repeats": settings.repeats, "scenario": settings.scenario}
-        write_table(packaged.lists_in_blocks(users.tolist(), n, **options), path)
+        lists = packaged.lists_in_blocks(users.tolist(), n, **options)
+        write_table(with_list_ids(lists, shard["model"], shard["version"]), path)
 
 
 def mark_complete(run: RunContext, model: str, version: int) -> None:

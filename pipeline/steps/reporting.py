@@ -10,6 +10,7 @@ from pipeline.steps.decisions import Decision, load_decisions
 from pipeline.steps.exporting import mark_complete
 from pipeline.steps.fitting import load_fitted
 from pipeline.steps.scoring import load_evaluation, topic_table
+from pipeline.steps.served import record_results
 from pipeline.steps.shipped import load_shipped
 from pipeline.steps.summary import next_steps, summary_text
 from pipeline.tracking import runs
@@ -58,5 +59,6 @@ def _results(run: RunContext, decisions: list[Decision]) -> RunResults:
         },
         settings=run.plan.settings,
         shipped=load_shipped(run),
+        served=record_results(run),
         variety={names[label]: points for label, points in evaluation.variety.items() if label in decided},
     )

@@ -10,7 +10,6 @@ from pipeline.data.posted.users import UserStore, posted_logins
 from pipeline.data.units import DAY, SECOND
 from pipeline.data.user_updates import UserUpdate
 from pipeline.online.attribution import Attribution, credited
-from pipeline.online.events import StoredEvents
 from pipeline.online.served import Served, ServedLists
 
 NOON = 1_700_000_000 * SECOND
@@ -36,8 +35,9 @@ class Site:
         """Return the credits, after checking that the server's way to find them gives the same."""
         settings = Settings.parse(settings)
         table = credited(self.name, settings=settings, with_refunds=True)
-        with closing(Attribution(self.name, settings)) as one, closing(StoredEvents(self.name)) as events:
-            singly = [c for each in events.since(0) for c in one.of([each], posted_logins(self.name))]
+        with closing(Attribution(self.name, settings)) as attribution:
+            events = [event for page in attribution.events.unpruned(0) for event in page]
+            singly = [c for event in events for c in attribution.of([event], posted_logins(self.name))]
         assert sorted(singly) == sorted(table.itertuples(index=False, name=None))
         return table[list(columns)].to_numpy().tolist()
 
@@ -105,6 +105,8 @@ def test_a_later_impression_takes_the_credit_and_renews_the_window(site):
     site.post("ann", "b", 5 * DAY, "impression", list="ours")
     site.post("ann", "b", 5 * DAY + HOUR)
     assert site.credits("list", "scenario", "version") == [["search-1", "", ""], ["ours", "home", "1"]]
+    site.events.prune(next(site.events.pages()), [1, 2])
+    assert credited(site.name)["list"].tolist() == ["search-1", "ours"]
 
 
 def test_a_refund_goes_to_the_list_of_its_purchase(site):

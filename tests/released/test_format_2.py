@@ -32,6 +32,7 @@ from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
 from pipeline.steps import snapshots
 from pipeline.tracking import location
+from tests.posting import without_ids
 from tests.searching import holders
 
 ARCHIVE = "format-2/shop.tar.xz"
@@ -129,7 +130,7 @@ def test_a_champion_answers_through_mlflow_as_it_did(shop, temporec, monkeypatch
 
 def test_the_command_line_answers_as_the_server_does(temporec, http):
     users = ["u000", "u001", "joiner"]
-    served = pd.DataFrame(http.post("/recommend", json={"users": users}).json()["results"])
+    served = pd.DataFrame(without_ids(http.post("/recommend", json={"users": users}).json()["results"]))
     found = temporec("recommend", *(f"--user={user}" for user in users)).table()
     assert_equal(found, served, "the command line")
 
@@ -138,7 +139,8 @@ def test_a_server_answers_from_the_posted_events_and_items_as_it_did(shop, http)
     for exchange in recorded(shop, "served"):
         answer, then = http.post(exchange["route"], json=exchange["body"]).json(), exchange["answer"]
         assert (answer["model"], answer["version"]) == (then["model"], then["version"])
-        assert_equal(pd.DataFrame(answer["results"]), pd.DataFrame(then["results"]), str(exchange["body"]))
+        rows = without_ids(answer["results"])
+        assert_equal(pd.DataFrame(rows), pd.DataFrame(then["results"]), str(exchange["body"]))
 
 
 def test_every_posted_event_is_kept_whether_pruned_or_not(shop):

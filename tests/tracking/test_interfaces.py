@@ -17,6 +17,7 @@ from pipeline.recommender.requests import AudienceRequest, ListRequest, SimilarR
 from pipeline.tracking import location
 from pipeline.tracking.promotion import promote
 from pipeline.tracking.registry import Registered
+from tests.posting import without_ids
 
 EVENTS = generate(120, 80, 2000, seed=0).log
 USERS, ITEMS = EVENTS.users.ids[:2].tolist(), EVENTS.items.ids.tolist()
@@ -75,7 +76,7 @@ def flags(options, folder):
 
 def results(response):
     assert response.status_code == 200, response.text
-    return pd.DataFrame(response.json()["results"])
+    return pd.DataFrame(without_ids(response.json()["results"]))
 
 
 def assert_same(found, expected, what):

@@ -19,7 +19,7 @@ from pipeline.serving.hits import Hits
 from pipeline.tracking.promotion import promote, roll_back
 from pipeline.tracking.registry import Registered
 from tests.faults import wait_until
-from tests.posting import later_events, metric, post, results
+from tests.posting import later_events, metric, post, results, without_ids
 
 DLDA = Registered("shop", "dlda")
 USERS = ["new-0", "new-1", "nobody"]
@@ -56,7 +56,7 @@ def test_the_next_request_reflects_a_post_and_a_restart_answers_the_same(add_ver
     at = "2026-01-01T01:00:00+01:00"
     then = expected(events[:50], events[100:], late, users=["new-0"], at=at)
     assert results(http, ["new-0"], at=at) == then
-    assert http.get(f"/recommend?user=new-0&at={at}").json()["results"] == then
+    assert without_ids(http.get(f"/recommend?user=new-0&at={at}").json()["results"]) == then
     assert "not a time" in http.get("/recommend?user=a&at=soon").json()["detail"]
 
 
@@ -104,7 +104,7 @@ def test_a_promotion_and_a_rollback_under_load_lose_no_event(add_version, serve,
         for count, event in enumerate(events, 1):
             post(http, [event])
             answer = http.post("/recommend", json={"users": USERS}).raise_for_status().json()
-            answers.append((count, answer["version"], answer["results"]))
+            answers.append((count, answer["version"], without_ids(answer["results"])))
             if done.is_set():
                 return
 

@@ -14,6 +14,7 @@ from pipeline.tracking.client import client
 from pipeline.tracking.promotion import promote, roll_back
 from pipeline.tracking.registry import Registered
 from tests.faults import damage, wait_until
+from tests.posting import without_ids
 
 DLDA = Registered("shop", "dlda")
 
@@ -51,7 +52,7 @@ def test_answers_equal_the_models_and_mlflows(both, serve, small_models, monkeyp
     same = stored.predict(
         pd.DataFrame({"user": [user, "007", "7"]}), options | {"events": json.dumps(events)}
     )
-    assert same.to_dict("records") == answer["results"]
+    assert same.to_dict("records") == without_ids(answer["results"])
 
     pairs = [{"user": user, "item": items[0]}, {"user": user, "item": "unknown"}]
     expected = small_models["temporalmf"][0].predict(pd.DataFrame(pairs)).to_dict("records")
@@ -132,7 +133,7 @@ def test_a_promotion_and_a_rollback_under_load_drop_no_request(add_version, smal
             if done.is_set() or time.monotonic() > deadline:
                 return
             answer = http.get("/recommend", params={"user": user}).raise_for_status().json()
-            assert answer["results"] == expected[answer["version"]]
+            assert without_ids(answer["results"]) == expected[answer["version"]]
             seen.append(answer["version"])
 
     with ThreadPoolExecutor(3) as pool:
@@ -194,7 +195,7 @@ def test_baskets_and_audiences(serve, add_version, small_models):
     ):
         results = http.post(route, json=request).raise_for_status().json()["results"]
         assert len(results) >= 10
-        pd.testing.assert_frame_equal(pd.DataFrame(results), expected)
+        pd.testing.assert_frame_equal(pd.DataFrame(without_ids(results)), expected)
     for route, request in (
         ("/recommend", {"basket": []}),
         ("/similar", {"basket": items, "kind": "alike"}),

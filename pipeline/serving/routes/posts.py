@@ -20,9 +20,10 @@ def add_posts(app: FastAPI, service: Service) -> None:
     @app.post("/events", response_model=schemas.Receipt)
     async def events(request: schemas.EventsRequest) -> Response:
         """Store what users did. It counts from the next request on, and a batch may safely be sent again."""
-        records = list(map(vars, request.events))
+        records, unknown = await service.with_items(list(map(vars, request.events)))
         new = await service.written(lambda: post_events(service, records))
-        receipt = {"accepted": len(records), "new": new}
+        receipt: dict[str, object] = {"accepted": len(records), "new": new}
+        receipt |= {"unknown_lists": unknown} if unknown else {}
         return Response(to_json(receipt), media_type="application/json")
 
     @app.post("/items")

@@ -1,0 +1,54 @@
+"""Expands the impression of a whole served list into an impression of each of its items."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pipeline.data.events import as_events
+from pipeline.data.ids import as_id
+from pipeline.errors import InputError
+from pipeline.online.served import Served, time_in
+from pipeline.ranking.feedback.event_types import Meaning, meaning_of
+
+Record = Mapping[str, Any]
+_MOST_EVENTS = 100_000
+
+
+def whole_lists(records: Sequence[Record]) -> dict[int, str]:
+    """Return the list's id for each impression that has one and no item, by the impression's index."""
+    found = {
+        index: as_id(record["list"])
+        for index, record in enumerate(records)
+        if record.get("item") is None
+        and record.get("list") is not None
+        and meaning_of(str(record.get("event"))) is Meaning.IMPRESSION
+    }
+    for index, list_id in found.items():
+        if time_in(list_id) is None:
+            raise InputError(
+                f"events.{index}.item: The list {list_id!r:.60} was not served here, so its items are "
+                "unknown. Send an impression for each item."
+            )
+    return found
+
+
+def expanded(records: Sequence[Record], ids: Mapping[int, str], lists: Mapping[str, Served]) -> list[Record]:
+    """Return the records, with the impressions at the indexes of `ids` replaced by those of their items.
+
+    The impression of a list that is not among `lists` is left out.
+    """
+    if sum(len(lists[list_id].items) for list_id in ids.values() if list_id in lists) > _MOST_EVENTS:
+        raise InputError(f"These impressions stand for over {_MOST_EVENTS:,} items. Send smaller batches.")
+    checked, events = list(records), list[Record]()
+    for index, record in enumerate(records):
+        if index not in ids:
+            events.append(record)
+            continue
+        served = lists.get(ids[index])
+        user = record.get("user")
+        if user is None:
+            user = served.user if served else "someone"
+        checked[index] = whole = {**record, "user": user, "item": "any"}
+        for position, item in enumerate(served.items if served else (), 1):
+            events.append(whole | {"item": item, "position": position})
+    as_events(checked)  # So that a refusal gives a bad event's index in the batch as it was sent.
+    return events
