@@ -4,7 +4,7 @@ COPY pyproject.toml constraints.txt README.md /source/
 COPY pipeline /source/pipeline
 COPY dags /source/dags
 COPY expectations /source/expectations
-# Add `demo` for the demo data, whose package is GPL.
+# Add `demo` for the demo data, whose package is GPL, and `embeddings` for catalogue.embedding_model.
 ARG EXTRAS=cluster
 RUN uv pip install --no-cache --compile-bytecode --python /opt/temporec/bin/python \
     --constraint /source/constraints.txt "/source[${EXTRAS}]"

@@ -21,7 +21,7 @@ $(UV):
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
 .venv/installed: pyproject.toml constraints.txt | $(UV)
-	$(INSTALL) --editable '.[demo]' --group dev
+	$(INSTALL) --editable '.[demo,embeddings]' --group dev
 	$(BIN)/python -m compileall -q pipeline
 	touch $@
 

@@ -27,12 +27,18 @@ class CatalogueColumns(Section):
     variant_of: str | None = Field(
         None, description=f"The catalogue's column that names the product of each variant: {_HOW}"
     )
+    vector: str | None = Field(None, description=f"The catalogue's column of vectors: {_HOW}")
 
 
 class CatalogueSettings(Section):
     columns: CatalogueColumns = CatalogueColumns()
     encoding: Encoding | None = Field(
         None, description="The encoding of the catalogue's files. By default, that of `encoding`."
+    )
+    embedding_model: str | None = Field(
+        None,
+        description="A sentence-embedding model that computes the items' vectors: its name on the "
+        "Hugging Face Hub, or a folder. It needs the extra `embeddings`.",
     )
     types: dict[str, str] = Field(
         {},

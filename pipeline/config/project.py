@@ -21,6 +21,7 @@ Layer = dict[str, Any]
 OVERRIDES_VARIABLE = "TEMPOREC_OVERRIDES"
 SECRET_PREFIX = "TEMPOREC_SECRET_"
 _PATHS = (*SOURCES, "suites")
+_EMBEDDING_MODEL = "catalogue.embedding_model"
 # The demo, a public set such as movielens:1m, an address, or a secret.
 _NOT_A_PATH = re.compile(rf"^({DEMO}|[a-z]+:\w+)$|://|^\$\{{", re.IGNORECASE)
 
@@ -52,6 +53,9 @@ def anchored(layer: Layer, folder: Path) -> Layer:
 
     if file := deny_file(layer.get("rules.deny"), folder):
         layer = layer | {"rules.deny": [str(file)]}
+    # Any other name is that of a model on the Hub.
+    if (model := layer.get(_EMBEDDING_MODEL)) and os.path.isdir(folder / str(model)):  # noqa: PTH112
+        layer = layer | {_EMBEDDING_MODEL: str(folder / str(model))}
     return {key: anchor(value) if key in _PATHS else value for key, value in layer.items()}
 
 

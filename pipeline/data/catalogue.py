@@ -40,6 +40,8 @@ class Catalogue:
     roles: Mapping[str, str] = field(default_factory=dict)
     # The types that are settled. Any other column's is decided from its cells, when it is first needed.
     types: Mapping[str, ColumnType] = field(default_factory=dict)
+    # The pinned name of the model that is to compute the items' vectors from their texts.
+    embedding_model: str | None = None
 
     @classmethod
     def of(
@@ -154,7 +156,7 @@ class Catalogue:
             columns[name] = pc.coalesce(laid, columns[name]) if name in columns else laid
             if (kept := self._type_after(name, cells, given)).kind != BLANK:
                 types[name] = kept
-        changed = Catalogue(ids, columns, roles, types)
+        changed = Catalogue(ids, columns, roles, types, self.embedding_model)
         for name, column in list(self._typed.items()):  # A post of stock need not have prices read again.
             is_same = columns.get(name) is self.columns.get(name) and types.get(name) == self.types.get(name)
             if is_same and ids is self.ids and roles == self.roles:
@@ -181,12 +183,16 @@ class Catalogue:
         content = [self.ids.ids.tolist(), {name: self.text(name).to_pylist() for name in self.columns}]
         if declared := {name: found for name, found in self.types.items() if found.is_declared}:
             content.append(declared)
+        if self.embedding_model:
+            content.append(self.embedding_model)
         return hashlib.sha256(json.dumps([*content, self.roles], sort_keys=True).encode()).hexdigest()[:20]
 
     def save(self, path: Path) -> None:
         types = {name: self.type_of(name) for name in (*self.columns, *self.types)}
         stored = {name: found._asdict() for name, found in types.items() if found.kind != BLANK}
-        about = json.dumps({"format": FORMAT, "roles": self.roles, "types": stored})
+        about = json.dumps(
+            {"format": FORMAT, "roles": self.roles, "types": stored, "embedding_model": self.embedding_model}
+        )
         table = pa.table({"item": pa.array(self.ids.ids, _TEXT), **self.columns}, metadata={_KEY: about})
         with replacing(path) as file:
             pq.write_table(table, file, compression="zstd")
@@ -203,7 +209,8 @@ class Catalogue:
             raise InputError(f"The catalogue {path} is from a later temporec. Use the version that wrote it.")
         columns = {name: table[name].combine_chunks() for name in table.column_names[1:]}
         types = {name: ColumnType(**stored) for name, stored in current_description(about)["types"].items()}
-        return cls(Vocabulary(table["item"].to_pylist()), columns, about["roles"], types)
+        ids = Vocabulary(table["item"].to_pylist())
+        return cls(ids, columns, about["roles"], types, about.get("embedding_model"))
 
 
 EMPTY = Catalogue(Vocabulary([]), {})

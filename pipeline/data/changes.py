@@ -36,6 +36,7 @@ from pipeline.data.inference import STOCK_NAME
 from pipeline.data.log import Array, Vocabulary
 from pipeline.data.names import folded
 from pipeline.data.times import matches
+from pipeline.data.vectors import cells as vector_cells
 from pipeline.errors import InputError
 
 MAX_COLUMNS = 200
@@ -77,7 +78,7 @@ def as_changes(records: Any, known: Vocabulary | None = None, catalogue: Catalog
                 raise InputError(f"{record['item']!r:.60} is no id.")
             for key, value in record.items():
                 names.add(name := _name(key))
-                changes.append(Change(item, name, "" if name == "item" else _text(value)))
+                changes.append(Change(item, name, _cell(name, value, catalogue)))
                 indices.append(index)
             if len(names) > MAX_COLUMNS:
                 raise InputError(f"A catalogue takes no new columns past {MAX_COLUMNS}.")
@@ -117,17 +118,25 @@ def _name(key: Any) -> str:
     return folded(storable(key))
 
 
-def _text(value: Any) -> str:
+def _cell(name: str, value: Any, catalogue: Catalogue) -> str:
+    if name == "item":
+        return ""
+    if catalogue.name_of(name) in vector_cells.possible_columns(catalogue):
+        return _text(value, vector_cells.MOST_DIMENSIONS, vector_cells.MOST_CHARACTERS)
+    return _text(value, MAX_VALUES, MAX_TEXT)
+
+
+def _text(value: Any, most_values: int, most_characters: int) -> str:
     """Return a value as the cell that a file would hold. A list becomes a JSON array."""
     if isinstance(value, list | tuple | np.ndarray):
-        if len(value) > MAX_VALUES:
-            raise InputError(f"A list holds at most {MAX_VALUES} values.")
+        if len(value) > most_values:
+            raise InputError(f"A list holds at most {most_values:,} values.")
         values = [text for member in value if (text := _scalar(member))]
         text = json.dumps(values, ensure_ascii=False) if values else ""
     else:
         text = unambiguous(_scalar(value)) if isinstance(value, Real | Decimal) else _scalar(value)
-    if len(text) > MAX_TEXT:
-        raise InputError(f"It is longer than {MAX_TEXT:,} characters.")
+    if len(text) > most_characters:
+        raise InputError(f"It is longer than {most_characters:,} characters.")
     return text
 
 
@@ -150,6 +159,10 @@ def _require_types(changes: Sequence[Change], indices: Sequence[int], catalogue:
     faults = []
     for name, own in places.items():
         cells = pa.array([changes[at].value for at in own], pa.large_string())
+        if width := vector_cells.posted_dimensions(catalogue, name, cells):
+            for bad in np.flatnonzero(vector_cells.parsed(cells, width).is_odd):
+                raise InputError(f"items.{indices[own[bad]]}.{name}: It is not {vector_cells.wanted(width)}.")
+            continue
         faults += [own[bad] for bad in np.flatnonzero(_misfits(catalogue, name, cells))[:1]]
     if not faults:
         return

@@ -9,6 +9,7 @@ from pipeline.data.inference import ambiguity
 from pipeline.data.item_columns import labels_in
 from pipeline.data.log import Array
 from pipeline.data.names import listed
+from pipeline.data.vectors.cells import dimensions, vector_column
 from pipeline.data.where import columns_in, typed_numbers, typed_rows_meeting
 from pipeline.data.where.absent import absent_columns
 from pipeline.errors import InputError
@@ -61,11 +62,13 @@ def how_to_declare(name: str, types: Sequence[str]) -> str:
 
 def type_notes(catalogue: Catalogue) -> list[str]:
     """Return a line for each column, with its type and the cells that do not fit it."""
-    notes = []
+    notes, vectors = [], vector_column(catalogue)
     for name in dict.fromkeys([*catalogue.columns, *catalogue.types]):
         column = catalogue.typed(name)
         note = f"  {name!r:.60}: {column.type}{' (declared)' * column.type.is_declared}"
-        if name not in catalogue.columns:
+        if name == vectors:
+            note = f"  {name!r:.60}: vectors of {dimensions(catalogue.text(name)):,} numbers"
+        elif name not in catalogue.columns:
             note += ". The catalogue has no such column."
         elif column.type.form == AMBIGUOUS:
             note += f". {ambiguity(name, column, how_to_declare)}"

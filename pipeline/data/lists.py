@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.reading import NO_COLUMN, DataSettings
@@ -27,6 +28,7 @@ from pipeline.data.names import folded
 from pipeline.data.platforms import named
 from pipeline.data.sources import Source
 from pipeline.data.times import UNREADABLE, parse_times
+from pipeline.data.vectors import cells as vector_cells
 from pipeline.errors import InputError
 
 
@@ -67,18 +69,37 @@ def read_catalogue(source: Source, settings: DataSettings, known: Vocabulary | N
     chosen = {
         role: _chosen_column(cells, role, wanted)
         for role, wanted in settings.catalogue.columns
-        if wanted and role in (AVAILABLE, VARIANT_OF)
+        if wanted and role in (AVAILABLE, VARIANT_OF, vector_cells.VECTOR)
     }
     if (stock := chosen.get(AVAILABLE, AVAILABLE)) in found:
         _refuse(cells, np.isnan(availability(found[stock])), f"{stock} is neither true nor false")
     notes: list[str] = []
     table = {name: clean_texts(column) for name, column in found.items()}
+    _settle_vectors(cells, table, roles, chosen.get(vector_cells.VECTOR))
     catalogue = catalogue_of_export(frame["item"].to_numpy(), table, roles, chosen, known, notes)
     if blanks := int((frame["item"] == "").sum()):
         notes.append(f"Passed over {blanks:,} row(s) that have no {cells.columns['item']!r}")
     for note in notes:
         logging.getLogger(__name__).warning("%s: %s.", cells.source, note)
     return catalogue.declared(settings.catalogue.types)
+
+
+def _settle_vectors(
+    cells: Cells, table: dict[str, pa.Array], roles: dict[str, str], chosen: str | None
+) -> None:
+    """Check the column of vectors, if there is one, and put it among the `roles`. `none` drops it."""
+    for name in vector_cells.NAMES if chosen in (None, NO_COLUMN) else [chosen]:
+        column = table[name].fill_null("") if name in table else None
+        if column is None or not ((width := vector_cells.dimensions(column)) or name == chosen):
+            continue
+        if chosen == NO_COLUMN:
+            del table[name]
+            continue
+        _refuse(
+            cells, vector_cells.parsed(column, width).is_odd, f"{name} is not {vector_cells.wanted(width)}"
+        )
+        roles[vector_cells.VECTOR] = name
+        return
 
 
 def _chosen_column(cells: Cells, role: str, wanted: str) -> str:

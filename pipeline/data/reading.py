@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from pipeline.config.reading import DataSettings
 from pipeline.data import named, roles
+from pipeline.data.catalogue import EMPTY
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import is_blank
 from pipeline.data.columns import EVENTS, LOG
@@ -24,6 +25,7 @@ from pipeline.data.names import plain
 from pipeline.data.place import Place
 from pipeline.data.sources import Source
 from pipeline.data.times import UNREADABLE, far_ahead, latest_plausible, matches, placeholders
+from pipeline.data.vectors.models import with_embedding_model
 from pipeline.errors import InputError
 
 NO_USER = "no user"
@@ -122,11 +124,13 @@ def read_log(source: Source | EventLog, items: Source | None = None, **settings:
     """
     parsed = DataSettings.parse(settings)
     log = _read_log(source, parsed, has_catalogue=items is not None)
-    if items is None:
-        return log
-    catalogue = read_catalogue(items, parsed, log.items)
-    require_chosen(parsed.columns, log.catalogue, catalogue)
-    return replace(log, catalogue=catalogue.filled_from(log.catalogue))
+    if items is not None:
+        catalogue = read_catalogue(items, parsed, log.items)
+        require_chosen(parsed.columns, log.catalogue, catalogue)
+        log = replace(log, catalogue=catalogue.filled_from(log.catalogue))
+    if model := parsed.catalogue.embedding_model:
+        log = replace(log, catalogue=with_embedding_model(log.catalogue or EMPTY, model))
+    return log
 
 
 def _read_log(source: Source | EventLog, parsed: DataSettings, has_catalogue: bool) -> EventLog:

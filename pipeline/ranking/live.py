@@ -4,11 +4,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pipeline.data.catalogue import Catalogue
+from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import Array, EventLog
 from pipeline.kernels.arrays import grown
 from pipeline.ranking.context import Context
 from pipeline.ranking.state.timelines import Events
+from pipeline.ranking.statistics.vectors import ItemVectors
 
 # When so many events have come since the fit, the older half is forgotten. A new fit brings them back.
 MOST_EVENTS = 2_000_000
@@ -49,6 +50,8 @@ class LiveContext:
         return new
 
     def add_items(self, changes: Catalogue, whole: Catalogue | None = None) -> None:
+        if (self.context.state.log.catalogue or EMPTY).embedding_model:
+            self.context.get(ItemVectors).embed_ahead(changes, whole)
         with self._writer, self._gate, self._idle:
             self._idle.wait_for(lambda: not self._readers)
             self.context.add_items(changes, whole)

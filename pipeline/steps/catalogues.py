@@ -17,8 +17,10 @@ from pipeline.data.log import UNKNOWN, EventLog
 from pipeline.data.names import listed
 from pipeline.data.posted.items import ItemStore, posted_cells
 from pipeline.data.secrets import redact
+from pipeline.data.vectors.models import with_embedding_model
 from pipeline.errors import InputError, RunError
 from pipeline.ranking.rules import CatalogueRules
+from pipeline.ranking.statistics.vectors import embed_catalogue
 from pipeline.recommender.scenarios import check_scenarios
 from pipeline.shop import editions, news
 from pipeline.shop.editions import Edition, Entry, Record, Stock
@@ -73,6 +75,7 @@ def gather(settings: Settings, log: EventLog) -> Gathered:
     overruled = news.overruled(cells, before, stocked, last, stock, {*absent, *left.ids.ids})
     posted = news.standing(cells, overruled)
     whole = with_posted(stocked.filled_from(log.catalogue), posted)
+    whole = with_embedding_model(whole, settings.catalogue.embedding_model)
     if set(whole.columns) - {whole.name_of("title")} or posted:
         kept = ", kept from the last run" * bool(given and not settings.items)
         changed = f"; {counted(len({change.item for change in posted}), 'item')} posted" * bool(posted)
@@ -139,6 +142,7 @@ def refreshed(changes: Layer) -> list[str]:
     _, standing, kept, notes = rules.settle(settings, project, changes, gathered.log)
     scenarios, scenario_notes = settle_scenarios(settings, project, standing, gathered.log)
     warnings = _check(gathered.log, settings, gathered.given)
+    notes += embed_catalogue(gathered.log.catalogue)  # Now, so that a server on this machine need not.
     stock = gathered.published(name)
     accept(
         name, Edition(stock=stock, rules=kept, scenarios=scenarios, described=edition.described), "refresh"

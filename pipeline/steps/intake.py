@@ -22,6 +22,7 @@ from pipeline.evaluation.backtest import has_ratings
 from pipeline.evaluation.jobs import jobs_of
 from pipeline.home import home
 from pipeline.ranking.components import require_known_names
+from pipeline.ranking.statistics.vectors import embed_catalogue
 from pipeline.reports.page import page, paragraph
 from pipeline.shop import editions
 from pipeline.shop.editions import Edition
@@ -59,7 +60,7 @@ def ingest(trigger: Trigger) -> str:
         settings, notes = feedback.settle(settings, [*project, *changes], champions, log)
         settings, standing, kept, rule_notes = rules.settle(settings, project, changes, log)
         scenarios, scenario_notes = settle_scenarios(settings, project, standing, log)
-        notes += gathered.notes + rule_notes + scenario_notes
+        notes += gathered.notes + rule_notes + scenario_notes + embed_catalogue(log.catalogue)
     except InputError as error:
         if trigger.unattended and isinstance(error, NothingPosted):
             raise NothingToDo(str(error)) from None

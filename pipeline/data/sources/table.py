@@ -128,9 +128,22 @@ def arrow_text(array: pa.Array) -> pa.Array:
         text = pc.if_else(whole, integers, pa.array(values, mask=whole | np.isnan(values)).cast(pa.string()))
     elif pa.types.is_integer(kind) or pa.types.is_date(kind) or kind in (pa.string(), pa.large_string()):
         text = array.cast(pa.string())
+    elif _holds_vectors(array):
+        start = np.r_[0, np.cumsum(array.value_lengths().fill_null(0))]
+        lists = pa.LargeListArray.from_arrays(start, arrow_text(array.flatten()))
+        text = pc.binary_join_element_wise('["', pc.binary_join(lists, '", "'), '"]', "")
+        text = pc.if_else(np.diff(start) > 0, text, "")
     else:
         return values_text(array.to_pylist())
     return text.fill_null("")
+
+
+def _holds_vectors(array: pa.Array) -> bool:
+    """Tell whether the cells are lists of floats, none of which is missing."""
+    is_list = isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+    if not is_list or array.type.value_type not in (pa.float32(), pa.float64()):
+        return False
+    return not pc.any(array.flatten().is_null(nan_is_null=True)).as_py()
 
 
 def series_text(series: "pd.Series[Any]") -> pa.Array:

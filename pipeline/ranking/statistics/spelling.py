@@ -24,8 +24,7 @@ _SPELLINGS = {
 
 def split_words(texts: pa.Array) -> pa.Array:
     """Return a list of words for the beginning of each text. Some of the words are empty."""
-    texts = pc.utf8_slice_codeunits(_without_markup(texts), 0, _MOST_CHARACTERS)
-    texts = pc.utf8_lower(pc.utf8_normalize(texts, "NFKC"))
+    texts = pc.utf8_lower(pc.utf8_normalize(plain_texts(texts), "NFKC"))
     if _any_match(texts, r"[\p{Arabic}\p{Hebrew}]"):
         for pattern, replacement in _SPELLINGS.items():
             texts = pc.replace_substring_regex(texts, pattern, replacement)
@@ -33,13 +32,14 @@ def split_words(texts: pa.Array) -> pa.Array:
     return pc.utf8_split_whitespace(pc.replace_substring_regex(texts, r"[^\pL\pM\pN]+", " "))
 
 
-def _without_markup(texts: pa.Array) -> pa.Array:
+def plain_texts(texts: pa.Array) -> pa.Array:
+    """Return the beginning of each text, without markup."""
     texts = pc.utf8_slice_codeunits(texts, 0, _MOST_WITH_MARKUP)
     # Entities come first, as some feeds escape the tags too, and then the entities within them.
     for _ in range(2):
         if _any_match(texts, r"&#?\w+;"):
             texts = pa.array(map(html.unescape, texts.to_pylist()), texts.type)
-    return pc.replace_substring_regex(texts, _MARKUP, " ")
+    return pc.utf8_slice_codeunits(pc.replace_substring_regex(texts, _MARKUP, " "), 0, _MOST_CHARACTERS)
 
 
 def _any_match(texts: pa.Array, pattern: str) -> bool:

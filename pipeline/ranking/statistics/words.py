@@ -74,7 +74,7 @@ class Words(Statistic):
 
     def follow_items(self, changes: Catalogue, items: Array) -> None:
         catalogue, ids, (terms, rarity, *_) = self.state.catalogue, self.state.items.ids, self.learned
-        if any(changes.has(column) or changes.has(catalogue.name_of(column)) for column in COLUMNS):
+        if changes_words(changes, catalogue):
             old = self.vectors.matrix(len(ids), len(terms))
             new = _vectors(_terms(catalogue, catalogue.ids.lookup(ids[items])), terms, rarity)
             row = np.arange(len(ids))
@@ -96,6 +96,11 @@ class Words(Statistic):
         timelines, weights = queries.timelines, queries.history.weights
         own = timelines.start, timelines.item, weights.last, weights.lasting
         _mean_cosines(self.vectors, *own, items, profile, out)
+
+
+def changes_words(changes: Catalogue, catalogue: Catalogue) -> bool:
+    """Tell whether these changes to a catalogue have a title, a category or a text."""
+    return any(changes.has(column) or changes.has(catalogue.name_of(column)) for column in COLUMNS)
 
 
 def _terms(catalogue: Catalogue, rows: Array) -> pd.DataFrame:

@@ -1,0 +1,1 @@
+"""Items' vectors: those that a catalogue brings, and those that a sentence-embedding model computes."""
