@@ -31,6 +31,7 @@ OPTIONS = {
     ("POST", "/events"): ("events",),
 }
 _EVENT_FIELDS = ("user", "item", "timestamp", "event", "list", "position", "context")
+_ANSWER_KEYS = ("model", "version", "accepted", "new", "unknown_lists")
 # A score is left out, as a boost multiplies it by what the catalogue's columns say.
 _COLUMNS = frozenset(("user", "item", "similar", "rank", "source", "title", "list", "arm", "reason"))
 
@@ -128,11 +129,7 @@ def public_answer(answer: dict[str, Any]) -> dict[str, Any]:
     def public(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         return [{name: value for name, value in row.items() if name in _COLUMNS} for row in rows]
 
-    shown = {
-        name: answer[name]
-        for name in ("model", "version", "accepted", "new", "unknown_lists")
-        if name in answer
-    }
+    shown = {name: value for name, value in answer.items() if name in _ANSWER_KEYS}
     if "results" in answer:
         shown["results"] = public(answer["results"])
     if "lists" in answer:

@@ -177,8 +177,9 @@ def test_a_wrong_clock_is_corrected_by_sent_at(serve):
         http,
         viewed("forwarded", timestamp=iso(minutes=-5), originalTimestamp=iso(days=3), sentAt=iso(days=3)),
     )
+    send(http, viewed("garbled", timestamp=iso(minutes=-5)), sentAt="Invalid Date")
     expected = time.time() - 300
-    assert len(stored("item")) == 4
+    assert len(stored("item")) == 5
     assert [item for item, moment in stored("item", "timestamp") if abs(moment / 1e6 - expected) > 60] == []
 
 

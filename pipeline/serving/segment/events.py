@@ -1,6 +1,5 @@
 """Turns a track, page or screen message into events, by Segment's e-commerce spec and the project file."""
 
-import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -99,7 +98,7 @@ def _with_values(mapping: EventMapping, properties: Record, events: list[Record]
         shares = [abs(event["value"] or 0) for event in events]
         shares = shares if any(shares) else [abs(event["quantity"] or 1) for event in events]
         for event, share in zip(events, shares, strict=True):
-            event["value"] = total * share / math.fsum(shares)
+            event["value"] = total * share / sum(shares)
     sign = -1 if meaning_of(mapping.event) is Meaning.NEGATIVE else 1
     for event in events:
         if event["value"] is not None:

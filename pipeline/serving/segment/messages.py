@@ -115,8 +115,9 @@ def _time(sent: Record, envelope: Envelope) -> int:
     time, sent_at = as_time(given or original), envelope.sent_at or sent.get("sentAt")
     # A message with both times has been forwarded by a service that corrected it.
     if sent_at and not (given and original and given != original):
-        skew = envelope.received - as_time(sent_at)
-        time += skew if envelope.page or abs(skew) > _TRAVEL else 0
+        with suppress(InputError):  # A `sentAt` that is no time must not cost a whole batch.
+            skew = envelope.received - as_time(sent_at)
+            time += skew if envelope.page or abs(skew) > _TRAVEL else 0
     return page_time(time, envelope.received) if envelope.page else time
 
 
