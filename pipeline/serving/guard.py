@@ -8,8 +8,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pipeline.serving.access import Access, Caller, is_loopback, unauthorised
-from pipeline.serving.pages import answer_page
-from pipeline.serving.public import OPTIONS, Page
+from pipeline.serving.public import OPTIONS, PageRights
+from pipeline.serving.public_calls import answer_page
 from pipeline.serving.routes import segment
 from pipeline.serving.schemas import MAX_BODY_BYTES
 from pipeline.serving.service import Service
@@ -57,7 +57,7 @@ class Guard:
         try:
             caller = self._admitted(scope, headers)
             if caller and caller.role == "page":
-                page = Page(self._service, self._access.browser, caller.member)
+                page = PageRights(self._service, self._access.browser, caller.member)
                 answer = await answer_page(self._app, self._access, page, Request(scope, receive))
         except HTTPException as refusal:
             answer = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)

@@ -18,11 +18,11 @@ from pipeline.serving.service import Service, now
 VISITOR = "visitor:"
 _VISITOR_ID = re.compile(rf"{VISITOR}[A-Za-z0-9_-]{{16,100}}")
 MAX_PAGE_BYTES = 64_000
-_MOST_SIMILAR_LISTS = 20
+_MOST_LISTS = 20  # that one request may ask for, or report as a whole
 
 # `where` and `max_per` would let anyone probe the catalogue's columns. `explain` and `at` tell of a history.
-_LISTING = ("model", "n", "allow", "deny", "basket")
-_LISTS = (*_LISTING, "items", "item", "scenario", "context", "horizon", "repeats", "variety", "reasons")
+_LISTING = ("model", "n", "scenario", "allow", "deny", "basket")
+_LISTS = (*_LISTING, "items", "item", "context", "horizon", "repeats", "variety", "reasons")
 OPTIONS = {
     ("GET", "/recommend"): ("user", *_LISTS),
     ("POST", "/recommend"): ("users", *_LISTS),
@@ -41,7 +41,7 @@ class Forbidden(HTTPException):
         super().__init__(403, detail)
 
 
-class Page:
+class PageRights:
     """The rights of one caller who holds the publishable key, or the signed token of `member`."""
 
     def __init__(self, service: Service, settings: BrowserSettings, member: str | None) -> None:
@@ -54,10 +54,13 @@ class Page:
             raise InputError("The body must be a JSON object.")
         _require_among(body, OPTIONS["POST", path], "option")
         if path == "/events":
-            return {"events": [self._checked_event(event) for event in _as_list(body.get("events"))]}
+            events = [self._checked_event(event) for event in _as_list(body.get("events"))]
+            if sum("item" not in event for event in events) > _MOST_LISTS:
+                raise Forbidden(f"A page may report {_MOST_LISTS} whole lists at once.")
+            return body | {"events": events} if events else body
         if path == "/similar":
-            if len(_as_list(body.get("items"))) > _MOST_SIMILAR_LISTS:
-                raise Forbidden(f"A page may ask about {_MOST_SIMILAR_LISTS} items at once.")
+            if len(_as_list(body.get("items"))) > _MOST_LISTS:
+                raise Forbidden(f"A page may ask about {_MOST_LISTS} items at once.")
         else:
             self._check_lists(_as_list(body.get("users", body.get("user"))), _as_list(body.get("items")))
         return body

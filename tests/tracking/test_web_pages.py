@@ -51,6 +51,21 @@ def test_the_key_opens_lists_and_events_and_no_other_route(known, serve):
             assert http.request(method, path, json={}, headers=bearer(credential)).status_code == 403, path
 
 
+def test_a_page_gets_several_lists_and_reports_each_as_a_whole(known, serve, tmp_path, monkeypatch):
+    (tmp_path / "temporec.toml").write_text('[scenarios]\nhome.n = 3\nnext = { kind = "related", n = 2 }')
+    monkeypatch.chdir(tmp_path)
+    ((member, *_), items), http = known, public_server(serve)
+    asked = {"user": VISITOR, "scenarios": ["home", "next"], "item": items[0]}
+    lists = http.post("/page", json=asked).raise_for_status().json()["lists"]
+    assert [len(rows) for rows in lists.values()] == [3, 2] and "score" not in lists["home"][0]
+    for closed in ({"user": member}, {"explain": True}, {"events": []}):
+        assert http.post("/page", json=asked | closed).status_code == 403
+
+    shown = [{"user": VISITOR, "event": "impression", "list": rows[0]["list"]} for rows in lists.values()]
+    assert http.post("/events", json={"events": shown * 11}).status_code == 403
+    assert http.post("/events", json={"events": shown}).json() == {"accepted": 5, "new": 5}
+
+
 def test_a_page_cannot_send_options_that_read_hidden_data(known, serve):
     (_, items), http = known, public_server(serve)
     closed = {"where": "price > 5", "max_per": "title=1", "explain": True, "at": 1_700_000_000, "later": 1}

@@ -13,8 +13,8 @@ from pipeline.config.segment import SegmentSettings
 from pipeline.data.posted.connections import StoreError
 from pipeline.serving.access import Access
 from pipeline.serving.hangups import CLIENT_CLOSED
-from pipeline.serving.pages import UNAVAILABLE
-from pipeline.serving.public import Forbidden, Page
+from pipeline.serving.public import Forbidden, PageRights
+from pipeline.serving.public_calls import UNAVAILABLE
 from pipeline.serving.segment.bodies import MAX_BATCH_BYTES, MAX_MESSAGE_BYTES, body_of, parsed, write_key
 from pipeline.serving.segment.intake import OUTCOMES, Intake, Receipt
 from pipeline.serving.segment.messages import TYPES, Envelope, Unidentified
@@ -46,14 +46,14 @@ class MessagesReceipt(BaseModel):
 def add_segment(app: FastAPI, service: Service, access: Access, settings: SegmentSettings) -> None:
     intake = Intake(service, settings, has_pages=bool(access.browser.key))
 
-    def page_behind(request: Request, content: dict[str, Any], size: int) -> Page | None:
+    def page_behind(request: Request, content: dict[str, Any], size: int) -> PageRights | None:
         """Return the caller if it is a web page, or None if it holds a secret key. Otherwise raise."""
         caller = access.caller(write_key(request.headers, content))
         if caller is None:
             raise HTTPException(401, "Send the write key as basic authentication's user, or as `writeKey`.")
         if caller.role == "page":
             access.admit_page(request.scope, size)
-            return Page(service, access.browser, caller.member)
+            return PageRights(service, access.browser, caller.member)
         # Any site can make a browser post plain text here. And a secret key in a page is no longer one.
         origin = request.headers.get("origin")
         if origin is not None and origin.partition("://")[2] != request.headers.get("host"):

@@ -12,7 +12,7 @@ from pipeline.data.events import as_time, checked_id
 from pipeline.data.units import SECOND
 from pipeline.data.user_updates import UserUpdate
 from pipeline.errors import InputError
-from pipeline.serving.public import VISITOR, Forbidden, Page, page_time
+from pipeline.serving.public import VISITOR, Forbidden, PageRights, page_time
 from pipeline.serving.segment.events import Mappings, Record
 
 TYPES = ("track", "identify", "alias", "page", "screen", "group")
@@ -35,7 +35,7 @@ class Envelope:
     received: int
     sent_at: Any = None
     context: Any = None
-    page: Page | None = None  # the caller, unless it holds a secret key
+    page: PageRights | None = None  # the caller, unless it holds a secret key
 
 
 @dataclass
@@ -78,7 +78,9 @@ class Reader:
         events = [event | shared for event in events]
         return Message(user, _time(sent, envelope), _allowed(events, user, page) if page else events)
 
-    def _update(self, sent: Record, member: str, anonymous: str, page: Page | None) -> UserUpdate | None:
+    def _update(
+        self, sent: Record, member: str, anonymous: str, page: PageRights | None
+    ) -> UserUpdate | None:
         if sent["type"] == "alias" and not (member and anonymous):
             raise InputError("An alias needs a `userId` and a `previousId`.")
         if page and member:
@@ -121,7 +123,7 @@ def _time(sent: Record, envelope: Envelope) -> int:
     return page_time(time, envelope.received) if envelope.page else time
 
 
-def _allowed(events: list[Record], user: str, page: Page) -> list[Record]:
+def _allowed(events: list[Record], user: str, page: PageRights) -> list[Record]:
     """Return what a page may post of a message's events, or raise if that is nothing."""
     page.require_own(user)
     page.require_type(events[0]["event"])

@@ -11,13 +11,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope
 from pipeline.errors import InputError
 from pipeline.serving.access import Access
 from pipeline.serving.hangups import CLIENT_CLOSED
-from pipeline.serving.public import MAX_PAGE_BYTES, Page, public_answer
+from pipeline.serving.public import MAX_PAGE_BYTES, PageRights, public_answer
 
 # The real cause may name the event store's address.
 UNAVAILABLE = "The server cannot answer just now. Try again later."
 
 
-async def answer_page(app: ASGIApp, access: Access, page: Page, request: Request) -> Response:
+async def answer_page(app: ASGIApp, access: Access, page: PageRights, request: Request) -> Response:
     """Return what `app` answers, as far as a page may see it. Raise HTTPException if it may not ask."""
     path, body = request.scope["path"], b""
     try:
