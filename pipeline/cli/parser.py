@@ -3,8 +3,9 @@
 import argparse
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from pipeline.config.experiment import Measure
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS
 from pipeline.config.study import SPLITS, STUDIES
 from pipeline.recommender.options import Form, Request
@@ -135,6 +136,30 @@ def build_parser() -> argparse.ArgumentParser:
 
     sub = command("rollback", "versions:rollback", "Bring back the champion before, and hold it.")
     sub.add_argument("model", help=_MODEL)
+
+    summary = "Compare the champion with a challenger on live traffic."
+    sub = commands.add_parser("experiment", help=summary, description=summary)
+    actions = sub.add_subparsers(required=True, metavar="ACTION")
+
+    sub = command("start", "experiment:start", "Give a challenger a share of the users.", actions)
+    sub.add_argument(
+        "--challenger",
+        required=True,
+        metavar="VERSION",
+        help="a number, `latest`, or `popular` for the baseline",
+    )
+    sub.add_argument("--model", dest="kind", help=f"{_MODEL} (default: {DEFAULT_FOR_LISTS})")
+    sub.add_argument("--share", type=float, help="the share of users (0.05, or all with --interleave)")
+    sub.add_argument(
+        "--interleave", action=argparse.BooleanOptionalAction, help="mix both arms' items in each list"
+    )
+    sub.add_argument("--measure", choices=get_args(Measure), help="what to compare per user (clicks)")
+
+    sub = command("status", "experiment:status", "Say who is ahead, by how much and how surely.", actions)
+    sub.add_argument("--json", action="store_true", help="print JSON")
+
+    command("stop", "experiment:stop", "End the experiment. The champion gets all users again.", actions)
+    command("monitor", "experiment:monitor", "Run the DAG `monitor` once, here and now.", actions)
 
     sub = command("prune", "versions:prune", "List old versions, files and events; --yes deletes them.")
     sub.add_argument("--keep", type=_positive, default=3, help="newest versions and rollback steps (3)")

@@ -9,7 +9,7 @@ from typing import Any
 from pipeline.cli.options import chosen_name
 from pipeline.config.models import entry, trained_models
 from pipeline.config.recipes import differences
-from pipeline.tracking import location
+from pipeline.tracking import experiments, location
 from pipeline.tracking.history import dated_history, is_held
 from pipeline.tracking.lock import name_lock
 from pipeline.tracking.registry import Registered
@@ -66,11 +66,13 @@ def prune(args: argparse.Namespace) -> None:
 
 def _versions(registered: Registered) -> list[dict[str, Any]]:
     champion, held = registered.champion_number(), is_held(registered)
+    experiment = experiments.running(registered)
     return [
         {
             "model": registered.model,
             "version": version.number,
             "champion": version.number == champion,
+            "challenger": experiment is not None and version.number == experiment.challenger,
             "held": held and version.number == champion,
             "decision": version.outcome,
             "reason": version.reason,
@@ -92,7 +94,7 @@ def _changes(registered: Registered) -> list[dict[str, Any]]:
 
 
 def _show_version(name: str, row: dict[str, Any]) -> str:
-    standing = "  CHAMPION" * row["champion"] + " (held)" * row["held"]
+    standing = "  CHAMPION" * row["champion"] + " (held)" * row["held"] + "  CHALLENGER" * row["challenger"]
     recipe = differences(row["recipe"], trained_models()[row["model"]]().flat()) or "default"
     made_by = f"baseline: {entry(row['baseline']).label}" if row["baseline"] else f"recipe: {recipe}"
     return (

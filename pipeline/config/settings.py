@@ -8,6 +8,7 @@ from pydantic import Field, create_model, field_validator
 from pydantic.fields import FieldInfo
 
 from pipeline.config.browser import BrowserSettings
+from pipeline.config.experiment import ExperimentSettings
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.models import trained_models
 from pipeline.config.plugins import is_for_ranking, named_plugins, plugin_class
@@ -15,6 +16,7 @@ from pipeline.config.reading import DataSettings
 from pipeline.config.results import ResultSettings
 from pipeline.config.rules import Repeats, RuleSettings
 from pipeline.config.scenarios import Scenarios
+from pipeline.config.schedules import Cron
 from pipeline.config.section import ModelSettings, Section
 from pipeline.config.segment import SegmentSettings
 from pipeline.config.study import StudySettings
@@ -89,8 +91,8 @@ class Settings(FeedbackSettings, DataSettings):
         "if nothing else has changed. At 0 every run tests anew. "
         "By default it is 0.05, and 0 for a log of under 100,000 events.",
     )
-    schedule: str | None = Field(None, description="When to retrain: a cron expression, in UTC.")
-    items_schedule: str | None = Field(
+    schedule: Cron | None = Field(None, description="When to retrain: a cron expression, in UTC.")
+    items_schedule: Cron | None = Field(
         None, description="When to refresh the catalogue without training: a cron expression, in UTC."
     )
     asset: str = Field(
@@ -114,6 +116,7 @@ class Settings(FeedbackSettings, DataSettings):
     results: ResultSettings = ResultSettings()
     tune: TuneSettings = TuneSettings()
     study: StudySettings = StudySettings()
+    experiment: ExperimentSettings = ExperimentSettings()
     browser: BrowserSettings = BrowserSettings()
     segment: SegmentSettings = SegmentSettings()
 
@@ -145,16 +148,6 @@ class Settings(FeedbackSettings, DataSettings):
             raise ValueError("cuts × window must be at most 0.8, to leave events to train on")
         return evaluation
 
-    @field_validator("schedule", "items_schedule")
-    @classmethod
-    def _is_cron(cls, schedule: str | None) -> str | None:
-        if schedule is not None:
-            from croniter import croniter
-
-            if not croniter.is_valid(schedule):
-                raise ValueError("not a cron expression; '0 3 * * *' means every day at 03:00 UTC")
-        return schedule
-
     @field_validator("notify")
     @classmethod
     def _names_classes(cls, notifiers: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -175,7 +168,17 @@ def _with_models(*models: tuple[str, type[ModelSettings]]) -> type[Settings]:
 
 
 # Read when Airflow parses the DAG or a server starts, or able to load code, so no trigger may set them.
-PROJECT_ONLY = ("schedule", "items_schedule", "asset", "notify", "plugins", "scenarios", "browser", "segment")
+PROJECT_ONLY = (
+    "schedule",
+    "items_schedule",
+    "asset",
+    "notify",
+    "plugins",
+    "scenarios",
+    "browser",
+    "segment",
+    "experiment",
+)
 SOURCES = ("data", "history", "items", "trust", "tags")
 # What describes one log, and so means nothing for another.
 SOURCE_KEYS = (*SOURCES, "posted_where", *(key for key, _ in DataSettings.fields()))

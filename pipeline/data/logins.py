@@ -96,17 +96,14 @@ class Logins:
                         found.append(Span(anonymous, after, until))
         return found[1:]
 
-    def first_id(self, user: str) -> str:
-        """Return the id that this user had before their first login, or their own if they had none.
+    def logins_of(self, user: str) -> list[Login]:
+        """Return this member's first login from each anonymous id, the oldest first.
 
         An id from which another member had logged in before does not count.
         """
-        while True:
-            own = without_float(user)
-            firsts = [first for id_ in self._to.get(own, ()) if (first := self._from[id_][0]).user == own]
-            if not firsts:
-                return user
-            user = min(firsts, key=lambda login: (login.time, login.anonymous)).anonymous
+        own = without_float(user)
+        firsts = [first for id_ in self._to.get(own, ()) if (first := self._from[id_][0]).user == own]
+        return sorted(firsts, key=lambda login: (login.time, login.anonymous))
 
     def same_people(self, users: Iterable[str]) -> list[str]:
         """Return these ids, and after them all others that their people have used.

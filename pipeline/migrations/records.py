@@ -18,5 +18,5 @@ OriginFormat = Annotated[Literal[3], _upgrading(1, 2, to=3)]
 PlanFormat = Annotated[Literal[4], _upgrading(2, 3, to=4)]
 # Format 2 left the catalogue and the rules to a record of their own. See `snapshots.accepted_shop`.
 AcceptedFormat = Annotated[Literal[2], _upgrading(1, to=2)]
-# Format 2 added each decision's `baseline`.
-DecisionsFormat = Annotated[Literal[2], _upgrading(1, to=2)]
+# Format 2 added each decision's `baseline`, and format 3 its `is_challenger`.
+DecisionsFormat = Annotated[Literal[3], _upgrading(1, 2, to=3)]

@@ -144,6 +144,14 @@ class ServedLists(Connections):
             found += (list_id or "" for _, list_id in sorted(ids))
         return list(map(self.find(filter(None, found)).get, found))
 
+    def has_any(self, users: Sequence[str], start: int, stop: int) -> bool:
+        """Return whether any of these users was served a list from one microsecond up to another."""
+        query = "SELECT 1 FROM temporec_lists WHERE name = ? AND time >= ? AND time < ? AND user_id IN"
+        return any(
+            self._query(f"{query} {marks_for([part])} LIMIT 1", self.name, start, stop, *part)
+            for part in in_parts(users)
+        )
+
     def expire(self, before: int) -> None:
         """Delete the lists from before this microsecond, a page at a time so that posts hardly wait."""
         query = "SELECT id FROM temporec_lists WHERE name = ? AND time < ? ORDER BY time LIMIT ?"

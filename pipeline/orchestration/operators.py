@@ -147,6 +147,15 @@ class Announce(Step):
             notify(context, "\n".join(messages))
 
 
+class Notifying(_Task):
+    """A task that stands alone. Its step takes a function that sends a message to the project's notifiers."""
+
+    operator_extra_links = ()
+
+    def _call(self, step: Any, context: Context) -> Any:
+        return step(partial(notify, context))
+
+
 def mapped(task_id: str, step: str, parts: Any, **keywords: str) -> Any:
     """Return a task for each of `parts`, the output of a `Step`.
 

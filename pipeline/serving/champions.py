@@ -1,4 +1,4 @@
-"""Keeps each model's champion in memory, and follows the alias."""
+"""Keeps each model's champion in memory, with any challenger and baseline, and follows the registry."""
 
 import gc
 import logging
@@ -6,30 +6,36 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 
+from pipeline.config.experiment import ExperimentSettings
 from pipeline.config.models import trained_models
-from pipeline.config.project import Layer
+from pipeline.config.project import Layer, read_project
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import Vocabulary
 from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.secrets import scrub
-from pipeline.errors import RunError
+from pipeline.errors import InputError, RunError
+from pipeline.online.experiment import BASELINE, CHALLENGER, CHAMPION, Experiment
 from pipeline.ranking.rules.finishing import load_kernels
+from pipeline.recommender.baseline import baseline_like
+from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.removal import NothingLeft
 from pipeline.serving.feed import Feed
 from pipeline.serving.problems import Problems
 from pipeline.shop.following import Following
 from pipeline.store import Store
 from pipeline.tracking import location
+from pipeline.tracking.experiments import running
 from pipeline.tracking.pyfunc import Packaged
-from pipeline.tracking.registry import Registered
+from pipeline.tracking.registry import Registered, Version
 
 _POLL_SECONDS = 1.0
 _EVENT_POLL_SECONDS = 0.2
@@ -46,6 +52,17 @@ class Loaded:
     created: int  # Numbers start again when a registered model is deleted, so one alone names no version.
     posted: Place | None = None  # where its events in the store begin
     forgotten: int = 0  # the length of the list of forgotten users that it is rid of
+    experiment: Experiment | None = None  # in which it is the challenger
+
+
+class _Slot(NamedTuple):
+    kind: str
+    arm: str
+
+    @property
+    def label(self) -> str:
+        """Its name in the feed and among the problems."""
+        return self.kind if self.arm == CHAMPION else f"{self.kind} {self.arm}"
 
 
 class Champions:
@@ -59,9 +76,13 @@ class Champions:
         self._rules = rules or {}
         self.models = list(trained_models())
         self.loaded: dict[str, Loaded] = {}
-        self.feed, self.problems = Feed(name), Problems("Cannot follow the champion of %s: %s")
+        self.challengers: dict[str, Loaded] = {}
+        self.baselines: dict[str, Loaded] = {}
+        self.baseline_share = 0.0
+        self._by_arm = {CHAMPION: self.loaded, CHALLENGER: self.challengers, BASELINE: self.baselines}
+        self.feed, self.problems = Feed(name), Problems("Cannot follow %s: %s")
         self.shop_problems = Problems("Cannot follow the %s: %s")
-        self._failed: dict[str, tuple[tuple[int, int], float]] = {}
+        self._failed: dict[_Slot, tuple[tuple[int, int], float]] = {}
         self._changed = self._looked = 0.0
         self._forgotten = Forgotten()
         self._unused: list[str] = []  # the kinds of replaced models that no request holds any more
@@ -69,16 +90,20 @@ class Champions:
 
     def refresh(self) -> None:
         for model in self.models:
-            try:
-                self._follow(Registered(self.name, model))
-            except Exception as error:
-                # Whatever went wrong, the model in memory still answers.
-                self.problems.note(model, scrub(str(error), location.tracking_uri()))
+            registered = Registered(self.name, model)
+            with self._noting(_Slot(model, CHAMPION)):
+                experiment = running(registered)
+                try:
+                    self._follow_champion(registered)
+                finally:  # An experiment must stop even while the champion cannot be followed.
+                    with self._noting(_Slot(model, CHALLENGER)):
+                        self._follow_challenger(registered, experiment)
+        self._follow_baseline()
 
     def follow_shop(self) -> None:
         """Put every model under the current catalogue and rules. Through a fault, the last good ones stay."""
         causes: dict[str, str | None] = {"catalogue": None, "rules": None}
-        for loaded in self.loaded.copy().values():
+        for _, loaded in self._held():
             try:
                 causes["rules"] = loaded.shop.follow_edition() or causes["rules"]
             except Exception as error:
@@ -93,14 +118,13 @@ class Champions:
         """Remove forgotten users from the models in memory, without waiting for MLflow or the erasure."""
         with suppress(StoreError), self._swapping:
             size = len(self.feed.store.forgotten())
-            for model, loaded in self.loaded.copy().items():
+            for slot, loaded in self._held():
                 if loaded.forgotten < size:
                     self.feed.hits.clear()
                     try:
-                        self._swap_in(model, loaded, is_answering=True)
+                        self._swap_in(slot, loaded, is_answering=True)
                     except NothingLeft:
-                        self.feed.leave(model)
-                        del self.loaded[model]
+                        self._drop(slot)
 
     def start(self) -> None:
         """Follow the aliases and the event store. Each has its thread, as either may hang."""
@@ -152,45 +176,112 @@ class Champions:
             # A file's time is coarse, so it proves nothing until it is older than the last look.
             is_unchanged = changed == self._changed and self._looked > changed + 2
             if is_unchanged and not self.problems and not self.feed.outdated:
+                self._follow_baseline()
                 return
             self._changed, self._looked = changed, time.time()
         self.refresh()
 
-    def _follow(self, registered: Registered) -> None:
-        model, champion = registered.model, registered.champion()
-        current = self.loaded.get(model)
+    def _follow_champion(self, registered: Registered) -> None:
+        champion, current = registered.champion(), self.loaded.get(registered.model)
         if champion is None and current:
             raise RunError(
                 f"{registered.title} has no champion any more. Version {current.version} answers from memory."
             )
+        self._follow(_Slot(registered.model, CHAMPION), registered, champion)
+
+    def _follow_challenger(self, registered: Registered, experiment: Experiment | None) -> None:
+        slot = _Slot(registered.model, CHALLENGER)
+        current = self.challengers.get(slot.kind)
+        if current and current.experiment and current.experiment.id != (experiment and experiment.id):
+            with self._swapping:
+                self._drop(slot)
+        challenger = registered.numbered(experiment.challenger) if experiment else None
+        if experiment and not challenger:
+            raise RunError(f"{registered.title} has no version {experiment.challenger} any more.")
+        self._follow(slot, registered, challenger, experiment)
+
+    def _follow(
+        self,
+        slot: _Slot,
+        registered: Registered,
+        version: Version | None,
+        experiment: Experiment | None = None,
+    ) -> None:
+        current = self._by_arm[slot.arm].get(slot.kind)
         held = (current.version, current.created) if current else None
-        is_rewritten = current and champion and champion.forgotten > current.forgotten
-        is_outdated = is_rewritten or model in self.feed.outdated
-        if champion and ((wanted := (champion.number, champion.created)) != held or is_outdated):
-            failed, when = self._failed.get(model, (None, 0.0))
+        is_rewritten = current and version and version.forgotten > current.forgotten
+        is_outdated = is_rewritten or slot.label in self.feed.outdated
+        if version and ((wanted := (version.number, version.created)) != held or is_outdated):
+            failed, when = self._failed.get(slot, (None, 0.0))
             if failed == wanted and time.monotonic() - when < _RETRY_SECONDS:
                 return
-            self._failed[model] = (wanted, time.monotonic())
-            packaged = registered.load(champion, self._mapped)
+            self._failed[slot] = (wanted, time.monotonic())
+            packaged = registered.load(version, self._mapped)
             packaged.model.threads = self._threads
-            posted, shop = champion.origin.posted, Following(self.name, packaged.model, self._rules)
-            if answering := next(iter(self.loaded.copy().values()), None):
-                shop.start_from(answering.shop)
+            posted, shop = version.origin.posted, self._shop_for(packaged.model)
             with suppress(StoreError):
-                # A rule may name a column that was only posted.
-                shop.follow_posts(self.feed.items)
-                posted = posted and self.feed.store.completed(posted, champion.created * 1000)
-            shop.follow_edition()
-            about = champion.created, posted, champion.forgotten
+                posted = posted and self.feed.store.completed(posted, version.created * 1000)
+            about = version.created, posted, version.forgotten, experiment
             with self._swapping:
-                self._swap_in(model, Loaded(registered.title, champion.number, packaged, shop, *about))
-            del self._failed[model]
-            if current and champion.number <= current.version and champion.created > current.created:
+                self._swap_in(slot, Loaded(registered.title, version.number, packaged, shop, *about))
+            del self._failed[slot]
+            if current and version.number <= current.version and version.created > current.created:
                 log.warning("%s was registered anew, and its numbers have started again.", registered.title)
-            log.info("Answering from %s version %d.", registered.title, champion.number)
-        self.problems.clear(model)
+            role = " as the challenger" * (slot.arm == CHALLENGER)
+            log.info("Answering from %s version %d%s.", registered.title, version.number, role)
+        self.problems.clear(slot.label)
 
-    def _swap_in(self, kind: str, loaded: Loaded, is_answering: bool = False) -> None:
+    def _follow_baseline(self) -> None:
+        """Hold the baseline that the project file asks for, fitted on the champion's log."""
+        try:
+            settings = ExperimentSettings.among(read_project(), "experiment.")
+        except InputError:
+            return  # `follow_shop` reports a broken file, and the last good share stays.
+        self.baseline_share = settings.baseline_share
+        for kind, champion in self.loaded.copy().items():
+            slot, current = _Slot(kind, BASELINE), self.baselines.get(kind)
+            is_current = current and current.created == champion.created
+            if kind != settings.model or not settings.baseline_share:
+                with self._swapping if current else nullcontext():
+                    self._drop(slot)
+            elif not is_current or slot.label in self.feed.outdated:
+                with self._noting(slot):
+                    model = baseline_like(champion.packaged.model)
+                    baseline = replace(champion, packaged=Packaged(model), shop=self._shop_for(model))
+                    with self._swapping:
+                        self._swap_in(slot, baseline)
+                    self.problems.clear(slot.label)
+
+    def _shop_for(self, model: Recommender) -> Following:
+        """Put a model under the current catalogue and rules, and return what keeps it so."""
+        shop = Following(self.name, model, self._rules)
+        if answering := next(iter(self.loaded.copy().values()), None):
+            shop.start_from(answering.shop)
+        with suppress(StoreError):
+            shop.follow_posts(self.feed.items)  # A rule may name a column that was only posted.
+        shop.follow_edition()
+        return shop
+
+    def _held(self) -> list[tuple[_Slot, Loaded]]:
+        return [
+            (_Slot(kind, arm), loaded)
+            for arm, by_kind in self._by_arm.items()
+            for kind, loaded in by_kind.copy().items()
+        ]
+
+    def _drop(self, slot: _Slot) -> None:
+        if self._by_arm[slot.arm].pop(slot.kind, None):
+            self.feed.leave(slot.label)
+
+    @contextmanager
+    def _noting(self, slot: _Slot) -> Iterator[None]:
+        """Note a failure and go on. Whatever went wrong, the models in memory still answer."""
+        try:
+            yield
+        except Exception as error:
+            self.problems.note(slot.label, scrub(str(error), location.tracking_uri()))
+
+    def _swap_in(self, slot: _Slot, loaded: Loaded, is_answering: bool = False) -> None:
         """Answer from this model, once it is rid of forgotten users and has taken the stored events.
 
         A model that `is_answering` has taken events already, so a copy of it starts again from its fit.
@@ -205,11 +296,10 @@ class Champions:
             model = shop.model
         size = max(loaded.forgotten, len(forgotten))
         loaded = replace(loaded, packaged=Packaged(model), shop=shop, forgotten=size)
-        weakref.finalize(loaded.packaged, self._unused.append, kind)
+        weakref.finalize(loaded.packaged, self._unused.append, slot.kind)
         _warm(loaded.packaged)
-        self.feed.join(
-            kind, model, loaded.posted, forgotten, shop, partial(self.loaded.update, {kind: loaded})
-        )
+        swap = partial(self._by_arm[slot.arm].update, {slot.kind: loaded})
+        self.feed.join(slot.label, model, loaded.posted, forgotten, shop, swap)
 
 
 def _warm(packaged: Packaged) -> None:

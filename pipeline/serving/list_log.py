@@ -50,6 +50,11 @@ class ListLog:
         self._metrics.logged.labels("dropped").inc(len(lists))
         self._note("buffering", "The buffer of served lists is full, so new ones are not logged.")
 
+    def has_any(self, users: Sequence[str], start: int, stop: int) -> bool:
+        """Return whether the buffer or the log has a list for any of these users between two times."""
+        waiting = (served for served in self._waiting.copy() if start <= served.time < stop)
+        return any(served.user in users for served in waiting) or self.store.has_any(users, start, stop)
+
     def write(self) -> None:
         """Write the lists that are waiting now. Those that cannot be written stay for the next call."""
         with self._writing:
@@ -96,7 +101,8 @@ def lists_in(columns: Mapping[str, list[Any]], shared: Served) -> list[Served]:
         arm, arms = _one_or_each(columns.get("arm"), rows, "")
         version, versions = _one_or_each(columns.get("version"), rows, shared.version)
         user = owner if "user" in columns else shared.user
-        about = shared.time, shared.scenario, shared.model, version, shared.experiment, arm
+        experiment, _ = _one_or_each(columns.get("experiment"), rows, "")
+        about = shared.time, shared.scenario, shared.model, version, experiment, arm
         lists.append(Served(new_list_id(shared.time), user, *about, items[rows], arms, versions))
     return lists
 

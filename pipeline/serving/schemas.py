@@ -193,6 +193,9 @@ class Ranked(BaseModel):
 
 class Recommendation(Ranked):
     user: str
+    arm: Literal["champion", "challenger", "baseline"] | None = Field(
+        None, description="Whose item it is, during an experiment or with a share on the baseline."
+    )
     explanation: str | None = None
 
 

@@ -20,6 +20,7 @@ from pipeline.data.units import SECOND
 from pipeline.errors import InputError
 from pipeline.online.impressions import Record, expanded, whole_lists
 from pipeline.online.served import Served, time_in
+from pipeline.serving.arms import Arms
 from pipeline.serving.champions import Champions, Loaded
 from pipeline.serving.feed import PATIENCE_SECONDS
 from pipeline.serving.hangups import while_wanted
@@ -50,6 +51,7 @@ class Service:
         self._writer = ThreadPoolExecutor(1, "events")
         settings = Settings.parse(crediting or {})
         self.lists = ListLog(champions.name, settings.results.keep_days, self.metrics)
+        self.arms = Arms(champions, self.lists)
         if self.lists.is_on:
             champions.repeat(self.lists.write, WRITE_SECONDS)
             champions.repeat(self.lists.expire, _EXPIRY_SECONDS)
@@ -93,12 +95,10 @@ class Service:
             raise HTTPException(404 if champions.loaded and model not in champions.problems else 503, detail)
         return loaded
 
-    def response(
-        self, model: str, loaded: Loaded, table: Table, began: int, scenario: str = "", experiment: str = ""
-    ) -> Response:
+    def response(self, model: str, loaded: Loaded, table: Table, began: int, scenario: str = "") -> Response:
         """Return a table as the answer to a request that `began` at this time."""
-        rows = self.rows(model, loaded, table, began, scenario, experiment)
-        body = to_json({"model": loaded.title, "version": loaded.version, "results": rows})
+        rows = self.rows(model, loaded, table, began, scenario)
+        body = to_json({"model": loaded.title, "version": version_of(loaded, table), "results": rows})
         return Response(body, media_type="application/json")
 
     def rows(
@@ -108,12 +108,11 @@ class Service:
         table: Table,
         began: int,
         scenario: str = "",
-        experiment: str = "",
         user: str = "",
     ) -> list[dict[str, Any]]:
         """Return a table's rows for an answer. If it holds lists, each gets an id and is logged.
 
-        The columns `arm` and `version` say where each row came from. The rows show only `arm`.
+        The columns `arm`, `version` and `experiment` say where each row came from. The rows show only `arm`.
         `user` is for a table without that column, such as the similar items on one user's page.
         """
         columns = {name: column.tolist() for name, column in table.items()}
@@ -122,11 +121,12 @@ class Service:
         if {"rank", "source"} <= columns.keys():
             if "user" in columns:
                 self.feed.hits.note(model, columns["user"], columns["item"], began)
-            shared = Served("", user, began, scenario, model, str(loaded.version), experiment, "", ())
+            shared = Served("", user, began, scenario, model, str(loaded.version), "", "", ())
             lists = lists_in(columns, shared)
             self.lists.add(lists)
             columns["list"] = [served.list for served in lists for _ in served.items]
             columns.pop("version", None)
+            columns.pop("experiment", None)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     async def answer(
@@ -139,3 +139,10 @@ class Service:
             return self.response(model, loaded, compute(loaded.packaged), began, scenario)
 
         return work() if is_small else await while_wanted(work)
+
+
+def version_of(champion: Loaded, *tables: Table) -> int:
+    """Return the number of the version that made all rows, or else the champion's."""
+    made_by = {version for table in tables for version in table.get("version", ())}
+    only = made_by.pop() if len(made_by) == 1 else None
+    return only if isinstance(only, int) else champion.version

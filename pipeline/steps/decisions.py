@@ -23,10 +23,11 @@ class Decision(BaseModel):
     changes: list[str] = []  # settings that differ from the champion's
     answering: int | None = None  # the champion when the run's decisions were made
     baseline: str | None = None  # as in its `Version`
+    is_challenger: bool = False
 
     @property
     def is_refused(self) -> bool:
-        return not (self.promoted or self.is_unchanged)
+        return not (self.promoted or self.is_unchanged or self.is_challenger)
 
     @property
     def headline(self) -> str:
@@ -38,6 +39,8 @@ class Decision(BaseModel):
             return f"{what}: unchanged, so there is no new version."
         if self.promoted:
             return f"{what}: promoted to champion."
+        if self.is_challenger:
+            return f"{what}: it is now the challenger. See `temporec experiment status`."
         if self.answering is None:
             return f"{what}: refused. There is no champion to answer."
         return f"{what}: refused. Version {self.answering} is the one that answers."
@@ -54,7 +57,7 @@ class Decision(BaseModel):
 
 
 class Decisions(BaseModel):
-    format: DecisionsFormat = 2
+    format: DecisionsFormat = 3
     made: list[Decision]
 
 

@@ -46,7 +46,9 @@ def ingest(trigger: Trigger) -> str:
     name = resolve(project, changes).name
     say(f"Writing to {Store().url}, and to MLflow at {location.shown_uri()}")
     champions = planning.champions_of(name)
-    settings = resolve(project, changes, {model: champion.recipe for model, champion in champions.items()})
+    # A run fits the champion's recipe beside any other, so starting from the challenger's renews both arms.
+    origins = champions | planning.challengers_of(name)
+    settings = resolve(project, changes, {model: origin.recipe for model, origin in origins.items()})
     runs.close_abandoned(name, trigger.owner, "KILLED")
     for model in champions:
         Registered(name, model).copy_files_out_of_runs()
@@ -57,7 +59,7 @@ def ingest(trigger: Trigger) -> str:
         reading = without_forgotten(reading, forgotten)
         gathered = catalogues.gather(settings, reading.log)
         log = gathered.log
-        settings, notes = feedback.settle(settings, [*project, *changes], champions, log)
+        settings, notes = feedback.settle(settings, [*project, *changes], origins, log)
         settings, standing, kept, rule_notes = rules.settle(settings, project, changes, log)
         scenarios, scenario_notes = settle_scenarios(settings, project, standing, log)
         notes += gathered.notes + rule_notes + scenario_notes + embed_catalogue(log.catalogue)

@@ -15,8 +15,8 @@ from pipeline.data.secrets import redact
 from pipeline.errors import RunError
 from pipeline.steps.code import all_code, model_code
 from pipeline.steps.context import Champion
-from pipeline.tracking import runs
-from pipeline.tracking.registry import Registered
+from pipeline.tracking import experiments, runs
+from pipeline.tracking.registry import Registered, Version
 
 FINGERPRINT_TAG = "temporec.fingerprint"
 
@@ -24,18 +24,32 @@ FINGERPRINT_TAG = "temporec.fingerprint"
 def champions_of(name: str) -> dict[str, Champion]:
     """Return the present champion of each model that has one."""
     return {
-        registered.model: Champion(
-            number=champion.number,
-            recipe=champion.recipe,
-            snapshot=champion.origin.snapshot,
-            read_at=champion.origin.read_at,
-            conditions=registered.conditions(champion),
-            tested_until=champion.origin.tested_until,
-            baseline=champion.baseline,
-        )
+        registered.model: _described(registered, champion)
         for registered in (Registered(name, model) for model in trained_models())
         if (champion := registered.champion())
     }
+
+
+def challengers_of(name: str) -> dict[str, Champion]:
+    """Return the challenger under its model, unless there is none or it is the baseline."""
+    return {
+        registered.model: _described(registered, challenger)
+        for registered in (Registered(name, model) for model in trained_models())
+        if (experiment := experiments.running(registered)) and not experiment.is_popular
+        if (challenger := registered.numbered(experiment.challenger))
+    }
+
+
+def _described(registered: Registered, version: Version) -> Champion:
+    return Champion(
+        number=version.number,
+        recipe=version.recipe,
+        snapshot=version.origin.snapshot,
+        read_at=version.origin.read_at,
+        conditions=registered.conditions(version),
+        tested_until=version.origin.tested_until,
+        baseline=version.baseline,
+    )
 
 
 def storable(settings: Settings) -> dict[str, Any]:

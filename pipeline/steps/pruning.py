@@ -15,7 +15,7 @@ from pipeline.shop import editions
 from pipeline.steps import snapshots
 from pipeline.steps.removal import Removal
 from pipeline.store import Store
-from pipeline.tracking import runs
+from pipeline.tracking import experiments, runs
 from pipeline.tracking.history import history, succession
 from pipeline.tracking.registry import Origin, Registered
 
@@ -23,7 +23,7 @@ from pipeline.tracking.registry import Origin, Registered
 def removals(name: str, keep: int) -> list[Removal]:
     """List what to prune.
 
-    It keeps the `keep` newest versions, the champion, and the `keep` champions before it.
+    It keeps the `keep` newest versions, the champion, the `keep` champions before it, and the challenger.
     """
     if runs.is_busy(name):
         raise RunError(f"A run of {name} is under way. Prune when it has ended.")
@@ -34,6 +34,8 @@ def removals(name: str, keep: int) -> list[Removal]:
         versions = registered.versions()
         kept = {version.number for version in versions[-keep:]}
         kept |= set(succession(history(registered))[-keep - 1 :])
+        if experiment := experiments.running(registered):
+            kept.add(experiment.challenger)
         for version in versions:
             if version.number in kept:
                 needed.add(snapshots.snapshot_key(name, version.origin.snapshot))

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pipeline.config.project import read_project, resolve
 from pipeline.errors import InputError, RunError
 from pipeline.evaluation.backtest import System
 from pipeline.evaluation.sanity import fault_of
@@ -14,18 +15,20 @@ from pipeline.steps.baseline import baseline_case, baseline_for, fit_baseline
 from pipeline.steps.context import RunContext
 from pipeline.steps.decisions import Decision, load_decisions, save_decisions
 from pipeline.steps.erasure import in_mlflow
+from pipeline.steps.experiments import renew_baseline
 from pipeline.steps.exporting import shards
 from pipeline.steps.forgotten import forgotten_users
 from pipeline.steps.ranking import load_answers, saved_model
 from pipeline.steps.regression import add_measured
 from pipeline.steps.scoring import Evaluation, load_evaluation
 from pipeline.steps.snapshots import export_folder
-from pipeline.tracking import runs
+from pipeline.tracking import experiments, runs
 from pipeline.tracking.history import is_held
 from pipeline.tracking.lock import name_lock
 from pipeline.tracking.packaging import log_model
 from pipeline.tracking.promotion import consider
 from pipeline.tracking.registry import MODEL_FOLDER, Origin, Registered, Version
+from pipeline.tracking.rollout import Rollout
 
 
 def register(run: RunContext) -> None:
@@ -33,7 +36,8 @@ def register(run: RunContext) -> None:
     for model in (model for model in run.models if model not in unchanged):
         case = evaluation.cases[model]
         verdict = case.against_incumbent or case.alone
-        if not verdict.passed and (substitute := _substitute(run, evaluation, model)):
+        may_ship = verdict.passed and not _may_be_challenger(run, evaluation, model)
+        if not may_ship and (substitute := _substitute(run, evaluation, model)):
             # First, so that `latest` is the recipe that this run was given.
             _register(run, evaluation, model, substitute)
         _register(run, evaluation, model, run.candidate(model))
@@ -45,8 +49,10 @@ def promote(run: RunContext) -> list[dict[str, Any]]:
     made = []
     for model in run.models:
         made.append(unchanged.get(model) or _decide(run, evaluation, model, run.candidate(model)))
-        if made[-1].is_refused and (substitute := _substitute(run, evaluation, model)):
+        champion_stays = made[-1].is_refused or made[-1].is_challenger
+        if champion_stays and (substitute := _substitute(run, evaluation, model)):
             made.append(_decide(run, evaluation, model, substitute))
+        renew_baseline(Registered(run.name, model))
     for decision in made:
         decision.answering = Registered(run.name, decision.model).champion_number()
     save_decisions(run, made)
@@ -121,6 +127,20 @@ def _substitute(run: RunContext, evaluation: Evaluation, model: str) -> System |
     return incumbent if incumbent.ships and not is_held(Registered(run.name, model)) else None
 
 
+def _rollout(run: RunContext, evaluation: Evaluation, model: str) -> Rollout:
+    substitute = _substitute(run, evaluation, model)
+    renews = substitute is not None and (
+        substitute.kind != model or evaluation.cases[substitute.label].alone.passed
+    )
+    return Rollout(resolve(read_project(), {}).experiment, renews)
+
+
+def _may_be_challenger(run: RunContext, evaluation: Evaluation, model: str) -> bool:
+    if experiment := experiments.running(Registered(run.name, model)):
+        return not experiment.is_popular
+    return run.incumbent(model) is not None and _rollout(run, evaluation, model).applies_to(model)
+
+
 def _store_files(run: RunContext, run_id: str, model: str, system: System) -> str:
     """Put a system that was fitted on the whole log into MLflow, and return where its files are."""
     if system.kind == model:
@@ -164,7 +184,8 @@ def _decide(run: RunContext, evaluation: Evaluation, model: str, system: System)
     else:
         cut = list(run.cuts)[-1]
         check = partial(fault_of, holdout=run.holdout_at(cut), earlier=load_answers(run, system, cut))
-        version = consider(registered, version, evaluation.cases[system.label], check)
+        case = evaluation.cases[system.label]
+        version = consider(registered, version, case, check, _rollout(run, evaluation, model))
     tags = {"version": str(version.number), "decision": str(version.outcome), "reason": version.reason}
     runs.log(version.run_id, tags=tags)
     return Decision(
@@ -173,6 +194,7 @@ def _decide(run: RunContext, evaluation: Evaluation, model: str, system: System)
         title=registered.title,
         version=version.number,
         promoted=version.outcome == "promoted",
+        is_challenger=version.outcome == "challenger",
         reason=version.reason,
         is_refresh=system.label != system.kind,
         system=system.label,

@@ -7,9 +7,11 @@ from pydantic import BaseModel
 
 from pipeline.errors import InputError, RunError
 from pipeline.evaluation.gate import Verdict
+from pipeline.tracking import experiments
 from pipeline.tracking.history import history, is_held, set_champion, set_hold, succession
 from pipeline.tracking.lock import name_lock
 from pipeline.tracking.registry import Outcome, Registered, Version
+from pipeline.tracking.rollout import Role, Rollout, make_challenger, role_of
 
 if TYPE_CHECKING:
     from pipeline.recommender.recommender import Recommender
@@ -24,24 +26,37 @@ class Case(BaseModel):
 
 
 def consider(
-    registered: Registered, version: Version, case: Case, fault_of: Callable[["Recommender"], str | None]
+    registered: Registered,
+    version: Version,
+    case: Case,
+    fault_of: Callable[["Recommender"], str | None],
+    rollout: Rollout | None = None,
 ) -> Version:
-    """Promote or refuse a run's version, once. Returns it with its decision."""
+    """Promote a run's version, refuse it or make it the challenger, once. Returns it with its decision."""
+    rollout = rollout or Rollout()
     with name_lock(registered.name):
         if registered.find(str(version.number)).outcome is None:
-            outcome, reason = _decide(registered, version, case, fault_of)
+            outcome, reason = _decide(registered, version, case, fault_of, rollout)
             if outcome == "promoted":
                 set_champion(registered, version.number, "promoted")
+            elif outcome == "challenger":
+                make_challenger(registered, version, rollout.settings)
             registered.record(version, outcome, reason)
         return registered.find(str(version.number))
 
 
 def _decide(
-    registered: Registered, version: Version, case: Case, fault_of: Callable[["Recommender"], str | None]
+    registered: Registered,
+    version: Version,
+    case: Case,
+    fault_of: Callable[["Recommender"], str | None],
+    rollout: Rollout,
 ) -> tuple[Outcome, str]:
     champion = registered.champion()
     if champion and champion.number == version.number:
         return "promoted", (case.against_incumbent or case.alone).reason  # An earlier try moved the alias.
+    if (experiment := experiments.running(registered)) and experiment.challenger == version.number:
+        return "challenger", case.alone.reason  # An earlier try made it so.
     if champion and is_held(registered):
         return "refused", (
             f"promotion is held since the rollback to version {champion.number}; "
@@ -62,6 +77,14 @@ def _decide(
             f"version {champion.number} became champion during this run, with a recipe that this one "
             "was not compared with; run again to compare them"
         )
+    role = Role("promoted")
+    if champion:
+        is_new_recipe = verdict is case.against_incumbent
+        role = role_of(registered, version, champion, is_new_recipe, rollout)
+    if role.is_renewal:
+        verdict = case.alone
+    if role.refusal:
+        return "refused", role.refusal
     if not verdict.passed:
         return "refused", verdict.reason
     try:
@@ -70,7 +93,7 @@ def _decide(
         fault = str(error).rstrip(".")
     if fault:
         return "refused", f"the stored model failed its check: {fault}"
-    return "promoted", verdict.reason
+    return role.outcome, verdict.reason
 
 
 def _is_alike(one: Version, other: Version) -> bool:
@@ -91,6 +114,7 @@ def promote(registered: Registered, wanted: str) -> Version:
         registered.load(version)  # What cannot answer never becomes champion.
         set_champion(registered, version.number, "promoted by hand")
         set_hold(registered, False)
+        experiments.mended(registered.name)
         if version.outcome != "promoted":
             registered.record(
                 version, "promoted", f"promoted by hand, over the gate's word: {version.reason}"
@@ -115,4 +139,5 @@ def roll_back(registered: Registered) -> Version:
         registered.load(version)
         set_hold(registered, True)
         set_champion(registered, version.number, "rolled back")
+        experiments.mended(registered.name)
         return version

@@ -15,6 +15,7 @@ from pipeline.data.place import Place
 from pipeline.errors import InputError, RunError
 from pipeline.migrations.records import OriginFormat
 from pipeline.migrations.versions import has_files_in_run, recovered_conditions
+from pipeline.online.experiment import CHALLENGER
 from pipeline.tracking import files, location, records
 from pipeline.tracking.client import client
 from pipeline.tracking.recipes import dump_recipe, load_recipe
@@ -32,7 +33,7 @@ _BASELINE_TAG = "temporec.baseline"
 _FILES_TAG = "temporec.files"
 # The length of the list of forgotten users when the version was last rid of them.
 _FORGOTTEN_TAG = "temporec.forgotten"
-Outcome = Literal["promoted", "refused"]
+Outcome = Literal["promoted", "refused", "challenger"]
 
 
 class Origin(BaseModel):
@@ -140,6 +141,11 @@ class Registered:
             f"`temporec promote {self.model} VERSION`, or remove it in MLflow."
         )
 
+    def numbered(self, number: int) -> Version | None:
+        """Return the version with this number, or None if there is none that temporec registered."""
+        stored = records.version(self.title, number)
+        return self._ours(stored) if stored else None
+
     def _ours(self, stored: VersionRecord) -> Version | None:
         """Return the version, or None if it was registered by hand or copied from another kind of model."""
         if _RECIPE_TAG not in _tags(stored):
@@ -162,7 +168,8 @@ class Registered:
                 f"There is no model {self.title} in {location.shown_uri()}. Train one with `temporec run`, "
                 "or choose another with --name or --model."
             )
-        latest = versions[-1]
+        # An experiment registers the baseline too, and nobody means that by `latest`.
+        latest = next((version for version in reversed(versions) if not version.baseline), versions[-1])
         if wanted == CHAMPION:
             raise InputError(
                 f"{self.title} has no champion. Version {latest.number} was not promoted: {latest.reason}. "
@@ -267,11 +274,12 @@ class Registered:
 
 
 def champion_sources() -> set[str]:
-    """Return the address of every champion's files, which other versions may share."""
+    """Return the address of every champion's and challenger's files, which other versions may share."""
     return {
         _source(stored)
         for name, model in records.models().items()
-        if CHAMPION in model.aliases and (stored := records.version(name, model.aliases[CHAMPION]))
+        for alias in (CHAMPION, CHALLENGER)
+        if alias in model.aliases and (stored := records.version(name, model.aliases[alias]))
     }
 
 

@@ -86,6 +86,7 @@ def test_run_and_up_work_from_any_folder_and_leave_the_users_airflow_alone(
             "tune",
             "study",
             "catalogue",
+            "monitor",
         }
     assert [path.name for path in theirs.iterdir() if not path.name.startswith(".")] == []
     assert_registry_is_whole()

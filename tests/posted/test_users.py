@@ -58,7 +58,7 @@ def test_a_chain_leads_to_its_end_and_a_cycle_is_passed_over(users):
     logins = users.logins()
     assert [logins.member(user, 0) for user in "abcd"] == ["c", "c", "c", "d"]
     assert [span.id for span in logins.spans("c")] == ["b", "a"]
-    assert logins.first_id("c") == "a"
+    assert [login.anonymous for login in logins.logins_of("c")] == ["b"]
     assert sorted(logins.same_people(["b"])) == ["a", "b", "c"]
 
 
@@ -70,7 +70,7 @@ def test_members_who_share_a_device_get_only_their_own_sessions(users):
     for logins in (users.logins(), followed(users, early).logins):
         owners = [logins.member("tablet", int(hour * HOUR)) for hour in (0, 2, 4, 5.9, 7, 7.9, 9)]
         assert owners == ["ann", "ann", "tablet", "bob", "tablet", "ann", "tablet"]
-        assert [logins.first_id(user) for user in ("ann", "bob")] == ["tablet", "bob"]
+        assert [len(logins.logins_of(user)) for user in ("ann", "bob")] == [1, 0]
         assert logins.same_people(["ann"]) == ["ann", "tablet"]
         assert logins.same_people(["tablet"]) == ["tablet"]
 

@@ -10,6 +10,7 @@ from pipeline.data.events import as_events
 from pipeline.data.log import Array, EventLog
 from pipeline.serving import schemas
 from pipeline.serving.batches import Batches
+from pipeline.serving.hangups import while_wanted
 from pipeline.serving.queries import QUERY_PARAMETERS, body_of_query, with_commas_split
 from pipeline.serving.service import Service, now
 from pipeline.tracking.pyfunc import Packaged
@@ -24,24 +25,29 @@ def add_answers(app: FastAPI, service: Service) -> None:
     @app.post("/recommend", response_model=schemas.Recommendations)
     async def recommend(request: schemas.RecommendRequest) -> Response:
         """Return the best items for each user. An unknown user gets the fallback, marked as such."""
-        model, users = request.model, request.users
+        model, users, scenario = request.model, request.users, request.scenario or ""
 
-        def compute(packaged: Packaged, users: Sequence[str | int] = users) -> dict[str, Array]:
+        def compute(packaged: Packaged, users: Sequence[str | int]) -> dict[str, Array]:
             own = request.model_copy(update={"users": users, "events": own_events(request.events, packaged)})
             return packaged.titled_columns(packaged.model.answer_lists(own))
+
+        began, loaded = now(), service.champion(model)
+        lists_for = partial(service.arms.lists, model, loaded, request, compute)
+
+        def work() -> Response:
+            return service.response(model, loaded, lists_for(users), began, scenario)
 
         is_quick = not (request.explain or request.where or request.max_per or request.allow or request.deny)
         options = {name: getattr(request, name) for name in request.model_fields_set - {"users"}}
         if is_quick and len(users) == 1 and all(isinstance(value, Hashable) for value in options.values()):
             # Requests for one list that agree on every option are answered together.
-            began, loaded = now(), service.champion(model)
             shared = id(loaded), frozenset(options.items())
-            lists = await batches.list_for(str(users[0]), shared, partial(compute, loaded.packaged))
-            return service.response(model, loaded, lists, began, request.scenario or "")
+            lists = await batches.list_for(str(users[0]), shared, lists_for)
+            return service.response(model, loaded, lists, began, scenario)
         is_small = (
             len(users) <= _SMALL_BATCH and len(request.events) + len(request.basket or ()) <= FEW_EVENTS
         )
-        return await service.answer(model, compute, is_quick and is_small, request.scenario or "")
+        return work() if is_quick and is_small else await while_wanted(work)
 
     @app.get(
         "/recommend", response_model=schemas.Recommendations, openapi_extra={"parameters": QUERY_PARAMETERS}

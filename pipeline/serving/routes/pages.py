@@ -7,10 +7,12 @@ from pydantic_core import to_json
 from pipeline.config.models import DEFAULT_FOR_LISTS
 from pipeline.recommender import requests
 from pipeline.serving import schemas
+from pipeline.serving.batches import Columns
 from pipeline.serving.hangups import while_wanted
 from pipeline.serving.routes.answers import FEW_EVENTS, own_events
 from pipeline.serving.schemas import Id, limited
-from pipeline.serving.service import Service, now
+from pipeline.serving.service import Service, now, version_of
+from pipeline.tracking.pyfunc import Packaged
 
 _FEW_LISTS = 4
 
@@ -40,14 +42,20 @@ def add_pages(app: FastAPI, service: Service) -> None:
         """Return one visitor's list for each scenario, with no item twice."""
         began, loaded = now(), service.champion(request.model)
 
-        def work() -> Response:
-            packaged = loaded.packaged
+        def compute(packaged: Packaged) -> dict[str, Columns]:
             own = request.model_copy(update={"events": own_events(request.events, packaged)})
-            lists = {
-                name: service.rows(request.model, loaded, packaged.titled_columns(columns), began, name)
-                for name, columns in packaged.model.answer_page(own).items()
+            return {
+                name: packaged.titled_columns(each) for name, each in packaged.model.answer_page(own).items()
             }
-            body = to_json({"model": loaded.title, "version": loaded.version, "lists": lists})
+
+        def work() -> Response:
+            tables = service.arms.page(request.model, loaded, compute, request.user)
+            lists = {
+                name: service.rows(request.model, loaded, each, began, name) for name, each in tables.items()
+            }
+            body = to_json(
+                {"model": loaded.title, "version": version_of(loaded, *tables.values()), "lists": lists}
+            )
             return Response(body, media_type="application/json")
 
         given = len(request.events) + len(request.basket or ()) + len(request.deny or ())

@@ -1,0 +1,46 @@
+"""The command experiment."""
+
+import argparse
+import json
+
+from pipeline.cli.options import chosen_name, settings_from
+from pipeline.config.models import trained_models, unknown_model
+from pipeline.errors import InputError
+from pipeline.steps.experiment_status import read_status
+from pipeline.steps.experiment_words import design, status_text
+from pipeline.tracking.registry import Registered
+
+
+def start(args: argparse.Namespace) -> None:
+    from pipeline.steps import experiments
+
+    flags = {"model": args.kind, "share": args.share, "interleave": args.interleave, "measure": args.measure}
+    given = {f"experiment.{key}": value for key, value in flags.items() if value is not None}
+    settings = settings_from(args).changed(given)
+    if not settings.results.keep_days:
+        raise InputError("An experiment needs the log of served lists, which results.keep_days=0 turns off.")
+    if settings.experiment.model not in trained_models():
+        raise unknown_model(settings.experiment.model, list(trained_models()))
+    registered = Registered(chosen_name(args), settings.experiment.model)
+    experiment = experiments.start(registered, args.challenger, settings.experiment)
+    print(f"Experiment {experiment.number} on {registered.title} has begun. {design(experiment)}")
+    print("Running servers join it within seconds. See `temporec experiment status`.")
+
+
+def status(args: argparse.Namespace) -> None:
+    found = read_status(chosen_name(args), settings_from(args))
+    print(json.dumps(found.as_json(), indent=1) if args.json else status_text(found))
+
+
+def stop(args: argparse.Namespace) -> None:
+    from pipeline.steps import monitoring
+
+    print(status_text(monitoring.stop(chosen_name(args), settings_from(args))))
+
+
+def monitor(args: argparse.Namespace) -> None:
+    from pipeline.orchestration.in_process import run_dag
+
+    name = chosen_name(args)
+    run_dag("monitor", {})
+    print(status_text(read_status(name, settings_from(args))))
