@@ -108,7 +108,7 @@ def _options(
             value = read_item_ids(value, settings, model.items)
         elif value is not None and option.form is Form.EVENTS:
             value = read_events(value, settings, model.log)
-        elif value is not None and option.form is Form.LIMITS:
+        elif value is not None and option.form in (Form.LIMITS, Form.OBJECT):
             value = ",".join(value)
         options[option.name] = value
     return options

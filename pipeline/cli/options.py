@@ -11,7 +11,7 @@ from pipeline.errors import InputError
 from pipeline.home import EVENT_STORE_VARIABLE, STORE_VARIABLE, home_path
 from pipeline.tracking.location import URI_VARIABLE
 
-_FLAGS = ("data", "history", "items", "name", "accept_data_change")
+_FLAGS = ("data", "history", "items", "user_attributes", "name", "accept_data_change")
 
 
 def changes_from(args: argparse.Namespace) -> Layer:

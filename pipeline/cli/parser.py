@@ -12,6 +12,7 @@ from pipeline.recommender.options import Form, Request
 from pipeline.recommender.requests import AudienceRequest, ListRequest, PageRequest, SimilarRequest
 
 _MODEL = f"{DEFAULT_FOR_LISTS}, {DEFAULT_FOR_RATINGS} or a plug-in's kind"
+_REPEATED = {Form.IDS: "ID", Form.LIMITS: "COLUMN=K", Form.OBJECT: "NAME=VALUE"}
 
 
 def _positive(text: str) -> int:
@@ -51,6 +52,7 @@ def build_parser() -> argparse.ArgumentParser:
         command("tune", "training:tune", "Search every model's settings, and put the best to the gate."),
     ):
         _add_source(sub)
+        sub.add_argument("--user-attributes", metavar="SOURCE", help="user ids, and any other columns")
         sub.add_argument(
             "--accept-data-change", action="store_true", help="accept a log that differs from the last one"
         )
@@ -217,8 +219,8 @@ def _add_request(sub: argparse.ArgumentParser, request: type[Request]) -> None:
         summary = option.description.replace("%", "%%")
         if option.form in (Form.ID_TABLE, Form.EVENTS):
             sub.add_argument(flag, metavar="FILE", help=summary)
-        elif option.form in (Form.IDS, Form.LIMITS):
-            metavar = "ID" if option.form is Form.IDS else "COLUMN=K"
+        elif option.form in _REPEATED:
+            metavar = _REPEATED[option.form]
             sub.add_argument(flag, action="append", metavar=metavar, help=f"{summary} May be repeated.")
         elif option.type is bool:
             sub.add_argument(flag, action=argparse.BooleanOptionalAction, help=summary)

@@ -6,6 +6,7 @@ _STUDY_OPTIONS = ("since", "until", "split", "paper-filter")
 _SETTINGS = {
     "--set ": "",
     "--accept-data-change": "accept_data_change=true",
+    "--user-attributes": "`user_attributes`",
     **{f"--{key}": f"`{key}`" for key in ("data", "history", "items", "name")},
     **{f"--{key}": f"`study.{key.replace('-', '_')}`" for key in _STUDY_OPTIONS},
 }

@@ -9,6 +9,7 @@ from typing import Any
 
 from pipeline.config.models import trained_models
 from pipeline.config.project_file import project_keys, project_path, unusable
+from pipeline.config.reading import NO_COLUMN
 from pipeline.config.recipes import Recipe, preset
 from pipeline.config.rules import deny_file
 from pipeline.config.section import PRESETS, flatten
@@ -56,7 +57,8 @@ def anchored(layer: Layer, folder: Path) -> Layer:
     # Any other name is that of a model on the Hub.
     if (model := layer.get(_EMBEDDING_MODEL)) and os.path.isdir(folder / str(model)):  # noqa: PTH112
         layer = layer | {_EMBEDDING_MODEL: str(folder / str(model))}
-    return {key: anchor(value) if key in _PATHS else value for key, value in layer.items()}
+    paths = [key for key in _PATHS if (key, layer.get(key)) != ("user_attributes", NO_COLUMN)]
+    return {key: anchor(value) if key in paths else value for key, value in layer.items()}
 
 
 def resolve(project: Layer, changes: Layer, champions: Mapping[str, Recipe] | None = None) -> Settings:

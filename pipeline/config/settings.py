@@ -69,6 +69,9 @@ class Settings(FeedbackSettings, DataSettings):
         None, description="A SQL condition that posted events must meet too. It does not apply to `history`."
     )
     items: str | None = Field(None, description="The catalogue: item ids, and any other columns.")
+    user_attributes: str | None = Field(
+        None, description="A table of user ids, and any other columns. It is kept until `none` clears it."
+    )
     trust: str | None = Field(None, description="For SocialMF in a study: a table of who trusts whom.")
     tags: str | None = Field(None, description="For TagMF in a study: a table of user, item and tag.")
     name: str = Field(
@@ -179,7 +182,7 @@ PROJECT_ONLY = (
     "segment",
     "experiment",
 )
-SOURCES = ("data", "history", "items", "trust", "tags")
+SOURCES = ("data", "history", "items", "user_attributes", "trust", "tags")
 # What describes one log, and so means nothing for another.
 SOURCE_KEYS = (*SOURCES, "posted_where", *(key for key, _ in DataSettings.fields()))
 

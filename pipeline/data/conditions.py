@@ -10,8 +10,9 @@ from pipeline.data.item_columns import labels_in
 from pipeline.data.log import Array
 from pipeline.data.names import listed
 from pipeline.data.vectors.cells import dimensions, vector_column
-from pipeline.data.where import columns_in, typed_numbers, typed_rows_meeting
+from pipeline.data.where import Given, columns_in, typed_numbers, typed_rows_meeting
 from pipeline.data.where.absent import absent_columns
+from pipeline.data.where.parameters import Known, Mention, parametrised
 from pipeline.errors import InputError
 from pipeline.words import counted
 
@@ -19,19 +20,31 @@ from pipeline.words import counted
 _SECONDS = 5.0
 
 
-def meeting(catalogue: Catalogue, condition: str, setting: str, may_lack: bool = False) -> Array:
+def meeting(
+    catalogue: Catalogue, condition: str, setting: str, may_lack: bool = False, known: Known | None = None
+) -> Array:
     """Return whether each row meets a SQL condition. An error calls the condition `setting`.
 
-    If the catalogue `may_lack` a column, that column is blank, and otherwise it is an error.
+    If the catalogue `may_lack` a column, that column is blank, and otherwise it is an error. `known` has the
+    values of `user.NAME` and `context.NAME`. Without it, the rows pass that may suit some visitor.
     """
-    columns = _columns(catalogue, condition, setting, may_lack)
-    return typed_rows_meeting(condition, columns, len(catalogue) + 1, setting, how_to_declare, _SECONDS)
+    sql, blanked, mentions = parametrised(condition)
+    columns, rows = _columns(catalogue, blanked, setting, may_lack), len(catalogue) + 1
+    if mentions and known is None:
+        sql = f"({sql.strip().rstrip(';')}\n) IS NOT FALSE"
+    return typed_rows_meeting(sql, columns, rows, setting, how_to_declare, _SECONDS, _given(mentions, known))
 
 
-def numbers_of(catalogue: Catalogue, expression: str, setting: str) -> Array:
+def numbers_of(catalogue: Catalogue, expression: str, setting: str, known: Known | None = None) -> Array:
     """Return the number that a SQL expression gives for each row, or NaN. An absent column is blank."""
-    columns = _columns(catalogue, expression, setting, True)
-    return typed_numbers(expression, columns, len(catalogue) + 1, setting, how_to_declare, _SECONDS)
+    sql, blanked, mentions = parametrised(expression)
+    columns, rows = _columns(catalogue, blanked, setting, True), len(catalogue) + 1
+    return typed_numbers(sql, columns, rows, setting, how_to_declare, _SECONDS, _given(mentions, known))
+
+
+def _given(mentions: dict[str, Mention], known: Known | None) -> Given:
+    values = dict(known or ())
+    return {parameter: values.get(mention, ()) for parameter, mention in mentions.items()}
 
 
 def lacked_by(catalogue: Catalogue, expression: str) -> list[str]:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from pipeline.config.reading import NO_COLUMN, DataSettings
 from pipeline.config.rules import RuleSettings, deny_file
 from pipeline.data import columns
+from pipeline.data.attribute_table import AttributeTable
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import clean_ids, clean_numbers, clean_texts, is_blank
@@ -35,6 +36,23 @@ from pipeline.errors import InputError
 def read_users(source: Source, settings: DataSettings, known: Vocabulary | None = None) -> list[str]:
     """A column that is called `user` may hold newcomers alone."""
     return list(_read(source, columns.USERS, settings, user=known)[1]["user"])
+
+
+def read_user_attributes(
+    source: Source, settings: DataSettings, known: Vocabulary | None = None
+) -> AttributeTable:
+    """Return a table with a column of users' ids, and any others. An error quotes none of its cells."""
+    try:
+        cells, frame = _read(source, replace(columns.USERS, keeps_all=True), settings, user=known)
+    except InputError as error:
+        raise InputError(error.stored) from None
+    if not cells.others:
+        raise InputError(
+            f"{cells.source} has no column beside the users' ids. Give it a header and attributes."
+        )
+    is_named = (frame["user"] != "").to_numpy()
+    others = {name: column.filter(is_named) for name, column in cells.others.items()}
+    return AttributeTable.of(frame["user"].to_numpy(object)[is_named], others)
 
 
 def read_item_ids(source: Source, settings: DataSettings, known: Vocabulary | None = None) -> list[str]:
@@ -140,12 +158,12 @@ def _read(
     )
     frame = pd.DataFrame({role: _ids(cells, role, known[role]) for role in known}, dtype="str")
     # Each answer to a question says whether it is the fallback, so newcomers cannot pass unseen.
-    is_question = layout in (columns.USERS, columns.PAIRS)
+    is_question = layout.roles in (columns.USERS.roles, columns.PAIRS.roles)
     for role, ids in given.items():
         name = cells.columns[role]
         if not (is_question and name.lower() == role) and not any(text in ids for text in frame[role]):
             cure = f" If they are all new, call the column {role!r}." if is_question else ""
-            if layout.keeps_all:
+            if layout.keeps_all and not is_question:
                 cure = f" If another column has them, name it with --set {layout.section}.item=NAME."
             problem = f"No {role} in {cells.source} is in the log."
             raise InputError(

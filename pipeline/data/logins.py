@@ -32,6 +32,10 @@ class Span(NamedTuple):
     after: int = -_ALWAYS
     until: int = _ALWAYS
 
+    @property
+    def is_whole(self) -> bool:
+        return self == Span(self.id)
+
 
 class Logins:
     """Ids are held as `without_float` spells them. One thread may change this while others read it."""
@@ -84,6 +88,14 @@ class Logins:
     def members_from(self, anonymous: str) -> set[str]:
         """Return everyone who has logged in from this id."""
         return {login.user for login in self._from.get(without_float(anonymous), ())}
+
+    def only_member(self, user: str) -> str | None:
+        """Return whose all the events under this id are, or None if they were made on a shared device."""
+        while logins := self._from.get(without_float(user)):
+            if len(logins) > 1:
+                return None
+            user = logins[0].user
+        return user
 
     def spans(self, user: str) -> list[Span]:
         """Return the events under other ids that count for this user."""

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 
+from pipeline.data.attribute_table import NO_ATTRIBUTES
 from pipeline.data.attributes import Attributes
 from pipeline.data.ids import without_float
 from pipeline.data.logins import Logins
@@ -13,12 +14,24 @@ class Visitors:
     """One thread may change this while others read it."""
 
     def __init__(self) -> None:
-        self.logins = Logins()
+        self.logins, self.table = Logins(), NO_ATTRIBUTES
+        self.changes = 0  # how often a user's attributes have changed, so that what rests on them can tell
         self._posted: dict[str, Attributes] = {}
 
+    @property
+    def has_attributes(self) -> bool:
+        return bool(self._posted or self.table)
+
     def attributes(self, user: str) -> Attributes:
-        """Return a user's attributes, without the blank ones."""
-        return {name: values for name, values in self._posted.get(without_float(user), {}).items() if values}
+        """Return a user's attributes, without the blank ones. A posted one stands in place of the table's.
+
+        What is not known of a member is taken from the ids that only they have used.
+        """
+        found: dict[str, tuple[str, ...]] = {}
+        for own in (*(span.id for span in self.logins.spans(user) if span.is_whole), without_float(user)):
+            found |= {name: values for name, values in self.table.attributes(own).items() if values}
+            found |= self._posted.get(own, {})
+        return {name: values for name, values in found.items() if values}
 
     def update(self, updates: Sequence[UserUpdate]) -> None:
         """Take attributes and logins that no store holds."""
@@ -29,5 +42,8 @@ class Visitors:
 
     def set_attributes(self, cells: Iterable[tuple[str, str, tuple[str, ...]]]) -> None:
         """Give users these values. Each cell has the user, the attribute's name and its values."""
+        changed = set()
         for user, name, values in cells:
             self._posted[user] = {**self._posted.get(user, {}), name: values}
+            changed.add(user)
+        self.changes += len(changed)

@@ -19,7 +19,7 @@ from pipeline.data.secrets import redact
 from pipeline.errors import InputError
 from pipeline.orchestration import watching
 
-_FIRST = ("study.kind", "data", "items", "name", "preset", "accept_data_change")
+_FIRST = ("study.kind", "data", "items", "user_attributes", "name", "preset", "accept_data_change")
 _SECTIONS = {
     "catalogue": "Reading the catalogue",
     "rules": "Rules for lists",

@@ -20,6 +20,8 @@ from pipeline.ranking.state.state import State
 
 _MOST_REASONS = 3
 _LEAST_EFFECT = 0.005
+_POPULAR = "popular, and nothing is known of this user"
+_POPULAR_AND_SUITED = "popular, weighed by what is known of this visitor"
 Name = Callable[[int], str]
 
 
@@ -29,7 +31,9 @@ def explanations(context: Context, ranker: Ranker, ranked: Ranked) -> list[str]:
     name = partial(item_name, state)
     for row, listed in enumerate(ranked.lists.item):
         items = listed[listed != UNKNOWN]
-        texts = np.full(len(items), "popular, and nothing is known of this user", object)
+        lift = None if ranked.is_personal[row] else ranked.queries.lift
+        is_adapted = lift and lift(ranked.queries, row) is not None
+        texts = np.full(len(items), _POPULAR_AND_SUITED if is_adapted else _POPULAR, object)
         if ranked.table:
             is_new = ~np.isin(items, ranked.table.candidates.item[row])
         else:

@@ -62,6 +62,8 @@ class Queries:
     exclude_seen: Array  # whether the items that the user has seen are barred
     moments: Moments
     scorer: Scorer = field(init=False, default=None)  # type: ignore[assignment]  # only after `for_model`
+    # For a row whose user has no history, what to multiply each item's popularity by. `take` drops it.
+    lift: Callable[["Queries", int], Array | None] | None = field(init=False, default=None)
     _results: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @classmethod

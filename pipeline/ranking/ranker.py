@@ -126,15 +126,18 @@ class Ranker:
         since_fit = queries.moments.interactions - queries.state.fitted_interactions
         is_live = queries.is_next & (since_fit >= _INTERACTIONS_FOR_LIVE_POPULARITY)
         if len(rows := np.flatnonzero(~ranked.is_personal & ~is_live)):
-            scores = self._without_barred(
-                np.tile(self.ranking.fallback, (len(rows), 1)), queries.take(rows), shape
-            )
+            scores = np.tile(self.ranking.fallback, (len(rows), 1))
+            for at, lift in _lifts(ranked, rows):
+                scores[at] += np.abs(scores[at]) * (lift[self.scorer.items] - 1)
+            scores = self._without_barred(scores, queries.take(rows), shape)
             lists.item[rows], lists.score[rows] = finish(scores, self.scorer.items, shape.n, shape.rules)
         if len(rows := np.flatnonzero((~ranked.is_personal | self.model.follows_popularity) & is_live)):
             scores, barred = (
                 np.array([queries.popularity(row) for row in rows.tolist()]),
                 queries.take(rows).barred,
             )
+            for at, lift in _lifts(ranked, rows):
+                scores[at] += np.log2(lift)
             scores[barred.row, barred.item] = -np.inf
             lists.item[rows], lists.score[rows] = finish(
                 scores, np.arange(scores.shape[1]), shape.n, shape.rules
@@ -208,6 +211,14 @@ def _personal_lists(
             yield ranker.rerank(context, next(tables), shape)
         else:
             yield ranker.rank_alone(context, queries, shape)
+
+
+def _lifts(ranked: Ranked, rows: Array) -> Iterator[tuple[int, Array]]:
+    """Yield the place among `rows` of each newcomer who has a lift, and that lift."""
+    if lift_of := ranked.queries.lift:
+        for at in np.flatnonzero(~ranked.is_personal[rows]).tolist():
+            if (lift := lift_of(ranked.queries, int(rows[at]))) is not None:
+                yield at, lift
 
 
 def _put_backfill_last(scores: Array, offered: Array) -> None:

@@ -23,6 +23,7 @@ from pipeline.recommender.kinds import RERANKED, Kinds, Made
 from pipeline.recommender.requests import ListRequest
 from pipeline.recommender.rules import RequestRules
 from pipeline.recommender.timelines import OwnEvents, last_times, until, with_basket
+from pipeline.recommender.visiting import Visiting
 
 _SCORES_PER_BLOCK = 1 << 19
 _LONG_LIST = 1000  # Backfill makes a longer one's feature table large, so fewer share a block.
@@ -32,7 +33,9 @@ _PLAIN = Scenario()
 class CheckedRequest:
     """A request whose inputs are checked and whose conditions are evaluated. Make it before taking a lock."""
 
-    def __init__(self, request: ListRequest, standing: CatalogueRules, log: EventLog) -> None:
+    def __init__(
+        self, request: ListRequest, standing: CatalogueRules, log: EventLog, visiting: Visiting
+    ) -> None:
         """If the request names a scenario, `standing` must be the rules within it."""
         self.basket = distinct_ids(request.basket or ())
         if self.basket:
@@ -40,8 +43,9 @@ class CheckedRequest:
         self.request, self.scenario = request, standing.scenario or _PLAIN
         self.item = None if request.item is None else distinct_ids([request.item])[0]
         self.at = None if request.at is None else as_time(request.at)
-        self._own_events = OwnEvents(event_log(request.events, log))
-        self._rules = RequestRules(standing, request, request.variety, self.at)
+        self._own_events = OwnEvents(event_log(request.events, log), visiting.visitors.logins)
+        self._visiting = visiting
+        self._rules = RequestRules(visiting.rules(standing, request), request, request.variety, self.at)
 
     def users(self, state: State) -> list[str]:
         """Return the users who get a list. A basket or an item without a user is a guest's."""
@@ -56,7 +60,9 @@ class CheckedRequest:
             now = np.maximum(now, last_times(timelines))  # A basket is the last thing that its user did.
             timelines = with_basket(timelines, state.items.lookup(self.basket), now)
         exclude_seen = None if request.repeats is None else request.repeats == "none"
-        return Queries.at_present(state, timelines, _is_next(request, timelines), now, exclude_seen)
+        queries = Queries.at_present(state, timelines, _is_next(request, timelines), now, exclude_seen)
+        self._visiting.give_lifts(queries, users, request.context)
+        return queries
 
     def shape(self, state: State, users: list[str], n: int) -> ListShape:
         rules = self._rules.of(state)
@@ -86,10 +92,11 @@ def user_lists(
     standing: CatalogueRules,
     threads: int | None,
     together: Callable[[], Together],
+    visiting: Visiting,
 ) -> dict[str, Array]:
     """Return the lists as columns."""
     log = live.context.state.log
-    checked = CheckedRequest(request, standing, log)
+    checked = CheckedRequest(request, standing, log, visiting)
     with live.reading() as context:
         users, n = checked.users(context.state), min(request.n, len(context.state.items))
 

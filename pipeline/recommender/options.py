@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
+from pipeline.data.attributes import as_context
 from pipeline.errors import InputError
 
 
@@ -19,6 +20,7 @@ class Form(Enum):
     IDS = auto()  # several ids
     ID_TABLE = auto()  # the same, but so many that the command line reads them from a file
     LIMITS = auto()  # as in category=2,brand=1
+    OBJECT = auto()  # JSON, or as in device=mobile,country=DK
     EVENTS = auto()  # a file on the command line, and JSON in MLflow
 
 
@@ -97,7 +99,18 @@ def as_limits(limits: Any) -> Any:
     return {column.strip(): int(most) for column, _, most in pairs}
 
 
+def as_object(given: Any) -> Any:
+    """Return a context's values, from a dictionary, JSON or text such as device=mobile,country=DK."""
+    if isinstance(given, str) and not given.lstrip().startswith("{"):
+        pairs = [part.partition("=") for part in given.split(",") if part.strip()]
+        if not all(equals for _, equals, _ in pairs):
+            raise InputError("Give a JSON object, or names and values as in device=mobile,country=DK.")
+        given = {name: value for name, _, value in pairs}
+    return None if given is None else as_context(given)
+
+
 # Each id is checked when the request is answered, as only the model knows how its log spells it.
 Ids = Annotated[list[Any], BeforeValidator(as_list), Form.IDS]
 OptionalIds = Annotated[list[Any] | None, BeforeValidator(as_list), Form.IDS]
 IdTable = Annotated[list[Any] | None, BeforeValidator(as_list), Form.ID_TABLE]
+RequestContext = Annotated[dict[str, Any] | None, BeforeValidator(as_object), Form.OBJECT]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.log import UNKNOWN
+from pipeline.data.logins import Logins
 from pipeline.errors import InputError
 from pipeline.kernels.threads import blocks, run_jobs
 from pipeline.ranking.live import LiveContext
@@ -18,14 +19,15 @@ _USERS_PER_BLOCK = 256
 
 
 def predicted_ratings(
-    pairs: pd.DataFrame, events: Any, live: LiveContext, scorer: Scorer, threads: int | None
+    pairs: pd.DataFrame, events: Any, live: LiveContext, scorer: Scorer, threads: int | None, logins: Logins
 ) -> pd.DataFrame:
     """Return each pair's rating, in the order given."""
     model = scorer.model
     if model.log.scale is None:
         raise InputError("This model was fitted on a log without ratings. Ask it to recommend instead.")
     users, items, time = pair_columns(pairs, model.now)
-    own_events, item = OwnEvents(event_log(events, live.context.state.log)), model.log.items.lookup(items)
+    own_events = OwnEvents(event_log(events, live.context.state.log), logins)
+    item = model.log.items.lookup(items)
     user, distinct = pd.factorize(np.array(users, dtype=object))
     order = np.argsort(user, kind="stable")
     sorted_users = user[order]

@@ -18,6 +18,8 @@ from pipeline.config.scenarios import Scenario, as_scenarios, as_tables, named
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.changes import Change, as_catalogue, as_changes
 from pipeline.data.log import UNKNOWN, Array, EventLog, Vocabulary
+from pipeline.data.user_updates import as_user_updates
+from pipeline.data.visitors import Visitors
 from pipeline.errors import InputError
 from pipeline.kernels.threads import serial_blas, thread_count
 from pipeline.models.base import Model
@@ -28,6 +30,7 @@ from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.fingerprints import fingerprints
 from pipeline.ranking.live import LiveContext
 from pipeline.ranking.new_items import NEW_ITEM_STATISTICS
+from pipeline.ranking.newcomers import Newcomers
 from pipeline.ranking.ranker import Ranker
 from pipeline.ranking.related.audience import audiences_for
 from pipeline.ranking.related.together import Together
@@ -46,6 +49,7 @@ from pipeline.recommender.scenarios import check_scenarios, lists_within, simila
 from pipeline.recommender.similar import alike_items, together_items
 from pipeline.recommender.storage import Stored, write_model
 from pipeline.recommender.targeting import Targeting
+from pipeline.recommender.visiting import Visiting
 
 Ids = Iterable[Any]
 Events = EventLog | pd.DataFrame | list[dict[str, Any]] | None
@@ -66,6 +70,7 @@ class Recommender:
         # Requests use these rules until those for a changed catalogue have been evaluated and replace them.
         self._rules = CatalogueRules(RuleSettings(), EMPTY)
         self._scenarios: dict[str, Scenario] = {}
+        self.visitors = Visitors()
 
     @property
     def kind(self) -> str:
@@ -198,6 +203,7 @@ class Recommender:
         """Answer from a `context`, a `model` and a `ranking` that were all made from one log."""
         self.log, self.model, self._live = context.state.log, model, LiveContext(context)
         self.ranker, self._targeting = Ranker(model, ranking, context), Targeting(self._live)
+        self.newcomers = Newcomers(self.ranker.scorer)
         for kind in set(self.ranker.components.kinds) & set(ranking_plugins()):
             context.get(kind)  # Now, or its `fit` might see items that were posted later.
         self._together = cache(partial(Together, self.log, self.feedback))
@@ -209,9 +215,10 @@ class Recommender:
         return self._live.context.restarted()
 
     def without_users(self, users: Ids) -> Self:
-        """A copy without these users' events, or what was learned of each. It has none of `update`.
+        """A copy without these users' events, or what was learned of each.
 
-        What they taught it of items stays, until it is fitted again.
+        It has nothing from `update` or `update_users`. What they taught it of items stays,
+        until it is fitted again.
         """
         self._require_fitted()
         gone = np.isin(self.log.user, self.log.users.lookup(distinct_ids(users)))
@@ -220,6 +227,7 @@ class Recommender:
             other.assemble(*parts_for(self.log.take(~gone), self.feedback, self.model, ranking, self.threads))
         else:
             other.assemble(self.restarted_context(), self.model, ranking)
+        other.visitors = Visitors()
         other._live.add_items(self.catalogue, self.catalogue)
         other._rules = CatalogueRules(self.rules, other.catalogue)
         return other
@@ -240,6 +248,13 @@ class Recommender:
         """
         self._require_fitted()
         self.change_items(as_changes(items, self.items, self.catalogue))
+
+    def update_users(self, users: pd.DataFrame | list[dict[str, Any]]) -> None:
+        """Give users attributes, and join anonymous ids to them, from now on. `save` stores none of it.
+
+        users: each has `user`, and perhaps `anonymous` and any attributes.
+        """
+        self.visitors.update(as_user_updates(users))
 
     def change_items(self, changes: Sequence[Change]) -> None:
         """Do what `update_items` does, for changes that were checked already."""
@@ -296,7 +311,14 @@ class Recommender:
         """Return what `recommend` does as arrays, since a DataFrame takes a third of one list's time."""
         self._require(self.ranks, "does not rank items")
         request, rules = lists_within(request, self._scenarios, self._rules)
-        return user_lists(request, self._live, self.ranker, rules, self.threads, self._together)
+        visiting = self._visiting()
+        return visiting.lists(
+            rules,
+            request,
+            lambda own: user_lists(
+                own, self._live, self.ranker, rules, self.threads, self._together, visiting
+            ),
+        )
 
     def page(self, user: Any, scenarios: Iterable[str], **options: Any) -> pd.DataFrame:
         """Return one visitor's lists, with no item twice: scenario, and the columns of `recommend`."""
@@ -306,9 +328,9 @@ class Recommender:
     def answer_page(self, request: PageRequest) -> dict[str, dict[str, Array]]:
         """Return the columns of each scenario's list."""
         self._require(self.ranks, "does not rank items")
-        scenarios, rules = self._scenarios, self._rules
+        scenarios, rules, visiting = self._scenarios, self._rules, self._visiting()
         checked = [
-            CheckedRequest(*lists_within(request.list_request(name), scenarios, rules), self.log)
+            CheckedRequest(*lists_within(request.list_request(name), scenarios, rules), self.log, visiting)
             for name in request.scenarios
         ]
         return dict(
@@ -323,9 +345,10 @@ class Recommender:
         self._require(self.ranks, "does not rank items")
         if request.scenario is not None:
             return similar_within(request, named(self._scenarios, request.scenario), self.answer_lists)
+        rules = self._visiting().rules(self._rules, request)
         if request.basket or request.kind == "together":
-            return together_items(request, self._live, self._together(), self._rules)
-        return alike_items(request, self._live, self.ranker, self._rules, self.threads)
+            return together_items(request, self._live, self._together(), rules)
+        return alike_items(request, self._live, self.ranker, rules, self.threads)
 
     def audience(self, items: Ids, n: int = 100, **options: Any) -> pd.DataFrame:
         """Return the users who are likeliest to interact with each of `items` soon: item, user, rank, score.
@@ -350,7 +373,9 @@ class Recommender:
         events: as in `recommend`.
         """
         self._require(self.rates, "does not predict ratings")
-        return predicted_ratings(pairs, events, self._live, self.ranker.scorer, self.threads)
+        return predicted_ratings(
+            pairs, events, self._live, self.ranker.scorer, self.threads, self.visitors.logins
+        )
 
     def save(self, folder: Path | str) -> None:
         """Write the model to `folder`, where `load_model` can read it."""
@@ -379,6 +404,9 @@ class Recommender:
         if self.ranks:
             arrays |= self._live.context.learned_arrays([audiences_for(self.feedback)])
         return arrays | fingerprints(self._live.context, self.ranker)
+
+    def _visiting(self) -> Visiting:
+        return Visiting(self.visitors, self.newcomers, self._live.context.state.users)
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "log"):

@@ -10,7 +10,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from pipeline.config.rules import MAX_CONDITION, Repeats
-from pipeline.recommender.options import Form, Ids, IdTable, OptionalIds, Request, as_limits, as_list
+from pipeline.recommender.options import (
+    Form,
+    Ids,
+    IdTable,
+    OptionalIds,
+    Request,
+    RequestContext,
+    as_limits,
+    as_list,
+)
 
 MAX_BASKET = 1_000
 MAX_SCENARIOS = 20
@@ -30,6 +39,9 @@ class ListingRequest(Request):
     )
     max_per: Annotated[dict[str, NonNegativeInt] | None, BeforeValidator(as_limits), Form.LIMITS] = Field(
         None, description="For a column of the catalogue, the most items in a list that may share a value."
+    )
+    context: RequestContext = Field(
+        None, description="The circumstances, such as the device, for rules and for newcomers' lists."
     )
 
 
@@ -93,6 +105,7 @@ class PageRequest(Request):
     deny: IdTable = _as_in_lists("deny")
     events: Annotated[Any, Form.EVENTS] = _as_in_lists("events")
     at: Any = _as_in_lists("at")
+    context: RequestContext = _as_in_lists("context")
     explain: bool = _as_in_lists("explain")
 
     @model_validator(mode="after")

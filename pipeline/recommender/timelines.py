@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.data.logins import Logins
+from pipeline.kernels.order import offsets
 from pipeline.ranking.feedback.event_types import Meaning
 from pipeline.ranking.state.state import State
 from pipeline.ranking.state.timelines import NEVER, Events, Timelines
@@ -13,12 +15,27 @@ from pipeline.ranking.state.timelines import NEVER, Events, Timelines
 class OwnEvents:
     """Events that came with a request, and inform only their own users' answers."""
 
-    def __init__(self, log: EventLog | None) -> None:
-        self._log = log
+    def __init__(self, log: EventLog | None, logins: Logins) -> None:
+        self._log, self._logins = log, logins
         self._last: tuple[State, Timelines] | None = None
 
     def timelines(self, state: State, users: list[str]) -> Timelines:
-        """Return all of these users' events. One that the state holds too counts once."""
+        """Return all of these users' events, with those from before their logins. A repeat counts once."""
+        timelines = self._recorded_under(state, users)
+        spans = [self._logins.spans(user) for user in users] if self._logins else []
+        if not any(spans):
+            return timelines
+        ids, after, until = zip(*(span for own in spans for span in own), strict=True)
+        others = self._recorded_under(state, list(ids))
+        others = others.only(
+            (others.time > np.take(after, others.row)) & (others.time <= np.take(until, others.row))
+        )
+        start = others.start[offsets(np.array([len(own) for own in spans]))]
+        # The fit never saw these events as the member's.
+        fresh = np.ones(len(others.item), bool)
+        return timelines.joined(replace(others, user=timelines.user, start=start, fresh=fresh))
+
+    def _recorded_under(self, state: State, users: list[str]) -> Timelines:
         timelines, last = state.timelines(state.users.lookup(users)), self._last
         if self._log is None:
             return timelines

@@ -131,6 +131,7 @@ class Champions:
         self.repeat(self._refresh_if_changed, _POLL_SECONDS)
         self.repeat(self.follow_shop, _POLL_SECONDS)
         self.repeat(self.feed.poll, _EVENT_POLL_SECONDS)
+        self.repeat(self.feed.follow_attributes, _POLL_SECONDS)
         self.repeat(self.feed.check, _POLL_SECONDS)
         self.repeat(self.drop_forgotten, _EVENT_POLL_SECONDS)
         self.repeat(self._free_unused, _POLL_SECONDS)

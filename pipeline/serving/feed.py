@@ -16,6 +16,7 @@ from pipeline.data.posted.items import ItemStore
 from pipeline.data.posted.messages import MessageStore
 from pipeline.data.posted.store import EventStore, Page
 from pipeline.data.posted.users import UserStore
+from pipeline.data.secrets import scrub
 from pipeline.data.user_updates import UserUpdate
 from pipeline.recommender.recommender import Recommender
 from pipeline.serving.hits import Hits
@@ -23,6 +24,7 @@ from pipeline.serving.problems import Problems
 from pipeline.shop.events import take_page
 from pipeline.shop.following import Following
 from pipeline.shop.visitors import FollowedVisitors
+from pipeline.store import Store
 
 # A list waits while a model takes a page, so pages are short.
 _PAGE = 500
@@ -88,6 +90,15 @@ class Feed:
         with self._noting("reading"):
             self.visitors.follow_posts(self.users)
 
+    def follow_attributes(self) -> None:
+        """Take the table of attributes that a run has stored, and let every model learn from what is new."""
+        self._follow_table()
+        self.learn_attributes()
+
+    def learn_attributes(self) -> None:
+        for follower in self._followers.copy().values():
+            follower.model.newcomers.keep_current(self.visitors)
+
     def follow_items(self) -> None:
         with self._lock:
             followers = list(self._followers.values())
@@ -121,7 +132,11 @@ class Feed:
     ) -> None:
         """Catch `model` up from `start`, and call `swap` before any further event is taken."""
         follower = _Follower(model, start or Place(), forgotten, shop)
+        model.visitors = self.visitors
+        self._follow_table()
         try:
+            self.visitors.follow_posts(self.users)
+            model.newcomers.keep_current(self.visitors)
             self._catch_up(follower)
         except StoreError:
             if kind in self._followers:
@@ -187,6 +202,14 @@ class Feed:
         except StoreError as error:
             self._problems.note(part, str(error))
             raise
+
+    def _follow_table(self) -> None:
+        try:
+            self.visitors.follow_table()
+        except Exception as error:  # The last good table stays.
+            self._problems.note("users", scrub(str(error), Store().url))
+        else:
+            self._problems.clear("users")
 
     def _catch_up(self, follower: _Follower) -> None:
         follower.shop.follow_posts(self.items)

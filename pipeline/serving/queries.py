@@ -46,6 +46,8 @@ def _value(name: str, texts: list[str]) -> Any:
         raise InputError(f"A query string cannot hold {name}. Use POST /recommend.")
     if form is Form.LIMITS:
         return as_limits(",".join(texts))
+    if form is Form.OBJECT:
+        return ",".join(texts)
     if name in _ITEM_LISTS:
         return [text for text in texts if text]
     if len(texts) > 1:
@@ -72,6 +74,8 @@ def _parameter(name: str) -> dict[str, Any]:
     description = schema.get("description", "")
     if _FORMS.get(name) is Form.LIMITS:
         schema, description = {"type": "string"}, f"{description} Write it as category=2,brand=1."
+    elif _FORMS.get(name) is Form.OBJECT:
+        schema, description = {"type": "string"}, f"{description} Write it as device=mobile,country=DK."
     elif name in _ITEM_LISTS:
         schema = {"type": "array", "items": {"type": "string"}}
     elif name in ("user", "item", "at"):

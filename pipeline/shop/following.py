@@ -18,6 +18,7 @@ from pipeline.recommender.recommender import Recommender
 from pipeline.shop.editions import Edition, KeptScenarios, current_edition, edition_catalogue
 from pipeline.shop.rules import Project, combined
 from pipeline.shop.scenarios import current_scenarios
+from pipeline.shop.visitors import FollowedVisitors
 
 # An editor empties a file before it writes it, so a change counts only if it is still there after this.
 _SETTLING_SECONDS = 0.1
@@ -59,8 +60,15 @@ class Following:
         """Take all that is new from both stores and the project file. Rules that cannot be used raise."""
         with closing(ItemStore(self._name)) as items:
             self.follow_posts(items)
+        self.follow_visitors()
         if problem := self.follow_edition():
             raise InputError(problem)
+
+    def follow_visitors(self) -> None:
+        """Take the name's user attributes and logins. A server's feed does this for all its models."""
+        if not isinstance(self.model.visitors, FollowedVisitors):
+            self.model.visitors = FollowedVisitors(self._name)
+        self.model.visitors.follow()
 
     def follow_posts(self, items: ItemStore) -> None:
         """Take the cells that were posted or cleared since the last call."""

@@ -1,18 +1,29 @@
-"""Keeps a process up to date with a name's user attributes and logins."""
+"""Stores a name's table of user attributes, and keeps a process up to date with it and with posted users."""
 
 import threading
+import uuid
+from contextlib import closing
 
+from pipeline.data.attribute_table import NO_ATTRIBUTES, AttributeTable
 from pipeline.data.logins import Logins
 from pipeline.data.posted.users import Revision, UserStore
 from pipeline.data.visitors import Visitors
+from pipeline.store import Store
 
 
 class FollowedVisitors(Visitors):
-    """All models of a process share one."""
+    """All models of a process share one. The posts and the table are in two stores, and either may fail."""
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        self._name, self._revision, self._lock = name, Revision(), threading.Lock()
+        self._name, self._revision, self._stamp = name, Revision(), ""
+        self._lock = threading.Lock()
+
+    def follow(self) -> None:
+        """Take all that is new from both stores."""
+        with closing(UserStore(self._name)) as store:
+            self.follow_posts(store)
+        self.follow_table()
 
     def follow_posts(self, store: UserStore) -> None:
         """Take the attributes and logins that were posted or erased since the last call."""
@@ -21,9 +32,42 @@ class FollowedVisitors(Visitors):
             if news.starts_over:
                 fresh = Visitors()
                 fresh.set_attributes(news.attributes)
+                changes = len(self._posted) + fresh.changes
                 self._posted, self.logins = fresh._posted, Logins(news.logins)
+                self.changes += changes
             else:
                 self.set_attributes(news.attributes)
                 for login in news.logins:
                     self.logins.take(login)
             self._revision = news.revision
+
+    def follow_table(self) -> None:
+        """Take the table, if a run or an erasure has replaced it."""
+        store, key = Store(), _stamp_key(self._name)
+        if (stamp := store.read_text(key) if store.exists(key) else "") != self._stamp:
+            self.table, self._stamp = stored_table(self._name), stamp
+
+
+def stored_table(name: str) -> AttributeTable:
+    store = Store()
+    if not store.exists(table_key(name)):
+        return NO_ATTRIBUTES
+    with store.reading(table_key(name)) as path:
+        return AttributeTable.load(path)
+
+
+def publish_table(name: str, table: AttributeTable) -> None:
+    """Replace the name's table. The caller must hold the name's lock, so that no erasure is undone."""
+    store = Store()
+    with store.writing(table_key(name)) as path:
+        table.save(path)
+    store.write_text(_stamp_key(name), uuid.uuid4().hex)
+
+
+def table_key(name: str) -> str:
+    return f"users/{name}/attributes.parquet"
+
+
+def _stamp_key(name: str) -> str:
+    """Return the key of a small file that changes with the table, and is cheap to look at."""
+    return f"users/{name}/stamp"

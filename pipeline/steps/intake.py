@@ -12,8 +12,10 @@ from pipeline.config.ranker import RankerSettings
 from pipeline.config.settings import POSTED, Settings
 from pipeline.data.catalogue import EMPTY
 from pipeline.data.facts import ReadingFacts
+from pipeline.data.joined_log import joined_log
 from pipeline.data.log import EventLog, iso_time
 from pipeline.data.posted.source import NothingPosted, read_data
+from pipeline.data.posted.users import posted_logins
 from pipeline.data.reading import Reading
 from pipeline.data.secrets import redact
 from pipeline.data.writing import write_table
@@ -33,6 +35,7 @@ from pipeline.steps.forgotten import forgotten_users, without_forgotten
 from pipeline.steps.layers import layers
 from pipeline.steps.progress import bar_stream, say, say_apart
 from pipeline.steps.scenarios import settle_scenarios
+from pipeline.steps.visitors import take_attributes, with_logins
 from pipeline.store import Store
 from pipeline.tracking import location, runs
 from pipeline.tracking.lock import name_lock
@@ -56,13 +59,14 @@ def ingest(trigger: Trigger) -> str:
         for key in (key for key in [*project, *changes] if key.endswith(".ranker.without")):
             require_known_names(RankerSettings(without=settings.flat()[key]))
         reading, forgotten = _read(trigger, settings), forgotten_users(name)
-        reading = without_forgotten(reading, forgotten)
+        reading = with_logins(without_forgotten(reading, forgotten), name)
         gathered = catalogues.gather(settings, reading.log)
         log = gathered.log
         settings, notes = feedback.settle(settings, [*project, *changes], origins, log)
         settings, standing, kept, rule_notes = rules.settle(settings, project, changes, log)
         scenarios, scenario_notes = settle_scenarios(settings, project, standing, log)
         notes += gathered.notes + rule_notes + scenario_notes + embed_catalogue(log.catalogue)
+        notes += take_attributes(settings, log)
     except InputError as error:
         if trigger.unattended and isinstance(error, NothingPosted):
             raise NothingToDo(str(error)) from None
@@ -133,6 +137,7 @@ def check(run: RunContext, previous: EventLog | None) -> None:
     from pipeline.reports.validation import validation_page
     from pipeline.steps.new_events import score_champion
 
+    previous = previous and joined_log(previous, posted_logins(run.name))  # A login loses no event.
     facts, run_id = run.store.read(run.key("reading.json"), ReadingFacts), run.plan.run_id
     items = (
         editions.open_catalogue(run.name, run.plan.items),

@@ -30,13 +30,15 @@ def shop_follower(run_id: str, model: Recommender) -> Callable[[], None]:
     shop = Following(name, model)
 
     def follow() -> None:
-        for step in (follow_posts, shop.follow_edition):
+        for step in (follow_posts, shop.follow_visitors, shop.follow_edition):
             try:
                 problem = step()
             except Exception as error:
                 problem = scrub(str(error), Store().url)
             if problem:
-                log.warning("The catalogue or the rules of %s may be out of date. %s", name, problem)
+                log.warning(
+                    "The catalogue, the users or the rules of %s may be out of date. %s", name, problem
+                )
 
     def follow_posts() -> None:
         with closing(ItemStore(name)) as items:

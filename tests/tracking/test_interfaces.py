@@ -30,6 +30,7 @@ EXAMPLES = {
     "deny": ITEMS[:40],
     "where": "price < 5",
     "max_per": {"category": 1},
+    "context": {"budget": 7},
     "basket": ITEMS[:2],
     "events": [{"user": USERS[0], "item": ITEMS[3], "rating": 5, "timestamp": END.isoformat()}],
     "at": (END - pd.Timedelta(days=30)).isoformat(),
@@ -46,6 +47,7 @@ def small_models():
     catalogue = pd.DataFrame({"item": [*ITEMS, "1,2"]})
     catalogue = catalogue.assign(price=catalogue.index % 10, category=catalogue.index % 4)
     model = model_class("dlda")(sweeps=10, topics=4, chains=1, ranker={"windows": 1})
+    model.rules = {"where": "price <= coalesce(context.budget, price)"}
     model.scenarios = {"next_to": {"kind": "related", "n": 12, "boost": "1 + price"}}
     return {"dlda": [model.fit(read_log(EVENTS, items=catalogue))]}
 

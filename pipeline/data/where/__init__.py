@@ -21,6 +21,7 @@ from pipeline.data.where.now import tokens
 from pipeline.errors import InputError
 
 _MAX_TEXT = 10_000_000
+Given = Mapping[str, tuple[str, ...]]
 
 
 def columns_in(condition: str, names: Sequence[str], setting: str = "where") -> list[int]:
@@ -28,7 +29,7 @@ def columns_in(condition: str, names: Sequence[str], setting: str = "where") -> 
     distinct = {folded(name): at for at, name in reversed(list(enumerate(names))) if name.strip()}
     used: set[str] = set()
     with _database(dict.fromkeys(distinct, ""), setting, names) as database:
-        _select(database, f"SELECT ` ` FROM source WHERE ({_respelled(condition)}\n)", used)
+        _select(database, f"SELECT ` ` FROM source WHERE ({_respelled(condition)}\n)", used, {})
     return sorted(distinct[name] for name in used & distinct.keys())
 
 
@@ -54,6 +55,7 @@ def typed_rows_meeting(
     setting: str,
     cure: Cure,
     seconds: float = math.inf,
+    given: Given | None = None,
 ) -> Array:
     """Return whether each row meets the condition.
 
@@ -64,18 +66,26 @@ def typed_rows_meeting(
         setting: The name that messages give the condition.
         cure: Tells the user how to give a column another type.
         seconds: How long it may take.
+        given: The texts of each parameter that it has, such as `:user_0`.
     """
-    values, group = _evaluated(condition, "({}\n) IS TRUE", columns, length, setting, cure, seconds)
+    values, group = _evaluated(condition, "({}\n) IS TRUE", columns, length, setting, cure, seconds, given)
     return np.asarray(np.array(values, bool)[group])
 
 
 def typed_numbers(
-    expression: str, columns: Mapping[str, Column], length: int, setting: str, cure: Cure, seconds: float
+    expression: str,
+    columns: Mapping[str, Column],
+    length: int,
+    setting: str,
+    cure: Cure,
+    seconds: float,
+    given: Given,
 ) -> Array:
     """Return the number that an expression gives for each row, or NaN for NULL. See `typed_rows_meeting`."""
-    values, group = _evaluated(expression, "({}\n)", columns, length, setting, cure, seconds)
+    values, group = _evaluated(expression, "({}\n)", columns, length, setting, cure, seconds, given)
     if odd := [value for value in values if isinstance(value, str | bytes)]:
-        raise InputError(f"{setting} must give a number for each item, and gives {odd[0]!r:.60}.")
+        shown = "text" if any(given.values()) else f"{odd[0]!r:.60}"  # It might be a visitor's.
+        raise InputError(f"{setting} must give a number for each item, and gives {shown}.")
     return np.asarray(np.array(values, np.float64)[group])
 
 
@@ -87,11 +97,12 @@ def _evaluated(
     setting: str,
     cure: Cure,
     seconds: float,
+    given: Given | None,
 ) -> tuple[list[Any], Array]:
     """Return the values of an expression within the SQL `form`, and each row's place among them."""
-    from pipeline.data.where.comparisons import Comparisons  # Its parser is slow to import.
+    from pipeline.data.where.bindings import Bindings  # Its parser is slow to import.
 
-    checked = Comparisons(_respelled(expression), columns, setting, cure)
+    checked = Bindings(_respelled(expression), columns, setting, cure, given or {})
     # SQLite would divide whole numbers without their remainder.
     sql = "".join(" * 1.0 / " if token == "/" else token for token in tokens(checked.condition))
     group = np.zeros(length, np.int64)
@@ -106,7 +117,14 @@ def _evaluated(
         database.executemany(f"INSERT INTO source VALUES (?{', ?' * len(kinds)})", rows)
         deadline = time.monotonic() + seconds
         database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
-        return _select(database, f"SELECT {form.format(sql)} FROM source ORDER BY ` `", set()), group
+        query = f"SELECT {form.format(sql)} FROM source ORDER BY ` `"
+        try:
+            return _select(database, query, set(), checked.parameters), group
+        except sqlite3.Error as error:
+            if not given or getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
+                raise
+            # SQLite's own message may quote a value.
+            raise InputError(f"{setting} cannot be judged with this visitor's values.") from None
 
 
 @contextmanager
@@ -128,7 +146,9 @@ def _database(kinds: Mapping[str, str], setting: str, names: Sequence[str]) -> I
         ) from None
 
 
-def _select(database: sqlite3.Connection, query: str, used: set[str]) -> list[Any]:
+def _select(
+    database: sqlite3.Connection, query: str, used: set[str], parameters: Mapping[str, Any]
+) -> list[Any]:
     """Return the first column of a query's result. The columns that it reads are added to `used`."""
     selects = iter([sqlite3.SQLITE_OK])
 
@@ -141,7 +161,7 @@ def _select(database: sqlite3.Connection, query: str, used: set[str]) -> list[An
         return sqlite3.SQLITE_OK if action == sqlite3.SQLITE_FUNCTION else sqlite3.SQLITE_DENY
 
     database.set_authorizer(authorize)
-    return [row[0] for row in database.execute(query)]
+    return [row[0] for row in database.execute(query, parameters)]
 
 
 def _respelled(condition: str) -> str:

@@ -34,13 +34,13 @@ from pipeline.kernels import Array
 Node = Any  # of sqlglot's syntax tree
 
 _QUOTED, _FORMATTED = "text in quotes", "the text of strftime"
-_NUMERIC, _TEXTUAL = (NUMBER, MONEY, BOOLEAN), (TEXT, LIST)
-_EQUALITIES = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ)
-_ORDERINGS = (exp.LT, exp.LTE, exp.GT, exp.GTE)
-_ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Neg, exp.Abs, exp.Round)
-_CHOICES = (exp.Coalesce, exp.Greatest, exp.Least)
+NUMERIC, _TEXTUAL = (NUMBER, MONEY, BOOLEAN), (TEXT, LIST)
+EQUALITIES = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ)
+ORDERINGS = (exp.LT, exp.LTE, exp.GT, exp.GTE)
+ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.Mod, exp.Neg, exp.Abs, exp.Round)
+CHOICES = (exp.Coalesce, exp.Greatest, exp.Least)
 _GIVING_TEXT = (exp.Lower, exp.Upper, exp.Trim, exp.Substring, exp.Replace, exp.DPipe)
-_TAKING_TEXT = (*_GIVING_TEXT, exp.Like, exp.Glob, exp.Length, exp.StrPosition)
+TAKING_TEXT = (*_GIVING_TEXT, exp.Like, exp.Glob, exp.Length, exp.StrPosition)
 _TIME_FUNCTIONS = {"date": TIME, "datetime": TIME, "time": TEXT, "julianday": NUMBER, "unixepoch": NUMBER}
 _SQL_TYPES = {TIME: "TEXT COLLATE time", TEXT: "TEXT", LIST: "TEXT"}
 _HOLDS = {NUMBER: "numbers", MONEY: "money", TIME: "times", BOOLEAN: "booleans", TEXT: "text", LIST: "lists"}
@@ -80,18 +80,18 @@ class Comparisons:
             self.condition = self.condition[:start] + text + self.condition[end + 1 :]
 
     def _check(self, node: Node) -> None:
-        if isinstance(node, _EQUALITIES):
+        if isinstance(node, EQUALITIES):
             self._equality(node.this, [node.expression])
         elif isinstance(node, exp.In):
             self._equality(node.this, node.expressions)
         elif isinstance(node, exp.Case) and node.this:
             self._equality(node.this, [branch.this for branch in node.args["ifs"]])
-        elif isinstance(node, _ORDERINGS):
+        elif isinstance(node, ORDERINGS):
             self._pair(node.this, node.expression, is_ordering=True)
         elif isinstance(node, exp.Between):
             for bound in ("low", "high"):
                 self._pair(node.this, node.args[bound], is_ordering=True)
-        elif isinstance(node, _ARITHMETIC):
+        elif isinstance(node, ARITHMETIC):
             self._arithmetic(node)
         elif name := self._name(node):
             self._mention(node, name)
@@ -104,9 +104,9 @@ class Comparisons:
         kind = column.type.kind
         is_cast_to_text = isinstance(parent, exp.Cast) and self._kind(parent) == TEXT
         is_truth_test = isinstance(parent, exp.Is) and isinstance(parent.expression, exp.Boolean)
-        if kind in _NUMERIC and (isinstance(parent, _TAKING_TEXT) or is_cast_to_text):
+        if kind in NUMERIC and (isinstance(parent, TAKING_TEXT) or is_cast_to_text):
             self._view(node, "TEXT", column.texts)
-        elif kind == LIST and isinstance(parent, _TAKING_TEXT) and _has_quotes(parent):
+        elif kind == LIST and isinstance(parent, TAKING_TEXT) and _has_quotes(parent):
             # As in `tags LIKE '%"sale"%'`, which looks for a whole value in the text of an array.
             written = np.array(column.cells.to_pylist(), object)
             written[column.is_missing] = None
@@ -126,7 +126,7 @@ class Comparisons:
         if is_chain and re.fullmatch(r"\d{4} - \d\d? - \d\d?", node.sql()):
             date = node.sql().replace(" ", "")
             raise InputError(f"{self._setting} subtracts in {date}. Put a date in single quotes: '{date}'.")
-        for operand in map(_bare, node.iter_expressions()):
+        for operand in map(bare, node.iter_expressions()):
             kind = self._kind(operand)
             if kind == TIME:
                 self._refuse_arithmetic(operand)
@@ -134,14 +134,14 @@ class Comparisons:
                 self._refuse(f"calculates with {self._described(operand)}", operand, NUMBER)
 
     def _equality(self, subject: Node, others: Sequence[Node]) -> None:
-        if _constant(subject) is not None and len(others) == 1:
+        if constant_of(subject) is not None and len(others) == 1:
             subject, others = others[0], [subject]
-        constants = [_constant(other) for other in others]
+        constants = [constant_of(other) for other in others]
         ignores_case = isinstance(subject, exp.Lower | exp.Upper | exp.Collate)
-        inner = _bare(subject.this if ignores_case or isinstance(subject, exp.Coalesce) else subject)
+        inner = bare(subject.this if ignores_case or isinstance(subject, exp.Coalesce) else subject)
         kind = self._kind(inner) if self._name(inner) else None
         has_dates = any(isinstance(constant, str) and _DATE.match(constant) for constant in constants)
-        is_looked_up = kind == LIST or (kind in _NUMERIC and not has_dates and not ignores_case)
+        is_looked_up = kind == LIST or (kind in NUMERIC and not has_dates and not ignores_case)
         if is_looked_up and None not in constants:
             self._view_as_one_of(inner, constants, ignores_case)
         else:
@@ -149,12 +149,12 @@ class Comparisons:
                 self._pair(subject, other, is_ordering=False)
 
     def _pair(self, left: Node, right: Node, is_ordering: bool) -> None:
-        left, right = _bare(left), _bare(right)
+        left, right = bare(left), bare(right)
         for one, other in ((left, right), (right, left)):
             kind = self._kind(one)
             if kind == TIME:
                 self._against_time(one, other)
-            elif kind in _NUMERIC:
+            elif kind in NUMERIC:
                 self._against_number(one, other, is_ordering)
             elif kind in _TEXTUAL and is_ordering and self._kind(other) == _QUOTED:
                 name = self._name(one)
@@ -189,7 +189,7 @@ class Comparisons:
 
     def _kind(self, node: Node) -> str | None:
         """Return the type of an expression, or None where it cannot be told."""
-        node = _bare(node)
+        node = bare(node)
         if name := self._name(node):
             return self._columns[name].type.kind
         if isinstance(node, exp.Literal):
@@ -198,11 +198,11 @@ class Comparisons:
             return BOOLEAN
         if isinstance(node, exp.CurrentDate | exp.CurrentTimestamp):
             return TIME
-        if isinstance(node, _CHOICES):
+        if isinstance(node, CHOICES):
             return self._kind(node.this)
         if isinstance(node, exp.Cast):
             return TEXT if node.to.is_type(*exp.DataType.TEXT_TYPES) else NUMBER
-        if isinstance(node, (*_ARITHMETIC, exp.Length)):
+        if isinstance(node, (*ARITHMETIC, exp.Length)):
             return NUMBER
         if isinstance(node, exp.TimeToStr):
             return _FORMATTED
@@ -315,7 +315,7 @@ def _has_quotes(node: Node) -> bool:
     return any(re.search(r"\"|\B'|'\B", literal.name) for literal in node.find_all(exp.Literal))
 
 
-def _bare(node: Node) -> Node:
+def bare(node: Node) -> Node:
     while isinstance(node, exp.Paren | exp.Collate):
         node = node.this
     return node
@@ -328,9 +328,9 @@ def _function(node: Node) -> str:
     return node.key if isinstance(node, exp.Func) else ""
 
 
-def _constant(node: Node) -> Any:
+def constant_of(node: Node) -> Any:
     """Return the value of a literal, or None for any other expression."""
-    node = _bare(node)
+    node = bare(node)
     if isinstance(node, exp.Boolean):
         return int(node.this)
     if isinstance(node, exp.Literal) and node.is_string:

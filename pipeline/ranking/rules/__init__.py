@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property, lru_cache, reduce
 from typing import NamedTuple
 
@@ -15,10 +16,11 @@ from pipeline.data.exports.stock import AVAILABLE, HIDDEN, is_available
 from pipeline.data.ids import as_ids
 from pipeline.data.log import SECOND, UNKNOWN, Array, Vocabulary
 from pipeline.data.where.now import at_moment, reads_the_clock
+from pipeline.data.where.parameters import Known, mentions_in
 from pipeline.ranking.rules.boosts import log_boosts
 from pipeline.ranking.rules.variants import products_of
 
-_CONDITIONS_KEPT = 64
+_CONDITIONS_KEPT, _VISITORS_KEPT = 64, 256
 _CLOCK_STEP = 2  # seconds for which requests share the result of a condition that reads the clock
 
 
@@ -110,6 +112,24 @@ class CatalogueRules:
         self._evaluated_at = lru_cache(2)(self._evaluate)
         self._standing: tuple[Vocabulary, int, Evaluated, Rules] | None = None
         self._first_rows: tuple[Vocabulary, Array] | None = None
+        self.mentions = mentions_in(settings.where)  # of a user's attributes and a request's context
+        self._known: Known | None = None
+        self._shared = self  # holds what is the same for every visitor and scenario
+        self._visitors = lru_cache(_VISITORS_KEPT)(self._knowing)
+
+    def for_visitor(self, known: Known) -> "CatalogueRules":
+        """Return these rules as they hold for any visitor of whom this is known."""
+        return self._visitors(known)
+
+    def _knowing(self, known: Known) -> "CatalogueRules":
+        rules = copy(self)
+        rules._known, rules._within, rules._standing = known, {}, None
+        rules._evaluated_at = lru_cache(2)(rules._evaluate)
+        return rules
+
+    def _passing_rows(self, condition: str, now: int, setting: str, may_lack: bool = False) -> Array:
+        known = self._known if mentions_in(condition) else None
+        return self._meeting(at_moment(condition, now), setting, may_lack, known)
 
     def within(self, name: str, scenario: Scenario) -> "CatalogueRules":
         """Return these rules together with a scenario's."""
@@ -125,9 +145,8 @@ class CatalogueRules:
     def _evaluate(self, now: int) -> Evaluated:
         """Evaluate the standing rules, with those that need no setting."""
         found = self.evaluated(self.settings, None, now, "rules.")
-        return found._replace(
-            by_row=found.by_row.along_with(self._built_in)._replace(product=self._built_in.product)
-        )
+        built_in = self._shared._built_in
+        return found._replace(by_row=found.by_row.along_with(built_in)._replace(product=built_in.product))
 
     @cached_property
     def _built_in(self) -> Rules:
@@ -139,7 +158,7 @@ class CatalogueRules:
         self, settings: RuleSettings, allow: Sequence[str] | None, now: int, prefix: str = ""
     ) -> Evaluated:
         """Evaluate any rules at the time `now`. An error names each of them with the `prefix`."""
-        passes = self._meeting(at_moment(settings.where, now), f"{prefix}where") if settings.where else None
+        passes = self._passing_rows(settings.where, now, f"{prefix}where") if settings.where else None
         caps = tuple(
             Cap(self._groups(column, f"{prefix}max_per"), most)
             for column, most in settings.max_per.items()
@@ -188,9 +207,9 @@ class CatalogueRules:
 
     def _rows(self, items: Vocabulary) -> Array:
         """Return each item's row in the catalogue. An item that joined after the first call has none."""
-        first = self._first_rows
+        first = self._shared._first_rows
         if not first or first[0] is not items:
-            first = self._first_rows = items, self.catalogue.ids.lookup(items.ids)
+            first = self._shared._first_rows = items, self.catalogue.ids.lookup(items.ids)
         return np.append(first[1], np.full(len(items) - len(first[1]), UNKNOWN))
 
 
@@ -205,15 +224,18 @@ class ScenarioRules(CatalogueRules):
         self._numbers = lru_cache(_CONDITIONS_KEPT)(lambda *asked: numbers_of(standing.catalogue, *asked))
         self._meeting, self._groups = standing._meeting, standing._groups
         self.reads_the_clock |= any(map(reads_the_clock, scenario.campaigns))
+        self.mentions |= mentions_in(*scenario.campaigns)
+        self._shared = standing._shared
 
     def _evaluate(self, now: int) -> Evaluated:
-        scenario, prefix, outer = self.scenario, self._prefix, self._outer.evaluate(now)
+        scenario, prefix, known = self.scenario, self._prefix, self._known
+        outer = (self._outer if known is None else self._outer.for_visitor(known)).evaluate(now)
         own, boost = self.evaluated(scenario.rules, None, now, prefix), None
         if scenario.boost:
-            boost = log_boosts(self._numbers(at_moment(scenario.boost, now), f"{prefix}boost"))
+            boost = log_boosts(self._numbers(at_moment(scenario.boost, now), f"{prefix}boost", known))
         # A campaign's column may not exist until its first cell is posted.
         pins = tuple(
-            Pinned(self._meeting(at_moment(pin.where, now), f"{prefix}pin", True), pin.ranks)
+            Pinned(self._passing_rows(pin.where, now, f"{prefix}pin", True), pin.ranks)
             for pin in scenario.pin
         )
         both = outer.by_row.along_with(own.by_row)._replace(

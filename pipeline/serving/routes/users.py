@@ -1,8 +1,5 @@
 """The route that stores users' attributes and logins."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -36,15 +33,11 @@ def add_users(app: FastAPI, service: Service) -> None:
     @app.post("/users")
     async def users(request: UsersRequest) -> UsersReceipt:
         """Store users' attributes, and join anonymous ids to them. It counts from the next request on."""
-        records = [user.model_dump() for user in request.users]
-        await service.written(lambda: post_users(service, records))
-        return UsersReceipt(accepted=len(records))
 
+        def post() -> None:
+            if updates := as_user_updates([user.model_dump() for user in request.users]):
+                service.feed.post_users(updates)
+                service.feed.learn_attributes()
 
-def post_users(service: Service, records: Sequence[Mapping[str, Any]]) -> None:
-    """Check and store records as POST /users takes them. Call it on the thread that writes.
-
-    To give a login its own time, pass a `UserUpdate` to `service.feed.post_users`.
-    """
-    if updates := as_user_updates(records):
-        service.feed.post_users(updates)
+        await service.written(post)
+        return UsersReceipt(accepted=len(request.users))

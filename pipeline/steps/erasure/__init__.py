@@ -16,12 +16,13 @@ from pipeline.config.settings import Settings
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import UNKNOWN, Vocabulary
 from pipeline.data.posted.store import EventStore
+from pipeline.data.posted.users import posted_logins
 from pipeline.data.secrets import scrub
 from pipeline.errors import InputError, RunError
 from pipeline.home import STORE_VARIABLE, local_lock
 from pipeline.online.served import ServedLists
 from pipeline.recommender.inputs import distinct_ids
-from pipeline.steps.erasure import in_home, in_mlflow, in_store
+from pipeline.steps.erasure import in_home, in_mlflow, in_store, visitors
 from pipeline.steps.forgotten import forgotten_users, is_erasure_pending, save_forgotten
 from pipeline.steps.removal import Removal
 from pipeline.steps.snapshots import last_accepted, snapshot_folder
@@ -84,7 +85,7 @@ def _checked(name: str | None) -> str:
     if has_models and not has_files and not location.is_in_home():
         raise InputError(f"{store.url} has no snapshot of {name}. Set {STORE_VARIABLE} as it is for runs.")
     with closing(EventStore(name)) as events:
-        if not (has_files or has_models or events.head().position):
+        if not (has_files or has_models or events.head().position or visitors.has_any(name)):
             raise InputError(f"Nothing is kept under the name {name!r} in {store.url}. Check the name.")
     return name
 
@@ -95,6 +96,7 @@ def _without_events(name: str, users: list[str]) -> list[str]:
     with suppress(InputError, RunError), closing(EventStore(name)) as events:  # The erasure reports these.
         known += events.everything()["user"].unique().to_pylist()
         known += log.users.ids.tolist() if (log := last_accepted(name)) else []
+        known += (user for login in posted_logins(name) for user in (login.anonymous, login.user))
     return [
         user for user, code in zip(users, Vocabulary(known).lookup(users), strict=True) if code == UNKNOWN
     ]
@@ -103,6 +105,8 @@ def _without_events(name: str, users: list[str]) -> list[str]:
 def _erase(name: str, forgotten: Forgotten, yes: bool, delete_unloadable: bool = False) -> Erasure:
     """Erase the users, or list what would go. The caller holds the lock under which runs begin."""
     erasure = Erasure(waits_for_run=runs.is_busy(name))
+    with suppress(RunError):  # `visitors.in_posts` reports it.
+        forgotten = visitors.with_other_ids(forgotten, posted_logins(name))
     if yes:
         save_forgotten(name, forgotten, is_erased=False)
 
@@ -147,6 +151,8 @@ def _stored(
     return [
         _posted_events(name, forgotten),
         _served_lists(name, forgotten),
+        visitors.in_posts(name, forgotten),
+        visitors.in_table(name, forgotten),
         in_mlflow.models(name, held, forgotten, is_busy, delete_unloadable),
         in_mlflow.records(held, forgotten),
         in_store.removals(name, forgotten, is_busy),
