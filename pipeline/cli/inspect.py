@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
 from pipeline.cli.options import settings_from
@@ -13,6 +14,7 @@ from pipeline.data.reading import Reading
 from pipeline.data.validation import validate
 from pipeline.data.writing import table_format, write_table
 from pipeline.errors import InputError
+from pipeline.online.impressions import impressions_in
 from pipeline.steps.catalogues import gather, last_items
 from pipeline.steps.forgotten import forgotten_users, without_forgotten
 from pipeline.steps.snapshots import last_accepted
@@ -41,8 +43,11 @@ def run(args: argparse.Namespace) -> None:
 
     log, given, *_, notes = gather(settings, reading.log)
     _say([*notes, *(type_notes(log.catalogue) if log.catalogue else [])])
-    name = settings.name
-    validation = validate(reading.facts, log, settings, previous, (given, last_items(name)))
+    catalogues, impressions = (
+        (given, last_items(settings.name)),
+        partial(impressions_in, weights=settings.weights),
+    )
+    validation = validate(reading.facts, log, settings, previous, catalogues, impressions=impressions)
     verdict = f"would pass ({len(validation.checks)} checks)" if validation.passed else "would stop a run"
     _say([f"Validation: {verdict}", *validation.message.splitlines(), *validation.warnings])
     _say([f"Drift: {name} = {value:.4g}" for name, value in validation.drift.items()])

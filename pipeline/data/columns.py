@@ -18,10 +18,15 @@ from pipeline.data.names import (
     mostly_times,
     plain,
 )
-from pipeline.data.platforms import all_say, log_column
+from pipeline.data.platforms import PATTERNS, all_say, log_column
 from pipeline.errors import InputError
 
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+# One cell with the items of a list, each marked as clicked or not, as in `N7-1 N9-0`.
+MARKED_ITEMS = r"\S+-[01](\s+\S+-[01])+"
+# These columns say what was shown. They become rows, and are no fields of an event.
+SHOWN = {"clicked": tuple(PATTERNS["clicked"]), "shown": tuple(PATTERNS["shown_items"])}
+_NAMES = NAMES | SHOWN
 Head = Callable[[int], list[str]]  # the first cells of the column at a position
 
 
@@ -89,6 +94,15 @@ class Layout:
     def by_position(self, rows: Sequence[Sequence[str]], width: int, where: str) -> dict[str, int]:
         """Return each role's position in a table with no header."""
         settled = self._settled([""] * width, where)
+        if (
+            self.is_log
+            and width == 5
+            and all(re.fullmatch(MARKED_ITEMS, row[-1].strip()) for row in rows[:5])
+        ):
+            # MIND's behaviors.tsv. Its fourth column is a history without times.
+            usual = {"list": 0, "user": 1, "timestamp": 2, "item": 4}
+            if settled.items() <= usual.items():
+                return {role: usual[role] for role in self._open_roles({}, list(usual))}
         free = [at for at in range(width) if at not in settled.values()]
         roles = self._open_roles(settled, self.roles)
         if len(free) < len(roles) or (settled and len(free) > len(roles)):
@@ -175,14 +189,14 @@ class Layout:
     def patterns(self, role: str) -> tuple[str, ...]:
         """Return the patterns for the names of a role's column, from the surest to the least sure."""
         bare_id = ("id",) if not self.is_log and role == self.roles[0] else ()
-        return NAMES[role][:1] + bare_id + NAMES[role][1:]
+        return _NAMES[role][:1] + bare_id + _NAMES[role][1:]
 
     def _nested(self, role: str, names: Sequence[str], taken: Mapping[str, int]) -> list[list[int]]:
         """Return candidates by the ends of nested names. An optional column must lie beside the item."""
         parent = names[taken["item"]].partition(".")[0] + "." if "item" in taken else "."
         parts = [n.split(".") if role in self.required or n.startswith(parent) else [] for n in names]
         for depth in (2, 1):
-            if groups := by_sureness(NAMES[role], [".".join(keys[1:][-depth:]) for keys in parts]):
+            if groups := by_sureness(_NAMES[role], [".".join(keys[1:][-depth:]) for keys in parts]):
                 return groups
         return []
 
@@ -249,10 +263,10 @@ DETAILS = tuple(name for name in OPTIONAL_FIELDS if name != "rating")
 LOG = Layout(
     ("user", "item", "rating", "timestamp"),
     optional=("rating",),
-    details=(*DETAILS, "title", "category"),
+    details=(*DETAILS, *SHOWN, "title", "category"),
     is_log=True,
 )
-EVENTS = replace(LOG, details=DETAILS, is_addition=True)
+EVENTS = replace(LOG, details=(*DETAILS, *SHOWN), is_addition=True)
 USERS = Layout(("user",))
 ITEMS = Layout(("item",))
 PAIRS = Layout(("user", "item", "timestamp"), optional=("timestamp",))

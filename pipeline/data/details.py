@@ -23,6 +23,7 @@ from pipeline.data.names import looks_like_date, plain
 from pipeline.errors import InputError
 
 _MAX_TYPES = 200
+_MAX_POSITION = 10_000
 
 
 @dataclass
@@ -47,6 +48,8 @@ def read_details(cells: Cells, users: Ids, items: Ids, chosen: Columns) -> Detai
         name, is_chosen = cells.columns[role], bool(getattr(chosen, role))
         if role in _DOUBTS and isinstance(column, Coded):
             doubt = _DOUBTS[role](column, users, items, name)
+        elif role in _DOUBTS_OF_NUMBERS and isinstance(column, np.ndarray):
+            doubt = doubt or _DOUBTS_OF_NUMBERS[role](column, details, items, name)
         if doubt and not is_chosen:
             details.left_out.append(role)
             details.notes.append(f"Left out {name!r} as the {role}: {doubt}. To use it, set columns.{role}.")
@@ -132,6 +135,35 @@ def _doubt_of_baskets(baskets: Coded, users: Ids, items: Ids, name: str) -> str 
     return None
 
 
+def _doubt_of_lists(lists: Coded, users: Ids, items: Ids, name: str) -> str | None:
+    rows = has_text(lists)
+    if plain(name) in ("list", "listid") or not rows.any():
+        return None
+    return None if _mixed(lists.codes[rows], items.codes[rows]).any() else "no two items share a value"
+
+
+def _doubt_of_positions(positions: Array, details: Details, items: Ids, name: str) -> str | None:
+    rows = ~np.isnan(positions)
+    given = positions[rows]
+    if not rows.any():
+        return None
+    if np.mean((given % 1 != 0) | (given < 0) | (given > _MAX_POSITION)) > 0.1:
+        return "its numbers are no places in a list"
+    if plain(name) == "position":
+        return None
+    if "list" not in details.fields and plain(name) in ("rank", "slot"):
+        return "the log has no lists"
+    is_repeated = rows.sum() >= 5 * len(np.unique(items.codes[rows]))
+    if is_repeated and not _mixed(items.codes[rows], given).any():
+        return "each item has only one, so it describes the items"
+    return None
+
+
+def _doubt_of_values(values: Array, details: Details, items: Ids, name: str) -> str | None:
+    is_on_a_scale = np.isin(values, np.arange(-1, 10.5, 0.5)).all()
+    return "it looks like ratings or counts" if plain(name) == "value" and is_on_a_scale else None
+
+
 def _mixed(groups: Array, values: Array) -> Array:
     """Tell for each row whether its group holds more than one value."""
     one = np.zeros(groups.max() + 1, values.dtype)
@@ -144,4 +176,6 @@ _READERS = {"number": _read_numbers, "id": _read_ids, "label": _read_labels, "ob
 _DOUBTS: dict[str, Callable[[Coded, Ids, Ids, str], str | None]] = {
     "event": _doubt_of_types,
     "basket": _doubt_of_baskets,
+    "list": _doubt_of_lists,
 }
+_DOUBTS_OF_NUMBERS = {"position": _doubt_of_positions, "value": _doubt_of_values}

@@ -18,11 +18,13 @@ from pipeline.data.cleaning import is_blank
 from pipeline.data.columns import EVENTS, LOG
 from pipeline.data.described import ROLES, described, require_chosen
 from pipeline.data.details import read_details
+from pipeline.data.duplicates import distinct_rows
 from pipeline.data.facts import ReadingFacts, error_with_rows, share_to_allow
 from pipeline.data.lists import read_catalogue
 from pipeline.data.log import Coded, EventLog, iso_time
 from pipeline.data.names import plain
 from pipeline.data.place import Place
+from pipeline.data.shown import IMPRESSION, with_impressions
 from pipeline.data.sources import Source
 from pipeline.data.times import UNREADABLE, far_ahead, latest_plausible, matches, placeholders
 from pipeline.data.vectors.models import with_embedding_model
@@ -35,6 +37,8 @@ FAR_AHEAD = "the timestamp is over a year after the rest of the log"
 OFF_SCALE = "the rating is off the scale"
 FUTURE = "the timestamp is in the future"
 PLACEHOLDER = "the timestamp is a placeholder"
+# A column of such a name may differ between a row and its repeat, as a request's id does after a retry.
+_OFTEN_UNRELATED = ("list", "position", "value")
 _CURES = {
     "timestamp": "Check columns.timestamp, or give the format with --set time_format=FORMAT.",
     "rating": "Check columns.rating, or ignore ratings with --set columns.rating=none.",
@@ -182,10 +186,11 @@ def _trusted(reading: Reading) -> EventLog:
 def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) -> Reading:
     if not len(cells):
         raise InputError(f"{cells.source} is empty: it has no rows of data. Check the export that wrote it.")
-    notes: list[str] = []
+    cells, notes = with_impressions(cells, settings), list[str]()
     users = roles.read_user_ids(cells, settings, None if known is None else known.users, notes)
     items = roles.read_item_ids(cells, settings, None if known is None else known.items, notes)
     details = read_details(cells, users, items, settings.columns)
+    cells = replace(cells, unused=[*cells.unused, *(cells.columns[role] for role in details.left_out)])
     times = roles.read_times(cells, settings, notes)
     ratings, unread = roles.read_ratings(cells, settings, notes)
 
@@ -226,6 +231,7 @@ def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) 
     log = EventLog.of(who, Coded(items.vocabulary, items.codes), times, fields, scale)
     catalogue = described(cells, items, who.codes, good, settings.columns)
     log = replace(log, catalogue=catalogue).ordered(np.flatnonzero(good))
+    log = _without_repeats(log, [name for name in _OFTEN_UNRELATED if not getattr(settings.columns, name)])
     no_user, no_item = (int(np.sum(reason == list(faults).index(why))) for why in (NO_USER, NO_ITEM))
     counts = {
         "read": len(cells),
@@ -240,6 +246,18 @@ def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) 
     left_out = [*details.left_out, *(role for role in ROLES if not (catalogue and catalogue.has(role)))]
     columns = {role: name for role, name in cells.columns.items() if role not in left_out}
     return Reading(log, cells.source, columns, counts, rejects, notes + details.notes + _file_notes(cells))
+
+
+def _without_repeats(log: EventLog, ignored: list[str]) -> EventLog:
+    """Return the log with one of the events that differ only in these fields. Impressions all stay."""
+    others = {name: column for name, column in log.fields.items() if name not in ignored}
+    if len(others) == len(log.fields):
+        return log
+    kept = np.zeros(len(log), bool)
+    if log.event:
+        kept = (log.event.vocabulary.ids == IMPRESSION)[log.event.codes]
+    kept[distinct_rows(log.user, log.item, log.time, others, np.flatnonzero(~kept))] = True
+    return log if kept.all() else log.take(kept)
 
 
 def _file_notes(cells: Cells) -> list[str]:

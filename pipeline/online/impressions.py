@@ -1,16 +1,28 @@
-"""Expands the impression of a whole served list into an impression of each of its items."""
+"""Finds impressions, and expands that of a whole served list into an impression of each of its items."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from pipeline.data.events import as_events
 from pipeline.data.ids import as_id
+from pipeline.data.log import Array, EventLog
 from pipeline.errors import InputError
 from pipeline.online.served import Served, time_in
 from pipeline.ranking.feedback.event_types import Meaning, meaning_of
 
 Record = Mapping[str, Any]
 _MOST_EVENTS = 100_000
+
+
+def impressions_in(log: EventLog, weights: Mapping[str, float]) -> Array:
+    """Tell for each event whether it only says that its item was shown. `weights` are `event_weights`."""
+    if log.event is None:
+        return np.zeros(len(log), bool)
+    types = log.event.vocabulary.ids
+    is_impression = [meaning_of(name) is Meaning.IMPRESSION and not weights.get(name) for name in types]
+    return np.asarray(np.array(is_impression, bool)[log.event.codes])
 
 
 def whole_lists(records: Sequence[Record]) -> dict[int, str]:

@@ -59,5 +59,5 @@ def results(name: str, settings: Settings, since: int) -> pd.DataFrame:
     rows = [(*origin, counts.get(origin), *asdict(totals[origin]).values()) for origin in origins]
     table = pd.DataFrame(rows, columns=[*ORIGIN, "lists", *(field.name for field in fields(Totals))])
     table = table.astype({"lists": "Int64", "value": float, "refunds": float})
-    table.insert(len(table.columns) - 1, "revenue", table.pop("value") - table["refunds"])
-    return table.round({"revenue": 6, "refunds": 6})
+    table["value"] -= table["refunds"]
+    return table.rename(columns={"value": "revenue"}).round({"revenue": 6, "refunds": 6})

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import redirect_stderr
+from functools import partial
 
 import pandas as pd
 
@@ -23,6 +24,7 @@ from pipeline.errors import InputError, NothingToDo, RunError
 from pipeline.evaluation.backtest import has_ratings
 from pipeline.evaluation.jobs import jobs_of
 from pipeline.home import home
+from pipeline.online.impressions import impressions_in
 from pipeline.ranking.components import require_known_names
 from pipeline.ranking.statistics.vectors import embed_catalogue
 from pipeline.reports.page import page, paragraph
@@ -144,7 +146,8 @@ def check(run: RunContext, previous: EventLog | None) -> None:
         catalogues.last_items(run.name) if previous else EMPTY,
     )
     champion = score_champion(run, previous) if previous else None
-    validation = run_suites(facts, run.log, run.settings, previous, items, champion)
+    impressions = partial(impressions_in, weights=run.settings.weights)
+    validation = run_suites(facts, run.log, run.settings, previous, items, champion, impressions)
     runs.log(run_id, metrics=validation.drift)
     html = validation_page(run.name, facts, validation, _publish_examples(run, validation.users_rows))
     report = _publish_validation(run_id, run.report_key("validation.html"), html)

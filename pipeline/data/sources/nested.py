@@ -57,6 +57,16 @@ def variant_records(record: Any) -> list[Any]:
     return [record]
 
 
+def ranking_as_impressions(record: Any) -> Any:
+    """Return a Metarank ranking in the form of its interactions, and any other record as it is."""
+    items = record.get("items") if isinstance(record, dict) and record.get("event") == "ranking" else None
+    if not isinstance(items, list):
+        return record
+    others = {key: value for key, value in record.items() if key != "items"}
+    shown = {"item": value_at(items, ("id",)), "position": list(range(1, len(items) + 1))}
+    return others | shown | {"type": "impression", "ranking": record.get("id")}
+
+
 def spread(columns: list[Any], rows: Array, malformed: dict[int, str], job: Job) -> Block:
     """Return a block with a row for each item, where a log's record lists several.
 

@@ -13,7 +13,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.data.sources.delimited import read_line
-from pipeline.data.sources.nested import record_paths, spread, type_paths, value_at, variant_records
+from pipeline.data.sources.nested import (
+    ranking_as_impressions,
+    record_paths,
+    spread,
+    type_paths,
+    value_at,
+    variant_records,
+)
 from pipeline.data.sources.table import (
     BLOCK_ROWS,
     HEAD_ROWS,
@@ -105,6 +112,8 @@ def json_table(name: str, text: IO[str], size: int, start: str, job: Job) -> Tab
         records = _document(name, text, size, job)
     if job.layout.keeps_all:
         records = ((number, each) for number, record in records for each in variant_records(record))
+    elif job.layout.is_log:
+        records = ((number, ranking_as_impressions(record)) for number, record in records)
     head = list(islice(records, _JSON_ROWS))
     if not head:
         return None

@@ -3,7 +3,7 @@
 `measures`, `continuity` and `new_events` measure the log, and the suites in `expectations/` judge it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from pipeline.config.reading import DataSettings
 from pipeline.config.settings import POSTED
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.facts import ReadingFacts, share_to_allow
-from pipeline.data.log import EventLog, iso_time
-from pipeline.data.times import latest_plausible
+from pipeline.data.log import Array, EventLog, iso_time
+from pipeline.data.times import latest_plausible, placeholders
 from pipeline.data.validation import catalogue, continuity, measures, new_events
 from pipeline.data.validation.results import Check, Validation
 from pipeline.data.validation.suites import Runner, own_suites
@@ -30,17 +30,24 @@ def validate(
     previous: EventLog | None,
     catalogues: tuple[Catalogue, Catalogue] = (EMPTY, EMPTY),
     champion: Mapping[str, float] | None = None,
+    impressions: Callable[[EventLog], Array] | None = None,
 ) -> Validation:
     """Runs every check.
 
     previous: the last accepted snapshot, if there is one.
     catalogues: what `items` gave in this run, and in that one.
     champion: how it did on the events since that snapshot, as `champion_figures` gives it.
+    impressions: tells which events of a log are impressions. They may begin, end or be most of the rows, so
+        only the checks of times and of swapped columns, and the user's own suites, see them.
     """
     # Guests get no lists, so they can neither make up for too few users nor stop a run.
     log, previous = log.without_guests(), None if previous is None else previous.without_guests()
+    message, whole, whole_before = "The log has no event with a user.\nCheck columns.user.", log, previous
+    if impressions and len(log):
+        message = "The log has only impressions.\nAdd what users did, such as their clicks."
+        log = _without(log, impressions(log))
+        previous = previous and (_without(previous, impressions(previous)) or None)
     if not len(log):
-        message = "The log has no event with a user.\nCheck columns.user."
         return Validation(checks=[Check(name="enough events", passed=False, message=message)])
     repeats = measures.most_repeated(log)
     runner = Runner(
@@ -70,14 +77,18 @@ def validate(
     checks = runner.on_measures(folder / "summary.json", summary, rows)
     checks += runner.on_events(folder / "events.json", _coded_frame(log), skip_missing=True)
     for suite in own_suites(settings.suites):
-        checks += runner.on_events(suite, log.to_frame())
+        checks += runner.on_events(suite, whole.to_frame())
     checks += _catalogue_checks(runner, log, settings, catalogues)
     if previous is None:
         return Validation(checks=checks)
 
     is_posted = facts.source.rpartition(", then ")[2] == POSTED
-    change = continuity.compare(log, previous, is_posted)
+    # A snapshot without types may hold rows that are now read as impressions.
+    change = continuity.compare(log if previous.event else whole, previous, is_posted)
     new = new_events.measure(log, previous) | dict(champion or {})
+    if whole is not log and whole_before:
+        for name, share in new_events.measure_misplaced(whole, whole_before).items():
+            new[name] = max(share, new.get(name, 0))
     runner.words.update(change.words | new | {"how_to_mend": _how_to_mend(log, previous, is_posted)})
     changes = runner.on_measures(
         folder / "continuity.json", change.measures, {"held_share": change.lost_examples}
@@ -99,6 +110,12 @@ def validate_catalogue(
 ) -> Validation:
     """Run only the checks of the log's catalogue. The parameters are those of `validate`."""
     return Validation(checks=_catalogue_checks(Runner({}, {}), log.without_guests(), settings, catalogues))
+
+
+def _without(log: EventLog, is_impression: Array) -> EventLog:
+    """Return the log without its impressions, apart from those whose times the checks must refuse."""
+    left_out = is_impression & (log.time <= latest_plausible()) & ~placeholders(log.time)
+    return log.take(~left_out) if left_out.any() else log
 
 
 def _catalogue_checks(

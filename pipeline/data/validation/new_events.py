@@ -47,13 +47,8 @@ class _Column(NamedTuple):
 
 def measure(log: EventLog, previous: EventLog) -> dict[str, float]:
     """Return the figures that `new_events.json` judges. One that too few events would rest on is left out."""
-    first_new = int(np.searchsorted(log.time, steady_times(previous.time)[-1], side="right"))
-    user, item = _columns(log, previous)
-    figures = {}
-
-    # At any time, as a backfill can be broken too.
-    if count := int(_misplaced(log, user, item).sum()):
-        figures["misplaced_share"] = count / max(count, len(log) - first_new, len(log) - len(previous))
+    first_new, (user, item) = _first_new(log, previous), _columns(log, previous)
+    figures = _misplaced_share(log, previous, user, item)
     if len(np.unique(log.user[first_new:])) >= _FEWEST_USERS:
         figures["foreign_user_share"] = user.is_foreign[first_new:].mean()
         figures["foreign_item_share"] = item.is_foreign[first_new:].mean()
@@ -62,9 +57,25 @@ def measure(log: EventLog, previous: EventLog) -> dict[str, float]:
     return {name: float(value) for name, value in figures.items()}
 
 
+def measure_misplaced(log: EventLog, previous: EventLog) -> dict[str, float]:
+    """Return only the figure for swapped or shifted columns, if there are such events."""
+    return _misplaced_share(log, previous, *_columns(log, previous))
+
+
 def misplaced_events(log: EventLog, previous: EventLog) -> Array:
     """Return for each event whether its columns look swapped or shifted, going by the ids of `previous`."""
     return _misplaced(log, *_columns(log, previous.without_guests()))
+
+
+def _first_new(log: EventLog, previous: EventLog) -> int:
+    return int(np.searchsorted(log.time, steady_times(previous.time)[-1], side="right"))
+
+
+def _misplaced_share(log: EventLog, previous: EventLog, user: _Column, item: _Column) -> dict[str, float]:
+    # At any time, as a backfill can be broken too.
+    count = int(_misplaced(log, user, item).sum())
+    new = max(count, len(log) - _first_new(log, previous), len(log) - len(previous))
+    return {"misplaced_share": count / new} if count else {}
 
 
 def _columns(log: EventLog, previous: EventLog) -> tuple[_Column, _Column]:
