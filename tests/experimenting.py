@@ -5,8 +5,9 @@ from contextlib import closing
 
 from pipeline.config.project import read_project, resolve
 from pipeline.data.events import as_events
+from pipeline.data.list_ids import new_list_id
 from pipeline.data.posted.store import EventStore
-from pipeline.online.served import Served, ServedLists, new_list_id
+from pipeline.online.served import Served, ServedLists
 from pipeline.steps import monitoring
 from pipeline.steps.experiment_status import read_status
 from pipeline.tracking import experiments

@@ -23,7 +23,7 @@ from pipeline.tracking.registry import Registered
 
 
 def recommend(args: argparse.Namespace) -> None:
-    if not (args.user or args.users or args.all or args.basket or args.item):
+    if not (args.user or args.users or args.all or args.basket or args.item or args.items):
         raise InputError("Say whose list: give --user, --users or --all, or --basket for a guest.")
     settings = settings_from(args)
     packaged, version = _load(args, settings)
@@ -36,7 +36,8 @@ def recommend(args: argparse.Namespace) -> None:
     else:
         users = args.user or []
     if not users and (args.users or args.all):
-        del options["basket"], options["item"]  # Otherwise the request would be taken for a guest's.
+        # Otherwise the request would be taken for a guest's.
+        del options["basket"], options["item"], options["items"]
     lists = packaged.lists_in_blocks(users, **options)
     write_table(with_list_ids(lists, args.model, version) if args.output else lists, args.output)
 

@@ -11,7 +11,7 @@ from pipeline.errors import InputError
 from pipeline.home import EVENT_STORE_VARIABLE, STORE_VARIABLE, home_path
 from pipeline.tracking.location import URI_VARIABLE
 
-_FLAGS = ("data", "history", "items", "user_attributes", "name", "accept_data_change")
+_FLAGS = ("data", "history", "user_attributes", "name", "accept_data_change")
 
 
 def changes_from(args: argparse.Namespace) -> Layer:
@@ -25,6 +25,8 @@ def changes_from(args: argparse.Namespace) -> Layer:
     if refused := {key.partition(".")[0] for key in given} & {"plugins", "scenarios"}:
         raise InputError(f"Only the project file can set {refused.pop()!r}.")
     given |= {flag: value for flag in _FLAGS if (value := getattr(args, flag, None))}
+    if source := getattr(args, "item_source", None):  # A request's `items` is no setting.
+        given["items"] = source
     typed = resolve(read_project(), given).flat()
     # To a trigger an empty list means "keep", and this text means "none".
     typed |= {key: "[]" for key in (*FeedbackSettings.model_fields, "rules.deny") if typed[key] == []}

@@ -198,7 +198,9 @@ def _add_source(sub: argparse.ArgumentParser) -> None:
 
 
 def _add_items(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument("--items", metavar="SOURCE", help="the catalogue: item ids, and any other columns")
+    sub.add_argument(
+        "--items", dest="item_source", metavar="SOURCE", help="the catalogue: item ids, and any other columns"
+    )
 
 
 def _add_cells(sub: argparse.ArgumentParser) -> None:

@@ -39,6 +39,12 @@ class RuleSettings(Section):
         le=0.5,
         description="The share of each list that goes to new items, so that they earn events.",
     )
+    max_impressions: int = Field(
+        0,
+        ge=0,
+        description="Stop listing an item for a user who was shown it so many times in 30 days, and has "
+        "shown no interest in it since. 0 sets no limit.",
+    )
 
     @field_validator("deny", mode="before")
     @classmethod
@@ -69,18 +75,21 @@ class RuleSettings(Section):
             "where": " AND ".join(dict.fromkeys(conditions)) or None,
             "max_per": self.max_per
             | {key: min(most, self.max_per.get(key) or most) for key, most in other.max_per.items() if most},
+            "max_impressions": min(filter(None, (self.max_impressions, other.max_impressions)), default=0),
         }
         both |= {key: getattr(other, key) for key in other.model_fields_set & {"variety", "new_items"}}
         return self.model_copy(update=both)
 
     def digest(self) -> str | None:
         """None where there is no rule."""
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:20] if self.describe() else None
+        stated = self.model_dump_json(exclude=None if self.max_impressions else {"max_impressions"})
+        return hashlib.sha256(stated.encode()).hexdigest()[:20] if self.describe() else None
 
     def describe(self) -> list[str]:
         """Each rule that is set, as a setting."""
         deny = ",".join(self.deny[:10]) + ",..." * (len(self.deny) > 10)
         rules = {"deny": deny, "where": self.where, "variety": self.variety, "new_items": self.new_items}
+        rules["max_impressions"] = self.max_impressions
         rules |= {f"max_per.{column}": most for column, most in self.max_per.items()}
         return [f"rules.{key}={value}" for key, value in rules.items() if value]
 

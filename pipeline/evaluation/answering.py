@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from pipeline.data.log import EventLog
+from pipeline.data.log import Array, EventLog
 from pipeline.evaluation.holdout import LENGTHS, Holdout, period_of
 from pipeline.kernels.threads import blocks, run_jobs
 from pipeline.ranking.components import sharing
 from pipeline.ranking.context import Context
+from pipeline.ranking.given.examples import replay_lists
+from pipeline.ranking.given.scores import score_given
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
 from pipeline.ranking.ranker import ListShape, Ranker, rank
 from pipeline.ranking.replay import replay
@@ -25,7 +27,15 @@ def later_lists(
 ) -> dict[str, pd.DataFrame]:
     """Return each ranker's lists as of the cut."""
     rules = _rules(context, holdout)
-    return _at_the_cut(context, rankers, holdout.users.index.tolist(), max(LENGTHS), rules, threads)
+    return _at_the_cut(
+        context,
+        rankers,
+        holdout.users.index.tolist(),
+        max(LENGTHS),
+        rules,
+        holdout.rules.max_impressions,
+        threads,
+    )
 
 
 def varied_lists(
@@ -36,9 +46,11 @@ def varied_lists(
     They hold no new items, which would hide the effect of variety.
     """
     rules = _rules(context, holdout)._replace(new_items=0)
-    users = holdout.varied_users
+    users, cap = holdout.varied_users, holdout.rules.max_impressions
     found = {
-        variety: _at_the_cut(context, rankers, users, LENGTHS[0], rules._replace(variety=variety), threads)
+        variety: _at_the_cut(
+            context, rankers, users, LENGTHS[0], rules._replace(variety=variety), cap, threads
+        )
         for variety in holdout.varieties
     }
     return {
@@ -48,12 +60,19 @@ def varied_lists(
 
 
 def _at_the_cut(
-    context: Context, rankers: Rankers, users: list[str], n: int, rules: Rules, threads: int
+    context: Context,
+    rankers: Rankers,
+    users: list[str],
+    n: int,
+    rules: Rules,
+    max_impressions: int,
+    threads: int,
 ) -> dict[str, pd.DataFrame]:
     state, user = context.state, context.state.users.lookup(users)
 
     def answer(rows: slice) -> Block:
         queries, shape = Queries.at_present(state, state.timelines(user[rows])), ListShape(n, rules)
+        queries.max_impressions = max_impressions
         return {k: v for group in groups for k, v in _answered(context, group, queries, shape).items()}
 
     # One block goes ahead, so that what is made on first use is made once.
@@ -74,6 +93,7 @@ def next_lists(
         queries = replay(own.state, window, np.array(users, object), now, *flags)
         answers = []
         for _, block in queries:
+            block.max_impressions = holdout.rules.max_impressions
             periods = period_of(holdout.rule_times, block.now)
             for period in np.unique(periods):
                 rows = np.flatnonzero(periods == period)
@@ -82,6 +102,26 @@ def next_lists(
                 answers.append(_answered(own, group, part, shape))
         frames |= _frames(group, users, answers)
     return frames
+
+
+def given_lists(
+    context: Context, rankers: Rankers, holdout: Holdout, window: EventLog
+) -> dict[str, pd.DataFrame]:
+    """Return each ranker's score for each row of the holdout's shown lists, as of that list's moment.
+
+    A model that has not learned from shown lists is left out. It cannot know how much of a click is owed to
+    the position, so the site's own order would always seem better.
+    """
+    if holdout.shown is None:
+        return {}
+    able = {k: own for k, own in rankers.items() if own.given_network or own.model.follows_popularity}
+    parts: dict[str, list[Array]] = {label: [] for label in able}
+    for group in _groups(able):
+        own = context.restarted()
+        for _, candidates in replay_lists(own.state, window, holdout.shown):
+            for label, scored in zip(group, score_given(own, list(group.values()), candidates), strict=True):
+                parts[label].append(scored.scores[candidates.is_listed])
+    return {label: pd.DataFrame({"score": np.concatenate(scores)}) for label, scores in parts.items()}
 
 
 def _rules(context: Context, holdout: Holdout, period: int = 0) -> Rules:

@@ -12,7 +12,7 @@ from pipeline.config.recipes import Recipe
 from pipeline.config.rules import RuleSettings
 from pipeline.data.cuts import Cut
 from pipeline.data.log import EventLog
-from pipeline.evaluation.answering import later_lists, next_lists, varied_lists
+from pipeline.evaluation.answering import given_lists, later_lists, next_lists, varied_lists
 from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.metrics import user_metrics_by_cut
 from pipeline.models.base import Model
@@ -143,7 +143,10 @@ def _tested(
         recommender.threads = threads
         predictions[label] = holdouts[cut].answers_of(recommender, ranking=False).predictions
     soon = next_lists(context, rankers, holdouts[cut], window)
-    answers = {k: Answers(lists.get(k), predictions[k], soon.get(k), varied.get(k)) for k in models}
+    given = given_lists(context, rankers, holdouts[cut], window)
+    answers = {
+        k: Answers(lists.get(k), predictions[k], soon.get(k), varied.get(k), given.get(k)) for k in models
+    }
     return Outcome(cut, recommenders, answers)
 
 

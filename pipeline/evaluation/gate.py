@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from pipeline.config.models import entry
 from pipeline.evaluation.intervals import Comparison, compare, compare_with_figure
-from pipeline.evaluation.jobs import LISTS, NEXT_LISTS, Job
+from pipeline.evaluation.jobs import AS_GIVEN, GIVEN_LISTS, LISTS, NEXT_LISTS, Job
 from pipeline.evaluation.metrics import RATING_METRICS, loss, metric_label, point_metrics
 
 CHANCE = "chance"
@@ -130,7 +130,7 @@ def returning_users(per_user: pd.DataFrame, job: Job) -> int:
     """
     if job.tested not in per_user:
         return 0
-    is_known = (per_user["group"] != "new") | (job.tested == NEXT_LISTS.tested)
+    is_known = (per_user["group"] != "new") | (job.tested in (NEXT_LISTS.tested, GIVEN_LISTS.tested))
     return per_user.loc[(per_user[job.tested] > 0) & is_known, "user"].nunique()
 
 
@@ -141,6 +141,10 @@ def standing_at(
         comparison = None if first is None else compare(first, second, job.metric, seeded=1)
         return comparison is not None and comparison.gain.low > 0
 
+    if job is GIVEN_LISTS:  # A model skips the cuts before which it had no shown lists to learn from.
+        is_tested = ours[job.tested] > 0
+        ours, baselines = ours[is_tested], {kind: table[is_tested] for kind, table in baselines.items()}
+        champion = None if champion is None or job.tested not in champion else champion[is_tested]
     kind = min(job.baselines, key=lambda kind: loss(job.metric, point_metrics(baselines[kind])))
     baseline = baselines[kind]
     to_baseline = compare(ours, baseline, job.metric, seeded=1)
@@ -154,7 +158,12 @@ def standing_at(
         later, soon = (max(m.get(each.metric, 0) for m in found) for each in (LISTS, NEXT_LISTS))
         is_noise |= later < NEGLIGIBLE * soon
     return _Standing(
-        job, entry(kind).label, to_baseline, to_champion, beats_baseline and not is_noise, is_noise
+        job,
+        kind if kind == AS_GIVEN else entry(kind).label,
+        to_baseline,
+        to_champion,
+        beats_baseline and not is_noise,
+        is_noise,
     )
 
 

@@ -14,6 +14,7 @@ from pipeline.data.catalogue import EMPTY
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.data.where.now import reads_the_clock
 from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.given.shown_lists import ShownLists, shown_lists
 from pipeline.ranking.reranker.targets import next_moments, window_targets
 from pipeline.ranking.rules import CatalogueRules, Rulebook
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 LENGTHS = (10, 20, 30)
 _MOST_NEXT = 5000  # users whose next item is tested, at each cut
+_LISTS_PER_USER = 10
 _RULE_TIMES = 64  # how often in a test window a rule that reads the clock is evaluated
 _MOST_VARIED = 1000  # users whose lists are made at several settings of variety
 
@@ -32,6 +34,7 @@ class Answers:
     predictions: pd.DataFrame | None  # user, item, prediction
     next_lists: pd.DataFrame | None = None  # as `lists`, each at its user's moment
     varied: pd.DataFrame | None = None  # as `lists`, for some users at each `variety`
+    given: pd.DataFrame | None = None  # score, for each row of the holdout's shown lists
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Holdout:
     rules: RuleSettings  # that all lists follow. Variety is measured apart, so here it is 0.
     # The times at which rules are evaluated. The first is the cut's, and each holds until the next.
     rule_times: Array
+    shown: ShownLists | None = None  # lists that the site showed, for a model to order
     varieties: tuple[float, ...] = ()  # at which the models that ship are tested too
 
     @classmethod
@@ -115,6 +119,7 @@ class Holdout:
             train=train,
             rules=rules,
             rule_times=rule_times,
+            shown=_shown(test, feedback, tested.users.ids),
         )
 
     @property
@@ -152,9 +157,20 @@ class Holdout:
         items, ranks = random.permutation(self.items)[places.ravel()], np.tile(np.arange(n) + 1, len(users))
         lists = pd.DataFrame({"user": users.repeat(n), "item": items, "rank": ranks})
         next_lists = lists[lists["user"].isin(self.next_targets["user"])]
-        if self.pairs is None or self.mean_rating is None:
-            return Answers(lists, None, next_lists)
-        return Answers(lists, self.pairs[["user", "item"]].assign(prediction=self.mean_rating), next_lists)
+        predictions = given = None
+        if self.pairs is not None and self.mean_rating is not None:
+            predictions = self.pairs[["user", "item"]].assign(prediction=self.mean_rating)
+        if self.shown:
+            given = pd.DataFrame({"score": np.zeros(len(self.shown.item))})
+        return Answers(lists, predictions, next_lists, given=given)
+
+    def as_given(self) -> Answers:
+        """Return the shown lists in the site's own order. Where temporec ordered one, that is unknown."""
+        if not self.shown:
+            return Answers(None, None)
+        is_served = self.shown.is_served.repeat(np.diff(self.shown.start))
+        score = np.where(is_served, 0, -np.nan_to_num(self.shown.position))
+        return Answers(None, None, given=pd.DataFrame({"score": score}))
 
     def answers_of(self, model: "Recommender", ranking: bool = True, rating: bool = True) -> Answers:
         """Return the model's lists for later and its predicted ratings, as far as it gives them."""
@@ -183,6 +199,15 @@ def _rule_times(train: EventLog, test: EventLog, rules: RuleSettings) -> Array:
     if not reads_the_clock(rules.where or ""):
         return cut
     return np.append(cut, np.unique(test.time[:: len(test) // _RULE_TIMES + 1].clip(min=cut[0])))
+
+
+def _shown(test: EventLog, feedback: Feedback, users: Array) -> ShownLists | None:
+    """Return a sample of the lists that these users were shown, or None if there are none."""
+    if not feedback.has_impressions:
+        return None
+    lists = shown_lists(test, feedback)
+    lists = lists.take(np.flatnonzero(pd.Index(lists.user).isin(users))).sample(_MOST_NEXT, _LISTS_PER_USER)
+    return lists if len(lists.time) else None
 
 
 def period_of(rule_times: Array, times: Array) -> Array:

@@ -11,6 +11,7 @@ import pandas as pd
 from pipeline.data.log import Array
 from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.metrics import (
+    GIVEN,
     NEXT,
     RATING_METRICS,
     metrics_of,
@@ -109,7 +110,9 @@ def _with_seeds(gain: Estimate, per_user: pd.DataFrame, metric: str, figure: flo
     if metric in RATING_METRICS:
         one_fit = _SEED_IN_RATINGS * figure
     else:
-        one_fit = (_SEED_IN_NEXT_LISTS if metric.startswith(NEXT) else _SEED_IN_LISTS) * math.sqrt(figure)
+        one_fit = (_SEED_IN_NEXT_LISTS if metric.startswith((NEXT, GIVEN)) else _SEED_IN_LISTS) * math.sqrt(
+            figure
+        )
     cuts = per_user["cut"].nunique() if "cut" in per_user else 1
     reach = _STANDARD_ERRORS * one_fit * math.sqrt(seeded / cuts)
     below, above = (math.hypot(end - gain.value, reach) for end in (gain.low, gain.high))

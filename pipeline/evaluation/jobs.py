@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pipeline.config.models import trained_models
 from pipeline.data.log import EventLog
 from pipeline.errors import InputError
-from pipeline.evaluation.metrics import LIST_METRICS, NEXT, NEXT_METRICS, RATING_METRICS
+from pipeline.evaluation.metrics import GIVEN, LIST_METRICS, NEXT, NEXT_METRICS, RATING_METRICS
 from pipeline.models.catalogue import model_type
 from pipeline.ranking.feedback import Feedback
 
@@ -23,6 +23,8 @@ LISTS = Job("lists", "ndcg_at_10", ("recent_popularity",), "ranked", LIST_METRIC
 NEXT_LISTS = Job(
     "next-item lists", f"{NEXT}ndcg_at_10", ("recent_popularity",), f"{NEXT}ranked", NEXT_METRICS
 )
+AS_GIVEN = "the site's own order"  # a baseline that is no model
+GIVEN_LISTS = Job("given lists", f"{GIVEN}ndcg", ("recent_popularity", AS_GIVEN), f"{GIVEN}ranked", ())
 RATINGS = Job("ratings", "rmse", ("biases",), "rated", RATING_METRICS)
 
 
@@ -35,7 +37,9 @@ def own_item_baselines(log: EventLog, feedback: Feedback) -> tuple[str, ...]:
     return ("own_frequent", "own_recent") if not feedback.exclude_seen or is_open.any() else ()
 
 
-def jobs_of(kind: str, has_ratings: bool, own_baselines: Sequence[str] = ()) -> list[Job]:
+def jobs_of(
+    kind: str, has_ratings: bool, own_baselines: Sequence[str] = (), has_impressions: bool = False
+) -> list[Job]:
     """Return the jobs of this `kind` of model, its main job first, or none if it cannot learn from the log.
 
     `own_baselines` are the log's `own_item_baselines`, which lists must match too.
@@ -59,4 +63,4 @@ def jobs_of(kind: str, has_ratings: bool, own_baselines: Sequence[str] = ()) -> 
             jobs.append(
                 job._replace(metric=settings.metric if job is main else job.metric, baselines=baselines)
             )
-    return jobs
+    return jobs + [GIVEN_LISTS] * (model.ranks and has_impressions)

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pipeline.data.log import Array
 from pipeline.evaluation.holdout import LENGTHS, Answers, Holdout
 from pipeline.models.ndcg import ndcg
+from pipeline.ranking.given.shown_lists import ShownLists
 
 LIST_METRICS = tuple(f"{name}_at_{n}" for name in ("ndcg", "precision", "recall", "f") for n in LENGTHS)
 NEXT = "next/"  # the prefix of the same for the next item or basket, at the shortest length
 NEXT_METRICS = tuple(NEXT + name for name in LIST_METRICS if name.endswith(f"_{LENGTHS[0]}"))
+GIVEN = "given/"  # the prefix of those for the order of a shown list
+GIVEN_METRICS = (f"{GIVEN}ndcg", f"{GIVEN}hit_rate_at_1")
 RATING_METRICS = ("mae", "rmse")
 HIT_RATE = f"hit_rate_at_{LENGTHS[0]}"  # the share of users whose list held any target
 
@@ -24,6 +28,8 @@ def user_metrics(holdout: Holdout, answers: Answers) -> pd.DataFrame:
         parts.append(_ranking_sums(holdout.targets, answers.lists, LENGTHS))
     if answers.next_lists is not None:
         parts.append(_ranking_sums(holdout.next_targets, answers.next_lists, LENGTHS[:1]).add_prefix(NEXT))
+    if answers.given is not None and holdout.shown:
+        parts.append(_order_sums(holdout.shown, answers.given["score"].to_numpy()).add_prefix(GIVEN))
     if answers.predictions is not None and holdout.pairs is not None:
         parts.append(_rating_sums(holdout.pairs, answers.predictions))
     return pd.concat(
@@ -55,6 +61,19 @@ def _ranking_sums(targets: pd.DataFrame, lists: pd.DataFrame, lengths: Sequence[
     return per_user
 
 
+def _order_sums(shown: ShownLists, score: Array) -> pd.DataFrame:
+    """Return each user's mean over their lists. Items with equal scores come in a random order."""
+    number = np.arange(len(shown.time)).repeat(np.diff(shown.start))
+    order = np.lexsort((np.random.default_rng(0).random(len(score)), -score, number))
+    place, is_clicked = np.arange(len(score)) - shown.start[number], shown.is_clicked[order]
+    gain = np.bincount(number, is_clicked / np.log2(place + 2))
+    best = np.bincount(number, (place < np.bincount(number, is_clicked)[number]) / np.log2(place + 2))
+    per_list = pd.DataFrame(
+        {"ranked": 1.0, "ndcg": gain / best, "hit_rate_at_1": 1.0 * is_clicked[place == 0]}
+    )
+    return per_list.groupby(shown.user).mean()
+
+
 def _rating_sums(pairs: pd.DataFrame, predictions: pd.DataFrame) -> pd.DataFrame:
     both = pairs.merge(predictions, on=["user", "item"], how="left", validate="one_to_one")
     error = both["prediction"] - both["rating"]
@@ -84,6 +103,8 @@ def metrics_of(sums: Mapping[Any, Any]) -> dict[str, Any]:
         for prefix in ("", NEXT):
             if prefix + HIT_RATE in sums:
                 metrics[prefix + HIT_RATE] = np.divide(sums[prefix + HIT_RATE], sums[f"{prefix}ranked"])
+        if f"{GIVEN}ranked" in sums:
+            metrics |= {name: np.divide(sums[name], sums[f"{GIVEN}ranked"]) for name in GIVEN_METRICS}
         if "rated" in sums:
             metrics["mae"] = np.divide(sums["absolute_error"], sums["rated"])
             metrics["rmse"] = np.sqrt(np.divide(sums["squared_error"], sums["rated"]))
@@ -106,6 +127,8 @@ def loss(metric: str, metrics: Mapping[str, float]) -> float:
 def metric_label(metric: str) -> str:
     if metric.startswith(NEXT):
         return f"Next-item {metric_label(metric.removeprefix(NEXT))}"
+    if metric.startswith(GIVEN):
+        return f"Given-list {metric_label(metric.removeprefix(GIVEN))}"
     name, _, length = metric.partition("_at_")
     label = name.upper() if name in ("ndcg", "mae", "rmse", "f") else name.replace("_", " ").capitalize()
     return f"{label}@{length}" if length else label

@@ -7,9 +7,10 @@ import numpy as np
 
 from pipeline.data.events import as_events
 from pipeline.data.ids import as_id
+from pipeline.data.list_ids import time_in
 from pipeline.data.log import Array, EventLog
 from pipeline.errors import InputError
-from pipeline.online.served import Served, time_in
+from pipeline.online.served import Served
 from pipeline.ranking.feedback.event_types import Meaning, meaning_of
 
 Record = Mapping[str, Any]

@@ -9,9 +9,10 @@ import pandas as pd
 
 from pipeline.config.settings import Settings
 from pipeline.data.clock import now
+from pipeline.data.list_ids import time_in
 from pipeline.data.units import DAY
 from pipeline.online.attribution import Attribution, Credit
-from pipeline.online.served import ServedLists, time_in
+from pipeline.online.served import ServedLists
 
 ORIGIN = ("scenario", "model", "version")
 

@@ -1,7 +1,5 @@
 """The log of served lists, which is a table in the event store's database."""
 
-import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +15,6 @@ from pipeline.errors import InputError
 
 FORMAT_VERSION = 1
 _PAGE = 10_000
-_ID = re.compile(r"l([0-9a-f]{13})[0-9a-f]{16}")
 _COLUMNS = "id, user_id, time, scenario, model, version, experiment, arm, items, per_item, format"
 
 
@@ -53,16 +50,6 @@ class Search(NamedTuple):
     item: str
     start: int
     stop: int
-
-
-def new_list_id(time: int) -> str:
-    """Return an id that cannot be guessed. The time comes first, so new ids lie together in the index."""
-    return f"l{time:013x}{os.urandom(8).hex()}"
-
-
-def time_in(list_id: str) -> int | None:
-    """Return when a list was served, or None if no server of temporec made its id."""
-    return int(match[1], 16) if (match := _ID.fullmatch(list_id)) else None
 
 
 class ServedLists(Connections):

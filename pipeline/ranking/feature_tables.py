@@ -46,7 +46,7 @@ def feature_tables(
     if len(models) > 1:
         union = shared.extended([Offer(candidates.item) for _, candidates, _ in retrieved])
         union_values = np.zeros((len(common.features), *union.item.shape), np.float32)
-        _compute(context, common, common.groups, queries, union, union_values)
+        compute_features(context, common, common.groups, queries, union, union_values)
     for (_, components), (own, candidates, offered_count) in zip(models, retrieved, strict=True):
         values, groups = (
             np.zeros((len(components.features), *candidates.item.shape), np.float32),
@@ -55,7 +55,7 @@ def feature_tables(
         if len(models) > 1:
             _copy(union.item, union_values, shared.count, candidates.item, queries.slots, values)
             groups = groups[len(common.groups) :]
-        _compute(context, components, groups, own, candidates, values)
+        compute_features(context, components, groups, own, candidates, values)
         yield FeatureTable(own, candidates, offered_count, values)
 
 
@@ -92,7 +92,7 @@ def _offers(context: Context, sources: Iterable[type[CandidateSource]], queries:
     return offers
 
 
-def _compute(
+def compute_features(
     context: Context,
     components: Components,
     groups: Iterable[type[FeatureGroup]],
@@ -100,6 +100,7 @@ def _compute(
     candidates: Candidates,
     values: Array,
 ) -> None:
+    """Write the features of these `groups` into their places in a table of all the `components`."""
     for group in groups:
         compute_group(context, group, queries, candidates, values[components.slices[group]])
 

@@ -62,9 +62,13 @@ def add_new_items(
         is_new[is_drawn] |= shown > 0
 
     scores[~is_new] = -np.inf
-    is_barred = (timelines.seen & queries.exclude_seen[timelines.row]) | (timelines.weight < 0)
-    is_barred &= np.isin(timelines.item, pool.items)
-    scores[timelines.row[is_barred], np.searchsorted(pool.items, timelines.item[is_barred])] = -np.inf
+    barred, is_against = queries.barred, timelines.weight < 0
+    row, item = (
+        np.append(barred.row, timelines.row[is_against]),
+        np.append(barred.item, timelines.item[is_against]),
+    )
+    is_pooled = np.isin(item, pool.items)
+    scores[row[is_pooled], np.searchsorted(pool.items, item[is_pooled])] = -np.inf
     lists.item[rows], lists.score[rows] = with_new_items(own, scores, pool.items, rules)
 
 

@@ -11,6 +11,7 @@ from pipeline.kernels.order import offsets, pairs_among
 from pipeline.lazy import lazy
 from pipeline.ranking.scorer import FoldedIn, Scorer
 from pipeline.ranking.state import counts
+from pipeline.ranking.state.exposure import IGNORED, Exposure, read_exposure
 from pipeline.ranking.state.history import History, read_history
 from pipeline.ranking.state.moments import Moments
 from pipeline.ranking.state.state import State
@@ -64,6 +65,7 @@ class Queries:
     scorer: Scorer = field(init=False, default=None)  # type: ignore[assignment]  # only after `for_model`
     # For a row whose user has no history, what to multiply each item's popularity by. `take` drops it.
     lift: Callable[["Queries", int], Array | None] | None = field(init=False, default=None)
+    max_impressions: int = field(init=False, default=0)  # Items ignored so often are barred, unless it is 0.
     _results: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -90,7 +92,7 @@ class Queries:
         """Return the queries in these rising `rows`."""
         columns = self.is_next[rows], self.now[rows], self.before[rows], self.exclude_seen[rows]
         taken = Queries(self.state, self.timelines.take(rows), *columns, self.moments.take(rows))
-        taken.scorer = self.scorer
+        taken.scorer, taken.max_impressions = self.scorer, self.max_impressions
         return taken
 
     def for_model(self, scorer: Scorer) -> "Queries":
@@ -139,14 +141,33 @@ class Queries:
         return read_history(self.state, self.timelines, self.now, self.moments)
 
     @lazy
+    def exposure(self) -> Exposure:
+        """The items that each user was shown. A request about the past knows none that came after it."""
+        before = np.where(self.now < self.state.now, np.minimum(self.now + 1, self.before), self.before)
+        shown, events = self.state.impressions.store.arrays, self.timelines
+        return read_exposure(
+            shown, events.user, self.now, before, events.start, events.events_as_tuple, self.slots
+        )
+
+    @lazy
     def is_known(self) -> Array:
         """Per query: whether the user has shown interest in anything."""
         return np.bincount(self.timelines.row, self.timelines.weight > 0, len(self)) > 0
 
     @lazy
     def barred(self) -> ItemSets:
-        """The items that `exclude_seen` keeps out of each query's list. An item may stand several times."""
-        return self._items_of(self.timelines.seen & self.exclude_seen[self.timelines.row])
+        """The items that `exclude_seen` or `max_impressions` keeps out of each query's list.
+
+        An item may stand several times.
+        """
+        seen = self._items_of(self.timelines.seen & self.exclude_seen[self.timelines.row])
+        if not (self.max_impressions and self.state.impressions.size):
+            return seen
+        start, item, values = self.exposure
+        is_capped = values[:, IGNORED] >= self.max_impressions
+        capped = ItemSets(offsets(is_capped)[start], item[is_capped])
+        order = np.argsort(np.append(seen.row, capped.row), kind="stable")
+        return ItemSets(seen.start + capped.start, np.append(seen.item, capped.item)[order])
 
     @lazy
     def repeatable(self) -> ItemSets:

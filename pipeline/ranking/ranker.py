@@ -14,7 +14,9 @@ from pipeline.models.top_n import Lists
 from pipeline.ranking.candidates.base import Candidates, Offer
 from pipeline.ranking.components import Components
 from pipeline.ranking.context import Context
+from pipeline.ranking.fatigue import fatigue
 from pipeline.ranking.feature_tables import FeatureTable, feature_tables
+from pipeline.ranking.given.tables import given_components
 from pipeline.ranking.new_item_places import add_new_items
 from pipeline.ranking.new_items import NewItems
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
@@ -56,6 +58,7 @@ class Ranker:
     def __init__(self, model: Model[Any, Any], ranking: Ranking, context: Context) -> None:
         self.model, self.ranking, self.scorer = model, ranking, Scorer(model, context.state.log)
         self.components, self.networks = Components((), ()), {}
+        self.given_network: Network | None = None
         if rerankers := ranking.rerankers:
             self.components = Components.named(rerankers.components)
             features = self.components.features
@@ -63,6 +66,8 @@ class Ranker:
                 False: Network(rerankers.later, features),
                 True: Network(rerankers.next, features),
             }
+            if rerankers.given:
+                self.given_network = Network(rerankers.given, given_components(self.components).features)
         self._new_items: NewItems | None = None
         self._list_shares, self._measuring = ranking.list_shares, threading.Lock()
 
@@ -95,6 +100,8 @@ class Ranker:
         for is_next, network in self.networks.items():
             if len(rows := np.flatnonzero((queries.is_next == is_next) & queries.is_known)):
                 network.score(table.values, rows, candidates.count, scores)
+        if (loss := fatigue(queries, candidates.item)) is not None:
+            scores -= loss
         if shape.only_repeats:
             scores[~queries.repeatable.holds(candidates.item)] = -np.inf
         elif (table.offered < candidates.count).any():
@@ -130,6 +137,8 @@ class Ranker:
             for at, lift in _lifts(ranked, rows):
                 scores[at] += np.abs(scores[at]) * (lift[self.scorer.items] - 1)
             scores = self._without_barred(scores, queries.take(rows), shape)
+            if (loss := self._fatigue(queries, rows, self.scorer.items)) is not None:
+                scores *= np.exp(-np.sign(scores) * loss.clip(max=50))
             lists.item[rows], lists.score[rows] = finish(scores, self.scorer.items, shape.n, shape.rules)
         if len(rows := np.flatnonzero((~ranked.is_personal | self.model.follows_popularity) & is_live)):
             scores, barred = (
@@ -139,9 +148,17 @@ class Ranker:
             for at, lift in _lifts(ranked, rows):
                 scores[at] += np.log2(lift)
             scores[barred.row, barred.item] = -np.inf
+            if (loss := self._fatigue(queries, rows, np.arange(scores.shape[1], dtype=np.int32))) is not None:
+                scores -= loss / np.log(2)
             lists.item[rows], lists.score[rows] = finish(
                 scores, np.arange(scores.shape[1]), shape.n, shape.rules
             )
+
+    def _fatigue(self, queries: Queries, rows: Array, items: Array) -> Array | None:
+        """Return the fallback's `fatigue` for these `rows`. A baseline has none, as it must stay simple."""
+        if not (self.networks and queries.state.impressions.size):
+            return None
+        return fatigue(queries.take(rows), np.tile(items, (len(rows), 1)))
 
     def _without_barred(self, scores: Array, queries: Queries, shape: ListShape) -> Array:
         """Return `scores` of queries × the model's items, less those that the choice of repeats rules out."""

@@ -43,9 +43,10 @@ class CheckedRequest:
         self.request, self.scenario = request, standing.scenario or _PLAIN
         self.item = None if request.item is None else distinct_ids([request.item])[0]
         self.at = None if request.at is None else as_time(request.at)
+        self.max_impressions = standing.settings.max_impressions
         self._own_events = OwnEvents(event_log(request.events, log), visiting.visitors.logins)
         self._visiting = visiting
-        self._rules = RequestRules(visiting.rules(standing, request), request, request.variety, self.at)
+        self.rules = RequestRules(visiting.rules(standing, request), request, request.variety, self.at)
 
     def users(self, state: State) -> list[str]:
         """Return the users who get a list. A basket or an item without a user is a guest's."""
@@ -60,12 +61,15 @@ class CheckedRequest:
             now = np.maximum(now, last_times(timelines))  # A basket is the last thing that its user did.
             timelines = with_basket(timelines, state.items.lookup(self.basket), now)
         exclude_seen = None if request.repeats is None else request.repeats == "none"
+        if request.items is not None:
+            exclude_seen = bool(exclude_seen)
         queries = Queries.at_present(state, timelines, _is_next(request, timelines), now, exclude_seen)
+        queries.max_impressions = self.max_impressions
         self._visiting.give_lifts(queries, users, request.context)
         return queries
 
     def shape(self, state: State, users: list[str], n: int) -> ListShape:
-        rules = self._rules.of(state)
+        rules = self.rules.of(state)
         if self.item is not None and (code := state.items.lookup([self.item]))[0] != UNKNOWN:
             rules = rules.without_products_of(code, len(state.items))
         return ListShape(n, rules, self.request.repeats == "only", users)
@@ -122,6 +126,8 @@ def rows_per_block(items: int) -> int:
 def _is_next(request: ListRequest, timelines: Timelines) -> Array:
     """Return for each user whether the list is for the next item. Another user's event never decides it."""
     rows = len(timelines)
+    if request.items is not None:
+        return np.ones(rows, bool)
     if request.horizon or request.at is not None or request.basket:
         return np.full(rows, request.horizon != "later")
     is_newcomer = np.bincount(timelines.row, timelines.weight > 0, rows) == 0

@@ -1,6 +1,6 @@
 """Fills several scenarios for one visitor, with no item twice."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def page_lists(
         state, kinds = context.state, requests[0].kinds(context, ranker, together)
         users, items = requests[0].users(state) or [GUEST], len(state.items)
         shapes = [checked.shape(state, users, min(checked.request.n, items)) for checked in requests]
-        queries: dict[tuple[str | None, ...], Queries] = {}
+        queries: dict[Hashable, Queries] = {}
         for checked in requests:
             if (key := _query_key(checked, state.feedback.exclude_seen)) not in queries:
                 queries[key] = checked.queries(state, users)
@@ -42,10 +42,10 @@ def page_lists(
     return [checked.columns(users, [answer]) for checked, answer in zip(requests, answers, strict=True)]
 
 
-def _query_key(checked: CheckedRequest, exclude_seen: bool) -> tuple[str | None, ...]:
+def _query_key(checked: CheckedRequest, exclude_seen: bool) -> Hashable:
     """Return what is equal for two of a page's requests that have the same query."""
     repeats = checked.request.repeats or ("none" if exclude_seen else "mixed")
-    return checked.request.horizon, "none" if repeats == "none" else "mixed"
+    return checked.request.horizon, "none" if repeats == "none" else "mixed", checked.max_impressions
 
 
 def _shared_tables(

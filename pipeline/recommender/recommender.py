@@ -38,6 +38,7 @@ from pipeline.ranking.reranker.trained import Ranking
 from pipeline.ranking.reranker.training import fit_ranking
 from pipeline.ranking.rules import CatalogueRules
 from pipeline.recommender import tables
+from pipeline.recommender.given_lists import given_lists
 from pipeline.recommender.inputs import distinct_ids, event_log, standing_rules
 from pipeline.recommender.lists import CheckedRequest, user_lists
 from pipeline.recommender.pages import page_lists
@@ -312,13 +313,14 @@ class Recommender:
         self._require(self.ranks, "does not rank items")
         request, rules = lists_within(request, self._scenarios, self._rules)
         visiting = self._visiting()
-        return visiting.lists(
-            rules,
-            request,
-            lambda own: user_lists(
-                own, self._live, self.ranker, rules, self.threads, self._together, visiting
-            ),
-        )
+
+        def answer(own: ListRequest) -> dict[str, Array]:
+            if own.items is None:
+                return user_lists(own, self._live, self.ranker, rules, self.threads, self._together, visiting)
+            checked = CheckedRequest(own, rules, self.log, visiting)
+            return given_lists(checked, self._live, self.ranker, self.threads)
+
+        return visiting.lists(rules, request, answer)
 
     def page(self, user: Any, scenarios: Iterable[str], **options: Any) -> pd.DataFrame:
         """Return one visitor's lists, with no item twice: scenario, and the columns of `recommend`."""

@@ -21,7 +21,7 @@ from pipeline.recommender.options import (
     as_list,
 )
 
-MAX_BASKET = 1_000
+MAX_BASKET = MAX_GIVEN = 1_000
 MAX_SCENARIOS = 20
 
 
@@ -55,6 +55,12 @@ class ListRequest(ListingRequest):
         None,
         max_length=MAX_BASKET,
         description="Items in the users' basket now, which are not listed. Without users it is a guest's.",
+    )
+    items: IdTable = Field(
+        None,
+        max_length=MAX_GIVEN,
+        description="Your own list, such as a search result. The answer is these items in a new order, "
+        "whatever `n` is, less those that a rule bars.",
     )
     item: Any = Field(
         None,

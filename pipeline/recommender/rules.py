@@ -1,6 +1,7 @@
 """The rules of one request: the standing rules, and those that it adds."""
 
 from pipeline.config.rules import RuleSettings
+from pipeline.data.log import Vocabulary
 from pipeline.ranking.rules import CatalogueRules, Rules, moment_or_clock
 from pipeline.ranking.state.state import State
 from pipeline.recommender.inputs import distinct_ids
@@ -28,6 +29,11 @@ class RequestRules:
             settings = settings.model_copy(update={"deny": tuple(distinct_ids(request.deny or ()))})
             allow = None if request.allow is None else distinct_ids(request.allow)
             self._own = standing.evaluated(settings, allow, now)
+
+    def among(self, items: Vocabulary) -> Rules:
+        """Return the rules in the codes of a request's own `items`, which the state need not know."""
+        rules = self._standing.encoded(self._evaluated, items, is_states=False)
+        return rules.along_with(self._standing.encoded(self._own, items, False)) if self._own else rules
 
     def of(self, state: State) -> Rules:
         """Return the rules in the codes of the state's items, which may have grown since the last call."""

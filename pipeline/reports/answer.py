@@ -6,13 +6,18 @@ import pandas as pd
 from markupsafe import Markup
 
 from pipeline.evaluation.gate import FEWEST_USERS
-from pipeline.evaluation.jobs import LISTS, NEXT_LISTS, RATINGS
+from pipeline.evaluation.jobs import GIVEN_LISTS, LISTS, NEXT_LISTS, RATINGS
 from pipeline.evaluation.margins import Finding, Margin
-from pipeline.evaluation.metrics import HIT_RATE, NEXT, metric_label
+from pipeline.evaluation.metrics import GIVEN, HIT_RATE, NEXT, metric_label
 from pipeline.reports.page import Tone, bullets, card, folded, heading, paragraph, table
 from pipeline.reports.results import RunResults
 
-_JOBS = {LISTS.name: "Lists for later", NEXT_LISTS.name: "The next item", RATINGS.name: "Ratings"}
+_JOBS = {
+    LISTS.name: "Lists for later",
+    NEXT_LISTS.name: "The next item",
+    GIVEN_LISTS.name: "Given lists",
+    RATINGS.name: "Ratings",
+}
 _FINDINGS: dict[Finding, tuple[str, Tone]] = {
     "better": ("Yes: beats {}", "good"),
     "level": ("Not shown to beat {}", "open"),
@@ -55,6 +60,9 @@ def _card(results: RunResults, model: str, margin: Margin | None) -> Markup | No
 
 
 def _in_users_terms(results: RunResults, model: str, margin: Margin) -> str:
+    if margin.job == GIVEN_LISTS.name:
+        first = results.summaries[model]["all"][f"{GIVEN}hit_rate_at_1"].value
+        return f"It put the clicked item first in {100 * first:.0f} of 100 lists that the site showed."
     metric = {LISTS.name: HIT_RATE, NEXT_LISTS.name: NEXT + HIT_RATE, RATINGS.name: "mae"}[margin.job]
     ours, theirs = (results.summaries[system]["all"][metric].value for system in (model, margin.floor))
     if margin.job == RATINGS.name:
@@ -65,7 +73,7 @@ def _in_users_terms(results: RunResults, model: str, margin: Margin) -> str:
 
 def _by_how_much(margin: Margin) -> str:
     found = margin.comparison
-    metric = metric_label(found.metric.removeprefix(NEXT))
+    metric = metric_label(found.metric.removeprefix(NEXT).removeprefix(GIVEN))
     if not found.theirs:
         return f"{metric} is {found.ours:.4f}, against 0."
     gain, low, high = (each / found.theirs for each in found.gain)

@@ -6,6 +6,7 @@ _NEXT = "next_"
 _FACTS = {
     "candidate_recall": "Share of targets that were among the candidates, on the reranker's training windows",
     "ranker_users": "Queries that the reranker learned from: those whose candidates held a target",
+    "given_ranker_users": "Shown lists with a click that the reranker of given lists learned from",
     "sessions": "Sessions that the histories were cut into",
     "sessions_per_user": "Sessions per user",
     "delta_days": "Width of a session, in days",
@@ -41,6 +42,9 @@ _CURVES = {
     ),
     "next_ranker_loss": Curve(
         "Reranker's loss, next item", "tenth of training", "The same, for the reranker of the next item."
+    ),
+    "given_ranker_loss": Curve(
+        "Reranker's loss, given lists", "tenth of training", "The same, for the reranker of given lists."
     ),
 }
 

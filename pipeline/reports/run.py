@@ -9,7 +9,7 @@ from markupsafe import Markup
 from pipeline.data.log import iso_time
 from pipeline.evaluation.holdout import LENGTHS
 from pipeline.evaluation.intervals import GROUPS
-from pipeline.evaluation.metrics import HIT_RATE, NEXT, NEXT_METRICS, metric_label
+from pipeline.evaluation.metrics import GIVEN_METRICS, HIT_RATE, NEXT, NEXT_METRICS, metric_label
 from pipeline.evaluation.variety import CONCENTRATION, COVERAGE, NOVELTY, VARIETY_METRICS
 from pipeline.reports.answer import first_screen
 from pipeline.reports.captions import curve_caption, fact_meaning, in_reading_order
@@ -21,7 +21,7 @@ from pipeline.reports.shipped import shipped_blocks
 from pipeline.reports.variety import variety_curves, variety_notes
 from pipeline.words import counted
 
-_MAIN = ("ndcg_at_10", "next/ndcg_at_10", "rmse")
+_MAIN = ("ndcg_at_10", "next/ndcg_at_10", "given/ndcg", "rmse")
 _GROUP_WORDS = {
     "all": "All users",
     "new": "New users: no event before the cut, so their lists for later are the fallback",
@@ -100,7 +100,12 @@ def _comparisons(results: RunResults) -> Iterator[Markup]:
         "may be light or heavy at the next, and the groups can add up to more than all."
     )
     sets = [[f"{name}_at_{n}" for name in ("precision", "recall", "f", "ndcg")] for n in LENGTHS]
-    sets += [list(NEXT_METRICS), [HIT_RATE, NEXT + HIT_RATE, *VARIETY_METRICS], ["mae", "rmse"]]
+    sets += [
+        list(NEXT_METRICS),
+        list(GIVEN_METRICS),
+        [HIT_RATE, NEXT + HIT_RATE, *VARIETY_METRICS],
+        ["mae", "rmse"],
+    ]
     for group in (group for group in GROUPS if group in results.users):
         frames = (_comparison(results, group, metrics) for metrics in sets)
         tables = (table(frame, "figures") for frame in frames if len(frame.columns) > 1)
@@ -167,6 +172,7 @@ def _interval_plots(results: RunResults) -> Iterator[Markup]:
     titles = {
         "ndcg_at_10": ("Lists for later", "NDCG@10, with its 95% interval. Higher is better."),
         "next/ndcg_at_10": ("The next item", "NDCG@10, with its 95% interval. Higher is better."),
+        "given/ndcg": ("Given lists", "NDCG over whole lists, with its 95% interval. Higher is better."),
         "rmse": ("Ratings", "RMSE, with its 95% interval. Lower is better."),
     }
     for metric, (title, caption) in titles.items():

@@ -6,10 +6,11 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+from pipeline.data.list_ids import new_list_id
 from pipeline.data.posted.connections import StoreError
 from pipeline.errors import InputError
 from pipeline.online.results import start_of_last
-from pipeline.online.served import Served, ServedLists, new_list_id
+from pipeline.online.served import Served, ServedLists
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.problems import Problems
 

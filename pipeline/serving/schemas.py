@@ -103,13 +103,14 @@ class RecommendRequest(Listing, requests.ListRequest):
 
     users: list[Id] = limited(requests.ListRequest, "users", max_length=MAX_BATCH)
     basket: list[Id] | None = limited(requests.ListRequest, "basket", max_length=requests.MAX_BASKET)
+    items: list[Id] | None = limited(requests.ListRequest, "items", max_length=requests.MAX_GIVEN)
     item: Id | None = limited(requests.ListRequest, "item")
     events: Events = []
     at: Time | None = limited(requests.ListRequest, "at")
 
     @model_validator(mode="after")
     def _names_someone(self) -> Self:
-        if not (self.users or self.basket or self.item is not None):
+        if not (self.users or self.basket or self.items or self.item is not None):
             raise ValueError("users: Field required, unless there is a guest's basket")
         return self
 

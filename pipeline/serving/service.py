@@ -14,12 +14,13 @@ from pydantic_core import to_json
 from pipeline.config.project import Layer
 from pipeline.config.settings import Settings
 from pipeline.data.clock import now as now
+from pipeline.data.list_ids import time_in
 from pipeline.data.log import Array
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.units import SECOND
 from pipeline.errors import InputError
 from pipeline.online.impressions import Record, expanded, whole_lists
-from pipeline.online.served import Served, time_in
+from pipeline.online.served import Served
 from pipeline.serving.arms import Arms
 from pipeline.serving.champions import Champions, Loaded
 from pipeline.serving.feed import PATIENCE_SECONDS

@@ -18,7 +18,7 @@ from pipeline.data.log import EventLog
 from pipeline.data.place import Place
 from pipeline.evaluation.backtest import System
 from pipeline.evaluation.holdout import Holdout
-from pipeline.evaluation.jobs import Job, jobs_of, own_item_baselines
+from pipeline.evaluation.jobs import AS_GIVEN, Job, jobs_of, own_item_baselines
 from pipeline.migrations.records import PlanFormat
 from pipeline.models.catalogue import model_type
 from pipeline.ranking.feedback import Feedback
@@ -153,11 +153,15 @@ class RunContext:
         return list(self.plan.code)
 
     def jobs(self, model: str) -> list[Job]:
-        return jobs_of(model, self.plan.has_ratings, self._own_baselines)
+        return jobs_of(model, self.plan.has_ratings, self._own_baselines, self._feedback.has_impressions)
 
     @cached_property
     def _own_baselines(self) -> tuple[str, ...]:
-        return own_item_baselines(self.log, Feedback.given(self.log, self.settings.feedback))
+        return own_item_baselines(self.log, self._feedback)
+
+    @cached_property
+    def _feedback(self) -> Feedback:
+        return Feedback.given(self.log, self.settings.feedback)
 
     def conditions(self, system: System) -> Conditions:
         settings, code = self.settings, self.plan.code.get(system.kind)
@@ -199,7 +203,7 @@ class RunContext:
     def baselines(self) -> list[System]:
         needed = [kind for model in self.models for job in self.jobs(model) for kind in job.baselines]
         kinds = dict.fromkeys(["recent_popularity", "popularity", *needed])
-        return [System(kind, kind, {}, self.settings.feedback) for kind in kinds]
+        return [System(kind, kind, {}, self.settings.feedback) for kind in kinds if kind != AS_GIVEN]
 
     @property
     def systems(self) -> list[System]:

@@ -25,7 +25,7 @@ from pipeline.recommender.recommender import Recommender
 from pipeline.steps.context import WHOLE, RunContext
 from pipeline.steps.fitting import SCRATCH, Fitted, fitted_key, load_fitted, load_model
 
-_PARTS = ("lists", "predictions", "next_lists", "varied")
+_PARTS = ("lists", "predictions", "next_lists", "varied", "given")
 _RANKING = "ranking"
 
 

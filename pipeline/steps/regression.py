@@ -15,6 +15,7 @@ from pipeline.errors import FitError, RunError
 from pipeline.evaluation.backtest import System, backtest, has_ratings
 from pipeline.evaluation.gate import Verdict, judge_code
 from pipeline.evaluation.jobs import jobs_of
+from pipeline.ranking.feedback import Feedback
 from pipeline.steps.context import Champion, RunContext
 from pipeline.steps.progress import say
 from pipeline.steps.snapshots import open_snapshot, snapshot_key
@@ -70,7 +71,8 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
     if champion.tested_until is not None:
         log = log.until(champion.tested_until)
     is_same_log &= int(log.time[-1]) == max(run.cuts.values()).until
-    jobs = jobs_of(system.kind, has_ratings(log, then.feedback))
+    has_impressions = Feedback.given(log, then.feedback).has_impressions
+    jobs = jobs_of(system.kind, has_ratings(log, then.feedback), has_impressions=has_impressions)
     version, rules = Registered(run.name, system.kind).find(str(number)), run.plan.rules
     is_same_shop = (then.catalogue, then.rules) == (run.plan.catalogue, rules.digest())
     if not (

@@ -14,6 +14,7 @@ from pipeline.errors import RunError
 from pipeline.evaluation.backtest import System
 from pipeline.evaluation.gate import CHANCE, judge
 from pipeline.evaluation.intervals import Summary, summarise
+from pipeline.evaluation.jobs import AS_GIVEN
 from pipeline.evaluation.margins import Margin, margins
 from pipeline.evaluation.metrics import metric_label, point_metrics, user_metrics, user_metrics_by_cut
 from pipeline.evaluation.variety import Point, curve
@@ -30,7 +31,7 @@ from pipeline.tracking.promotion import Case
 from pipeline.tracking.registry import Registered
 from pipeline.words import counted
 
-_MAIN = ("ndcg_at_10", "next/ndcg_at_10", "rmse")
+_MAIN = ("ndcg_at_10", "next/ndcg_at_10", "given/ndcg", "rmse")
 _FILE = "evaluation.json"
 
 
@@ -67,6 +68,7 @@ def evaluate(run: RunContext) -> None:
 
     tested = user_metrics_by_cut(holdouts, [holdout.guess() for holdout in holdouts])
     baselines = {system.kind: per_user[system.label] for system in run.baselines} | {CHANCE: tested}
+    baselines[AS_GIVEN] = user_metrics_by_cut(holdouts, [holdout.as_given() for holdout in holdouts])
     counts: Counter[str] = Counter()
     for holdout in holdouts:
         counts.update(holdout.counts)

@@ -6,9 +6,10 @@ import pandas as pd
 
 from pipeline.data.clock import now
 from pipeline.data.events import as_events
+from pipeline.data.list_ids import new_list_id
 from pipeline.data.posted.store import EventStore
 from pipeline.data.units import DAY
-from pipeline.online.served import Served, ServedLists, new_list_id
+from pipeline.online.served import Served, ServedLists
 from pipeline.tracking.client import client
 from pipeline.tracking.registry import Registered
 from tests.faults import parent_runs

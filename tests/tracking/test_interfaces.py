@@ -32,6 +32,7 @@ EXAMPLES = {
     "max_per": {"category": 1},
     "context": {"budget": 7},
     "basket": ITEMS[:2],
+    "items": [*ITEMS[30:0:-1], "unknown"],
     "events": [{"user": USERS[0], "item": ITEMS[3], "rating": 5, "timestamp": END.isoformat()}],
     "at": (END - pd.Timedelta(days=30)).isoformat(),
     "horizon": "next",
@@ -66,7 +67,7 @@ def as_text(value):
 def flags(options, folder):
     for name, value in options.items():
         flag = "-n" if name == "n" else f"--{name.replace('_', '-')}"
-        if name in ("allow", "deny", "events"):
+        if name in ("allow", "deny", "items", "events"):
             path = folder / f"{name}.csv"
             pd.DataFrame(value if name == "events" else {"item": value}).to_csv(path, index=False)
             yield f"{flag}={path}"
@@ -91,7 +92,7 @@ def test_five_interfaces_take_every_option_and_agree(model, serve, temporec, tmp
     examples = EXAMPLES | {"item": model.recommend(USERS)["item"][0]}
     each = [{option.name: examples[option.name]} for option in ListRequest.options()]
     together = {name: value for options in each for name, value in options.items()} | {"repeats": "mixed"}
-    del together["deny"], together["events"], together["scenario"]
+    del together["deny"], together["events"], together["scenario"], together["items"]
     each.append({"scenario": "next_to", "n": 10})  # which is the default too
     for options in [{}, *each, together, {"allow": []}, {"at": EXAMPLES["at"], "horizon": "later"}]:
         expected = model.recommend(USERS, **options)

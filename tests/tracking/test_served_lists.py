@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from pipeline.data.clock import now
+from pipeline.data.list_ids import new_list_id
 from pipeline.data.posted.store import EventStore
 from pipeline.data.units import DAY
 from pipeline.home import local_lock
-from pipeline.online.served import Served, ServedLists, new_list_id
+from pipeline.online.served import Served, ServedLists
 from pipeline.serving.champions import Champions
 from pipeline.serving.list_log import ListLog
 from pipeline.serving.metrics import Metrics

@@ -1,7 +1,7 @@
 """What a feature group is."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.state.history import HistoryWeights
 
-# A list is for the time to come, or for the very next item or basket.
-Horizon = Literal["later", "next"]
-HORIZONS: tuple[Horizon, ...] = ("later", "next")
+# A list is for the time to come, or for the very next item or basket, or it is a caller's own.
+Horizon = Literal["later", "next", "given"]
+HORIZONS: tuple[Horizon, ...] = ("later", "next")  # of the lists whose items temporec chooses
 
 
 class Listed(NamedTuple):
@@ -56,6 +56,8 @@ class FeatureGroup(Component):
     # Those that describe the item alone. Training adds noise to them, or it would memorise the best-sellers.
     item_features: ClassVar[tuple[str, ...]] = ()
     retired: ClassVar[tuple[str, ...]] = ()  # Stored rerankers may read these. New ones give them no weight.
+    # A log has few shown lists. Their reranker scales most features down, so that those must earn a weight.
+    scale_in_given_lists: ClassVar[float] = 0.3
     uses_model: ClassVar[bool] = False  # Only then may it read `queries.scorer`.
     is_always_finite: ClassVar[bool] = False  # If not, values are checked, and NaN and infinities count as 0.
 
@@ -78,7 +80,7 @@ class FeatureGroup(Component):
             raise InputError("It has no `compute`.")
         if not isinstance(cls.version, int):
             raise InputError("Its `version` must be a whole number.")
-        if set(cls.priors) - set(HORIZONS):
+        if set(cls.priors) - set(get_args(Horizon)):
             raise InputError('Its `priors` must be by horizon, such as {"later": {"gap": 0.5}, "next": {}}.')
         named = {*cls.item_features, *(name for weights in cls.priors.values() for name in weights)}
         if unknown := named - set(features):

@@ -13,18 +13,29 @@ from pipeline.ranking.reranker.network import Reranker, Weights, prior_weights, 
 from pipeline.ranking.reranker.samples import Examples
 
 _BATCH = 64
-_STEPS = 7  # times the root of the number of queries
 _RATE = 0.012
-_PENALTY = 8.0
-_MEMBERS = 2  # networks from different starts, whose mean is a little more accurate, and steadier
 _INPUT_NOISE = 0.15  # A few best-sellers make up much of any window, and must not be memorised.
 # A model's features vary with its seed. Scaled down, they get a weight only where they earn it.
 _MODEL_SCALE = 0.3
-# The future is less like the windows than they are like each other, so only this share of a fit is kept.
-_TRUST = {"later": 0.8, "next": 0.9}
 _ROWS_FOR_MOMENTS = 20_000
 _DRIFT = 0.25  # of its range, by which a feature may go beyond it, as the log grows
 _UNUSUAL_USERS = 0.025  # of the queries, at either end of a feature
+
+
+class _Schedule(NamedTuple):
+    steps: int  # times the root of the number of queries
+    penalty: float
+    members: int  # networks from different starts, whose mean is a little more accurate, and steadier
+    # The future is less like the windows than they are like each other, so only this share of a fit is kept.
+    trust: float
+
+
+# A given list has few candidates, so its steps are cheap.
+_SCHEDULES = {
+    "later": _Schedule(steps=7, penalty=8, members=2, trust=0.8),
+    "next": _Schedule(steps=7, penalty=8, members=2, trust=0.9),
+    "given": _Schedule(steps=20, penalty=16, members=3, trust=1),
+}
 
 
 class _Batch(NamedTuple):
@@ -48,18 +59,22 @@ def train(
     features = [(group, name) for group in components.groups for name in group.features]
     (mean, scale), (low, high) = _moments(windows), _ranges(windows)
     scale[[group.uses_model for group, _ in features]] *= _MODEL_SCALE
+    if horizon == "given":
+        scale *= np.array([group.scale_in_given_lists for group, _ in features], np.float32)
     scale[[name in group.retired for group, name in features]] = 0
     noise = rng.standard_normal((4096, len(mean)), dtype=np.float32) * np.float32(_INPUT_NOISE)
     noise *= (scale > 0) & [name in group.item_features for group, name in features]
     noise -= mean * scale
 
-    count = _MEMBERS if hidden_units else 1
+    schedule = _SCHEDULES[horizon]
+    count = schedule.members if hidden_units else 1
     members, curves = zip(
-        *(_member(windows, scale, noise, hidden_units, rng) for _ in range(count)), strict=True
+        *(_member(windows, scale, noise, hidden_units, schedule, rng) for _ in range(count)),
+        strict=True,
     )
     linears, *layers = zip(*members, strict=True)
     hidden, bias, output = (np.concatenate(parts, axis=-1) for parts in layers)
-    share, hidden = _TRUST[horizon] / len(members), hidden * scale[:, None]
+    share, hidden = schedule.trust / len(members), hidden * scale[:, None]
     linear = prior_weights(components, horizon) + share * sum(linears) * scale
     weights = Weights(linear, hidden, bias - mean @ hidden, share * output)
     # A feature that never varied has only its prior weight, which holds at any value.
@@ -108,12 +123,17 @@ def _extremes(window: Examples, start: Array) -> tuple[Array, Array]:
 
 
 def _member(
-    windows: list[Examples], scale: Array, noise: Array, units: int, rng: np.random.Generator
+    windows: list[Examples],
+    scale: Array,
+    noise: Array,
+    units: int,
+    schedule: _Schedule,
+    rng: np.random.Generator,
 ) -> tuple[Weights, list[float]]:
     """Train one network on standardised features, and return its weights and its curve."""
     starts, ends = [offsets(w.lengths) for w in windows], offsets(np.array([len(w.lengths) for w in windows]))
     queries, features = int(ends[-1]), len(scale)
-    size, steps = min(_BATCH, queries), 30 + round(_STEPS * queries**0.5)
+    size, steps = min(_BATCH, queries), 30 + round(schedule.steps * queries**0.5)
     per_gain = np.float32(queries / sum(window.gain.sum(dtype=np.float64) for window in windows))
     order = np.concatenate([rng.permutation(queries) for _ in range(-(-steps * size // queries))])
 
@@ -133,7 +153,7 @@ def _member(
         loss, found = gradient(weights, table, offset, gain, batch.start)
         np.concatenate(found, axis=None, out=slopes)
         rate = _RATE * min(1, 2 * (1 - step / steps))
-        _adam(flat, slopes, speeds, squares, _PENALTY / queries, step, rate)
+        _adam(flat, slopes, speeds, squares, schedule.penalty / queries, step, rate)
         losses.append((loss * size, gain.sum()))
     # By gain and not by query, or the curve would mostly show which batches had many targets.
     return weights, [np.divide(*part.sum(axis=0)) for part in np.array_split(losses, 10)]

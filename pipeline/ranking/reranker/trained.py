@@ -8,11 +8,12 @@ from pipeline.ranking.reranker.network import Reranker
 
 
 class Rerankers(NamedTuple):
-    """A model has one reranker for each horizon, and both use the same components."""
+    """A model has one reranker for each horizon, and all use the same components."""
 
     components: ComponentNames
     later: Reranker
     next: Reranker
+    given: Reranker | None = None  # for a caller's own list, if the log has enough shown lists
 
 
 class Ranking(NamedTuple):

@@ -16,6 +16,8 @@ from pipeline.ranking.components import Components, sharing
 from pipeline.ranking.context import Context
 from pipeline.ranking.features.base import HORIZONS, Horizon
 from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.given.examples import FEWEST_LISTS, given_examples
+from pipeline.ranking.given.tables import given_components
 from pipeline.ranking.reranker.examples import window_examples
 from pipeline.ranking.reranker.learning import train
 from pipeline.ranking.reranker.samples import Examples
@@ -89,6 +91,12 @@ class Trainer:
             with serial_blas():
                 own = context.restarted() if number else context
                 found = window_examples(own, together, window, self._seed, threads)
+                if context.state.feedback.has_impressions:
+                    lists = [(scorer, given_components(each)) for scorer, each in together]
+                    for by_horizon, given in zip(
+                        found, given_examples(own, lists, window, self._seed), strict=False
+                    ):
+                        by_horizon["given"] = given
             for label, by_horizon in zip(labels, found, strict=True):
                 for horizon, examples in by_horizon.items():
                     kept = self._examples[label, horizon]
@@ -98,11 +106,15 @@ class Trainer:
         """Train on the windows so far. What was measured joins each model's facts and curves."""
         components = _components(models, feedback)
         jobs = [(label, horizon) for label in components for horizon in HORIZONS]
+        for label in components:
+            if sum(len(part.lengths) for part in self._examples[label, "given"]) >= FEWEST_LISTS:
+                jobs.append((label, "given"))
 
         def fit(job: tuple[Hashable, Horizon]) -> Any:
             (label, horizon), parts = job, self._examples[job]
+            own = given_components(components[label]) if horizon == "given" else components[label]
             reranker, curve = train(
-                parts, components[label], horizon, models[label].settings.ranker.hidden_units, self._seed
+                parts, own, horizon, models[label].settings.ranker.hidden_units, self._seed
             )
             return reranker, curve, parts
 
@@ -111,9 +123,9 @@ class Trainer:
             jobs, run_jobs(fit, jobs, self._threads), strict=True
         ):
             rerankers[label][horizon], model = reranker, models[label]
-            prefix = "next_" * (horizon == "next")
+            prefix = f"{horizon}_" * (horizon != "later")
             model.facts[f"{prefix}ranker_users"] = sum(len(part.lengths) for part in parts)
-            if targets := sum(int(part.targets.sum()) for part in parts):
+            if horizon != "given" and (targets := sum(int(part.targets.sum()) for part in parts)):
                 hits = sum(int(np.count_nonzero(part.gain)) for part in parts)
                 model.facts[f"{prefix}candidate_recall"] = hits / targets
             if curve:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from copy import copy
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -186,18 +186,19 @@ class CatalogueRules:
         passes = self.standing(items, self.evaluate(now)).passes
         return np.ones(len(items), bool) if passes is None else passes
 
-    def encoded(self, evaluated: Evaluated, items: Vocabulary) -> Rules:
-        """Return evaluated rules in the codes of `items`."""
+    def encoded(self, evaluated: Evaluated, items: Vocabulary, is_states: bool = True) -> Rules:
+        """Return evaluated rules in the codes of `items`. Those are a state's, or else a request's."""
         by_row, deny, allow = evaluated
+        rows = partial(self._rows, items) if is_states else partial(self.catalogue.ids.lookup, items.ids)
         masks = [] if allow is None else [_among(items, allow)]
         if deny:
             masks.append(~_among(items, deny))
         if by_row.passes is not None:
-            masks.append(by_row.passes[self._rows(items)])
-        caps = tuple(Cap(cap.group[self._rows(items)], min(cap.most, len(items))) for cap in by_row.caps)
-        product = None if by_row.product is None else by_row.product[self._rows(items)]
-        boost = None if by_row.boost is None else by_row.boost[self._rows(items)]
-        pins = tuple(pin._replace(passes=pin.passes[self._rows(items)]) for pin in by_row.pins)
+            masks.append(by_row.passes[rows()])
+        caps = tuple(Cap(cap.group[rows()], min(cap.most, len(items))) for cap in by_row.caps)
+        product = None if by_row.product is None else by_row.product[rows()]
+        boost = None if by_row.boost is None else by_row.boost[rows()]
+        pins = tuple(pin._replace(passes=pin.passes[rows()]) for pin in by_row.pins)
         return by_row._replace(passes=_all(masks), caps=caps, product=product, boost=boost, pins=pins)
 
     def without_added(self, later: Catalogue, items: Vocabulary) -> Rules:

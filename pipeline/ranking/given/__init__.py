@@ -1,0 +1,1 @@
+"""Given lists: items that a caller chose, such as a search result, and that only need an order."""

@@ -1,0 +1,91 @@
+"""Answers a request that brings its own `items`, with those items in a new order."""
+
+import numpy as np
+
+from pipeline.data.log import GUEST, UNKNOWN, Array, Vocabulary
+from pipeline.errors import InputError
+from pipeline.kernels.threads import blocks, run_jobs
+from pipeline.models.top_n import Lists
+from pipeline.ranking.context import Context
+from pipeline.ranking.explanations import explanations
+from pipeline.ranking.given.candidates import GivenCandidates
+from pipeline.ranking.given.scores import Scored, score_given
+from pipeline.ranking.live import LiveContext
+from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries, in_rows
+from pipeline.ranking.ranker import Ranked, Ranker
+from pipeline.ranking.rules import Rules
+from pipeline.ranking.rules.finishing import finish
+from pipeline.ranking.rules.pins import pinnable, with_pins
+from pipeline.recommender import tables
+from pipeline.recommender.inputs import distinct_ids
+from pipeline.recommender.lists import CheckedRequest
+
+
+def given_lists(
+    checked: CheckedRequest, live: LiveContext, ranker: Ranker, threads: int | None
+) -> dict[str, Array]:
+    """Return each user's order as columns. Here an item's code is its place in the request."""
+    request = checked.request
+    if checked.scenario.kind != "personal":
+        raise InputError(
+            f"items needs a scenario of the kind personal, and this one is {checked.scenario.kind}."
+        )
+    with live.reading() as context:
+        users = checked.users(context.state) or [GUEST]
+        given = Vocabulary(distinct_ids(request.items, context.state.items))
+    if not len(given):
+        return checked.columns([], [])
+    rules = checked.rules.among(given).without(np.flatnonzero(given.ids == checked.item), len(given))
+
+    def answer(block: slice) -> tables.Answered:
+        with live.reading() as context:
+            queries, codes = (
+                checked.queries(context.state, users[block]),
+                context.state.items.lookup(given.ids),
+            )
+            known_first = np.argsort(codes == UNKNOWN, kind="stable")
+            item, position = (
+                np.tile(each, (len(queries), 1)) for each in (codes[known_first], known_first + 1)
+            )
+            candidates = GivenCandidates.of(queries, in_rows(item), position.reshape(-1))
+            (scored,) = score_given(context, [ranker], candidates)
+            scores = np.ascontiguousarray(scored.scores[:, np.argsort(known_first)])
+            scores[
+                ~_may_hold(queries, np.tile(codes, (len(queries), 1)), request.repeats == "only")
+            ] = -np.inf
+            lists = _finished(scores, rules)
+            texts = _explanations(context, queries, scored, lists, codes) if request.explain else []
+            return tables.Answered.of(lists, given.ids, scored.is_personal, texts)
+
+    return checked.columns(users, run_jobs(answer, blocks(len(users), QUERIES_PER_BLOCK), threads))
+
+
+def _may_hold(queries: Queries, items: Array, only_repeats: bool) -> Array:
+    is_free = ~queries.barred.holds(items)
+    return is_free & queries.repeatable.holds(items) if only_repeats else is_free
+
+
+def _finished(scores: Array, rules: Rules) -> Lists:
+    """Apply the rules. Items with equal scores stay in the given order."""
+    n, places = scores.shape[1], np.arange(scores.shape[1])
+    lists = finish(scores.copy(), places, n, rules)
+    if not rules.pins:
+        return lists
+    chosen: list[dict[int, int]] = [{} for _ in scores]
+    for pin in rules.pins:
+        best = finish(scores.copy(), places, n, Rules(pinnable(pin, rules), boost=rules.boost))
+        for pinned, items in zip(chosen, best.item.tolist(), strict=True):
+            free = (item for item in items if item not in (UNKNOWN, *pinned.values()))
+            pinned |= dict(zip(pin.ranks, free, strict=False))
+    return with_pins(lists, chosen, n, rules)[0]
+
+
+def _explanations(
+    context: Context, queries: Queries, scored: Scored, lists: Lists, codes: Array
+) -> list[str]:
+    item = np.where(lists.item == UNKNOWN, UNKNOWN, codes[lists.item])
+    queries = queries.for_model(scored.ranker.scorer)
+    ranked = Ranked(Lists(item, lists.score), scored.is_personal, queries, scored.table)
+    texts = np.full(item.shape, "given, and nothing is known of this item", object)
+    texts[item != UNKNOWN] = explanations(context, scored.ranker, ranked)
+    return list(texts[lists.item != UNKNOWN])
