@@ -25,16 +25,19 @@ def visited(model, chances, lists, rng):
 
     chances: users × new items, the chance of a click.
     The regret is the clicks lost against each user's best item, as a share of what even rotation loses.
+    An item that has risen into the list's ordinary places is open to neither.
     """
     start, places, lost, lost_by_rotation = int(model.log.time[-1]) // SECOND, [], 0, 0
     for step in range(lists // AT_ONCE):
         users = rng.choice(chances.index, AT_ONCE, replace=False)
-        shown = model.recommend(users, LENGTH, repeats="mixed", horizon="later").query("rank == @LENGTH")
-        own = chances.loc[shown["user"]].to_numpy()
-        column = chances.columns.get_indexer(shown["item"])
-        chance = np.where(column < 0, 0, own[np.arange(len(own)), column])
-        lost += (own.max(axis=1) - chance).sum()
-        lost_by_rotation += (own.max(axis=1) - own.mean(axis=1)).sum()
+        listed = model.recommend(users, LENGTH, repeats="mixed", horizon="later")
+        shown, own = listed[listed["rank"] == LENGTH], chances.loc[users].to_numpy(copy=True)
+        column = chances.columns.get_indexer(listed["item"]).reshape(AT_ONCE, LENGTH)
+        chance = np.where(column[:, -1] < 0, 0, own[np.arange(AT_ONCE), column[:, -1]])
+        row, rank = np.nonzero(column[:, :-1] >= 0)
+        own[row, column[row, rank]] = np.nan
+        lost += (np.nanmax(own, axis=1) - chance).sum()
+        lost_by_rotation += (np.nanmax(own, axis=1) - np.nanmean(own, axis=1)).sum()
         events = shown[["user", "item"]].assign(event="impression", timestamp=start + 3600 * (step + 1))
         clicks = events[rng.random(len(events)) < chance].assign(event="purchase")
         model.update(pd.concat([events, clicks]))

@@ -22,7 +22,7 @@ from pipeline.ranking.state.counts import USERS
 
 _USUAL_USERS = 64
 _LASTING_RELEVANCE = 0.15  # the weight that relevance keeps, however many impressions an item has
-_NOISE = 0.25  # in log click rate, for an item with no click
+_NOISE = 0.15  # in log click rate, for an item with no click
 _TRIAL, _TRIAL_NOISE = 20, 0.4  # An item has so much more noise at first, which ends at so many impressions.
 _FIRST_CLICK_RATE = 0.05  # Until the first clicks come, it says how much an impression without one tells.
 
