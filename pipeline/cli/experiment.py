@@ -5,6 +5,7 @@ import json
 
 from pipeline.cli.options import chosen_name, settings_from
 from pipeline.config.models import trained_models, unknown_model
+from pipeline.config.settings import Settings
 from pipeline.errors import InputError
 from pipeline.steps.experiment_status import read_status
 from pipeline.steps.experiment_words import design, status_text
@@ -14,13 +15,7 @@ from pipeline.tracking.registry import Registered
 def start(args: argparse.Namespace) -> None:
     from pipeline.steps import experiments
 
-    flags = {"model": args.kind, "share": args.share, "interleave": args.interleave, "measure": args.measure}
-    given = {f"experiment.{key}": value for key, value in flags.items() if value is not None}
-    settings = settings_from(args).changed(given)
-    if not settings.results.keep_days:
-        raise InputError("An experiment needs the log of served lists, which results.keep_days=0 turns off.")
-    if settings.experiment.model not in trained_models():
-        raise unknown_model(settings.experiment.model, list(trained_models()))
+    settings = chosen_design(args, settings_from(args))
     registered = Registered(chosen_name(args), settings.experiment.model)
     experiment = experiments.start(registered, args.challenger, settings.experiment)
     print(f"Experiment {experiment.number} on {registered.title} has begun. {design(experiment)}")
@@ -44,3 +39,15 @@ def monitor(args: argparse.Namespace) -> None:
     name = chosen_name(args)
     run_dag("monitor", {})
     print(status_text(read_status(name, settings_from(args))))
+
+
+def chosen_design(args: argparse.Namespace, settings: Settings) -> Settings:
+    """Return the settings, with the flags that shape an experiment laid over them."""
+    flags = {"model": args.kind, "share": args.share, "interleave": args.interleave, "measure": args.measure}
+    given = {f"experiment.{key}": value for key, value in flags.items() if value is not None}
+    settings = settings.changed(given)
+    if not settings.results.keep_days:
+        raise InputError("An experiment needs the log of served lists, which results.keep_days=0 turns off.")
+    if settings.experiment.model not in trained_models():
+        raise unknown_model(settings.experiment.model, list(trained_models()))
+    return settings

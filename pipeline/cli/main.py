@@ -49,3 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     refresh_cache()
     return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

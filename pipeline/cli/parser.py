@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
 
-from pipeline.config.experiment import Measure
+from pipeline.config.experiment import POPULAR, Measure
 from pipeline.config.models import DEFAULT_FOR_LISTS, DEFAULT_FOR_RATINGS
 from pipeline.config.study import SPLITS, STUDIES
 from pipeline.recommender.options import Form, Request
@@ -150,18 +150,24 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="VERSION",
         help="a number, `latest`, or `popular` for the baseline",
     )
-    sub.add_argument("--model", dest="kind", help=f"{_MODEL} (default: {DEFAULT_FOR_LISTS})")
-    sub.add_argument("--share", type=float, help="the share of users (0.05, or all with --interleave)")
-    sub.add_argument(
-        "--interleave", action=argparse.BooleanOptionalAction, help="mix both arms' items in each list"
-    )
-    sub.add_argument("--measure", choices=get_args(Measure), help="what to compare per user (clicks)")
+    _add_design(sub, "0.05")
 
     sub = command("status", "experiment:status", "Say who is ahead, by how much and how surely.", actions)
     sub.add_argument("--json", action="store_true", help="print JSON")
 
     command("stop", "experiment:stop", "End the experiment. The champion gets all users again.", actions)
     command("monitor", "experiment:monitor", "Run the DAG `monitor` once, here and now.", actions)
+
+    sub = command(
+        "simulate", "simulate:run", "Watch an experiment with simulated shoppers. It changes nothing."
+    )
+    sub.add_argument(
+        "--challenger", default=POPULAR, metavar="VERSION", help="a number, `latest`, or `popular` (default)"
+    )
+    _add_design(sub, "0.5")
+    sub.add_argument(
+        "--shoppers", type=_positive, default=5000, metavar="N", help="the most to simulate (5000)"
+    )
 
     sub = command("prune", "versions:prune", "List old versions, files and events; --yes deletes them.")
     sub.add_argument("--keep", type=_positive, default=3, help="newest versions and rollback steps (3)")
@@ -187,6 +193,16 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--host", default="127.0.0.1", help="any other than loopback needs $TEMPOREC_TOKEN")
     sub.add_argument("--workers", type=_positive, default=1, metavar="N", help="processes (1)")
     return parser
+
+
+def _add_design(sub: argparse.ArgumentParser, share: str) -> None:
+    """Add the flags that shape an experiment. `share` is the default that the help names."""
+    sub.add_argument("--model", dest="kind", help=f"{_MODEL} (default: {DEFAULT_FOR_LISTS})")
+    sub.add_argument("--share", type=float, help=f"the share of users ({share}, or all with --interleave)")
+    sub.add_argument(
+        "--interleave", action=argparse.BooleanOptionalAction, help="mix both arms' items in each list"
+    )
+    sub.add_argument("--measure", choices=get_args(Measure), help="what to compare per user (clicks)")
 
 
 def _add_source(sub: argparse.ArgumentParser) -> None:

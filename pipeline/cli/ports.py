@@ -1,4 +1,4 @@
-"""Checks that a port is free before anything is started."""
+"""Finds a free port, or checks that one is free, before anything is started."""
 
 import errno
 import socket
@@ -14,3 +14,8 @@ def require_free(port: int, option: str, host: str = "127.0.0.1") -> None:
         raise InputError(
             f"Cannot listen on {host} port {port}: {cause}. Choose another with {option}."
         ) from None
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
