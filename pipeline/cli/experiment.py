@@ -4,7 +4,6 @@ import argparse
 import json
 
 from pipeline.cli.options import chosen_name, settings_from
-from pipeline.config.models import trained_models, unknown_model
 from pipeline.config.settings import Settings
 from pipeline.errors import InputError
 from pipeline.steps.experiment_status import read_status
@@ -28,9 +27,18 @@ def status(args: argparse.Namespace) -> None:
 
 
 def stop(args: argparse.Namespace) -> None:
-    from pipeline.steps import monitoring
+    from pipeline.steps import experiments, monitoring
 
-    print(status_text(monitoring.stop(chosen_name(args), settings_from(args))))
+    name = chosen_name(args)
+    # First, so that an event store that is down cannot keep it running.
+    print(
+        f"Stopped experiment {experiments.stop(name).number}. The champion answers for its users.\n",
+        flush=True,
+    )
+    found = read_status(name, settings_from(args))
+    print(status_text(found))
+    if found.standing and found.standing.experiment.ending:
+        monitoring.conclude(name, found.standing)
 
 
 def monitor(args: argparse.Namespace) -> None:
@@ -48,6 +56,4 @@ def chosen_design(args: argparse.Namespace, settings: Settings) -> Settings:
     settings = settings.changed(given)
     if not settings.results.keep_days:
         raise InputError("An experiment needs the log of served lists, which results.keep_days=0 turns off.")
-    if settings.experiment.model not in trained_models():
-        raise unknown_model(settings.experiment.model, list(trained_models()))
     return settings

@@ -2,9 +2,9 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from pipeline.config.models import DEFAULT_FOR_LISTS
+from pipeline.config.models import DEFAULT_FOR_LISTS, trained_models
 from pipeline.config.schedules import Cron
 from pipeline.config.section import Section
 
@@ -44,6 +44,13 @@ class ExperimentSettings(Section):
     @property
     def chosen_share(self) -> float:
         return self.share or (1.0 if self.interleave else _SHARE_IN_A_SPLIT)
+
+    @field_validator("model")
+    @classmethod
+    def _is_trained(cls, model: str) -> str:
+        if model not in trained_models():
+            raise ValueError(f"choose from {', '.join(trained_models())}")
+        return model
 
     @model_validator(mode="after")
     def _can_be_decided(self) -> Self:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any, Literal, Self, cast
 
-from pydantic import Field, create_model, field_validator
+from pydantic import Field, create_model, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
 from pipeline.config.browser import BrowserSettings
@@ -150,6 +150,12 @@ class Settings(FeedbackSettings, DataSettings):
         if evaluation.held_out > 0.8:
             raise ValueError("cuts × window must be at most 0.8, to leave events to train on")
         return evaluation
+
+    @model_validator(mode="after")
+    def _logs_what_it_compares(self) -> Self:
+        if (self.experiment.rollout or self.experiment.baseline_share) and not self.results.keep_days:
+            raise ValueError("experiments need the log of served lists, which results.keep_days=0 turns off")
+        return self
 
     @field_validator("notify")
     @classmethod

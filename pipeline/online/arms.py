@@ -5,22 +5,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pipeline.config.experiment import Measure
+from pipeline.config.experiment import ExperimentSettings, Measure
 from pipeline.data.logins import Logins
 from pipeline.kernels import Array
-from pipeline.online.experiment import (
-    BASELINE,
-    CHALLENGER,
-    CHAMPION,
-    Experiment,
-    is_on_baseline,
-    plain_id,
-)
+from pipeline.online.experiment import BASELINE, CHALLENGER, CHAMPION, Experiment, is_on_baseline, plain_id
 from pipeline.online.sequential import Comparison, compare_arms, compare_interleaved
+from pipeline.online.served import ServedLists, time_in
+
+_MIXED = ""  # the arm of a list that has items of both
 
 
 class Traffic(NamedTuple):
-    lists: pd.DataFrame  # as `ServedLists.read` gives them, the oldest first
+    lists: ServedLists
     credits: pd.DataFrame  # as `credited` gives them, with refunds
     logins: Logins
 
@@ -39,97 +35,101 @@ class Results(NamedTuple):
     comparison: Comparison
 
 
-def experiment_results(traffic: Traffic, experiment: Experiment, judged_since: int = 0) -> Results:
-    """Return the totals of the whole experiment, and the comparison of the lists since this microsecond."""
-    lists = _with_people(traffic.lists[traffic.lists["experiment"] == experiment.id], traffic.logins)
-    credits = _credits_of(lists, traffic.credits, experiment.measure)
-    judged = lists[lists["time"] >= judged_since]
-    judged_credits = credits[credits["list"].isin(judged["list"])]
-    arms = CHAMPION, CHALLENGER
-    if experiment.interleave:
-        people = judged["person"].drop_duplicates()
-        own = [_per_person(judged_credits[judged_credits["arm"] == arm], people) for arm in arms]
-        shown = {arm: lists[_has_items_of(lists, arm)] for arm in arms}
-        totals = {arm: _totals(shown[arm]["person"].nunique(), len(shown[arm]), credits, arm) for arm in arms}
-        return Results(totals, compare_interleaved(own[0], own[1]))
-    own = [_per_person(judged_credits, _people_in(judged, arm)) for arm in arms]
-    return Results(_split_totals(lists, credits, arms), compare_arms(own[0], own[1], experiment.share))
+def experiment_results(traffic: Traffic, experiment: Experiment, since: int) -> Results:
+    """Return the results of those of the experiment's lists that were served from this microsecond on."""
+    exposures, credits = (
+        table[table["experiment"] == experiment.id]
+        for table in (traffic.lists.exposures(since), _since(traffic.credits, since))
+    )
+    exposures, credits = _by_person(exposures, credits, traffic.logins, experiment.measure)
+    if not experiment.interleave:
+        return _split(exposures, credits, (CHAMPION, CHALLENGER), experiment.share)
+    people, totals, outcomes = exposures["person"].drop_duplicates(), {}, []
+    for arm in (CHAMPION, CHALLENGER):
+        shown, own = exposures[exposures["arm"].isin([arm, _MIXED])], credits[credits["arm"] == arm]
+        totals[arm] = _totals(shown["person"].nunique(), shown, own)
+        outcomes.append(_outcomes(own, people))
+    return Results(totals, compare_interleaved(outcomes[0], outcomes[1]))
 
 
-def baseline_results(traffic: Traffic, name: str, model: str, share: float, measure: Measure) -> Results:
-    """Compare all other lists, as the challenger, with those of the lasting share on the baseline.
+def baseline_results(traffic: Traffic, name: str, settings: ExperimentSettings) -> Results:
+    """Compare the lasting share on the baseline with all other users, who take a challenger's part.
 
     Only the lists count that were served since the share has been what it is now.
     """
-    lists = traffic.lists[(traffic.lists["model"] == model) & (traffic.lists["user"] != "")]
-    lists = lists[(lists["arm"] != "") | lists["arms"].notna()]
-    lists = lists.assign(arm=np.where(lists["arm"] == BASELINE, BASELINE, CHAMPION))
-    lists = _with_people(_since_share_changed(lists, traffic.logins, name, share), traffic.logins)
-    credits = _credits_of(lists, traffic.credits, measure)
-    credits = credits.assign(arm=np.where(credits["arm"] == BASELINE, BASELINE, CHAMPION))
-    own = [_per_person(credits, _people_in(lists, arm)) for arm in (BASELINE, CHAMPION)]
-    return Results(
-        _split_totals(lists, credits, (BASELINE, CHAMPION)), compare_arms(own[0], own[1], 1 - share)
-    )
+
+    def grouped(table: pd.DataFrame) -> pd.DataFrame:
+        own = table[(table["model"] == settings.model) & ((table["arm"] != "") | (table["experiment"] != ""))]
+        return own.assign(arm=np.where(own["arm"] == BASELINE, BASELINE, CHAMPION))
+
+    exposures = grouped(traffic.lists.exposures(0))
+    if since := _share_changed_at(exposures, traffic.logins, name, settings.baseline_share):
+        exposures = grouped(traffic.lists.exposures(since))
+    credits = grouped(_since(traffic.credits, since))
+    exposures, credits = _by_person(exposures, credits, traffic.logins, settings.measure)
+    return _split(exposures, credits, (BASELINE, CHAMPION), 1 - settings.baseline_share)
 
 
-def _since_share_changed(lists: pd.DataFrame, logins: Logins, name: str, share: float) -> pd.DataFrame:
-    """Return the lists after the last one whose arm this share would not have given."""
+def _share_changed_at(exposures: pd.DataFrame, logins: Logins, name: str, share: float) -> int:
+    """Return the time just after the last list whose arm this share would not have given, or else 0."""
     joined = {user for login in logins for user in (login.anonymous, login.user)}
-    users = [user for user in lists["user"].unique() if plain_id(user) not in joined]
-    expected = lists["user"].map(
-        {user: BASELINE if is_on_baseline(name, user, share) else CHAMPION for user in users}
+    rows = zip(*(exposures[column].tolist() for column in ("user", "arm", "last")), strict=True)
+    times = (
+        last + 1
+        for user, arm, last in rows
+        if plain_id(user) not in joined and is_on_baseline(name, user, share) != (arm == BASELINE)
     )
-    times = lists.loc[expected.notna() & (expected != lists["arm"]), "time"]
-    return lists[lists["time"] > times.max()] if len(times) else lists
+    return max(times, default=0)
 
 
-def _with_people(lists: pd.DataFrame, logins: Logins) -> pd.DataFrame:
-    """Add the column `person`, in which a member's anonymous ids count as the member."""
-    rows = zip(lists["user"].tolist(), lists["time"].tolist(), strict=True)
-    people = [plain_id(logins.member(user, time) if logins else user) for user, time in rows]
-    return lists.assign(person=pd.Series(people, lists.index, object))
+def _since(credits: pd.DataFrame, time: int) -> pd.DataFrame:
+    """Return the credits of the lists that were served from this microsecond on."""
+    return credits[np.array([(time_in(list_id) or 0) >= time for list_id in credits["list"].tolist()], bool)]
 
 
-def _credits_of(lists: pd.DataFrame, credits: pd.DataFrame, measure: Measure) -> pd.DataFrame:
-    """Return the credits of these lists, with each one's `person` and its `outcome` in the measure."""
-    credits = credits[credits["list"].isin(lists["list"])]
+def _by_person(
+    exposures: pd.DataFrame, credits: pd.DataFrame, logins: Logins, measure: Measure
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Give both a column `person`, in which anonymous ids count as their member, and credits an `outcome`."""
+    firsts = exposures.drop_duplicates("user")
+    rows = zip(firsts["user"].tolist(), firsts["first"].tolist(), strict=True)
+    people = {user: plain_id(logins.member(user, time) if logins else user) for user, time in rows}
     outcomes = {
         "clicks": ~credits["is_refund"],
         "conversions": credits["is_conversion"],
         "revenue": credits["value"],
     }
-    person = credits["list"].map(dict(zip(lists["list"], lists["person"], strict=True)))
-    return credits.assign(person=person, outcome=outcomes[measure].astype(float))
+    return (
+        exposures.assign(person=exposures["user"].map(people)),
+        credits.assign(person=credits["user"].map(people), outcome=outcomes[measure].astype(float)),
+    )
 
 
-def _people_in(lists: pd.DataFrame, arm: str) -> "pd.Series[str]":
-    """Return those whose first list was this arm's.
+def _split(exposures: pd.DataFrame, credits: pd.DataFrame, arms: tuple[str, str], share: float) -> Results:
+    """Compare two arms, of which the second should have this share of the people.
 
-    A few also get the other's, as on a second device before they log in. Leaving those lists out would take
-    more from the smaller arm.
+    A person counts for the arm of their first list. A few also get the other's, as on a second device before
+    they log in, and leaving those lists out would take more from the smaller arm.
     """
-    firsts = lists.drop_duplicates("person")
-    return firsts.loc[firsts["arm"] == arm, "person"]
+    firsts, totals, outcomes = exposures.drop_duplicates("person"), {}, []
+    for arm in arms:
+        people = firsts.loc[firsts["arm"] == arm, "person"]
+        totals[arm] = _totals(len(people), exposures[exposures["arm"] == arm], credits[credits["arm"] == arm])
+        outcomes.append(_outcomes(credits, people))
+    return Results(totals, compare_arms(outcomes[0], outcomes[1], share))
 
 
-def _per_person(credits: pd.DataFrame, people: "pd.Series[str]") -> Array:
+def _outcomes(credits: pd.DataFrame, people: "pd.Series[str]") -> Array:
     return credits.groupby("person")["outcome"].sum().reindex(people, fill_value=0).to_numpy(float)
 
 
-def _has_items_of(lists: pd.DataFrame, arm: str) -> "pd.Series[bool]":
-    return (lists["arm"] == arm) | lists["arms"].notna()
-
-
-def _split_totals(lists: pd.DataFrame, credits: pd.DataFrame, arms: tuple[str, str]) -> dict[str, Totals]:
-    return {
-        arm: _totals(len(_people_in(lists, arm)), int((lists["arm"] == arm).sum()), credits, arm)
-        for arm in arms
-    }
-
-
-def _totals(users: int, lists: int, credits: pd.DataFrame, arm: str) -> Totals:
-    own = credits[credits["arm"] == arm]
-    positive, refunds = own[~own["is_refund"]], own[own["is_refund"]]
-    value, refunded = float(positive["value"].sum()), abs(float(refunds["value"].sum()))
-    return Totals(users, lists, len(positive), int(positive["is_conversion"].sum()), value, refunded)
+def _totals(users: int, exposures: pd.DataFrame, credits: pd.DataFrame) -> Totals:
+    positive, refunds = credits[~credits["is_refund"]], credits[credits["is_refund"]]
+    return Totals(
+        users=users,
+        lists=int(exposures["lists"].sum()),
+        clicks=len(positive),
+        conversions=int(positive["is_conversion"].sum()),
+        value=float(positive["value"].sum()),
+        refunded=abs(float(refunds["value"].sum())),
+    )

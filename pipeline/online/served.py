@@ -131,6 +131,19 @@ class ServedLists(Connections):
             found += (list_id or "" for _, list_id in sorted(ids))
         return list(map(self.find(filter(None, found)).get, found))
 
+    def exposures(self, since: int) -> pd.DataFrame:
+        """Return how many lists each user has had of each arm from this microsecond on, the earliest first.
+
+        The columns are user, model, experiment, arm, lists, and the times `first` and `last`.
+        """
+        found = self._query(
+            "SELECT user_id, model, experiment, arm, COUNT(*), MIN(time), MAX(time) FROM temporec_lists"
+            " WHERE name = ? AND time >= ? AND user_id <> '' AND (arm <> '' OR experiment <> '')"
+            " GROUP BY user_id, model, experiment, arm ORDER BY MIN(time)",
+            *(self.name, since),
+        )
+        return pd.DataFrame(found, columns=["user", "model", "experiment", "arm", "lists", "first", "last"])
+
     def has_any(self, users: Sequence[str], start: int, stop: int) -> bool:
         """Return whether any of these users was served a list from one microsecond up to another."""
         query = "SELECT 1 FROM temporec_lists WHERE name = ? AND time >= ? AND time < ? AND user_id IN"

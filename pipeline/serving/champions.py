@@ -213,10 +213,8 @@ class Champions:
         is_rewritten = current and version and version.forgotten > current.forgotten
         is_outdated = is_rewritten or slot.label in self.feed.outdated
         if version and ((wanted := (version.number, version.created)) != held or is_outdated):
-            failed, when = self._failed.get(slot, (None, 0.0))
-            if failed == wanted and time.monotonic() - when < _RETRY_SECONDS:
+            if not self._may_try(slot, wanted):
                 return
-            self._failed[slot] = (wanted, time.monotonic())
             packaged = registered.load(version, self._mapped)
             packaged.model.threads = self._threads
             posted, shop = version.origin.posted, self._shop_for(packaged.model)
@@ -241,17 +239,29 @@ class Champions:
         self.baseline_share = settings.baseline_share
         for kind, champion in self.loaded.copy().items():
             slot, current = _Slot(kind, BASELINE), self.baselines.get(kind)
-            is_current = current and current.created == champion.created
+            is_outdated = (
+                not current or current.created != champion.created or slot.label in self.feed.outdated
+            )
             if kind != settings.model or not settings.baseline_share:
                 with self._swapping if current else nullcontext():
                     self._drop(slot)
-            elif not is_current or slot.label in self.feed.outdated:
+                self.problems.clear(slot.label)
+            elif is_outdated and self._may_try(slot, (champion.version, champion.created)):
                 with self._noting(slot):
                     model = baseline_like(champion.packaged.model)
                     baseline = replace(champion, packaged=Packaged(model), shop=self._shop_for(model))
                     with self._swapping:
                         self._swap_in(slot, baseline)
+                    del self._failed[slot]
                     self.problems.clear(slot.label)
+
+    def _may_try(self, slot: _Slot, wanted: tuple[int, int]) -> bool:
+        """Return False if this version failed a moment ago. Otherwise it counts as failed until it is in."""
+        failed, when = self._failed.get(slot, (None, 0.0))
+        if failed == wanted and time.monotonic() - when < _RETRY_SECONDS:
+            return False
+        self._failed[slot] = (wanted, time.monotonic())
+        return True
 
     def _shop_for(self, model: Recommender) -> Following:
         """Put a model under the current catalogue and rules, and return what keeps it so."""

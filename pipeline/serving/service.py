@@ -130,16 +130,14 @@ class Service:
             columns.pop("experiment", None)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
-    async def answer(
-        self, model: str, compute: Callable[[Packaged], Table], is_small: bool = False, scenario: str = ""
-    ) -> Response:
-        """Answer with what `compute` makes of the champion. Unless it `is_small`, it runs on a thread."""
+    async def answer(self, model: str, compute: Callable[[Packaged], Table], scenario: str = "") -> Response:
+        """Answer with what `compute` makes of the champion, on a thread."""
         began, loaded = now(), self.champion(model)
 
         def work() -> Response:
             return self.response(model, loaded, compute(loaded.packaged), began, scenario)
 
-        return work() if is_small else await while_wanted(work)
+        return await while_wanted(work)
 
 
 def version_of(champion: Loaded, *tables: Table) -> int:

@@ -89,18 +89,20 @@ def read_status(name: str, settings: Settings) -> Status:
     experiment, own = _newest(name), settings.experiment
     if not (experiment or own.baseline_share):
         return Status(settings, None, None)
-    # The servers' clocks may be behind the one that started the experiment.
-    since = experiment.started - DAY if experiment and not own.baseline_share else None
-    with closing(ServedLists(name)) as log:
-        lists = log.read(since)
-    # An event that names its list counts whatever its own time says, so all of them are read.
-    traffic = Traffic(lists, credited(name, None, settings, with_refunds=True), posted_logins(name))
-    earnings = (
-        baseline_results(traffic, name, own.model, own.baseline_share, own.measure)
-        if own.baseline_share
-        else None
-    )
-    return Status(settings, _standing(name, experiment, traffic) if experiment else None, earnings)
+    since = _start_of(experiment) if experiment else now()
+    if own.baseline_share:
+        since = min(since, now() - round(settings.results.keep_days * DAY))
+    with closing(ServedLists(name)) as lists:
+        traffic = Traffic(lists, credited(name, since, settings, with_refunds=True), posted_logins(name))
+        standing = _standing(name, experiment, traffic) if experiment else None
+        return Status(
+            settings, standing, baseline_results(traffic, name, own) if own.baseline_share else None
+        )
+
+
+def _start_of(experiment: Experiment) -> int:
+    """Return a time before all of the experiment's lists, even on a server whose clock is behind."""
+    return experiment.started - DAY
 
 
 def _newest(name: str) -> Experiment | None:
@@ -121,7 +123,11 @@ def _standing(name: str, experiment: Experiment, traffic: Traffic) -> Standing:
         if change.action != "promoted" and change.version != experiment.challenger
         if experiment.started < (moment := round(change.time.timestamp() * SECOND)) <= until
     ]
-    results = experiment_results(traffic, experiment, max(by_hand, default=0))
+    results = experiment_results(traffic, experiment, _start_of(experiment))
+    if by_hand:
+        results = results._replace(
+            comparison=experiment_results(traffic, experiment, max(by_hand)).comparison
+        )
     number = registered.champion_number()
     versions = [registered.numbered(each) for each in (number, experiment.challenger) if each]
     has_equal_data = len({version.origin.snapshot for version in versions if version}) < 2

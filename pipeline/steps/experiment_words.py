@@ -103,7 +103,9 @@ def _forecast(standing: Standing) -> str:
 def _next_step(experiment: Experiment) -> str:
     if experiment.is_rollout:
         days = counted(experiment.min_days, "day")
-        return f"The DAG `monitor` promotes it once it has been judged for {days}, unless promotion is held."
+        return (
+            f"The DAG `monitor` promotes it once it has been judged for {days}, unless a rollback holds it."
+        )
     return f"`temporec promote {experiment.model} {experiment.challenger}` gives it all users."
 
 

@@ -1,4 +1,4 @@
-"""Starts and stops experiments, and gives runs what they need to know of one."""
+"""Starts and stops experiments, and registers the baseline where that is the challenger."""
 
 import tempfile
 from pathlib import Path
@@ -31,6 +31,15 @@ def start(registered: Registered, wanted: str, settings: ExperimentSettings) -> 
         if not registered.load(challenger).model.ranks:
             raise InputError(f"Version {challenger.number} of {registered.title} does not rank items.")
         return experiments.begin(registered, champion, challenger, settings)
+
+
+def stop(name: str) -> Experiment:
+    """End the running experiment, so that the champion gets all users again."""
+    if experiments.latest(name):
+        with name_lock(name):
+            if (experiment := experiments.mended(name)) and not experiment.ending:
+                return experiments.end(name, experiment, "it was stopped by hand")
+    raise InputError(f"No experiment of {name} is running.")
 
 
 def renew_baseline(registered: Registered) -> None:

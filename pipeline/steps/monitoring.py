@@ -53,18 +53,10 @@ def watch(name: str, settings: Settings, notify: Notify) -> None:
                 _mark_announced(name, standing.experiment, kind)
 
 
-def stop(name: str, settings: Settings) -> Status:
-    """End the running experiment, and return its last status. The champion gets all users again."""
-    if (last := experiments.latest(name)) is None or last.ending:
-        raise InputError(f"No experiment of {name} is running.")
-    with name_lock(name):
-        if (experiment := experiments.mended(name)) and not experiment.ending:
-            experiments.end(name, experiment, "it was stopped by hand")
-    status = read_status(name, settings)  # After the end, so that a fault here cannot keep it running.
-    if status.standing:
-        _log_experiment(name, status.standing)
-        _mark_announced(name, status.standing.experiment, _ENDED)
-    return status
+def conclude(name: str, standing: Standing) -> None:
+    """Log the last figures of an experiment that a person has stopped, who needs no notice of it."""
+    _log_experiment(name, standing)
+    _mark_announced(name, standing.experiment, _ENDED)
 
 
 def _decided(name: str, standing: Standing) -> Experiment:
@@ -84,7 +76,9 @@ def _decided(name: str, standing: Standing) -> Experiment:
             return ended("the challenger did harm", "champion")
         if fault := _fault_of_challenger(registered, experiment):
             return ended(f"the challenger cannot be loaded ({fault})")
-        is_due = experiment.is_rollout and standing.days_judged >= experiment.min_days
+        is_due = (
+            experiment.is_rollout and standing.days_judged >= experiment.min_days and standing.has_equal_data
+        )
         if standing.verdict == "challenger" and is_due and not is_held(registered):
             # If the process dies after this, the next call finds the alias moved and ends the experiment.
             set_champion(registered, experiment.challenger, "promoted")

@@ -115,7 +115,11 @@ def promote(registered: Registered, wanted: str) -> Version:
         set_champion(registered, version.number, "promoted by hand")
         set_hold(registered, False)
         experiments.mended(registered.name)
-        if version.outcome != "promoted":
+        if version.outcome == "challenger":
+            registered.record(
+                version, "promoted", f"promoted by hand, after it was a challenger: {version.reason}"
+            )
+        elif version.outcome != "promoted":
             registered.record(
                 version, "promoted", f"promoted by hand, over the gate's word: {version.reason}"
             )

@@ -14,7 +14,7 @@ from pipeline.tracking.promotion import promote, roll_back
 from pipeline.tracking.registry import Registered
 from tests.experimenting import click, status, watch
 from tests.faults import damage, wait_until
-from tests.posting import later_events, post, results
+from tests.posting import later_events, post
 from tests.tracking.test_live_processes import server
 
 DLDA = Registered("shop", "dlda")
@@ -34,6 +34,10 @@ def project(tmp_path, monkeypatch):
 
 def begin(challenger="2", **settings):
     return start(DLDA, challenger, ExperimentSettings(**{"share": 0.5} | settings))
+
+
+def results(http, users, **options):
+    return http.post("/recommend", json={"users": users, **options}).raise_for_status().json()["results"]
 
 
 def arms(http, users=USERS):
@@ -64,6 +68,7 @@ def test_the_commands_split_users_and_count_retried_and_late_events_once(tempore
     temporec("experiment", "start", "--challenger", "2", "--share", "0.3").ok()
     assert DLDA.entry().aliases == {"champion": 1, "challenger": 2}
     champions.refresh()
+    assert http.get("/health").json()["versions"] == {"dlda": 1, "dlda challenger": 2}
 
     users = [*small_models["dlda"][0].log.users.ids[:40], *USERS]
     rows = results(http, users)
@@ -104,7 +109,7 @@ def test_bad_commands_change_nothing(temporec):
         ("start", "--challenger", "9"): "no version '9'",
         ("start", "--challenger", "2", "--share", "1"): "leaves the champion no users",
         ("start", "--challenger", "2", "--share", "nan"): "experiment.share",
-        ("start", "--challenger", "2", "--model", "other"): "Unknown model",
+        ("start", "--challenger", "2", "--model", "other"): "choose from dlda",
         ("start", "--challenger", "2", "--model", "temporalmf"): "There is no model",
         ("stop",): "No experiment",
     }.items():

@@ -86,13 +86,14 @@ def test_a_winner_is_promoted_and_both_arms_are_in_mlflow(offer):
     assert (run.data.metrics["champion/clicks"], run.data.metrics["challenger/clicks"]) == (60, 180)
 
 
-@pytest.mark.parametrize("obstacle", ["too early", "held", "started by hand"])
+@pytest.mark.parametrize("obstacle", ["too early", "held", "fresher", "started by hand"])
 def test_a_winner_that_may_not_be_promoted_is_announced_once(offer, obstacle):
     offer("second")
     if obstacle == "started by hand":
         start(DLDA, "1", ExperimentSettings(share=0.5, min_days=0))
     else:
-        offer("second", topics=5, min_days=7 * (obstacle == "too early"))
+        snapshot = {"held": "first", "fresher": "third"}.get(obstacle, "second")
+        offer(snapshot, topics=5, min_days=7 * (obstacle == "too early"))
     if obstacle == "held":
         roll_back(DLDA)
     before = aliases()

@@ -36,6 +36,9 @@ def add_operations(app: FastAPI, service: Service, has_token: bool) -> None:
         if not versions:
             response.status_code = 503
             return schemas.Health(status="no champion", versions=versions, problems=problems)
+        versions |= {
+            f"{model} challenger": each.version for model, each in dict(champions.challengers).items()
+        }
         return schemas.Health(status="degraded" if problems else "ok", versions=versions, problems=problems)
 
     @app.get("/metrics", response_class=Response)
