@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from pipeline.config.experiment import ExperimentSettings, Measure
+from pipeline.data.list_ids import time_in
 from pipeline.data.logins import Logins
 from pipeline.kernels import Array
 from pipeline.online.experiment import BASELINE, CHALLENGER, CHAMPION, Experiment, is_on_baseline, plain_id
 from pipeline.online.sequential import Comparison, compare_arms, compare_interleaved
-from pipeline.online.served import ServedLists, time_in
+from pipeline.online.served import ServedLists
 
 _MIXED = ""  # the arm of a list that has items of both
 

@@ -44,7 +44,7 @@ class MLflowLink(BaseOperatorLink):
 
 
 class _Task(BaseOperator):
-    operator_extra_links = (MLflowLink(),)
+    operator_extra_links: tuple[BaseOperatorLink, ...] = (MLflowLink(),)
 
     def __init__(self, *, step: str, **options: Any) -> None:
         super().__init__(**options)

@@ -161,14 +161,14 @@ def _answered(
 
 def _interleaved(first: Columns, second: Columns, seed_of: Callable[[str], int]) -> Columns:
     """Return each user's two lists as one. A row keeps its own ranker's score and labels."""
-    both, rows, ranks = _stacked([first, second]), [], []
+    both, rows, ranks = _stacked([first, second]), list[int](), list[int]()
     teams = _rows_by_user(first, 0), _rows_by_user(second, len(first["rank"]))
     for user in teams[0] | teams[1]:
         own = [team.get(user, {}) for team in teams]
         items, picks = team_draft(list(own[0]), list(own[1]), max(map(len, own)), seed_of(user))
         rows += [own[team][item] for item, team in zip(items, picks, strict=True)]
         ranks += range(1, len(items) + 1)
-    return {name: column[rows] for name, column in both.items()} | {"rank": np.array(ranks, int)}
+    return {name: column[rows] for name, column in both.items()} | {"rank": np.array(ranks, np.int64)}
 
 
 def _rows_by_user(lists: Columns, start: int) -> dict[str, dict[str, int]]:

@@ -23,7 +23,9 @@ def test_a_new_recipe_is_renewed_beside_the_champion_until_it_wins(trained, proj
     ratings(0.95).to_csv(project / "between.csv", index=False)
     assert "project file" in trained("run", "--set", "experiment.rollout=false").err
     snapshots = {DLDA.champion().origin.snapshot}
-    for arguments in (["between.csv", "--set", "target_events=all"], ["newer.csv"]):
+    # On this log these settings change no answer, so the recipe is sure to pass the gate.
+    changes = ["--set", "dlda.neighbours=400", "--set", "target_events=all"]
+    for arguments in (["between.csv", *changes], ["newer.csv"]):
         assert "it is now the challenger" in trained("run", "--data", *arguments).ok().out
         champion, challenger = (
             DLDA.find(str(DLDA.entry().aliases[arm])) for arm in ("champion", "challenger")
@@ -33,6 +35,7 @@ def test_a_new_recipe_is_renewed_beside_the_champion_until_it_wins(trained, proj
             ("all",),
         ]
         assert champion.origin.snapshot == challenger.origin.snapshot not in snapshots
+        assert [each.recipe["neighbours"] for each in (champion, challenger)] == [300, 400]
         assert DLDA.find("latest") == challenger
         snapshots.add(champion.origin.snapshot)
     assert trained("experiment", "status", "--json").json()["experiment"].startswith("1-")
