@@ -30,7 +30,7 @@ from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.removal import NothingLeft
 from pipeline.serving.feed import Feed
 from pipeline.serving.problems import Problems
-from pipeline.shop.following import Following
+from pipeline.shop.following import SETTLING_SECONDS, Following
 from pipeline.store import Store
 from pipeline.tracking import location
 from pipeline.tracking.experiments import running
@@ -233,7 +233,11 @@ class Champions:
     def _follow_baseline(self) -> None:
         """Hold the baseline that the project file asks for, fitted on the champion's log."""
         try:
-            settings = ExperimentSettings.among(read_project(), "experiment.")
+            settings = _experiment_settings()
+            if self.baselines and settings.baseline_share != self.baseline_share:
+                # A file that is being saved may be empty, and a change of the share restarts its comparison.
+                time.sleep(SETTLING_SECONDS)
+                settings = _experiment_settings()
         except InputError:
             return  # `follow_shop` reports a broken file, and the last good share stays.
         self.baseline_share = settings.baseline_share
@@ -311,6 +315,10 @@ class Champions:
         _warm(loaded.packaged)
         swap = partial(self._by_arm[slot.arm].update, {slot.kind: loaded})
         self.feed.join(slot.label, model, loaded.posted, forgotten, shop, swap)
+
+
+def _experiment_settings() -> ExperimentSettings:
+    return ExperimentSettings.among(read_project(), "experiment.")
 
 
 def _warm(packaged: Packaged) -> None:

@@ -21,7 +21,7 @@ from pipeline.shop.scenarios import current_scenarios
 from pipeline.shop.visitors import FollowedVisitors
 
 # An editor empties a file before it writes it, so a change counts only if it is still there after this.
-_SETTLING_SECONDS = 0.1
+SETTLING_SECONDS = 0.1
 
 
 class Following:
@@ -109,7 +109,7 @@ class Following:
     def _settled_project(self) -> Project:
         project = Project.read()
         if self._project not in (None, project):
-            time.sleep(_SETTLING_SECONDS)
+            time.sleep(SETTLING_SECONDS)
             project = Project.read()
         return project
 

@@ -94,7 +94,7 @@ def _forecast(standing: Standing) -> str:
         return "The arms are so close that no verdict is in sight."
     forecast = (
         f"If that difference holds, a verdict needs about {counted(float(f'{needed:.2g}'), 'user')} in all.\n"
-        f"That is roughly another {_duration(days)} at the pace so far."
+        f"That is roughly {_duration(days)} more at the pace so far."
     )
     most = standing.experiment.max_days
     return forecast + f" The experiment ends after {counted(most, 'day')}." * (standing.days + days > most)
