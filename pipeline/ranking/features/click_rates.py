@@ -1,10 +1,12 @@
 """Features from how often an item was shown to anyone, and how often that led to a click."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from pipeline.data.log import SECOND, Array
 from pipeline.ranking.candidates.base import Candidates
-from pipeline.ranking.features.base import FeatureGroup
+from pipeline.ranking.features.base import FeatureGroup, Listed
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.state.impressions import CLICKED, FIRST_SHOWN, HALF_LIVES, LAST_SHOWN, SHOWN
@@ -19,7 +21,7 @@ class ClickRates(FeatureGroup):
     `age` and `idle` are the logs of the minutes since it was first and last shown.
     """
 
-    name, reason = "click_rates", "often clicked when shown"
+    name = "click_rates"
     is_always_finite, scale_in_given_lists = True, 0.6
     features = item_features = (
         *(f"{kind}_{at}" for kind in ("shown", "rate") for at in range(_DECAYED)),
@@ -43,3 +45,8 @@ class ClickRates(FeatureGroup):
         out[-3] = was_shown = shown[-1] > 0
         seconds = queries.now[:, None] / SECOND - tally[[FIRST_SHOWN, LAST_SHOWN]]
         out[-2:] = np.log1p(seconds.clip(min=0) / 60) * was_shown
+
+    def explain(self, listed: Listed) -> Sequence[str | None]:
+        """Speak of clicks only where their rate is above the usual. A reranker may lift other items too."""
+        is_above = (listed.values["click_rates.rate_2"] > 0) & (listed.values["click_rates.was_shown"] > 0)
+        return ["often clicked when shown" if above else None for above in is_above]

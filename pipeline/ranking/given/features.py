@@ -22,7 +22,7 @@ class GivenOrder(FeatureGroup):
     those positions have a feature of their own, which takes their effect in training and is 0 afterwards.
     """
 
-    name, reason = "given_order", "well placed in the given list"
+    name, reason = "given_order", "its place in the given list"
     is_always_finite, scale_in_given_lists = True, 3.0
     features = (
         "length",  # the log of the list's
@@ -43,7 +43,7 @@ class GivenOrder(FeatureGroup):
 class OwnInList(FeatureGroup):
     """What the user did with the list's items, and how far an item is from the last two of those."""
 
-    name, reason = "own_in_list", "looked at, or next to an item that was"
+    name, reason = "own_in_list", "what the user did with this list's items"
     is_always_finite, scale_in_given_lists = True, 1.0
     features = (
         "rank",  # 1 / its place among the list's items that the user showed interest in, latest first

@@ -37,7 +37,16 @@ def _session(rng, user, start, length, choices):
 
 def _log(events):
     user, item, time, rating, event = map(np.array, zip(*events, strict=True))
-    return EventLog.from_columns(user, item, time, rating, event=event)
+    position = np.where(event == "impression", 1 + time // MINUTE % 7, np.nan)
+    return EventLog.from_columns(user, item, time, rating, event=event, position=position)
+
+
+def _impressions(events):
+    """Return impressions that led to some of these events, and a few at the end that led to none."""
+    shown = [(user, item, time - MINUTE) for user, item, time, *_ in events[::3]]
+    end = max(time for _, _, time, *_ in events)
+    shown += [(f"u{at % 5:02}", f"i{at % 7:03}", end - at // 3 * 4 * MINUTE) for at in range(60)]
+    return [(*each, np.nan, "impression") for each in shown]
 
 
 @cache
@@ -58,6 +67,7 @@ def logs():
     for turn, user in enumerate([*range(3, _USERS)] * 2):
         new = np.repeat(np.arange(_NEW_ITEMS) + _OLD_ITEMS, 5)
         live += _session(rng, user, 41 * DAY + turn // 2 * 45 * MINUTE, 3, np.r_[choices[user], new])
+    fitted, live = fitted + _impressions(fitted), live + _impressions(live)
     words = [f"word{at}" for at in range(40)]
     items = range(_OLD_ITEMS + _NEW_ITEMS)
     columns = {
@@ -80,6 +90,7 @@ class Shop:
         self.items, self.now = len(self.state.items), int(self.live.time[-1]) + 5 * MINUTE
 
         rows = pd.concat([self._rows(self.log, False), self._rows(self.live, True)])
+        self.shown = rows[rows["weight"] == 0]
         rows = rows[rows["weight"] != 0].reset_index(drop=True)
         liked = rows[rows["weight"] > 0]
         rows["previous_time"] = liked.groupby(["user", "item"])["time"].shift()
@@ -102,7 +113,7 @@ class Shop:
 
     def by_item(self, values):
         """Return a Series by item code as an array, with 0 for the items that it lacks."""
-        return values.reindex(range(self.items), fill_value=0).to_numpy(float)
+        return values.astype(float).reindex(range(self.items), fill_value=0).to_numpy()
 
     def padded(self, array):
         """Return a fitted array with zeros for the items that came after the fit."""
