@@ -31,6 +31,7 @@ class Scenario(RuleSettings):
     horizon: Literal["next", "later"] | None = None
     repeats: Repeats | None = None
     days: float | None = Field(None, gt=0, le=3650)
+    reasons: bool = False
 
     @field_validator("pin", mode="before")
     @classmethod
@@ -69,7 +70,12 @@ class Scenario(RuleSettings):
     def options(self) -> dict[str, Any]:
         """What it gives the options that a request leaves out."""
         by_kind = {"again": "only", "trending": "mixed"}.get(self.kind)
-        return {"n": self.n, "horizon": self.horizon, "repeats": self.repeats or by_kind}
+        return {
+            "n": self.n,
+            "horizon": self.horizon,
+            "repeats": self.repeats or by_kind,
+            "reasons": self.reasons,
+        }
 
 
 def _parsed(values: Any) -> Any:

@@ -34,6 +34,7 @@ def score_shipped(
     since: EventLog,
     max_users: int | None = None,
     repeats: Repeats | None = None,
+    scenario: str | None = None,
 ) -> Shipped | None:
     """Score the `lists` that `source` made, on the events `since` its log.
 
@@ -48,7 +49,7 @@ def score_shipped(
     ours, baselines = user_metrics(holdout, Answers(lists, None)), {}
     for kind in (*LISTS.baselines, *own_item_baselines(source.log, source.feedback)):
         theirs = _baseline(kind, source).recommend(
-            holdout.users.index, int(lists["rank"].max()), repeats=repeats
+            holdout.users.index, int(lists["rank"].max()), repeats=repeats, scenario=scenario
         )
         baselines[kind] = user_metrics(holdout, Answers(theirs, None))
     best = max(baselines, key=lambda kind: point_metrics(baselines[kind])[LISTS.metric])
@@ -69,4 +70,9 @@ def _baseline(kind: str, source: "Recommender") -> "Recommender":
     log, baseline.threads = replace(source.log, catalogue=source.catalogue), source.threads
     fitted = baseline.model.fitted(feedback.interactions(log), 0, source.threads, feedback.exclude_seen)
     baseline.compose(log, feedback, fitted).rules = source.rules
+    # Only a scenario's rules bind a baseline, which would otherwise make the very same trending list.
+    baseline.scenarios = {
+        name: own if own.kind == "again" else own.model_copy(update={"kind": "personal", "days": None})
+        for name, own in source.scenarios.items()
+    }
     return baseline

@@ -17,6 +17,7 @@ from pipeline.ranking.reranker.network import Network
 from pipeline.ranking.state.counts import USERS
 from pipeline.ranking.state.history import HistoryWeights
 from pipeline.ranking.state.state import State
+from pipeline.ranking.subjects import best_on_same_subject
 
 _MOST_REASONS = 3
 _LEAST_EFFECT = 0.005
@@ -44,9 +45,10 @@ def explanations(context: Context, ranker: Ranker, ranked: Ranked) -> list[str]:
             is_new = state.counts.table[USERS, items] == 0
         if new and is_new.any():
             cosines = Pool(new.known, items[is_new]).cosines
-            nearest = zip(np.ravel(cosines.argmax(axis=1)), np.diff(cosines.indptr), strict=True)
+            near = np.unique(cosines.indices)
             texts[is_new] = [
-                f"new, and described like {name(int(at))}" if count else "new" for at, count in nearest
+                "new" if at == UNKNOWN else f"new, and described like {name(near[at])}"
+                for at in best_on_same_subject(state, items[is_new], near, cosines[:, near].toarray())
             ]
         found += list(texts)
     return found

@@ -30,6 +30,11 @@ class Trend(NamedTuple):
     score: Array  # above 0 for a trending item, below 0 for any other with users, and else minus infinity
     users: Array  # the different users of each item in the window
 
+    def leaders(self, most: int) -> Array:
+        """Return the trending items, or the first so many."""
+        items = np.flatnonzero(self.score > 0)
+        return items[np.argsort(-self.score[items], kind="stable")[:most]]
+
 
 class TrendingCounts(Statistic):
     """Counts the interactions that were admitted for all users, so a crawler is held to a reader's share."""

@@ -1,11 +1,33 @@
-"""The technical explanation of lists of any kind."""
+"""Says why each item is in a list of any kind: to an engineer, and to the reader."""
 
 import numpy as np
 
 from pipeline.data.log import UNKNOWN
+from pipeline.ranking.context import Context
 from pipeline.ranking.explanations import explanations, item_name
-from pipeline.recommender.kinds import RERANKED, Kinds, Made
+from pipeline.ranking.reasons import Reason, Reasons
+from pipeline.recommender.kinds import RERANKED, Kinds, Made, trend_of
 from pipeline.words import counted
+
+_MOST_TRENDING = 20  # that a list of another kind may call so
+_PINNED = Reason("pinned", reason_text="Featured")
+
+
+def reasons_for(context: Context, made: Made, at: int | None) -> list[Reason]:
+    """Return a reason that a reader may see for each listed item, row after row."""
+    kind, trend = made.scenario.kind, trend_of(context, made.scenario, at)
+    trending = trend.leaders(len(trend.score) if kind == "trending" else _MOST_TRENDING)
+    reasons, found = Reasons(context, made.ranked.queries, trending), []
+    for row, listed in enumerate(made.ranked.lists.item):
+        places = np.flatnonzero(listed != UNKNOWN)
+        if kind == "trending":
+            own = [reasons.general(item) for item in listed[places].tolist()]
+        else:
+            subjects = None if made.subjects is None else np.setdiff1d(made.subjects[row], UNKNOWN)
+            own = reasons.of_row(row, listed[places], subjects, users_first=kind == "together")
+        is_pinned = np.zeros(len(places), bool) if made.is_pinned is None else made.is_pinned[row, places]
+        found += [_PINNED if pinned else reason for reason, pinned in zip(own, is_pinned, strict=True)]
+    return found
 
 
 def explained(kinds: Kinds, made: Made) -> list[str]:
@@ -24,7 +46,7 @@ def explained(kinds: Kinds, made: Made) -> list[str]:
 
 def _phrase(kinds: Kinds, made: Made, row: int, item: int) -> str:
     if made.subjects is None:
-        users = kinds.trend(made.scenario).users
+        users = trend_of(kinds.context, made.scenario, kinds.at).users
         return f"{counted(int(users[item]) if item < len(users) else 0, 'user')} in the trending window"
     if not made.ranked.is_personal[row]:
         return "popular, and nothing is known of what it should go with"

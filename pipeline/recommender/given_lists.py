@@ -13,11 +13,14 @@ from pipeline.ranking.given.scores import Scored, score_given
 from pipeline.ranking.live import LiveContext
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries, in_rows
 from pipeline.ranking.ranker import Ranked, Ranker
+from pipeline.ranking.reasons import Reason
 from pipeline.ranking.rules import Rules
 from pipeline.ranking.rules.finishing import finish
 from pipeline.ranking.rules.pins import pinnable, with_pins
 from pipeline.recommender import tables
+from pipeline.recommender.explaining import reasons_for
 from pipeline.recommender.inputs import distinct_ids
+from pipeline.recommender.kinds import Made
 from pipeline.recommender.lists import CheckedRequest
 
 
@@ -55,7 +58,10 @@ def given_lists(
             ] = -np.inf
             lists = _finished(scores, rules)
             texts = _explanations(context, queries, scored, lists, codes) if request.explain else []
-            return tables.Answered.of(lists, given.ids, scored.is_personal, texts)
+            answered = tables.Answered.of(lists, given.ids, scored.is_personal, texts)
+            if not request.reasons:
+                return answered
+            return answered._replace(reasons=_reasons(context, checked, queries, lists, codes))
 
     return checked.columns(users, run_jobs(answer, blocks(len(users), QUERIES_PER_BLOCK), threads))
 
@@ -78,6 +84,15 @@ def _finished(scores: Array, rules: Rules) -> Lists:
             free = (item for item in items if item not in (UNKNOWN, *pinned.values()))
             pinned |= dict(zip(pin.ranks, free, strict=False))
     return with_pins(lists, chosen, n, rules)[0]
+
+
+def _reasons(
+    context: Context, checked: CheckedRequest, queries: Queries, lists: Lists, codes: Array
+) -> list[Reason]:
+    item = np.where(lists.item == UNKNOWN, UNKNOWN, codes[lists.item])
+    made = Made(Ranked(Lists(item, lists.score), queries.is_known, queries), checked.scenario)
+    known = iter(reasons_for(context, made, checked.at))
+    return [Reason() if code == UNKNOWN else next(known) for code in item[lists.item != UNKNOWN]]
 
 
 def _explanations(

@@ -95,11 +95,8 @@ class Kinds(NamedTuple):
         models = [(self.ranker.scorer, self.ranker.components)]
         return next(feature_tables(self.context, queries, models, backfill))
 
-    def trend(self, scenario: Scenario) -> Trend:
-        return self.context.get(TrendingCounts).trend(scenario.days or TRENDING_DAYS, self.at)
-
     def _trending(self, scenario: Scenario, queries: Queries, shape: ListShape) -> Ranked:
-        score, barred = self.trend(scenario).score, queries.barred
+        score, barred = trend_of(self.context, scenario, self.at).score, queries.barred
         scores = np.full((len(queries), len(queries.state.items)), -np.inf, np.float32)
         scores[:, : len(score)] = score
         scores[barred.row, barred.item] = -np.inf
@@ -134,6 +131,10 @@ class Kinds(NamedTuple):
                 found, is_own[row] = together_list(self.together(), ids, n, own, state.catalogue)
             lists.item[row], lists.score[row] = found.item[0], found.score[0]
         return Ranked(lists, is_own, queries)
+
+
+def trend_of(context: Context, scenario: Scenario, at: int | None) -> Trend:
+    return context.get(TrendingCounts).trend(scenario.days or TRENDING_DAYS, at)
 
 
 def _with_spare(shape: ListShape) -> ListShape:

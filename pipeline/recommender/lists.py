@@ -17,7 +17,7 @@ from pipeline.ranking.rules import CatalogueRules
 from pipeline.ranking.state.state import State
 from pipeline.ranking.state.timelines import Timelines
 from pipeline.recommender import tables
-from pipeline.recommender.explaining import explained
+from pipeline.recommender.explaining import explained, reasons_for
 from pipeline.recommender.inputs import distinct_ids, event_log
 from pipeline.recommender.kinds import RERANKED, Kinds, Made
 from pipeline.recommender.requests import ListRequest
@@ -79,14 +79,17 @@ class CheckedRequest:
 
     def answered(self, kinds: Kinds, made: Made) -> tables.Answered:
         texts = explained(kinds, made) if self.request.explain else []
-        return tables.Answered.of(
-            made.ranked.lists, kinds.context.state.items.ids, made.ranked.is_personal, texts
-        )
+        ranked, ids = made.ranked, kinds.context.state.items.ids
+        answered = tables.Answered.of(ranked.lists, ids, ranked.is_personal, texts)
+        if not self.request.reasons:
+            return answered
+        return answered._replace(reasons=reasons_for(kinds.context, made, self.at))
 
     def columns(self, users: list[str], answers: list[tables.Answered]) -> dict[str, Array]:
         """Return the lists as columns. A guest's `user` is empty."""
         shown = [""] if users == [GUEST] else users
-        return tables.list_columns(("user", "item"), shown, answers, self.request.explain)
+        columns = tables.list_columns(("user", "item"), shown, answers, self.request.explain)
+        return columns | tables.reason_columns(answers) if self.request.reasons else columns
 
 
 def user_lists(

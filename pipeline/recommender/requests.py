@@ -89,6 +89,7 @@ class ListRequest(ListingRequest):
         None, ge=0, le=1, description="From 0 to 1, how far to avoid the items that many lists hold."
     )
     explain: bool = Field(False, description="Say what drove each score.")
+    reasons: bool = Field(False, description="Give each item a reason that its reader may see.")
 
 
 def _as_in_lists(name: str) -> Any:
@@ -113,6 +114,7 @@ class PageRequest(Request):
     at: Any = _as_in_lists("at")
     context: RequestContext = _as_in_lists("context")
     explain: bool = _as_in_lists("explain")
+    reasons: bool = _as_in_lists("reasons")
 
     @model_validator(mode="after")
     def _names_each_once(self) -> Self:

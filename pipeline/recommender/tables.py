@@ -11,6 +11,7 @@ from pandas.api.internals import create_dataframe_from_blocks
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.models.top_n import Lists
+from pipeline.ranking.reasons import Reason
 
 _TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
 _SOURCES = np.array(["fallback", "model"], object)
@@ -24,14 +25,15 @@ class Answered(NamedTuple):
     rank: Array
     known: Array  # whether the list is the model's, and not the fallback
     lengths: Array  # per query
-    reasons: list[str]
+    explanations: list[str]
+    reasons: Sequence[Reason] = ()
 
     @classmethod
-    def of(cls, lists: Lists, ids: Array, known: Array, reasons: list[str]) -> "Answered":
+    def of(cls, lists: Lists, ids: Array, known: Array, explanations: list[str]) -> "Answered":
         listed = lists.item != UNKNOWN
         row, place = np.nonzero(listed)
         score = lists.score[listed].astype(np.float64)
-        return cls(ids[lists.item[listed]], score, place + 1, known[row], listed.sum(axis=1), reasons)
+        return cls(ids[lists.item[listed]], score, place + 1, known[row], listed.sum(axis=1), explanations)
 
 
 def lists(
@@ -46,21 +48,32 @@ def list_columns(
 ) -> dict[str, Array]:
     nothing = Lists(np.empty((0, 1), np.int32), np.empty((0, 1)))
     blocks = blocks or [Answered.of(nothing, np.empty(0, object), np.empty(0, bool), [])]
-    *arrays, reasons = zip(*blocks, strict=True)
+    *arrays, explanations, _ = zip(*blocks, strict=True)
     item, score, rank, known, lengths = map(np.concatenate, arrays)
     query_id = np.array(query_ids, object).repeat(lengths)
     columns = {names[0]: query_id, names[1]: item, "rank": rank, "score": score, "source": _source(known)}
     if explain:
-        columns["explanation"] = np.array([text for texts in reasons for text in texts], object)
+        columns["explanation"] = np.array([text for texts in explanations for text in texts], object)
     return columns
+
+
+def reason_columns(blocks: Sequence[Answered]) -> dict[str, Array]:
+    reasons = np.array([reason for block in blocks for reason in block.reasons], object)
+    return dict(zip(Reason._fields, reasons.reshape(-1, len(Reason._fields)).T, strict=True))
 
 
 def stacked(parts: Mapping[str, dict[str, Array]], name: str) -> pd.DataFrame:
     """Return several tables' columns as one table, whose first column `name` says which each row is from."""
     lengths = [len(columns["rank"]) for columns in parts.values()]
-    names = next(iter(parts.values()))
-    joined = {column: np.concatenate([part[column] for part in parts.values()]) for column in names}
-    return frame({name: np.array(list(parts), object).repeat(lengths)} | joined)
+    return frame({name: np.array(list(parts), object).repeat(lengths)} | joined(list(parts.values())))
+
+
+def joined(parts: Sequence[dict[str, Array]]) -> dict[str, Array]:
+    """Return the parts' rows as one table. Only some may have a column, such as titles or reasons."""
+    return {
+        name: np.concatenate([part.get(name, np.full(len(part["rank"]), "", object)) for part in parts])
+        for name in dict.fromkeys(name for part in parts for name in part)
+    }
 
 
 def predictions(users: list[str], items: list[str], prediction: Array, known: Array) -> pd.DataFrame:

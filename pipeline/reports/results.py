@@ -9,6 +9,7 @@ from pipeline.data.cuts import Cut
 from pipeline.data.log import EventLog
 from pipeline.evaluation.intervals import Summary
 from pipeline.evaluation.margins import Margin
+from pipeline.evaluation.scenarios import Cost
 from pipeline.evaluation.shipped import Shipped
 from pipeline.evaluation.variety import Point
 
@@ -41,4 +42,5 @@ class RunResults:
     settings: dict[str, Any]
     shipped: list[Shipped]
     variety: dict[str, list[Point]] = field(default_factory=dict)
+    scenarios: list[Cost] = field(default_factory=list)
     served: pd.DataFrame | None = None  # as `online.results` gives them

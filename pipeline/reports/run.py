@@ -16,6 +16,7 @@ from pipeline.reports.captions import curve_caption, fact_meaning, in_reading_or
 from pipeline.reports.page import captioned, folded, heading, page, paragraph, table
 from pipeline.reports.plots import draw_intervals, image, label_dates, panels
 from pipeline.reports.results import RunResults
+from pipeline.reports.scenarios import scenario_blocks
 from pipeline.reports.served import served_blocks
 from pipeline.reports.shipped import shipped_blocks
 from pipeline.reports.variety import variety_curves, variety_notes
@@ -83,6 +84,7 @@ def _blocks(results: RunResults) -> Iterator[Markup]:
     yield from served_blocks(results.served, results.settings.get("results.keep_days", 0))
     yield from shipped_blocks(results.shipped)
     yield from _comparisons(results)
+    yield from scenario_blocks(results.scenarios)
     yield from _variety(results)
     yield from _data(results)
     for model in results.facts:

@@ -17,6 +17,7 @@ from pipeline.online.interleaving import team_draft
 from pipeline.recommender.inputs import distinct_ids
 from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.requests import ListRequest
+from pipeline.recommender.tables import joined
 from pipeline.serving.batches import Columns
 from pipeline.serving.champions import Champions, Loaded
 from pipeline.serving.list_log import ListLog
@@ -84,7 +85,7 @@ class Arms:
         for user in ids:
             groups[self._place(choice, user, may_mix)].append(user)
         parts = [_part(choice, *place, compute, own) for place, own in groups.items()]
-        return parts[0] if len(parts) == 1 else _in_order(_stacked(parts), ids)
+        return parts[0] if len(parts) == 1 else _in_order(joined(parts), ids)
 
     def page(
         self,
@@ -161,7 +162,7 @@ def _answered(
 
 def _interleaved(first: Columns, second: Columns, seed_of: Callable[[str], int]) -> Columns:
     """Return each user's two lists as one. A row keeps its own ranker's score and labels."""
-    both, rows, ranks = _stacked([first, second]), list[int](), list[int]()
+    both, rows, ranks = joined([first, second]), list[int](), list[int]()
     teams = _rows_by_user(first, 0), _rows_by_user(second, len(first["rank"]))
     for user in teams[0] | teams[1]:
         own = [team.get(user, {}) for team in teams]
@@ -177,14 +178,6 @@ def _rows_by_user(lists: Columns, start: int) -> dict[str, dict[str, int]]:
     return {
         plain_id(user): {item: row for row, (_, item) in own}
         for user, own in groupby(rows, lambda numbered: numbered[1][0])
-    }
-
-
-def _stacked(parts: Sequence[Columns]) -> Columns:
-    """Return the parts' rows as one table. Only some may have a column, such as titles from their own log."""
-    return {
-        name: np.concatenate([part.get(name, np.full(len(part["rank"]), None)) for part in parts])
-        for name in dict.fromkeys(name for part in parts for name in part)
     }
 
 

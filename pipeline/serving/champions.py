@@ -334,7 +334,7 @@ def _warm(packaged: Packaged) -> None:
     fresh = replace(last, time=last.time + 1)
     for events in (None, fresh, replace(fresh, users=Vocabulary(users[1:]))):
         if model.ranks:
-            model.recommend(users, events=events, explain=True)
+            model.recommend(users, events=events, explain=True, reasons=True)
             model.recommend(users[1:], events=events, at=moment)
         if model.rates and model.log.rating is not None:
             model.predict(pd.DataFrame({"user": users, "item": item}), events=events)

@@ -12,6 +12,7 @@ from pipeline.data.events import as_time
 from pipeline.data.ids import as_id, tidy
 from pipeline.data.log import DAY
 from pipeline.errors import InputError
+from pipeline.ranking.reasons import Reason
 from pipeline.serving.service import Service, now
 
 # No member's id may start so. The rest is all that protects a visitor's history, so it must be hard to guess.
@@ -33,7 +34,7 @@ OPTIONS = {
 _EVENT_FIELDS = ("user", "item", "timestamp", "event", "list", "position", "context")
 _ANSWER_KEYS = ("model", "version", "accepted", "new", "unknown_lists")
 # A score is left out, as a boost multiplies it by what the catalogue's columns say.
-_COLUMNS = frozenset(("user", "item", "similar", "rank", "source", "title", "list", "arm", "reason"))
+_COLUMNS = frozenset(("user", "item", "similar", "rank", "source", "title", "list", "arm", *Reason._fields))
 
 
 class Forbidden(HTTPException):

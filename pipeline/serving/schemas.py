@@ -198,6 +198,10 @@ class Recommendation(Ranked):
         None, description="Whose item it is, during an experiment or with a share on the baseline."
     )
     explanation: str | None = None
+    reason: str | None = None
+    reason_item: str | None = None
+    reason_title: str | None = None
+    reason_text: str | None = None
 
 
 class Similar(Ranked):

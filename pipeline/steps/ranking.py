@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pipeline.config.models import DEFAULT_FOR_LISTS
 from pipeline.data.cuts import Cut
 from pipeline.data.log import EventLog
 from pipeline.evaluation.backtest import System, walk, with_rerankers
@@ -24,6 +25,7 @@ from pipeline.ranking.reranker.trained import Ranking
 from pipeline.recommender.recommender import Recommender
 from pipeline.steps.context import WHOLE, RunContext
 from pipeline.steps.fitting import SCRATCH, Fitted, fitted_key, load_fitted, load_model
+from pipeline.steps.scenario_costs import measure_scenarios
 
 _PARTS = ("lists", "predictions", "next_lists", "varied", "given")
 _RANKING = "ranking"
@@ -41,10 +43,11 @@ def rank(run: RunContext) -> None:
             model.facts, model.curves = then.facts | model.facts, then.curves | model.curves
         return model
 
+    holdouts = {} if run.plan.reused else _holdouts(run)
     if run.plan.reused:
         outcomes = with_rerankers(run.systems, run.log, stored, partial(_load_ranking, run), run.threads)
     else:
-        outcomes = walk(run.systems, run.log, _holdouts(run), stored, run.settings.seed, run.threads)
+        outcomes = walk(run.systems, run.log, holdouts, stored, run.settings.seed, run.threads)
     for cut, recommenders, answers in outcomes:
         for label, recommender in recommenders.items():
             system = systems[label]
@@ -52,6 +55,8 @@ def rank(run: RunContext) -> None:
             fitted.facts, fitted.curves = recommender.facts, recommender.curves
             if cut:
                 _save_answers(run, system, labels[cut], answers[label])
+                if cut == max(holdouts) and label == DEFAULT_FOR_LISTS:
+                    measure_scenarios(run, recommender, holdouts[cut])
             else:
                 recommender.rules, recommender.scenarios = run.plan.rules, run.scenarios
                 _save_model(run, system, recommender)

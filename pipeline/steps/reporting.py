@@ -9,6 +9,7 @@ from pipeline.steps.context import WHOLE, RunContext, title
 from pipeline.steps.decisions import Decision, load_decisions
 from pipeline.steps.exporting import mark_complete
 from pipeline.steps.fitting import load_fitted
+from pipeline.steps.scenario_costs import load_scenario_costs
 from pipeline.steps.scoring import load_evaluation, topic_table
 from pipeline.steps.served import record_results
 from pipeline.steps.shipped import load_shipped
@@ -59,6 +60,7 @@ def _results(run: RunContext, decisions: list[Decision]) -> RunResults:
         },
         settings=run.plan.settings,
         shipped=load_shipped(run),
+        scenarios=load_scenario_costs(run),
         served=record_results(run),
         variety={names[label]: points for label, points in evaluation.variety.items() if label in decided},
     )

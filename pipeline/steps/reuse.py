@@ -4,6 +4,7 @@ On the same cuts, with the same events, settings and code, it would come out the
 approximated, and nothing builds up from run to run: the models that ship are always fitted from scratch.
 """
 
+from pipeline.config.scenarios import as_tables
 from pipeline.data.log import iso_time
 from pipeline.evaluation.backtest import System
 from pipeline.steps.code import all_code
@@ -65,4 +66,4 @@ def _digest(run: RunContext, system: System) -> str:
     plan, settings = run.plan, run.settings
     own = system.label, system.recipe, system.feedback.flat(), system.ships, plan.code.get(system.kind)
     common = settings.feedback.flat(), settings.seed, settings.evaluation.flat(), all_code()
-    return digest(*own, *common, plan.catalogue, plan.rules.digest())
+    return digest(*own, *common, plan.catalogue, plan.rules.digest(), as_tables(run.scenarios))

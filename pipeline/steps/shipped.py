@@ -66,7 +66,8 @@ def _scored(run: RunContext, registered: Registered, version: Version) -> Shippe
         parts.append(lists[lists["user"].isin(since.users.ids)])
     title = f"{entry(version.baseline or registered.model).label} version {version.number}"
     most, repeats = run.settings.evaluation.max_users, run.settings.export.repeats
-    return score_shipped(title, pd.concat(parts), source, since, most, repeats)
+    scenario = run.settings.export.scenario if run.settings.export.scenario in source.scenarios else None
+    return score_shipped(title, pd.concat(parts), source, since, most, repeats, scenario)
 
 
 def _log(run: RunContext, model: str, version: Version, shipped: Shipped) -> None:

@@ -11,6 +11,7 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import AnyType
 
 from pipeline.home import home
+from pipeline.ranking.reasons import Reason
 from pipeline.recommender.options import Form, Option
 from pipeline.recommender.requests import ListRequest
 from pipeline.tracking import files, temporec_loader
@@ -29,6 +30,7 @@ _REQUIREMENTS = (
     "pydantic",
     "scipy",
     "sqlglot",
+    "stop-words",
     "threadpoolctl",
 )
 _TYPES = {bool: DataType.boolean, int: DataType.long, float: DataType.double, str: DataType.string}
@@ -65,7 +67,7 @@ def _signature() -> ModelSignature:
         *(ColSpec(text, name) for name in ("user", "item", "source")),
         optional(DataType.long, "rank"),
         *(optional(DataType.double, name) for name in ("score", "prediction")),
-        *(optional(text, name) for name in ("title", "explanation")),
+        *(optional(text, name) for name in ("title", "explanation", *Reason._fields)),
     ]
     params = [_parameter(option) for option in ListRequest.options()]
     return ModelSignature(Schema(list(inputs)), Schema(list(outputs)), ParamSchema(params))

@@ -1,5 +1,7 @@
 """Scenarios belong to the name: every interface and every version follows the project file."""
 
+import re
+
 import mlflow
 import pandas as pd
 from fastapi.testclient import TestClient
@@ -12,6 +14,7 @@ USER, ITEM = ratings(0.9).iloc[-1][["user", "item"]]
 SCENARIOS = """
 [scenarios.home]
 n = 12
+reasons = true
 where = "title NOT LIKE '%7'"
 boost = "CASE WHEN margin > 0.5 THEN 2 ELSE 1 END"
 pin = { where = "campaign = 'spring'", ranks = [3] }
@@ -71,6 +74,12 @@ def test_a_run_exports_a_scenario_and_keeps_all_for_every_version(trained, proje
     assert "by the column 'campaign', which the catalogue lacks" in result.out + result.err
     exported = pd.read_parquet(home / "exports/default/dlda/version-2")
     assert set(exported.groupby("user").size()) == {12} and not exported["item"].str.endswith("7").any()
+
+    assert exported["reason_text"].str.startswith("Because you rated “<b>Film</b>").any()
+    report = max(home.glob("reports/default/*-report.html")).read_text()
+    costs = pd.DataFrame(re.findall("<tr>" + "<td>(.*?)</td>" * 6, report.partition("rules cost")[2])[:6])
+    assert costs[1].tolist() == ["none of its own", "+ where", "+ boost", "+ pin", *["none of its own"] * 2]
+    assert costs[4][1] != "0%" and costs[4][3] == "0%" and set(costs[5]) == {"100%"}
 
     trained("rollback", "dlda").ok()
     (project / "temporec.toml").unlink()  # as on another machine

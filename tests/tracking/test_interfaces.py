@@ -39,6 +39,7 @@ EXAMPLES = {
     "repeats": "only",
     "variety": 0.9,
     "explain": True,
+    "reasons": True,
     "kind": "together",
 }
 
@@ -84,7 +85,7 @@ def results(response):
 
 def assert_same(found, expected, what):
     rows = [pytest.approx(row, abs=1e-4) for row in expected.to_dict("records")]
-    assert found.to_dict("records") == rows, what
+    assert found.fillna("").to_dict("records") == rows, what  # A CSV file gives NaN for a blank.
 
 
 def test_five_interfaces_take_every_option_and_agree(model, serve, temporec, tmp_path):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline.data.log import Array
+from pipeline.data.log import UNKNOWN, Array
 from pipeline.kernels.logarithm import log_in_place
 from pipeline.kernels.threads import kernel
 from pipeline.models.histories import spans
@@ -43,7 +43,9 @@ class LinkedTogether(FeatureGroup):
 
     def explain(self, listed: Listed) -> Sequence[str | None]:
         links = self.shared(Cooccurrence).learned
-        return listed.naming("often had with", _strongest_source(links, listed, listed.weights.lasting))
+        return _phrases(
+            "often had with", links, listed, listed.weights.lasting, listed.values["together.live"]
+        )
 
 
 class LinkedAfter(FeatureGroup):
@@ -67,7 +69,8 @@ class LinkedAfter(FeatureGroup):
 
     def explain(self, listed: Listed) -> Sequence[str | None]:
         links = self.shared(Transitions).learned
-        return listed.naming("often follows", _strongest_source(links, listed, listed.weights.recent))
+        live = listed.values["following.right_after"]
+        return _phrases("often follows", links, listed, listed.weights.recent, live)
 
 
 @kernel
@@ -86,11 +89,17 @@ def _logs_and_shares(shared: Array, out: Array) -> None:
                 shares[place] = values[place] / (best + np.float32(0.01))
 
 
-def _strongest_source(links: Links, listed: Listed, weights: Array) -> Array:
-    """Return for each item which of the user's own leads to it most.
+def _phrases(words: str, links: Links, listed: Listed, weights: Array, live: Array) -> list[str | None]:
+    """Name each item's strongest source. A link that is only `live` keeps no record of its source."""
+    named = listed.naming(words, _strongest_source(links, listed, weights))
+    return [
+        phrase or (f"{words} this user's latest items" if weight > 0 else None)
+        for phrase, weight in zip(named, live, strict=True)
+    ]
 
-    A link that is only live starts at the last.
-    """
+
+def _strongest_source(links: Links, listed: Listed, weights: Array) -> Array:
+    """Return for each item which of the user's own leads to it most, or UNKNOWN."""
     own = np.flatnonzero(listed.own < len(links.start) - 1)
     first = links.start[listed.own[own]]
     lengths = links.start[listed.own[own] + 1] - first
@@ -99,4 +108,4 @@ def _strongest_source(links: Links, listed: Listed, weights: Array) -> Array:
     link, source = link[found], own[np.searchsorted(lengths.cumsum(), found, side="right")]
     rising = np.argsort(links.weight[link] * weights[source], kind="stable")
     strongest = dict(zip(links.target[link[rising]].tolist(), source[rising].tolist(), strict=True))
-    return np.array([strongest.get(item, len(listed.own) - 1) for item in listed.items.tolist()])
+    return np.array([strongest.get(item, UNKNOWN) for item in listed.items.tolist()])

@@ -41,7 +41,7 @@ class Repeats(FeatureGroup):
         np.log(0.1 + counts.returned / (counts.users + 5), out=out[-1])
 
     def explain(self, listed: Listed) -> Sequence[str | None]:
-        return ["had before" if is_own else "often had again" for is_own in listed.values["repeats.is_own"]]
+        return ["had before" if is_own else None for is_own in listed.values["repeats.is_own"]]
 
 
 @kernel

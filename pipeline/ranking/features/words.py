@@ -10,6 +10,7 @@ from pipeline.ranking.candidates.base import Candidates
 from pipeline.ranking.features.base import FeatureGroup, Listed
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.statistics.words import Words, pair_cosines
+from pipeline.ranking.subjects import best_on_same_subject
 
 _SCALE = np.float32(20)
 
@@ -29,8 +30,5 @@ class WordSimilarity(FeatureGroup):
 
     def explain(self, listed: Listed) -> Sequence[str | None]:
         items, own, weights = listed.items, listed.own, listed.weights.last + listed.weights.lasting
-        added = np.zeros((len(items), len(own) + 1), np.float32)  # The first column stands for no source.
-        added[:, 1:] = (
-            pair_cosines(self.shared(Words).vectors, items, own) * weights * (items[:, None] != own)
-        )
-        return listed.naming("described like", added.argmax(axis=1) - 1)
+        added = pair_cosines(self.shared(Words).vectors, items, own) * weights * (items[:, None] != own)
+        return listed.naming("described like", best_on_same_subject(self.state, items, own, added))

@@ -1,7 +1,6 @@
 """Finds the items that share baskets with an item more often than their popularity explains."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,7 @@ from pipeline.models.top_n import Lists
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.rules import Rules
 from pipeline.ranking.rules.finishing import finish
-from pipeline.ranking.statistics.spelling import split_words
+from pipeline.ranking.statistics.spelling import split_words, telling_words
 
 _HALF_LIFE = 0.25  # as a share of the log
 _USUAL_SIZE = 0.25  # the quantile of baskets' sizes above which a basket weighs less
@@ -127,15 +126,9 @@ def variants(titles: list[str]) -> Array:
     """Tell for each pair of titles whether they share two words or more, and at least half of each."""
     codes: dict[str, int] = {}
     split = split_words(pa.array(titles, pa.large_string())).to_pylist()
-    words = [{codes.setdefault(word, len(codes)) for word in _telling_words(own)} for own in split]
+    words = [{codes.setdefault(word, len(codes)) for word in telling_words(own)} for own in split]
     has = np.zeros((len(titles), len(codes)), np.float32)
     for row, own in zip(has, words, strict=True):
         row[list(own)] = 1
     shared, count = has @ has.T, has.sum(axis=1)
     return np.asarray((shared >= 2) & (2 * shared >= np.maximum.outer(count, count)))
-
-
-def _telling_words(words: list[str]) -> list[str]:
-    """Return the words of two letters or more. In scripts without spaces, two characters in a row are one."""
-    pairs = [a + b for a, b in pairwise(words) if len(a) == len(b) == 1 and not (a.isascii() or b.isascii())]
-    return [word for word in words if len(word) > 1] + pairs

@@ -1,6 +1,7 @@
 """Splits items' texts into words, without markup and in one spelling."""
 
 import html
+from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -30,6 +31,12 @@ def split_words(texts: pa.Array) -> pa.Array:
             texts = pc.replace_substring_regex(texts, pattern, replacement)
     texts = pc.replace_substring_regex(texts, _UNSPACED, r" \1 ")
     return pc.utf8_split_whitespace(pc.replace_substring_regex(texts, r"[^\pL\pM\pN]+", " "))
+
+
+def telling_words(words: list[str]) -> list[str]:
+    """Return the words of two letters or more. In scripts without spaces, two characters in a row are one."""
+    pairs = [a + b for a, b in pairwise(words) if len(a) == len(b) == 1 and not (a.isascii() or b.isascii())]
+    return [word for word in words if len(word) > 1] + pairs
 
 
 def plain_texts(texts: pa.Array) -> pa.Array:

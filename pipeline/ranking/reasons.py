@@ -1,0 +1,170 @@
+"""Reasons that a reader may see. Each is a fact that is checked against the events or the catalogue.
+
+A reason names only the reader's own items and the page's. It reads no attribute and no context, and rests on
+so many other users that it tells of none.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.arrays import grown
+from pipeline.lazy import lazy
+from pipeline.models.histories import spans
+from pipeline.ranking.context import Context
+from pipeline.ranking.feedback.event_types import Meaning
+from pipeline.ranking.queries import Queries
+from pipeline.ranking.state.counts import USERS
+from pipeline.ranking.state.state import State
+from pipeline.ranking.statistics.words import Words, pair_cosines
+from pipeline.ranking.subjects import best_on_same_subject
+
+FEWEST_OTHERS = 5  # users who chose both items
+LEAST_LIFT = 2  # times as many as chance would give
+POPULAR_SHARE, FEWEST_FOR_POPULAR = 0.1, 10
+_LEAST_COSINE = 0.2
+_MOST_SOURCES = 30  # of the user's items, by their history weights
+# The first of these that the user did with an item is the one that a reason names.
+_ACTIONS = {
+    Meaning.PURCHASE: "bought {}",
+    Meaning.CHECKOUT: "put {} in your basket",
+    Meaning.CART: "put {} in your basket",
+    Meaning.VIEW: "viewed {}",
+}
+
+
+class Reason(NamedTuple):
+    """Its fields are columns of an answer. All are blank where there is nothing true to say."""
+
+    reason: str = ""
+    reason_item: str = ""
+    reason_title: str = ""
+    reason_text: str = ""
+
+
+class Reasons:
+    """Finds the reasons for the lists of a block of queries."""
+
+    def __init__(self, context: Context, queries: Queries, trending: Array) -> None:
+        """`trending` holds the items that may be called so."""
+        self._context, self._state, self._queries = context, context.state, queries
+        self._trending = set(trending.tolist())
+
+    def of_row(
+        self, row: int, items: Array, subjects: Array | None, users_first: bool = False
+    ) -> list[Reason]:
+        """Return a reason for each of one query's items.
+
+        subjects: what the list goes with. By default those are the user's own items.
+        users_first: whether shared users are a better reason than shared words.
+        """
+        own = self._own_events(row)
+        sources, weights = self._sources(row) if subjects is None else (subjects, np.ones(len(subjects)))
+        links = {"similar_to": self._by_words, "chosen_with": self._by_users}
+        found: dict[int, Reason] = {}
+        if subjects is None:
+            found = {item: self._own_item(own[item]) for item in items.tolist() if item in own}
+        for kind in sorted(links, reverse=not users_first):
+            left = np.array([item for item in items.tolist() if item not in found], np.int32)
+            if len(left) and len(sources):
+                for item, place in zip(left.tolist(), links[kind](left, sources, weights), strict=True):
+                    if place != UNKNOWN:
+                        found[item] = self._linked(kind, sources[place], own.get(sources[place]))
+        return [found.get(item) or self.general(item) for item in items.tolist()]
+
+    def general(self, item: int) -> Reason:
+        """Return a reason that is the same for every user."""
+        if item in self._trending:
+            return Reason("trending", reason_text="Trending")
+        if self._state.counts.table[USERS, item] >= self._popular_from:
+            return Reason("popular", reason_text="Popular")
+        return Reason()
+
+    @lazy
+    def _popular_from(self) -> float:
+        users = self._state.counts.table[USERS]
+        return max(
+            FEWEST_FOR_POPULAR, float(np.quantile(users[users > 0], 1 - POPULAR_SHARE, method="higher"))
+        )
+
+    @lazy
+    def _event_shares(self) -> Array:
+        users = len(self._state.users)
+        events = grown(self._state.store.arrays.length, users)[:users]
+        return np.asarray(events / events.sum())
+
+    def _own_events(self, row: int) -> dict[int, list[int]]:
+        """Return the user's events on each item that they never spoke against."""
+        timelines, events = self._queries.timelines, self._queries.timelines.events(row)
+        items, is_against = timelines.item[events], timelines.weight[events] < 0
+        own: dict[int, list[int]] = {}
+        for at in np.flatnonzero(~np.isin(items, items[is_against])).tolist():
+            own.setdefault(int(items[at]), []).append(events.start + at)
+        return own
+
+    def _sources(self, row: int) -> tuple[Array, Array]:
+        """Return the user's items that weigh most, less those that they rated below their mean."""
+        timelines, history = self._queries.timelines, self._queries.history.weights
+        events = timelines.events(row)
+        items, ratings = timelines.item[events], timelines.rating[events]
+        weights = history.recent[events] + history.lasting[events]
+        weights[np.isin(items, items[timelines.weight[events] < 0])] = 0
+        if not np.isnan(ratings).all():
+            weights[ratings < np.nanmean(ratings) - 1e-9] = 0
+        best = np.argsort(-weights, kind="stable")[: min(_MOST_SOURCES, np.count_nonzero(weights))]
+        return items[best], weights[best]
+
+    def _by_words(self, items: Array, sources: Array, weights: Array) -> Array:
+        if not self._state.catalogue:
+            return np.full(len(items), UNKNOWN)
+        cosines = pair_cosines(self._context.get(Words).vectors, items, sources)
+        scores = np.where(cosines >= _LEAST_COSINE, cosines * np.sqrt(weights), 0)
+        return best_on_same_subject(self._state, items, sources, scores)
+
+    def _by_users(self, items: Array, sources: Array, weights: Array) -> Array:
+        listed, given = (_users_of(self._state, each) for each in (items, sources))
+        both = (listed @ given.T).toarray()
+        product = np.outer(np.diff(listed.indptr), np.diff(given.indptr).astype(float)).clip(min=1)
+        # Busy users choose any two items together, so chance is reckoned from each user's share of events.
+        shares = np.maximum(given @ self._event_shares, np.diff(given.indptr) / given.shape[1])
+        by_chance = np.outer(np.diff(listed.indptr), shares)
+        holds = (both > FEWEST_OTHERS) & (both >= LEAST_LIFT * by_chance)  # One of them may be the reader.
+        scores = holds * both / np.sqrt(product) * np.sqrt(weights)
+        return np.where(holds.any(axis=1), scores.argmax(axis=1), UNKNOWN)
+
+    def _own_item(self, events: list[int]) -> Reason:
+        return Reason("your_item", reason_text=f"You {self._action(events).format('this')} before")
+
+    def _linked(self, kind: str, source: int, events: list[int] | None) -> Reason:
+        """Return the reason that names the `source`. It is one of the user's own if it has `events`."""
+        item = str(self._state.items.ids[source])
+        title = self._state.catalogue.title(item)
+        if events:
+            name = f"“{title}”" if title else "a related item"
+            return Reason(f"{kind}_yours", item, title, f"Because you {self._action(events).format(name)}")
+        words = "Similar to" if kind == "similar_to" else "Often chosen with"
+        return Reason(kind, item, title, f"{words} {f'“{title}”' if title else 'your choice'}")
+
+    def _action(self, events: list[int]) -> str:
+        timelines = self._queries.timelines
+        if not np.isnan(timelines.rating[events]).all():
+            return "rated {}"
+        done = set(timelines.meaning[events].tolist())
+        return next(
+            (words for meaning, words in _ACTIONS.items() if meaning in done), "showed interest in {}"
+        )
+
+
+def _users_of(state: State, items: Array) -> csr_array:
+    """Return these distinct items × all users, with 1 where the user has interacted with the item."""
+    log = state.interactions
+    known = np.flatnonzero(items < len(log.fitted_start) - 1)
+    first = log.fitted_start[items[known]]
+    lengths = log.fitted_start[items[known] + 1] - first
+    live = len(log.fitted) + np.flatnonzero(np.isin(log.item[len(log.fitted) : log.size[0]], items))
+    order = np.argsort(items)
+    rows = np.append(known.repeat(lengths), order[items.searchsorted(log.item[live], sorter=order)])
+    users = log.user[np.append(log.fitted[spans(first, lengths)], live)]
+    return csr_array((np.ones(len(rows), np.float32), (rows, users)), (len(items), len(state.users))).sign()

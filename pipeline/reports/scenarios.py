@@ -1,0 +1,50 @@
+"""The part of a run's report that says what each scenario's rules cost."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from markupsafe import Markup
+
+from pipeline.evaluation.scenarios import Cost, Step
+from pipeline.reports.page import heading, paragraph, table
+from pipeline.words import counted
+
+
+def scenario_blocks(costs: list[Cost]) -> Iterator[Markup]:
+    if not costs:
+        return
+    yield heading("What the scenarios' rules cost")
+    yield paragraph(
+        f"These are lists for later of {counted(costs[0].users, 'returning user')} at the last cut. Each "
+        "scenario starts under the standing rules alone, and each row adds one of its own settings. "
+        "Conditions read today's catalogue with no context, and their clock stands at the cut. A related or "
+        "together list goes with the user's last item. The log cannot tell what a campaign would have earned."
+    )
+    rows = [
+        [
+            "" if step.added else f"{cost.name}: {cost.kind}, {counted(cost.n, 'item')}",
+            f"+ {step.added}" if step.added else "none of its own",
+            f"{step.ndcg:.4f}",
+            _change(step),
+            f"{step.changed:.0%}" if step.added else "",
+            f"{step.full:.0%}",
+        ]
+        for cost in costs
+        for step in cost.steps
+    ]
+    columns = [
+        "Scenario",
+        "Rules",
+        "NDCG@10",
+        "Change so far, with 95% interval",
+        "Items replaced",
+        "Full lists",
+    ]
+    yield table(pd.DataFrame(rows, columns=columns), "figures")
+
+
+def _change(step: Step) -> str:
+    if not (found := step.against_plain):
+        return ""
+    gain, share = found.gain, f" ({found.gain.value / found.theirs:+.0%})" if found.theirs else ""
+    return f"{gain.value:+.4f} [{gain.low:+.4f}, {gain.high:+.4f}]{share}"
