@@ -144,9 +144,10 @@ class Queries:
     def exposure(self) -> Exposure:
         """The items that each user was shown. A request about the past knows none that came after it."""
         before = np.where(self.now < self.state.now, np.minimum(self.now + 1, self.before), self.before)
-        shown, events = self.state.impressions.store.arrays, self.timelines
+        impressions, events = self.state.impressions, self.timelines
+        stores = impressions.store.arrays, impressions.looks.arrays
         return read_exposure(
-            shown, events.user, self.now, before, events.start, events.events_as_tuple, self.slots
+            *stores, events.user, self.now, before, events.start, events.events_as_tuple, self.slots
         )
 
     @lazy

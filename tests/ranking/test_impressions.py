@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 
 from pipeline.data.log import SECOND, EventLog
+from pipeline.ranking.fatigue import fatigue
 from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.queries import Queries
 from pipeline.ranking.replay import replay
 from pipeline.ranking.state.impressions import CLICK_WINDOW, CLICKED, FIRST_SHOWN, HALF_LIVES, LAST_SHOWN
 from pipeline.ranking.state.state import State
@@ -101,3 +103,18 @@ def test_a_showing_counts_by_how_often_its_position_is_clicked():
     shown, clicked = state.impressions.totals(state.items.lookup(["a", "b"]))
     assert clicked.tolist() == [1000, 200]
     np.testing.assert_allclose(clicked / shown, 0.3, rtol=0.07)
+
+
+@pytest.mark.parametrize("click_first", [False, True])
+def test_a_click_counts_on_a_model_whose_log_had_no_such_type(click_first):
+    ratings = EventLog.from_columns(["1", "2"], ["a", "b"], [0, MINUTE], [5, 3])
+    state = State(ratings, Feedback(has_details=True))
+    shown = log_of([("1", item, at * MINUTE, "impression") for item in "bc" for at in range(2, 9)])
+    clicks = log_of([("1", "b", 9 * MINUTE, "click"), ("1", "b", 10 * MINUTE, "click")])
+    for log in (clicks, shown) if click_first else (shown, clicks):
+        assert state.add(*state.encode(log)).all()
+    items = state.items.lookup(["b", "c"])
+    assert [each.tolist() for each in state.impressions.totals(items)] == [[1, 1], [1, 0]]
+    queries = Queries.at_present(state, state.timelines(state.users.lookup(["1"])))
+    assert len(queries.timelines.item) == 1
+    np.testing.assert_allclose(fatigue(queries, items[None]), [[0, 1.6]])

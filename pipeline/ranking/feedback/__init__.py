@@ -18,6 +18,7 @@ _REPEAT_SHARE = 0.15
 # A shop's few repeat purchases are the easiest to foresee, so there they are forbidden only if hardly any
 # occur.
 _REPEAT_SHARE_IN_FUNNEL = 0.01
+_LOOKS = (Meaning.VIEW, Meaning.INTEREST, Meaning.CART, Meaning.CHECKOUT)
 _FIXED_WEIGHTS = {Meaning.IMPRESSION: 0.0, Meaning.NEGATIVE: -1.0}
 
 
@@ -121,6 +122,13 @@ class Feedback:
     def is_impression(self, log: EventLog) -> Array:
         """Tell for each event whether it only says that its item was shown."""
         return np.asarray((self.weight(log) == 0) & (self.meanings(log) == Meaning.IMPRESSION))
+
+    def is_look(self, log: EventLog) -> Array:
+        """Tell for each event whether it is named like interest, and only ignored as its type is new."""
+        if log.event is None:
+            return np.zeros(len(log), bool)
+        looks = [name not in self.weights and meaning_of(name) in _LOOKS for name in _types(log)]
+        return np.asarray(np.array(looks, bool)[log.event.codes] & (self.weight(log) == 0))
 
     def meanings(self, log: EventLog) -> Array:
         """Return each event's `Meaning`."""

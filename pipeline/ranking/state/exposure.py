@@ -34,7 +34,14 @@ class Exposure(NamedTuple):
 
 @kernel
 def read_exposure(
-    shown: Store, user: Array, now: Array, before: Array, start: Array, events: Events, slots: Array
+    shown: Store,
+    looks: Store,
+    user: Array,
+    now: Array,
+    before: Array,
+    start: Array,
+    events: Events,
+    slots: Array,
 ) -> Exposure:
     """Sum up each user's impressions from `before` a time. `start` cuts `events` into their timelines."""
     count, ignored, in_session, recency, in_last_list, prominence, clicked = range(len(COLUMNS))
@@ -56,6 +63,11 @@ def read_exposure(
         for at in range(start[query], start[query + 1] if end > first else 0):
             if events.weight[at] > 0 and slots[events.item[at]] != UNKNOWN:
                 interest[slots[events.item[at]]] = events.time[at]
+        if end > first and user[query] < len(looks.start):
+            for at in range(looks.start[user[query]], looks.start[user[query]] + looks.length[user[query]]):
+                slot, time = slots[looks.events.item[at]], looks.events.time[at]
+                if slot != UNKNOWN and time < before[query]:
+                    interest[slot] = max(interest[slot], time)
         lists = 0
         for at in range(end - 1, first - 1, -1):
             slot, time, position = slots[shown.events.item[at]], times[at], shown.events.rating[at]

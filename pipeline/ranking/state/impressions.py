@@ -4,6 +4,9 @@ Each user's impressions are kept like their events. Each item has decayed counts
 *clicks*. A showing is an impression with no other of that user and item in the half hour before it, so a
 reload counts once. A click is an event that shows interest within half an hour of an impression.
 
+A *look* is a live click or view that the model ignores, as its log had no such type. It teaches the model
+nothing, but it is a click here, or every shown item would seem to be ignored.
+
 Impressions come in bursts that follow the site's layout, so these counts decay with the clock, and not with
 the number of events.
 """
@@ -47,7 +50,8 @@ class Impressions:
 
     def __init__(self, user: Array, shown: Events, timelines: Store, items: int) -> None:
         """Take a log's impressions. `timelines` must hold the log's other events, and no live one."""
-        self.store, self.size, self.live = TimelineStore(shown), len(user), 0
+        self.store, self.looks = TimelineStore(shown), TimelineStore(shown)
+        self.size, self.live, self._live_shown = len(user), 0, 0  # `live` counts the looks too.
         self._tally, self._items, self._counted = np.zeros(items * COLUMNS), items, 0
         self._position_weights, self.click_rate = np.ones(len(_POSITION_EDGES) + 2), 0.05
         self._waiting = _Marks(shown.item[:0], shown.time[:0], *np.zeros((2, 0)))
@@ -73,31 +77,38 @@ class Impressions:
         self._tally, self._items = grown(self._tally, items * COLUMNS), items
 
     def record(self, user: Array, events: Events, others: Batch, timelines: Store, serial: int) -> Array:
-        """Take a batch of live events, and return which of its impressions were new.
+        """Take a batch of live events, and return which were new. Showings and clicks wait for `count`.
 
-        `others` are those of its events that are no impressions. `timelines` has taken them, and held
-        `serial` live events before. The showings and clicks wait for `count`.
+        `others` are those of its events that have a weight. `timelines` has taken them, and held `serial`
+        live events before.
         """
-        is_shown = is_impression(events)
+        is_shown, is_other = is_impression(events), events.weight != 0
+        is_look = ~is_shown & ~is_other
         is_new, is_first = np.zeros((2, len(user)), bool)
-        shown = self.store.add(user[is_shown], _as_interest(events.take(is_shown)), live=True)
-        for rows, precedents in ((is_shown, shown), (~is_shown, others.precedents)):
-            is_new[rows] = precedents.is_new
-            is_first[rows] = precedents.is_new & (events.time[rows] - precedents.last_time >= CLICK_WINDOW)
+        for rows, store in ((is_shown, self.store), (is_look, self.looks), (is_other, None)):
+            if rows.any():
+                own = events.take(rows)
+                found = store.add(user[rows], _as_interest(own), live=True) if store else others.precedents
+                is_new[rows] = found.is_new
+                is_first[rows] = found.is_new & (own.time - found.last_time >= CLICK_WINDOW)
         # Whichever of a showing and its click came later completes the pair.
-        came_before = np.where(
-            is_shown, serial + np.cumsum(is_new & ~is_shown), self.live + np.cumsum(is_new & is_shown)
-        )
-        rows = np.flatnonzero(is_first & (is_shown | (events.weight > 0)))
+        serials = np.cumsum(is_new & np.array([is_shown, is_look, is_other]), axis=1)
+        serials += np.array([[self._live_shown], [self.live - self._live_shown], [serial]])
+        rows = np.flatnonzero(is_first & (events.weight >= 0))
         first, is_showing = events.take(rows), is_shown[rows]
-        clicked = _pairs(timelines, self.store.arrays, user[rows], first, is_showing, came_before[rows])
+        stores = self.store.arrays, self.looks.arrays, timelines
+        clicked = _pairs(*stores, user[rows], first, is_showing, np.ascontiguousarray(serials[:, rows]))
         weight = self._position_weights[_range_of(first.rating)] * is_showing
         marks = first.item, first.time, weight, clicked
         waiting = (column[self._counted :] for column in self._waiting)
         self._waiting, self._counted = _Marks(*map(np.concatenate, zip(waiting, marks, strict=True))), 0
-        self.live += int(shown.is_new.sum())
-        self.size += int(shown.is_new.sum())
-        return shown.is_new
+        shown, looks = int((is_new & is_shown).sum()), int((is_new & is_look).sum())
+        self.size, self._live_shown, self.live = (
+            self.size + shown,
+            self._live_shown + shown,
+            self.live + shown + looks,
+        )
+        return is_new
 
     def count(self, before: int = FOREVER) -> None:
         """Add the waiting showings and clicks to the tally. A replay, whose times rise, gives a time."""
@@ -135,7 +146,7 @@ def _range_of(position: Array) -> Array:
 
 
 def _as_interest(shown: Events) -> Events:
-    """Give impressions a weight, as a timeline only notices repeats of events that have one."""
+    """Give impressions or looks a weight, as a timeline only notices repeats of events that have one."""
     return shown._replace(weight=np.ones_like(shown.weight))
 
 
@@ -180,15 +191,28 @@ def _fitted_clicks(timelines: Store, shown: Store) -> tuple[Array, Array]:
 
 @kernel
 def _pairs(
-    timelines: Store, shown: Store, user: Array, events: Events, is_showing: Array, serial: Array
+    shown: Store,
+    looks: Store,
+    timelines: Store,
+    user: Array,
+    events: Events,
+    is_showing: Array,
+    serials: Array,
 ) -> Array:
-    """Return 1 for each showing whose click is known, and for each event whose impression is."""
+    """Return 1 for each showing whose click came before it, and for each click whose impression did.
+
+    `serials` holds for each of the stores how many live events it had when each of `events` came.
+    """
     is_paired = np.zeros(len(user))
     for at, time in enumerate(events.time):
+        item, since, until = events.item[at], time - CLICK_WINDOW + 1, time + CLICK_WINDOW - 1
         if is_showing[at]:
-            found = _latest(timelines, user[at], events.item[at], time, time + CLICK_WINDOW - 1, serial[at])
+            found = max(
+                _latest(looks, user[at], item, time, until, serials[1, at]),
+                _latest(timelines, user[at], item, time, until, serials[2, at]),
+            )
         else:
-            found = _latest(shown, user[at], events.item[at], time - CLICK_WINDOW + 1, time, serial[at])
+            found = _latest(shown, user[at], item, since, time, serials[0, at])
         is_paired[at] = found != UNKNOWN
     return is_paired
 

@@ -156,24 +156,22 @@ class State:
     def encode(self, log: EventLog) -> tuple[Array, Events]:
         """Return the users and events of `log` in the state's codes, less the ignored. New ids join."""
         if not (weight := self.feedback.weight(log)).all():
-            is_kept = (weight != 0) | self.feedback.is_impression(log)
+            is_kept = (weight != 0) | self.feedback.is_impression(log) | self.feedback.is_look(log)
             log = log if is_kept.all() else log.take(is_kept)
         user = self.users.encode_rows(log.users.ids, log.user)
         return user, self._events(log, self.items.encode_rows(log.items.ids, log.item))
 
     def record(self, user: Array, events: Events) -> tuple[Batch, Array]:
-        """Take live events. Return all but the impressions as they are to be counted, and which were new.
+        """Take live events. Return those with a weight as they are to be counted, and which were new.
 
         Timelines are read as of a moment, so a replay lets them run ahead of the counts.
         """
-        is_shown, serial = is_impression(events), self.live_events
-        if not self.impressions.size and not is_shown.any():
+        is_other, serial = events.weight != 0, self.live_events
+        if not self.impressions.size and is_other.all():
             batch = self._record_others(user, events)
             return batch, batch.precedents.is_new
-        batch, is_new = self._record_others(user[~is_shown], events.take(~is_shown)), is_shown.copy()
-        is_new[~is_shown] = batch.precedents.is_new
-        is_new[is_shown] = self.impressions.record(user, events, batch, self.store.arrays, serial)
-        return batch, is_new
+        batch = self._record_others(user[is_other], events.take(is_other))
+        return batch, self.impressions.record(user, events, batch, self.store.arrays, serial)
 
     def _record_others(self, user: Array, events: Events) -> Batch:
         admission = self._admission  # Its quotas must come from the timelines as of the fit.
