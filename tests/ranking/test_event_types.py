@@ -105,9 +105,9 @@ def test_a_shops_lists_may_hold_what_customers_buy_again(targets, reordering, ex
     assert Feedback.of(log, FeedbackSettings(target_events=targets)).exclude_seen == exclude_seen
 
 
-def test_impressions_in_a_log_change_nothing():
+def test_an_impression_is_no_sign_of_interest():
     shown = CLICKS.assign(item=CLICKS["item"].iloc[0], event="impression")
-    log = read_log(pd.concat([CLICKS, shown, shown.assign(item="only shown")]))
+    log = read_log(pd.concat([CLICKS, shown.drop_duplicates("user"), shown.assign(item="only shown")]))
     models = [DLDA(**SMALL | {"ranker.windows": 0}).fit(each) for each in (log, read_log(CLICKS))]
     lists, plain = (model.recommend([*USERS, "newcomer"]) for model in models)
     # The item that was only shown has a code, which moves the networks' smoothing a trifle.
