@@ -11,7 +11,7 @@ STORE_VARIABLE = "TEMPOREC_STORE"
 EVENT_STORE_VARIABLE = "TEMPOREC_EVENT_STORE"
 _ENTRIES = (
     *("airflow", "artifacts", "downloads", "exports", "locks", "logs", "reports", "snapshots", "tmp", "work"),
-    *("catalogues", "events", "forgotten", "artifact-root.txt", "mlflow.db", "passwords.json"),
+    *("catalogues", "events", "forgotten", "users", "artifact-root.txt", "mlflow.db", "passwords.json"),
     "registry.cache",
 )
 _HARMLESS = {".gitignore", ".DS_Store", "lost+found", "mlflow.db-journal"}

@@ -56,6 +56,7 @@ def lay_out_examples(folder):
             category=items % 8, price=items % 30
         ),
         "users": log[["user"]].head(),
+        "people": log[["user"]].drop_duplicates().assign(age=lambda people: 18 + people["user"] % 50),
         "pairs": log[["user", "item"]].head(),
         "sold-out": log[["item"]].head(),
         "today": log.tail().assign(user="newcomer"),
@@ -80,7 +81,11 @@ def test_the_examples_run(warm_commands, tmp_path, monkeypatch):
                 champions.refresh()
                 http = TestClient(create_app(champions), "http://127.0.0.1")
                 answer = http.request(*request.split(), json=json.loads(body)).raise_for_status().json()
-                assert answer[{"/events": "new", "/items": "accepted"}.get(request.split()[1], "results")]
+                assert answer[
+                    {"/events": "new", "/items": "accepted", "/users": "accepted"}.get(
+                        request.split()[1], "results"
+                    )
+                ]
                 champions.stop()
                 continue
             for program, *arguments in (shlex.split(line, comments=True) for line in text.splitlines()):

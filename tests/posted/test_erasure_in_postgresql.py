@@ -10,6 +10,8 @@ from pipeline.data.events import as_events
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.store import EventStore
+from pipeline.data.posted.users import UserStore
+from pipeline.data.user_updates import as_user_updates
 
 pytestmark = pytest.mark.services
 LEAVER, STAYER, BASKET = "leaver-4711", "stayer-1234", "basket-0815"
@@ -61,6 +63,22 @@ def test_neither_files_nor_statistics_keep_the_user(admin, others):
     forget()
     assert holders(admin, LEAVER) == holders(admin, BASKET) == set()
     assert admin.execute("SELECT count(*) FROM temporec_events").fetchone() == (20 * len(others),)
+
+
+def test_neither_files_nor_statistics_keep_attributes_or_logins(admin):
+    def content():
+        admin.execute("ANALYZE; CHECKPOINT")
+        query = "SELECT pg_read_binary_file(pg_relation_filepath(%s))"
+        tables = "temporec_attributes", "temporec_logins", "pg_statistic"
+        return b"".join(admin.execute(query, [table]).fetchone()[0] for table in tables)
+
+    traces = LEAVER, "phone-0042", "secret-town"
+    records = [{"user": LEAVER, "anonymous": traces[1], "town": traces[2]}, {"user": STAYER, "town": "Ribe"}]
+    with closing(UserStore("shop")) as users:
+        users.put(as_user_updates(records))
+        assert all(trace.encode() in content() for trace in traces)
+        users.forget(FORGOTTEN)
+    assert not any(trace.encode() in content() for trace in traces) and b"Ribe" in content()
 
 
 def test_a_view_and_the_same_id_under_another_name_are_no_obstacle(admin):

@@ -9,6 +9,7 @@ from pipeline.data.posted.users import UserStore
 from pipeline.data.user_updates import UserUpdate, as_user_updates
 from pipeline.errors import InputError
 from pipeline.shop.visitors import FollowedVisitors
+from tests.restoring import restored_afterwards
 
 HOUR = 3600 * SECOND
 
@@ -95,3 +96,12 @@ def test_forgotten_users_leave_the_store_and_its_readers_and_stay_out(store, use
     for visitors in (followed(users), followed(users, early)):
         assert [visitors.attributes(user) for user in ("ann", "bob")] == [{}, {"city": ("Vejle",)}]
         assert not visitors.logins
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+def test_a_reader_starts_over_after_the_store_is_restored(store, users):
+    log_in(users, ("phone", "ann", 1))
+    with restored_afterwards(store):
+        log_in(users, ("laptop", "ann", 2))
+        early = followed(users)
+    assert [login.anonymous for login in followed(users, early).logins] == ["phone"]

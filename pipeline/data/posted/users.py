@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.logins import Login, Logins
 from pipeline.data.posted.connections import Connections, StoreError
-from pipeline.data.posted.databases import Connection, run_in_parts
+from pipeline.data.posted.databases import Connection, in_parts, marks_for, run_in_parts
 from pipeline.data.user_updates import UserUpdate
 
 FORMAT_VERSION = 1
-_ROWS_PER_STATEMENT = 500
 _LOGINS = "SELECT anonymous_id, user_id, time, latest FROM temporec_logins WHERE name = ?"
 
 
@@ -165,8 +164,6 @@ def posted_logins(name: str) -> Logins:
 
 
 def _upsert(database: Connection, table: str, rows: Sequence[tuple[Any, ...]], on_conflict: str) -> None:
-    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-        part = rows[start : start + _ROWS_PER_STATEMENT]
-        marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
+    for part in in_parts(rows):
         values = (value for row in part for value in row)
-        database.run(f"INSERT INTO {table} VALUES {marks} ON CONFLICT {on_conflict}", *values)
+        database.run(f"INSERT INTO {table} VALUES {marks_for(part)} ON CONFLICT {on_conflict}", *values)

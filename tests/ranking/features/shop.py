@@ -73,6 +73,8 @@ def logs():
     columns = {
         "title": [" ".join(rng.choice(words, 3)) if at % 9 else "" for at in items],
         "price": [str(1 + at % 50) for at in items],
+        "vendor": [f"{'bB'[at % 2]}rand {at % 25}" if at % 8 else "" for at in items],
+        "author": [f"writer {at % 60}" + f"|editor {at % 4}" * (at % 3 == 0) for at in items],
         "discount": [str(at % 7) for at in items],
     }
     return replace(_log(fitted), catalogue=Catalogue.of([f"i{at:03}" for at in items], columns)), _log(live)
