@@ -15,8 +15,11 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -227,3 +230,13 @@ def page():
         expect.set_options(timeout=BROWSER_PATIENCE_MS)
         yield context.new_page()
         browser.close()
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Serves the files of a folder on loopback, and gives that folder and its origin."""
+    (folder := tmp_path / "site").mkdir()
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as files:
+        threading.Thread(target=files.serve_forever).start()
+        yield folder, f"http://127.0.0.1:{files.server_port}"
+        files.shutdown()

@@ -22,8 +22,8 @@ MAX_PAGE_BYTES = 64_000
 _MOST_LISTS = 20  # that one request may ask for, or report as a whole
 
 # `where` and `max_per` would let anyone probe the catalogue's columns. `explain` and `at` tell of a history.
-_LISTING = ("model", "n", "scenario", "allow", "deny", "basket")
-_LISTS = (*_LISTING, "items", "item", "context", "horizon", "repeats", "variety", "reasons")
+_LISTING = ("model", "n", "scenario", "context", "allow", "deny", "basket")
+_LISTS = (*_LISTING, "items", "item", "horizon", "repeats", "variety", "reasons")
 OPTIONS = {
     ("GET", "/recommend"): ("user", *_LISTS),
     ("POST", "/recommend"): ("users", *_LISTS),

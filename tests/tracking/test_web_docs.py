@@ -2,11 +2,8 @@
 
 import json
 import re
-import threading
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -32,16 +29,6 @@ def sign(monkeypatch):
     monkeypatch.setenv("TEMPOREC_SIGNING_SECRET", SECRETS["signing_secret"])
     exec(only(BROWSER, "python"), names := {})
     return names["member_token"]
-
-
-@pytest.fixture
-def site(tmp_path):
-    """Serves the files of a folder on loopback, and gives that folder and its origin."""
-    (folder := tmp_path / "site").mkdir()
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as files:
-        threading.Thread(target=files.serve_forever).start()
-        yield folder, f"http://127.0.0.1:{files.server_port}"
-        files.shutdown()
 
 
 def test_the_segment_examples_do_what_they_say(serve, monkeypatch):

@@ -76,6 +76,11 @@ def test_a_page_cannot_send_options_that_read_hidden_data(known, serve):
             http.post("/similar", json={"items": items[:1], name: value}),
         ):
             assert response.status_code == 403 and name in response.json()["detail"]
+    for given, status in ((items[:2], 200), ([items[0], "Invented"], 403)):
+        assert http.post("/recommend", json={"users": [VISITOR], "items": given}).status_code == status
+        assert (
+            http.get("/recommend", params={"user": VISITOR, "items": ",".join(given)}).status_code == status
+        )
     assert http.post("/similar", json={"items": items[:21]}).status_code == 403
     for body in (b"[]", b"{", b'{"users": [null]}', b'{"events": [7]}', b"[" * 5000):
         assert http.post("/events" if b"events" in body else "/recommend", content=body).status_code in (
