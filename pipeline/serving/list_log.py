@@ -63,13 +63,16 @@ class ListLog:
                 batch = self._waiting[:_BATCH]
                 try:
                     self.store.append(batch)
-                except (StoreError, InputError) as error:
+                except StoreError as error:
                     self._note("writing", f"Served lists wait in memory. {error}")
                     return
+                except InputError:  # The database's encoding cannot hold them, so waiting would not help.
+                    self._metrics.logged.labels("dropped").inc(len(batch))
+                else:
+                    self._metrics.count_logged(batch)
                 with self._lock:
                     del self._waiting[: len(batch)]
                     self._room += _size(batch)
-                self._metrics.count_logged(batch)
             self._problems.clear("writing", "buffering")
             self._metrics.log_failing.set(0)
 

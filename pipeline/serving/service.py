@@ -53,9 +53,9 @@ class Service:
         settings = Settings.parse(crediting or {})
         self.lists = ListLog(champions.name, settings.results.keep_days, self.metrics)
         self.arms = Arms(champions, self.lists)
+        champions.repeat(self.lists.expire, _EXPIRY_SECONDS)
         if self.lists.is_on:
             champions.repeat(self.lists.write, WRITE_SECONDS)
-            champions.repeat(self.lists.expire, _EXPIRY_SECONDS)
             tally = Tally(champions.name, settings, self.feed.visitors, self.metrics)
             champions.repeat(tally.count, _TALLY_SECONDS)
 

@@ -79,9 +79,10 @@ def test_a_table_of_two_arms_is_logged_item_by_item():
         "source": ["model"] * 3,
         "arm": ["challenger", "champion", "challenger"],
         "version": [2, 1, 2],
+        "experiment": ["trial"] * 3,
     }
     columns = {name: np.array(values) for name, values in table.items()}
-    rows = service.rows("dlda", champions.loaded["dlda"], columns, now(), "home", "trial")
+    rows = service.rows("dlda", champions.loaded["dlda"], columns, now(), "home")
     service.lists.write(), champions.stop()
     assert [row["arm"] for row in rows] == table["arm"] and "version" not in rows[0]
     about = ["user", "scenario", "experiment", "arm", "version", "arms", "versions"]
