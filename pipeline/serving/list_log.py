@@ -99,16 +99,20 @@ def lists_in(columns: Mapping[str, list[Any]], shared: Served) -> list[Served]:
     if "similar" in columns and "user" not in columns:
         owners = items  # There is a list for each item that was asked about.
     items = columns.get("similar", items)
-    lists, start = [], 0
+    lists, start, has_users = [], 0, "user" in columns
+    about, has_arms = shared[2:8], not columns.keys().isdisjoint(("arm", "version", "experiment"))
     for owner, own in groupby(owners):
         rows = slice(start, start := start + len(list(own)))
-        arm, arms = _one_or_each(columns.get("arm"), rows, "")
-        version, versions = _one_or_each(columns.get("version"), rows, shared.version)
-        user = owner if "user" in columns else shared.user
-        experiment, _ = _one_or_each(columns.get("experiment"), rows, "")
-        about = shared.time, shared.scenario, shared.model, version, experiment, arm
-        lists.append(Served(new_list_id(shared.time), user, *about, items[rows], arms, versions))
+        served = Served(new_list_id(shared.time), owner if has_users else shared.user, *about, items[rows])
+        lists.append(_with_arms(served, columns, rows) if has_arms else served)
     return lists
+
+
+def _with_arms(served: Served, columns: Mapping[str, list[Any]], rows: slice) -> Served:
+    arm, arms = _one_or_each(columns.get("arm"), rows, "")
+    version, versions = _one_or_each(columns.get("version"), rows, served.version)
+    experiment, _ = _one_or_each(columns.get("experiment"), rows, "")
+    return served._replace(experiment=experiment, arm=arm, arms=arms, version=version, versions=versions)
 
 
 def _one_or_each(column: list[Any] | None, rows: slice, otherwise: str) -> tuple[str, list[str] | None]:
