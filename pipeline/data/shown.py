@@ -27,20 +27,21 @@ _AGREEMENT = 0.8
 
 def with_impressions(cells: Cells, settings: DataSettings) -> Cells:
     """Return the cells, with rows in place of the columns `clicked` and `shown` and of marked item lists."""
-    if (settings.columns.event or "").lower() == NO_COLUMN:
+    event_setting = dict(settings.columns)["event"] or ""
+    if event_setting.lower() == NO_COLUMN:
         return _without(_without(cells, "clicked"), "shown")
     limits = Limits(settings)
     if matches(cells.text["item"][:100], rf"^\s*{MARKED_ITEMS}\s*$").mean() > _AGREEMENT:
         cells = _from_marked_items(cells, limits)
     if "clicked" in cells.text:
-        cells = _without(cells, "event") if _has_item_types(cells, settings) else cells
+        cells = _without(cells, "event") if not event_setting and _has_item_types(cells) else cells
         cells = _from_clicked(cells, limits)
     return _from_shown(cells, limits) if "shown" in cells.text else cells
 
 
-def _has_item_types(cells: Cells, settings: DataSettings) -> bool:
+def _has_item_types(cells: Cells) -> bool:
     """Tell whether the event column is a bare `type` with one value for each item, as in article or video."""
-    if settings.columns.event or plain(cells.columns.get("event", "")) != "type":
+    if plain(cells.columns.get("event", "")) != "type":
         return False
     pairs = pa.table({role: cells.text[role] for role in ("item", "event")}).group_by(["item", "event"])
     return bool(len(pairs.aggregate([])) == len(pc.unique(cells.text["item"])))

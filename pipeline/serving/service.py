@@ -116,7 +116,7 @@ class Service:
         The columns `arm`, `version` and `experiment` say where each row came from. The rows show only `arm`.
         `user` is for a table without that column, such as the similar items on one user's page.
         """
-        columns = {name: column.tolist() for name, column in table.items()}
+        columns = {str(name): column.tolist() for name, column in table.items()}
         for source, count in Counter(columns.get("source", ())).items():
             self.metrics.rows.labels(model, source).inc(count)
         if {"rank", "source"} <= columns.keys():
