@@ -29,6 +29,7 @@ _DIRECTIONS = 20  # Items vary together along these, so fewer users are enough t
 _SHUFFLES, _STANDARD_ERRORS = 8, 3
 _CAUTION = 2  # The penalty is so many times what the log suggests, as newcomers differ from earlier users.
 _LEAST_LIFT = 0.05
+_BOOLEANS = {"true": "1", "false": "0"}  # A file may spell them as digits, and a post as words.
 
 Trait = tuple[str, str]
 
@@ -112,7 +113,7 @@ def _profiles(
     texts, codes = (context.vocabulary.ids, context.codes) if context else (np.array([""]), 0)
     backwards, keys = pd.factorize((log.user.astype(np.int64) * len(texts) + codes)[::-1])
     kept = np.full(len(keys), UNKNOWN)
-    users, described = [], list[Attributes]()
+    users, described = list[int](), list[Attributes]()
     for at, key in enumerate(keys[: 10 * _MOST_PROFILES].tolist()):
         user, text = divmod(key, len(texts))
         if known := {**attributes(log.users.ids[user]), **as_context(texts[text])}:
@@ -162,10 +163,10 @@ def _traits(described: Attributes, bounds: dict[str, Array]) -> list[Trait]:
     traits = []
     for name, values in described.items():
         for value in values:
-            is_ranged = name in bounds and math.isfinite(number := _number(value))
-            traits.append(
-                (name, f"range {bounds[name].searchsorted(number)}" if is_ranged else value.casefold())
-            )
+            if name in bounds and math.isfinite(number := _number(value)):
+                traits.append((name, f"range {bounds[name].searchsorted(number)}"))
+            else:
+                traits.append((name, _BOOLEANS.get(value.casefold(), value.casefold())))
     return sorted(set(traits))
 
 

@@ -125,7 +125,7 @@ def test_an_attribute_that_repeats_another_does_not_count_twice():
 def test_no_list_shows_what_a_few_users_with_one_value_chose():
     club = {user: {"club": ("rare" if age == 10 else str(age < 40),)} for user, age in USERS.to_numpy()}
     segments = learn_segments(fitted().log, club.get)
-    assert segments.lift({"club": ("rare",)}) is None and segments.lift({"club": ("true",)}) is not None
+    assert segments.lift({"club": ("rare",)}) is None and segments.lift({"club": ("1",)}) is not None
 
 
 def test_stated_interests_name_categories_or_words(model):

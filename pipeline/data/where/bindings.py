@@ -71,7 +71,7 @@ class Bindings(Comparisons):
     def _view_as_given(self, node: Node, operands: Sequence[Node], ignores_case: bool) -> None:
         """Read each cell that shares a value with a parameter as that parameter's first value."""
         name = self._name(node) or ""
-        wanted = {}
+        wanted: dict[Any, Any] = {}
         for operand in operands:
             if isinstance(operand, exp.Placeholder):
                 values = self._values_of(operand)
@@ -93,7 +93,7 @@ class Bindings(Comparisons):
 
     def _wanted(self, node: Node) -> str | None:
         """Return the type that a parameter's place asks for, or None if any will do."""
-        partners = []
+        partners: list[Node] = []
         while isinstance(node.parent, _PASSING_ON):
             partners += node.parent.iter_expressions() if isinstance(node.parent, CHOICES) else []
             node = node.parent
