@@ -245,10 +245,13 @@ def test_interleaving_credits_the_ranker_whose_item_was_clicked(serve, small_mod
     ]
 
 
-def test_interleaving_keeps_a_limit_per_group(serve, small_models):
+def test_interleaving_keeps_given_items_and_a_limit_per_group(serve, small_models):
     begin(interleave=True, share=1)
     http, _ = serve()
     known = {item for model in small_models["dlda"] for item in model.log.items.ids}
+    given = [*sorted(known)[:14], "unknown"]
+    assert sorted(items(results(http, USERS[:2], items=given), USERS[1])) == sorted(given)
+    assert results(http, USERS[:2], allow=[]) == []
     groups = {item: f"group-{number % 12}" for number, item in enumerate(sorted(known))}
     http.post("/items", json={"items": [{"item": item, "category": groups[item]} for item in known]})
     rows = results(http, USERS[:40], max_per={"category": 1})
