@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages have tests of their own.
 TESTED_APART = ("shop.md", "publisher.md", "browser.md", "segment.md")
+ANSWERS = {"/events": "new", "/items": "accepted", "/users": "accepted", "/page": "lists"}
 
 
 def blocks(page, *languages):
@@ -71,8 +72,13 @@ def test_the_examples_run(warm_commands, tmp_path, monkeypatch):
     lay_out_examples(tmp_path)
     monkeypatch.setenv("TEMPOREC_HOME", str(tmp_path / ".temporec"))
     monkeypatch.setenv("TEMPOREC_OVERRIDES", json.dumps(QUICK))
-    ran = set()
+    ran, project = set(), tmp_path / "scenarios.toml"
     for page in (page for page in PAGES if page.name not in TESTED_APART):
+        if page.name == "scenarios.md":  # Its examples name the scenarios of its own project file.
+            project.write_text("".join(text for _, text in blocks(page, "toml")))
+            monkeypatch.setenv("TEMPOREC_CONFIG", str(project))
+        else:
+            monkeypatch.delenv("TEMPOREC_CONFIG", raising=False)
         for language, text in blocks(page, "sh", "http"):
             ran.add(language)
             if language == "http":
@@ -81,11 +87,7 @@ def test_the_examples_run(warm_commands, tmp_path, monkeypatch):
                 champions.refresh()
                 http = TestClient(create_app(champions), "http://127.0.0.1")
                 answer = http.request(*request.split(), json=json.loads(body)).raise_for_status().json()
-                assert answer[
-                    {"/events": "new", "/items": "accepted", "/users": "accepted"}.get(
-                        request.split()[1], "results"
-                    )
-                ]
+                assert answer[ANSWERS.get(request.split()[1], "results")]
                 champions.stop()
                 continue
             for program, *arguments in (shlex.split(line, comments=True) for line in text.splitlines()):

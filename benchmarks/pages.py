@@ -1,0 +1,61 @@
+"""Times pages beside one plain list: CPU time through the whole app, without a socket or a client.
+
+Run it in a project whose champion is trained, as in: python -m benchmarks.pages home,most_read,read_next
+"""
+
+import argparse
+import asyncio
+import json
+import time
+
+import numpy as np
+
+from pipeline.config.models import DEFAULT_FOR_LISTS
+from pipeline.serving.app import create_app
+from pipeline.serving.champions import Champions
+
+
+async def post(app, path, body):
+    """Return the CPU seconds that the request took, and its answer."""
+    incoming, sent = [{"type": "http.request", "body": json.dumps(body).encode()}], []
+    headers = [(b"host", b"127.0.0.1"), (b"content-type", b"application/json")]
+    scope = {"type": "http", "method": "POST", "path": path, "query_string": b"", "headers": headers}
+
+    async def receive():
+        return incoming.pop() if incoming else await asyncio.Future()
+
+    async def send(message):
+        sent.append(message)
+
+    began = time.process_time()
+    await app(scope, receive, send)
+    seconds = time.process_time() - began
+    assert sent[0]["status"] == 200, sent
+    return seconds, json.loads(sent[1]["body"])
+
+
+async def measure(name, pages, visits):
+    champions = Champions(name, 1)
+    champions.refresh()
+    app, log = create_app(champions), champions.loaded[DEFAULT_FOR_LISTS].packaged.model.log
+    latest = log.to_frame().drop_duplicates("user", keep="last").tail(visits)
+    for page in pages:
+        times, rows = [], []
+        for user, item in zip(latest["user"], latest["item"], strict=True):
+            one, _ = await post(app, "/recommend", {"users": [user]})
+            body = {"user": user, "item": item, "scenarios": page.split(",")}
+            whole, answer = await post(app, "/page", body)
+            times.append((one, whole))
+            rows.append(sum(map(len, answer["lists"].values())))
+        one, whole = np.median(times, axis=0) * 1000
+        print(f"{page}: {whole:.2f} ms for {np.mean(rows):.1f} rows, {whole / one:.2f} times {one:.2f} ms")
+    champions.stop()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pages", nargs="+", help="each page's scenarios, with commas")
+    parser.add_argument("--name", default="default")
+    parser.add_argument("--visits", type=int, default=500, help="of the users who were seen last")
+    args = parser.parse_args()
+    asyncio.run(measure(args.name, args.pages, args.visits))
