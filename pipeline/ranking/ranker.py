@@ -93,8 +93,8 @@ class Ranker:
                 self._list_shares = np.maximum(*shares)
             return self._list_shares
 
-    def rerank(self, context: Context, table: FeatureTable, shape: ListShape) -> Ranked:
-        """Return the lists that the reranker makes of a table's candidates."""
+    def scores(self, table: FeatureTable) -> Array:
+        """Return the log-odds that the reranker gives a table's candidates."""
         queries, candidates = table.queries, table.candidates
         scores = np.full(candidates.item.shape, -np.inf, np.float32)
         for is_next, network in self.networks.items():
@@ -102,6 +102,14 @@ class Ranker:
                 network.score(table.values, rows, candidates.count, scores)
         if (loss := fatigue(queries, candidates.item)) is not None:
             scores -= loss
+        return scores
+
+    def rerank(
+        self, context: Context, table: FeatureTable, shape: ListShape, scores: Array | None = None
+    ) -> Ranked:
+        """Return the lists that the reranker makes of a table's candidates. It overwrites their `scores`."""
+        queries, candidates = table.queries, table.candidates
+        scores = self.scores(table) if scores is None else scores
         if shape.only_repeats:
             scores[~queries.repeatable.holds(candidates.item)] = -np.inf
         elif (table.offered < candidates.count).any():

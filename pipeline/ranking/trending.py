@@ -29,6 +29,7 @@ class Trend(NamedTuple):
 
     score: Array  # above 0 for a trending item, below 0 for any other with users, and else minus infinity
     users: Array  # the different users of each item in the window
+    key: tuple[int | None, ...]  # tells it from the context's other trends
 
     def leaders(self, most: int) -> Array:
         """Return the trending items, or the first so many."""
@@ -65,7 +66,7 @@ class TrendingCounts(Statistic):
         if at is not None:
             user, item, time = (column[time <= at] for column in (user, item, time))
         if not len(item):
-            return Trend(np.zeros(0, np.float32), np.zeros(0, np.int64))
+            return Trend(np.zeros(0, np.float32), np.zeros(0, np.int64), (size, span, at))
         is_inside = time > (_end(user, time) if at is None else at) - span
         is_inside[-_FEWEST_INTERACTIONS:] = True
         newest_first = np.flatnonzero(is_inside)[::-1]
@@ -80,7 +81,9 @@ class TrendingCounts(Statistic):
         lasting = np.bincount(item, np.exp2(np.linspace(-_HALVINGS_IN_LOG, 0, len(item))), items)
         with np.errstate(divide="ignore"):
             filling = np.log(lasting / lasting.max()) - 1
-        return Trend(np.where(users >= FEWEST_USERS, votes, filling).astype(np.float32), users)
+        return Trend(
+            np.where(users >= FEWEST_USERS, votes, filling).astype(np.float32), users, (size, span, at)
+        )
 
 
 def _end(user: Array, time: Array) -> int:

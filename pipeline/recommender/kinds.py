@@ -1,13 +1,16 @@
 """Makes a block of lists of any scenario's kind, with its pins."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.config.scenarios import TRENDING_DAYS, Scenario
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.models.top_n import Lists
 from pipeline.ranking.candidates.base import Candidates, Offer
+from pipeline.ranking.common_lists import CommonLists
 from pipeline.ranking.context import Context
 from pipeline.ranking.feature_tables import FeatureTable, feature_tables
 from pipeline.ranking.queries import Queries
@@ -22,8 +25,11 @@ from pipeline.ranking.ranker import (
 )
 from pipeline.ranking.related.alike import alike_lists
 from pipeline.ranking.related.together import Together, together_list
-from pipeline.ranking.rules.finishing import finish, no_lists
+from pipeline.ranking.rules import Rules
+from pipeline.ranking.rules.finishing import finish
 from pipeline.ranking.rules.pins import choice_length, choice_rules, choose_pinned, pinned_places, with_pins
+from pipeline.ranking.rules.variants import has_room
+from pipeline.ranking.state.counts import USERS
 from pipeline.ranking.trending import Trend, TrendingCounts
 
 RERANKED = ("personal", "again")
@@ -38,6 +44,13 @@ class Made(NamedTuple):
     subjects: Array | None = None  # queries × the items that a list goes with, or UNKNOWN
 
 
+class ScoredTable(NamedTuple):
+    """Candidates with the reranker's scores, from which several lists can be made."""
+
+    table: FeatureTable
+    scores: Array
+
+
 class Kinds(NamedTuple):
     """The sources of lists for one request. It is good for as long as the context holds still."""
 
@@ -49,60 +62,88 @@ class Kinds(NamedTuple):
     basket: Sequence[str]
 
     def lists(
-        self, scenario: Scenario, queries: Queries, shape: ListShape, table: FeatureTable | None = None
+        self,
+        scenario: Scenario,
+        queries: Queries,
+        shape: ListShape,
+        is_free: Array | None,
+        scored: ScoredTable | None = None,
     ) -> Made:
-        """Return the scenario's lists. A `table` must have been made for their `shape`, among others."""
+        """Return the scenario's lists.
+
+        is_free: per item, False if the page holds it already. None stands for all.
+        scored: the `scored_table` of these queries, for this shape among others.
+        """
         subjects = self._subjects(scenario, queries) if scenario.kind in ("related", "together") else None
-        if shape.rules.pins and table is None and scenario.kind in RERANKED:
-            table = self.shared_table(queries, [shape])
+        if shape.rules.pins and scored is None and scenario.kind in RERANKED:
+            scored = self.scored_table(queries, [shape])
 
         def ranked(shape: ListShape) -> Ranked:
             if subjects is not None:
-                return self._going_with(scenario, subjects, queries, shape)
+                return self._going_with(scenario, subjects, queries, shape, is_free)
             if scenario.kind == "trending":
-                return self._trending(scenario, queries, shape)
-            if table is None:
-                return next(rank(self.context, [self.ranker], queries, shape))
-            return completed(self.context, self.ranker, self.ranker.rerank(self.context, table, shape), shape)
+                return self._trending(scenario, queries, shape, is_free)
+            return self._personal(queries, _among(is_free, shape), scored)
 
         if not shape.rules.pins:
             return Made(ranked(shape), scenario, None, subjects)
-        n, rules, found = shape.n, shape.rules, ranked(_with_spare(shape))
+        rules = _among(is_free, shape).rules
         chosen = choose_pinned(
             queries,
-            n,
+            shape.n,
             rules,
             shape.only_repeats,
-            lambda own: ranked(shape._replace(n=choice_length(rules), rules=own)).lists,
+            lambda pin: ranked(_choice(shape, choice_rules(pin, shape.rules))).lists,
         )
-        lists, is_pinned = with_pins(found.lists, chosen, n, rules)
+        if not any(chosen):
+            return Made(ranked(shape), scenario, None, subjects)
+        # A pinned item may displace one item under each limit per group.
+        found = ranked(shape._replace(n=shape.n + pinned_places(rules) * len(rules.caps)))
+        lists, is_pinned = with_pins(found.lists, chosen, shape.n, rules)
         return Made(found._replace(lists=lists), scenario, is_pinned, subjects)
 
-    def shared_table(self, queries: Queries, shapes: Sequence[ListShape]) -> FeatureTable | None:
-        """Return candidates and features for lists of all these shapes, or None if no reranker is needed."""
+    def scored_table(self, queries: Queries, shapes: Sequence[ListShape]) -> ScoredTable | None:
+        """Return one table for lists of all these shapes, or None if no reranker is needed."""
         if not (self.ranker.networks and queries.is_known.any()):
             return None
-        needed = [*map(_with_spare, shapes)] + [
-            shape._replace(n=choice_length(shape.rules), rules=own)
+        # Limits per group seldom leave a list short, and finding out costs as much as making it.
+        needed = [shape._replace(rules=shape.rules._replace(caps=())) for shape in shapes] + [
+            _choice(shape, own)
             for shape in shapes
-            for pin in shape.rules.pins
-            if (own := choice_rules(pin, shape.rules))
+            for own in (choice_rules(pin, shape.rules) for pin in shape.rules.pins)
+            if np.count_nonzero(own.passes) > 1
         ]
 
         def backfill(candidates: Candidates) -> list[Offer]:
             return [offer for shape in needed for offer in backfill_for(candidates, shape)]
 
         models = [(self.ranker.scorer, self.ranker.components)]
-        return next(feature_tables(self.context, queries, models, backfill))
+        table = next(feature_tables(self.context, queries, models, backfill))
+        return ScoredTable(table, self.ranker.scores(table))
 
-    def _trending(self, scenario: Scenario, queries: Queries, shape: ListShape) -> Ranked:
-        score, barred = trend_of(self.context, scenario, self.at).score, queries.barred
-        scores = np.full((len(queries), len(queries.state.items)), -np.inf, np.float32)
-        scores[:, : len(score)] = score
-        scores[barred.row, barred.item] = -np.inf
-        lists = finish(scores, np.arange(scores.shape[1]), shape.n, shape.rules)
-        ranked = Ranked(lists, np.ones(len(queries), bool), queries)
-        fill_with_new_items(self.context, self.ranker, ranked, shape)
+    def _personal(self, queries: Queries, shape: ListShape, scored: ScoredTable | None) -> Ranked:
+        if scored is not None:
+            ranked = self.ranker.rerank(self.context, scored.table, shape, scored.scores.copy())
+            is_short = has_room(ranked.lists, shape.rules.product) & ranked.is_personal
+            if shape.only_repeats or not (is_short.any() and _may_gain(scored.table, shape.rules)):
+                return completed(self.context, self.ranker, ranked, shape)
+        return next(rank(self.context, [self.ranker], queries, shape))
+
+    def _trending(
+        self, scenario: Scenario, queries: Queries, shape: ListShape, is_free: Array | None
+    ) -> Ranked:
+        trend, items = trend_of(self.context, scenario, self.at), len(queries.state.items)
+
+        def make(n: int, rules: Rules) -> tuple[Lists, bool]:
+            scores = np.full((1, items), -np.inf, np.float32)
+            scores[0, : len(trend.score)] = trend.score
+            return finish(scores, np.arange(items), n, rules), True
+
+        ranked = self.context.get(CommonLists).lists(
+            [(trend.key, make)] * len(queries), queries, shape, is_free
+        )
+        if shape.rules.new_items or has_room(ranked.lists, shape.rules.product).any():
+            fill_with_new_items(self.context, self.ranker, ranked, _among(is_free, shape))
         return ranked
 
     def _subjects(self, scenario: Scenario, queries: Queries) -> Array:
@@ -111,32 +152,50 @@ class Kinds(NamedTuple):
         if scenario.kind == "together":
             given = list(dict.fromkeys([*given, *self.basket]))
         if given:
-            return np.tile(queries.state.items.lookup(given), (len(queries), 1))
+            return queries.state.items.lookup(given)[None].repeat(len(queries), axis=0)
         timelines, last = queries.timelines, np.full(len(queries), UNKNOWN)
         shows_interest = np.flatnonzero(queries.history.weights.last)
         np.maximum.at(last, timelines.row[shows_interest], shows_interest)
         return np.asarray(np.append(timelines.item, UNKNOWN).astype(np.int32)[last, None])
 
-    def _going_with(self, scenario: Scenario, subjects: Array, queries: Queries, shape: ListShape) -> Ranked:
-        state, barred, n, rules = queries.state, queries.barred, shape.n, shape.rules
-        lists, is_own = no_lists(len(queries), n), np.zeros(len(queries), bool)
-        for row, items in enumerate(subjects):
+    def _going_with(
+        self, scenario: Scenario, subjects: Array, queries: Queries, shape: ListShape, is_free: Array | None
+    ) -> Ranked:
+        state = queries.state
+
+        def make(items: Array, n: int, rules: Rules) -> tuple[Lists, bool]:
             known = items[items != UNKNOWN]
-            own = rules.without(barred.item[barred.start[row] : barred.start[row + 1]], len(state.items))
-            own = own.without_products_of(known, len(state.items))
-            if scenario.kind == "related":
-                found, (is_own[row],) = alike_lists(self.context, self.ranker, items, n, own)
-            else:
-                ids = state.items.ids[known].tolist()
-                found, is_own[row] = together_list(self.together(), ids, n, own, state.catalogue)
-            lists.item[row], lists.score[row] = found.item[0], found.score[0]
-        return Ranked(lists, is_own, queries)
+            rules = rules.without(shape.rules.with_variants(known), len(state.items))
+            if scenario.kind == "together":
+                return together_list(
+                    self.together(), state.items.ids[known].tolist(), n, rules, state.catalogue
+                )
+            lists, is_own = alike_lists(self.context, self.ranker, items, n, rules)
+            return lists, bool(is_own[0])
+
+        sources = [
+            ((scenario.kind, self.ranker, items.tobytes()), partial(make, items)) for items in subjects
+        ]
+        return self.context.get(CommonLists).lists(sources, queries, shape, is_free)
 
 
 def trend_of(context: Context, scenario: Scenario, at: int | None) -> Trend:
     return context.get(TrendingCounts).trend(scenario.days or TRENDING_DAYS, at)
 
 
-def _with_spare(shape: ListShape) -> ListShape:
-    """Return a longer shape, as a pinned item may displace one item under each limit per group."""
-    return shape._replace(n=shape.n + pinned_places(shape.rules) * len(shape.rules.caps))
+def _among(is_free: Array | None, shape: ListShape) -> ListShape:
+    return shape if is_free is None else shape._replace(rules=shape.rules.among(is_free))
+
+
+def _choice(shape: ListShape, rules: Rules) -> ListShape:
+    """Return the shape of the list from which a pin with these `rules` chooses."""
+    return shape._replace(n=choice_length(shape.rules), rules=rules)
+
+
+def _may_gain(table: FeatureTable, rules: Rules) -> bool:
+    """Tell whether some query's candidates lack an item that has users and passes the rules."""
+    state, item = table.queries.state, table.candidates.item
+    is_listable = state.counts.table[USERS, : len(state.items)] > 0
+    if rules.passes is not None:
+        is_listable &= rules.passes
+    return bool((is_listable[item] & (item != UNKNOWN)).sum(axis=1).min() < np.count_nonzero(is_listable))

@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline.config.scenarios import Scenario
 from pipeline.data.events import as_time
+from pipeline.data.ids import as_id
 from pipeline.data.log import GUEST, UNKNOWN, Array, EventLog
 from pipeline.kernels.threads import blocks, run_jobs
 from pipeline.ranking.context import Context
@@ -13,7 +14,7 @@ from pipeline.ranking.live import LiveContext
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
 from pipeline.ranking.ranker import ListShape, Ranker
 from pipeline.ranking.related.together import Together
-from pipeline.ranking.rules import CatalogueRules
+from pipeline.ranking.rules import CatalogueRules, Rules
 from pipeline.ranking.state.state import State
 from pipeline.ranking.state.timelines import Timelines
 from pipeline.recommender import tables
@@ -37,11 +38,11 @@ class CheckedRequest:
         self, request: ListRequest, standing: CatalogueRules, log: EventLog, visiting: Visiting
     ) -> None:
         """If the request names a scenario, `standing` must be the rules within it."""
-        self.basket = distinct_ids(request.basket or ())
+        self.basket = distinct_ids(request.basket) if request.basket else []
         if self.basket:
             request = request.model_copy(update={"deny": [*self.basket, *(request.deny or ())]})
         self.request, self.scenario = request, standing.scenario or _PLAIN
-        self.item = None if request.item is None else distinct_ids([request.item])[0]
+        self.item = None if request.item is None else as_id(request.item)
         self.at = None if request.at is None else as_time(request.at)
         self.max_impressions = standing.settings.max_impressions
         self._own_events = OwnEvents(event_log(request.events, log), visiting.visitors.logins)
@@ -52,8 +53,12 @@ class CheckedRequest:
         """Return the users who get a list. A basket or an item without a user is a guest's."""
         return distinct_ids(self.request.users, state.users) or [GUEST] * bool(self.basket or self.item)
 
-    def queries(self, state: State, users: list[str]) -> Queries:
-        request, timelines = self.request, self._own_events.timelines(state, users)
+    def timelines(self, state: State, users: list[str]) -> Timelines:
+        return self._own_events.timelines(state, users)
+
+    def queries(self, state: State, users: list[str], timelines: Timelines | None = None) -> Queries:
+        """Return the users' queries, from their `timelines` if the caller has those."""
+        request, timelines = self.request, self.timelines(state, users) if timelines is None else timelines
         now = np.full(len(timelines), state.now if self.at is None else self.at)
         if self.at is not None:
             timelines = until(timelines, self.at)
@@ -69,10 +74,15 @@ class CheckedRequest:
         return queries
 
     def shape(self, state: State, users: list[str], n: int) -> ListShape:
-        rules = self.rules.of(state)
-        if self.item is not None and (code := state.items.lookup([self.item]))[0] != UNKNOWN:
-            rules = rules.without_products_of(code, len(state.items))
-        return ListShape(n, rules, self.request.repeats == "only", users)
+        return ListShape(n, self.rules.of(state), self.request.repeats == "only", users)
+
+    def free_items(self, state: State, rules: Rules) -> Array | None:
+        """Tell for each item whether it is not the page's own or a variant of that. None stands for all."""
+        if self.item is None or (code := state.items.lookup([self.item]))[0] == UNKNOWN:
+            return None
+        is_free = np.ones(len(state.items), bool)
+        is_free[rules.with_variants(code)] = False
+        return is_free
 
     def kinds(self, context: Context, ranker: Ranker, together: Callable[[], Together]) -> Kinds:
         return Kinds(context, ranker, together, self.at, self.item, self.basket)
@@ -112,7 +122,8 @@ def user_lists(
             state, kinds = context.state, checked.kinds(context, ranker, together)
             queries = checked.queries(state, users[block])
             shape = checked.shape(state, users[block], n)
-            return checked.answered(kinds, kinds.lists(checked.scenario, queries, shape))
+            is_free = checked.free_items(state, shape.rules)
+            return checked.answered(kinds, kinds.lists(checked.scenario, queries, shape, is_free))
 
     if ranker.networks and checked.scenario.kind in RERANKED:
         size = -(-QUERIES_PER_BLOCK // (1 + n // _LONG_LIST))

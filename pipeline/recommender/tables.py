@@ -49,7 +49,7 @@ def list_columns(
     nothing = Lists(np.empty((0, 1), np.int32), np.empty((0, 1)))
     blocks = blocks or [Answered.of(nothing, np.empty(0, object), np.empty(0, bool), [])]
     *arrays, explanations, _ = zip(*blocks, strict=True)
-    item, score, rank, known, lengths = map(np.concatenate, arrays)
+    item, score, rank, known, lengths = map(np.concatenate, arrays) if len(blocks) > 1 else blocks[0][:5]
     query_id = np.array(query_ids, object).repeat(lengths)
     columns = {names[0]: query_id, names[1]: item, "rank": rank, "score": score, "source": _source(known)}
     if explain:

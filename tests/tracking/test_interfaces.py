@@ -85,7 +85,9 @@ def results(response):
 
 def assert_same(found, expected, what):
     rows = [pytest.approx(row, abs=1e-4) for row in expected.to_dict("records")]
-    assert found.astype(object).fillna("").to_dict("records") == rows, what  # A CSV file gives NaN for a blank.
+    assert found.astype(object).fillna("").to_dict("records") == rows, (
+        what
+    )  # A CSV file gives NaN for a blank.
 
 
 def test_five_interfaces_take_every_option_and_agree(model, serve, temporec, tmp_path):

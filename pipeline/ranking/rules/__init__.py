@@ -65,11 +65,15 @@ class Rules(NamedTuple):
         passes[codes] = False
         return self._replace(passes=passes)
 
-    def without_products_of(self, codes: Array, items: int) -> "Rules":
-        """Return rules that also bar these of so many `items`, and their variants."""
-        if self.product is not None and len(products := self.product[codes][self.product[codes] != UNKNOWN]):
-            codes = np.append(codes, np.flatnonzero(np.isin(self.product, products, kind="table")))
-        return self.without(codes, items)
+    def among(self, is_open: Array) -> "Rules":
+        """Return rules that also bar the items that are not open."""
+        return self._replace(passes=is_open if self.passes is None else self.passes & is_open)
+
+    def with_variants(self, codes: Array) -> Array:
+        """Return these items, and the others of their products."""
+        if self.product is None or not (products := set(self.product[codes].tolist()) - {UNKNOWN}):
+            return codes
+        return np.concatenate([codes, *((self.product == each).nonzero()[0] for each in products)])
 
     def longest(self, items: int) -> int:
         """No list can hold more."""

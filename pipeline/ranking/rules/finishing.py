@@ -71,7 +71,8 @@ def with_new_items(lists: Lists, scores: Array, item: Array, rules: Rules) -> Li
 
 def shortened(best: Lists, n: int, rules: Rules) -> Lists:
     """Return the first `n` of each list that keep to the limits, with second variants last."""
-    best = variants_last(best, rules.product)
+    if may_hold_variants(best.item, rules.product):
+        best = variants_last(best, rules.product)
     return _capped(best, n, rules.caps) if rules.caps else padded(best, n)
 
 

@@ -1,6 +1,7 @@
 """Pins give fixed ranks of a list to the items that meet a condition."""
 
 from collections.abc import Callable
+from itertools import chain, islice
 
 import numpy as np
 
@@ -27,14 +28,13 @@ def choice_length(rules: Rules) -> int:
     return pinned_places(rules) * (_CHOICE_UNDER_LIMITS if rules.caps else 1)
 
 
-def choice_rules(pin: Pinned, rules: Rules) -> Rules | None:
-    """Return the rules of the list from which a pin chooses, or None if it has no choice to make."""
-    passes = pinnable(pin, rules)
-    return Rules(passes, boost=rules.boost, product=rules.product) if passes.sum() > 1 else None
+def choice_rules(pin: Pinned, rules: Rules) -> Rules:
+    """Return the rules of the list from which a pin chooses."""
+    return Rules(pinnable(pin, rules), boost=rules.boost, product=rules.product)
 
 
 def choose_pinned(
-    queries: Queries, n: int, rules: Rules, only_repeats: bool, best: Callable[[Rules], Lists]
+    queries: Queries, n: int, rules: Rules, only_repeats: bool, best: Callable[[Pinned], Lists]
 ) -> list[dict[int, int]]:
     """Return each query's pinned items by their ranks.
 
@@ -46,15 +46,16 @@ def choose_pinned(
         ranks, allowed = [rank for rank in pin.ranks if rank <= n], np.flatnonzero(pinnable(pin, rules))
         if not (ranks and len(allowed)):
             continue
-        choice = choice_rules(pin, rules)
-        preferred = (best(choice) if choice else no_lists(len(queries), 0)).item.tolist()
+        preferred = (best(pin) if len(allowed) > 1 else no_lists(len(queries), 0)).item.tolist()
         for row, pinned in enumerate(chosen):
-            items = own.item[own.start[row] : own.start[row + 1]]
-            others = allowed[np.isin(allowed, items, invert=not only_repeats)][: choice_length(rules)]
+            items = set(own.item[own.start[row] : own.start[row + 1]].tolist())
+            others = (item for item in map(int, allowed) if (item in items) == only_repeats)
             open_ranks = ranks[::-1]
-            for item in [*preferred[row], *others.tolist()]:
-                if open_ranks and item != UNKNOWN and _fits(item, list(pinned.values()), rules):
+            for item in chain(preferred[row], islice(others, choice_length(rules))):
+                if item != UNKNOWN and _fits(item, list(pinned.values()), rules):
                     pinned[open_ranks.pop()] = item
+                if not open_ranks:
+                    break
     return chosen
 
 
