@@ -34,20 +34,23 @@ async def post(app, path, body):
     return seconds, json.loads(sent[1]["body"])
 
 
-async def measure(name, pages, visits):
+async def measure(name, pages, visits, is_cold):
     champions = Champions(name, 1)
     champions.refresh()
     app, log = create_app(champions), champions.loaded[DEFAULT_FOR_LISTS].packaged.model.log
     latest = log.to_frame().drop_duplicates("user", keep="last").tail(visits)
+    users, items = latest["user"].tolist(), iter(np.random.default_rng(0).permutation(log.items.ids))
     for page in pages:
         times, rows = [], []
-        for user, item in zip(latest["user"], latest["item"], strict=True):
-            one, _ = await post(app, "/recommend", {"users": [user]})
+        # The list is another user's, or it would leave the page's data in the processor's cache.
+        for user, other, item in zip(users, users[::-1], latest["item"], strict=True):
+            item = next(items) if is_cold else item
+            one, _ = await post(app, "/recommend", {"users": [other]})
             body = {"user": user, "item": item, "scenarios": page.split(",")}
             whole, answer = await post(app, "/page", body)
             times.append((one, whole))
             rows.append(sum(map(len, answer["lists"].values())))
-        one, whole = np.median(times, axis=0) * 1000
+        one, whole = np.mean(times, axis=0) * 1000
         print(f"{page}: {whole:.2f} ms for {np.mean(rows):.1f} rows, {whole / one:.2f} times {one:.2f} ms")
     champions.stop()
 
@@ -57,5 +60,6 @@ if __name__ == "__main__":
     parser.add_argument("pages", nargs="+", help="each page's scenarios, with commas")
     parser.add_argument("--name", default="default")
     parser.add_argument("--visits", type=int, default=500, help="of the users who were seen last")
+    parser.add_argument("--cold", action="store_true", help="give every page an item that no other has")
     args = parser.parse_args()
-    asyncio.run(measure(args.name, args.pages, args.visits))
+    asyncio.run(measure(args.name, args.pages, args.visits, args.cold))
