@@ -17,8 +17,9 @@ def scenario_blocks(costs: list[Cost]) -> Iterator[Markup]:
     yield paragraph(
         f"These are lists for later of {counted(costs[0].users, 'returning user')} at the last cut. Each "
         "scenario starts under the standing rules alone, and each row adds one of its own settings. "
-        "Conditions read today's catalogue with no context, and their clock stands at the cut. A related or "
-        "together list goes with the user's last item. The log cannot tell what a campaign would have earned."
+        "Conditions have no context, and their clock stands at the cut. The catalogue is today's, with items "
+        "that came after the cut. A related or together list goes with the user's last item. The log cannot "
+        "tell what a campaign would have earned."
     )
     rows = [
         [

@@ -91,8 +91,8 @@ def test_related_and_together_go_with_the_item_or_the_last_one_and_again_repeats
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_boost_divides_ranks_and_a_strong_one_reaches_beyond_the_candidates(model, kind):
-    deep = listed(model, kind=kind, n=100)
-    boosted = listed(model, kind=kind, boost="CASE WHEN price < 10 THEN 2.001 END")
+    deep = listed(model, kind=kind, n=100, repeats="mixed")
+    boosted = listed(model, kind=kind, boost="CASE WHEN price < 10 THEN 2.001 END", repeats="mixed")
     for user, items in deep.items():
         rank = np.arange(1, 101) / np.where(ITEMS["price"][items] < 10, 2.001, 1)
         assert boosted[user] == [items[at] for at in np.argsort(rank)[:10]]
@@ -132,6 +132,22 @@ def test_a_pin_overrides_no_rule(model, kind):
         assert len(set(items)) == 14 and set(genres.value_counts()) == {2}
         assert genres.iloc[0] == genres.iloc[6] == "kind-1"
         assert items[3] in RARE
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_list_is_full_when_the_page_has_taken_all_that_were_likely(model, kind):
+    model.scenarios = {name: {"kind": kind, "n": 100} for name in "abcdefg"}
+    page = model.page(MEMBERS[0], list("abcdefg"), item=BY_USE[-2])
+    assert len(page) == 700 and page["item"].is_unique
+
+
+def test_a_kept_list_follows_the_catalogue(model):
+    model.scenarios = {"it": {"kind": "related"}}
+    first, second, third, *_ = model.recommend(item=BY_USE[-2], scenario="it")["item"]
+    model.update_items([{"item": item, "title": "One story"} for item in (first, second)])
+    assert model.recommend(item=BY_USE[-2], scenario="it")["item"][:2].tolist() == [first, third]
+    model.update_items([{"item": first, "available": False}])
+    assert model.recommend(item=BY_USE[-2], scenario="it")["item"][:2].tolist() == [second, third]
 
 
 def test_a_pin_takes_the_item_that_suits_the_user_best(model):

@@ -114,7 +114,10 @@ def discount_variants(scores: Array, given: Array, titles: Callable[[Array], lis
     best = np.argsort(-scores, kind="stable")[:_MOST_COMPARED]
     best = best[scores[best] > 0]
     is_variant = variants(titles(np.append(best, given)))[: len(best)]
-    ahead, left = is_variant[:, len(best) :].sum(axis=1), scores[best].copy()
+    has_others = np.flatnonzero(is_variant.sum(axis=1) > 1)  # Each is a variant of itself.
+    ahead = is_variant[has_others, len(best) :].sum(axis=1)
+    best, is_variant = best[has_others], is_variant[np.ix_(has_others, has_others)]
+    left = scores[best].copy()
     for _ in best:
         discounted = left * _VARIANT_SHARE ** np.clip(ahead - 1, 0, 8)
         at = int(discounted.argmax())
