@@ -213,7 +213,7 @@ def fill_with_new_items(context: Context, ranker: Ranker, ranked: Ranked, shape:
     is_short = has_room(ranked.lists, shape.rules.product)
     if (shape.rules.new_items or is_short.any()) and (new := ranker.new_items(context)):
         rows = np.flatnonzero(is_short | bool(shape.rules.new_items))
-        users = [shape.users[row] if shape.users else "" for row in rows]
+        users = [shape.users[row] if shape.users else "" for row in rows.tolist()]
         add_new_items(new, ranked.queries.take(rows), users, ranked.lists, rows, shape.rules)
 
 

@@ -25,9 +25,16 @@ from pipeline.ranking.ranker import (
 )
 from pipeline.ranking.related.alike import alike_lists
 from pipeline.ranking.related.together import Together, together_list
-from pipeline.ranking.rules import Rules
+from pipeline.ranking.rules import Pinned, Rules
 from pipeline.ranking.rules.finishing import finish
-from pipeline.ranking.rules.pins import choice_length, choice_rules, choose_pinned, pinned_places, with_pins
+from pipeline.ranking.rules.pins import (
+    choice_length,
+    choice_rules,
+    choose_pinned,
+    pinnable,
+    pinned_places,
+    with_pins,
+)
 from pipeline.ranking.rules.variants import has_room
 from pipeline.ranking.state.counts import USERS
 from pipeline.ranking.trending import Trend, TrendingCounts
@@ -93,7 +100,7 @@ class Kinds(NamedTuple):
             shape.n,
             rules,
             shape.only_repeats,
-            lambda pin: ranked(_choice(shape, choice_rules(pin, shape.rules))).lists,
+            lambda pin: ranked(_choice(shape, pin)).lists,
         )
         if not any(chosen):
             return Made(ranked(shape), scenario, None, subjects)
@@ -108,10 +115,10 @@ class Kinds(NamedTuple):
             return None
         # Limits per group seldom leave a list short, and finding out costs as much as making it.
         needed = [shape._replace(rules=shape.rules._replace(caps=())) for shape in shapes] + [
-            _choice(shape, own)
+            _choice(shape, pin)
             for shape in shapes
-            for own in (choice_rules(pin, shape.rules) for pin in shape.rules.pins)
-            if np.count_nonzero(own.passes) > 1
+            for pin in shape.rules.pins
+            if np.count_nonzero(pinnable(pin, shape.rules)) > 1
         ]
 
         def backfill(candidates: Candidates) -> list[Offer]:
@@ -187,9 +194,9 @@ def _among(is_free: Array | None, shape: ListShape) -> ListShape:
     return shape if is_free is None else shape._replace(rules=shape.rules.among(is_free))
 
 
-def _choice(shape: ListShape, rules: Rules) -> ListShape:
-    """Return the shape of the list from which a pin with these `rules` chooses."""
-    return shape._replace(n=choice_length(shape.rules), rules=rules)
+def _choice(shape: ListShape, pin: Pinned) -> ListShape:
+    """Return the shape of the list from which one of its pins chooses."""
+    return shape._replace(n=choice_length(shape.rules), rules=choice_rules(pin, shape.rules))
 
 
 def _may_gain(table: FeatureTable, rules: Rules) -> bool:
