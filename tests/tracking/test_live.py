@@ -167,7 +167,7 @@ def test_lists_outlast_a_store_that_fails(add_version, serve, events, fault):
         assert health["status"] == "degraded" and "event store" in health["problems"]["events"]
         assert results(http, USERS) == lists and metric(http, "events_failing") == 1
     champions.feed.poll(), champions.feed.check()
-    assert http.get("/health").json()["status"] == "ok"
+    wait_until(lambda: http.get("/health").json()["status"] == "ok", 20)  # once the waiting lists are logged
     assert post(http, events)["new"] == len(events) - 50
     assert results(http, USERS) == expected(events)
 
