@@ -1,87 +1,60 @@
-"""Scores items that have too few events, by their *content neighbours*: the items with the most
-alike words.
-"""
+"""Scores items that have too few events of their own, by their content and by their neighbours' events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
-from pipeline.kernels.sparse import entry_rows, strongest, summing_to_one, with_values
-from pipeline.kernels.threads import blocks
-from pipeline.ranking.context import Context
+from pipeline.kernels.sparse import summing_to_one
+from pipeline.ranking.known_items import KnownItems
+from pipeline.ranking.neighbours import Neighbours
 from pipeline.ranking.queries import Queries
-from pipeline.ranking.scorer import Scorer
 from pipeline.ranking.state.counts import FIRST_INDEX, USERS
-from pipeline.ranking.statistics.embeddings import SvdEmbeddings
-from pipeline.ranking.statistics.networks import Cooccurrence
-from pipeline.ranking.statistics.words import COLUMNS, Words
+from pipeline.ranking.statistics.words import COLUMNS
 
-NEW_ITEM_STATISTICS = Words, Cooccurrence, SvdEmbeddings
 ENOUGH_USERS = 10
+_USER_TRAITS = "lateness", "popularity", "activity", "earliness"
+_ITEM_TRAITS = "lateness", "youth", "popularity"
+# Every feature, with the weight that it has until a log has taught it another.
+PRIOR_WEIGHTS = {
+    "words": 0.4,
+    "vectors": 1.5,
+    "content.own": 0.15,
+    "content.cooccurrence": 0.3,
+    "content.embeddings": 0.8,
+    "content.model": 0.45,
+    "content.trend": 0.14,
+    "content.popularity": 0.14,
+    "content.lateness": 0.5,
+    "id.own": 0.0,
+    "id.cooccurrence": 0.0,
+    "id.embeddings": 0.0,
+    "id.trend": 0.0,
+    "id.popularity": 0.0,
+    "id.lateness": 0.0,
+    "id.youth": 0.0,
+    # Some users go for what is new, or for what is popular. Each of these is a user's trait times an item's.
+    **{f"{user}*id.{item}": 0.0 for user in _USER_TRAITS for item in _ITEM_TRAITS},
+}
 _YOUNG = 0.02  # as a share of the log
 _MOST_ITEMS = 8192  # that one query scores
-_NEIGHBOURS, _SHARPNESS, _SHRINKAGE = 24, 3, 0.02
-_POOLS_KEPT, _ITEMS_PER_BLOCK, _USUAL_ITEMS = 4, 512, 256
-
-
-class KnownItems:
-    """What is known of all items, as matrices from which new items' scores are taken."""
-
-    def __init__(self, context: Context, scorer: Scorer) -> None:
-        self.context, self.scorer, self.fitted = context, scorer, len(context.state.log.items)
-        self.word_links, self._count = context.get(Words).vectors, len(context.state.items)
-        self._words = context.get(Words).learned
-
-    @cached_property
-    def words(self) -> csr_array:
-        """Items × terms."""
-        return self.word_links.matrix(self._count, len(self._words.terms))
-
-    @cached_property
-    def holders(self) -> csr_array:
-        """Terms × the log's items."""
-        return self._words.holders.matrix(len(self._words.terms), self.fitted)
-
-    @cached_property
-    def cooccurrence(self) -> csr_array:
-        return self.context.get(Cooccurrence).learned.matrix(self.fitted, self.fitted)
-
-    @property
-    def embeddings(self) -> Array:
-        return self.context.get(SvdEmbeddings).learned.vectors
-
-    @cached_property
-    def demand(self) -> Array:
-        """The log's items × their popularity at two half-lives, each with a mean of 1, and how late
-        they came.
-        """
-        table = self.context.state.fitted.table[:, : self.fitted]
-        log_count, first = table[[3, 5]], table[FIRST_INDEX]
-        count = np.exp2(log_count - log_count.max(axis=1, keepdims=True))
-        return np.column_stack([count.T / count.mean(axis=1), first / max(first.max(), 1)])
+_POOLS_KEPT, _USUAL_ITEMS = 4, 256
 
 
 class NewItems:
     """The described items that the fitted log lacks, or that came at its very end and have few users."""
 
-    def __init__(self, context: Context, scorer: Scorer) -> None:
-        state, known = context.state, KnownItems(context, scorer)
+    def __init__(self, known: KnownItems, weights: Mapping[str, float]) -> None:
+        state = known.context.state
         users, first = state.fitted.table[[USERS, FIRST_INDEX], : known.fitted]
         is_young = (users > 0) & (users < ENOUGH_USERS) & (first >= (1 - _YOUNG) * state.fitted_interactions)
-        # A row with no words may be no item at all, such as a spreadsheet's total.
-        has_text = np.any([np.asarray(pc.binary_length(state.catalogue.text(c))) for c in COLUMNS], axis=0)
-        listed = np.sort(state.items.lookup(state.catalogue.ids.ids[has_text])).astype(np.int32)
+        listed = described_items(known)
         self.known, self.items = known, listed[np.append(is_young, True)[listed.clip(max=known.fitted)]]
-        self._pools = lru_cache(_POOLS_KEPT)(lambda key: Pool(known, np.frombuffer(key, np.int32)))
-
-    def suits(self, context: Context) -> bool:
-        """Tell whether these are the context's, and no post has changed a word since."""
-        return context is self.known.context and context.get(Words).vectors is self.known.word_links
+        self._pools = lru_cache(_POOLS_KEPT)(lambda key: Pool(known, np.frombuffer(key, np.int32), weights))
 
     def pool(self, passes: Array | None) -> "Pool":
         """Return those that pass.
@@ -91,65 +64,131 @@ class NewItems:
         items = self.items if passes is None else self.items[passes[self.items]]
         return self._pools(items[-_MOST_ITEMS:].tobytes())
 
+    def pool_with(self, passes: Array | None) -> "Pool":
+        """Return a pool that holds those that pass. As far as there is room, all filters share one."""
+        return self.pool(passes if len(self.items) > _MOST_ITEMS else None)
+
+
+def described_items(known: KnownItems) -> Array:
+    """Return the rising codes of the items with a text or a vector.
+
+    A row with neither may be no item at all, such as a spreadsheet's total.
+    """
+    state = known.context.state
+    codes = state.items.lookup(state.catalogue.ids.ids)
+    has_text = np.any([np.asarray(pc.binary_length(state.catalogue.text(c))) for c in COLUMNS], axis=0)
+    return np.union1d(codes[has_text], np.flatnonzero(known.has_vector)).astype(np.int32)
+
 
 class Pool:
     """Some new items, with all that their scores need and that does not depend on the user."""
 
-    def __init__(self, known: KnownItems, items: Array) -> None:
-        self.items, self._known, self.words = items, known, known.words[items]
-        nearest = [self._nearest(block) for block in blocks(max(len(items), 1), _ITEMS_PER_BLOCK)]
-        self.cosines = csr_array(vstack(nearest))  # items × the log's items
-        weights, row = self.cosines.data**_SHARPNESS, entry_rows(self.cosines)
-        # The weights of an item that is like nothing sum to little, so it is taken to suit nobody.
-        self._weights = with_values(self.cosines, weights / (np.bincount(row, weights) + _SHRINKAGE)[row])
+    def __init__(
+        self,
+        known: KnownItems,
+        items: Array,
+        weights: Mapping[str, float] = PRIOR_WEIGHTS,
+        hides_events: bool = False,
+    ) -> None:
+        """With `hides_events`, items of the log are treated as if nobody had interacted with them yet."""
+        self.items, self._known, self._weights = items, known, weights
+        self._hidden = items if hides_events else items[:0]
+        self._near = Neighbours(known, items, self._hidden)
+        self._words, self._vectors = known.words[items], known.vectors[items]
+
+    @property
+    def cosines(self) -> csr_array:
+        """Items × the log's items: the cosines with those that have the most alike content."""
+        return self._near.cosines
 
     @cached_property
     def neighbours(self) -> csr_array:
-        """Items × the model's items. A row sums to 1, or is empty."""
-        return summing_to_one(csr_array(self._weights[:, self._known.scorer.items]))
+        """Items × the model's items: the neighbours by content alone. A row sums to 1, or is empty."""
+        return self._in_model(self._near.by_content_alone())
 
     def scores(self, queries: Queries) -> Array:
-        """Return queries × items. The weights are fixed, as a log has few new items to learn them from."""
-        known, weights, timelines = self._known, self._weights, queries.timelines
-        lasting, shape = queries.history.weights.lasting, (len(queries), known.words.shape[0])
-        at = np.flatnonzero(lasting * (timelines.item < shape[1]))
-        profiles = csr_array((lasting[at], (timelines.row[at], timelines.item[at])), shape)
+        """Return queries × items: the weighted sum of the features."""
+        scores = np.zeros((len(queries), len(self.items)), np.float32)
+        for name, values in self.features(queries):
+            scores += self._weights.get(name, 0) * values
+        return scores
+
+    def features(self, queries: Queries) -> Iterator[tuple[str, Array]]:
+        """Yield each feature's name, and values that broadcast to queries × items."""
+        known, profiles = self._known, self._profiles(queries)
+        yield "words", np.log((self._words @ (profiles @ known.words).T).T.toarray() + 0.01)
+        if known.vectors.shape[1]:
+            yield "vectors", (profiles @ known.vectors) @ self._vectors.T
+        yield "content.model", self._model_scores(queries) * self._by_content.total
         own = csr_array(profiles[:, : known.fitted])
-        scores = (
-            0.4 * np.log((self.words @ (profiles @ known.words).T).T.toarray() + 0.01)
-            + 0.15 * np.log((weights @ own.T).T.toarray() + 0.001)
-            + 0.4 * np.log((weights @ (own @ known.cooccurrence).T).T.toarray() + 0.0002)
-            + 0.8 * (own @ known.embeddings) @ self._embeddings.T
-            + 0.45 * self._model_scores(queries) * weights.sum(axis=1)
-            + self._demand
+        linked, embeddings = own @ known.cooccurrence, own @ known.embeddings
+        for kind, near in (("content", self._by_content), ("id", self._by_id)):
+            yield f"{kind}.own", np.log((near.weights @ own.T).T.toarray() + 0.001)
+            yield f"{kind}.cooccurrence", np.log((near.weights @ linked.T).T.toarray() + 0.0002)
+            yield f"{kind}.embeddings", embeddings @ near.embeddings.T
+            for trait in ("trend", "popularity", "lateness"):
+                yield f"{kind}.{trait}", near.traits[trait]
+        yield "id.youth", self._by_id.traits["youth"]
+        for user, values in self._user_traits(queries, own).items():
+            for item in _ITEM_TRAITS:
+                yield f"{user}*id.{item}", np.outer(values, self._by_id.traits[item])
+
+    def _user_traits(self, queries: Queries, own: csr_array) -> dict[str, Array]:
+        """Return how late, popular and many each user's items are, and how early the user came to them."""
+        known, timelines, lasting = self._known, queries.timelines, queries.history.weights.lasting
+        at = np.flatnonzero(
+            lasting * (timelines.item < known.fitted) * ~np.isin(timelines.item, self._hidden)
         )
-        return np.ascontiguousarray(scores, np.float32)
+        earliness = lasting[at] * known.earliness(timelines.item[at], timelines.time[at])
+        return {
+            "lateness": own @ known.lateness,
+            "popularity": own @ known.log_popularity,
+            "activity": np.log1p(np.diff(own.indptr)) - known.usual_activity,
+            "earliness": np.bincount(timelines.row[at], earliness, len(queries)),
+        }
 
-    def _nearest(self, block: slice) -> csr_array:
-        cosines = csr_array(self.words[block] @ self._known.holders)
-        cosines.data[cosines.indices == self.items[block][entry_rows(cosines)]] = 0
-        return strongest(cosines, _NEIGHBOURS)
+    def _profiles(self, queries: Queries) -> csr_array:
+        """Return queries × items: the share of each item in the user's history."""
+        timelines, lasting, count = queries.timelines, queries.history.weights.lasting, self._known.count
+        at = np.flatnonzero(lasting * (timelines.item < count) * ~np.isin(timelines.item, self._hidden))
+        shares = lasting[at] / np.bincount(timelines.row[at], lasting[at])[timelines.row[at]]
+        return csr_array((shares, (timelines.row[at], timelines.item[at])), (len(queries), count), np.float32)
 
     @cached_property
-    def _demand(self) -> Array:
-        """The part of the score that is the same for every user: how popular and young the neighbours are."""
-        short, long, lateness = (self._weights @ self._known.demand).T
-        return np.asarray(0.14 * np.log((short + 0.1) * (long + 0.1)) + lateness)
+    def _by_content(self) -> "_Means":
+        return _Means(self._known, self._near.by_content())
 
     @cached_property
-    def _embeddings(self) -> Array:
-        return np.asarray(self._weights @ self._known.embeddings)
+    def _by_id(self) -> "_Means":
+        return _Means(self._known, self._near.by_id())
 
     @cached_property
     def _scoring(self) -> Callable[[Any], Array]:
-        return self._known.scorer.model.new_item_scoring(self.neighbours)
+        return self._known.scorer.model.new_item_scoring(self._in_model(self._by_content.weights))
+
+    def _in_model(self, weights: csr_array) -> csr_array:
+        return summing_to_one(csr_array(weights[:, self._known.scorer.items]))
 
     def _model_scores(self, queries: Queries) -> Array:
         """Return the model's scores, in units of their spread among popular items."""
         scorer, scores = self._known.scorer, np.zeros((len(queries), len(self.items)), np.float32)
-        rows, users = scorer.fold_in(queries.timelines)
-        if len(rows) and self.neighbours.nnz:
+        timelines = queries.timelines
+        if len(self._hidden):
+            timelines = timelines.only(~np.isin(timelines.item, self._hidden))
+        rows, users = scorer.fold_in(timelines)
+        if len(rows) and self.cosines.nnz:
             usual = scorer.model.score(users, scorer.popular[:: 1 + len(scorer.popular) // _USUAL_ITEMS])
             above = self._scoring(users) - usual.mean(axis=1, keepdims=True)
             scores[rows] = (above / (usual.std(axis=1, keepdims=True) + 1e-9)).clip(-8, 8)
         return scores
+
+
+class _Means:
+    """What is known of one kind of neighbours, as a weighted mean for each new item."""
+
+    def __init__(self, known: KnownItems, weights: csr_array) -> None:
+        self.weights, self.total = weights, weights.sum(axis=1)
+        self.embeddings = weights @ known.embeddings
+        trend, popularity = np.log(weights @ known.demand + 0.1).T
+        lateness, youth = weights @ known.lateness, weights @ known.youth
+        self.traits = {"trend": trend, "popularity": popularity, "lateness": lateness, "youth": youth}

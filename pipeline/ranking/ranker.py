@@ -17,8 +17,9 @@ from pipeline.ranking.context import Context
 from pipeline.ranking.fatigue import fatigue
 from pipeline.ranking.feature_tables import FeatureTable, feature_tables
 from pipeline.ranking.given.tables import given_components
+from pipeline.ranking.known_items import KnownItems
 from pipeline.ranking.new_item_places import add_new_items
-from pipeline.ranking.new_items import NewItems
+from pipeline.ranking.new_items import PRIOR_WEIGHTS, NewItems
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
 from pipeline.ranking.reranker.network import Network
 from pipeline.ranking.reranker.trained import Ranking
@@ -71,14 +72,21 @@ class Ranker:
         self._new_items: NewItems | None = None
         self._list_shares, self._measuring = ranking.list_shares, threading.Lock()
 
+    def known_items(self, context: Context) -> KnownItems | None:
+        """Return what is known of the items, if there is a catalogue."""
+        return self._all_new_items(context).known if context.state.catalogue else None
+
     def new_items(self, context: Context) -> NewItems | None:
         """Return the described items that have too few events to be ranked by them, if there are any."""
-        if not context.state.catalogue:
-            return None
-        found = self._new_items
-        if not (found and found.suits(context)):
-            found = self._new_items = NewItems(context, self.scorer)
-        return found if len(found.items) else None
+        found = self._all_new_items(context) if context.state.catalogue else None
+        return found if found and len(found.items) else None
+
+    def _all_new_items(self, context: Context) -> NewItems:
+        found, learned = self._new_items, self.ranking.new_item_weights
+        if not (found and found.known.suits(context)):
+            weights = learned.by_name() if learned else PRIOR_WEIGHTS
+            found = self._new_items = NewItems(KnownItems(context, self.scorer), weights)
+        return found
 
     def list_shares(self, context: Context) -> Array:
         """Return each item's share of users' lists.

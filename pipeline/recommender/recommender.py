@@ -28,8 +28,8 @@ from pipeline.ranking.components import require_known_names
 from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.fingerprints import fingerprints
+from pipeline.ranking.known_items import ITEM_STATISTICS
 from pipeline.ranking.live import LiveContext
-from pipeline.ranking.new_items import NEW_ITEM_STATISTICS
 from pipeline.ranking.newcomers import Newcomers
 from pipeline.ranking.ranker import Ranker
 from pipeline.ranking.related.audience import audiences_for
@@ -400,9 +400,7 @@ class Recommender:
         arrays, kinds = to_arrays(self.ranker.ranking), self.ranker.components.kinds
         if self.model.is_reranked:
             arrays["list_shares"] = self.ranker.list_shares(self._live.context)
-            arrays |= self._live.context.to_arrays(
-                [*kinds, *(NEW_ITEM_STATISTICS if self.log.catalogue else ())]
-            )
+            arrays |= self._live.context.to_arrays([*kinds, *(ITEM_STATISTICS if self.log.catalogue else ())])
         if self.ranks:
             arrays |= self._live.context.learned_arrays([audiences_for(self.feedback)])
         return arrays | fingerprints(self._live.context, self.ranker)

@@ -1,11 +1,15 @@
-"""Finds an item's substitutes: by the model's vectors, and for new items by their words too."""
+"""Finds the items on an item's subject, by their words and vectors and by the model's view of them."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.data.log import UNKNOWN, Array
+from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.models.top_n import Lists
+from pipeline.ranking.component import Statistic
 from pipeline.ranking.context import Context
-from pipeline.ranking.new_items import ENOUGH_USERS, Pool
+from pipeline.ranking.known_items import KnownItems
+from pipeline.ranking.new_items import ENOUGH_USERS, NewItems, Pool
 from pipeline.ranking.ranker import Ranker
 from pipeline.ranking.rules import Rules
 from pipeline.ranking.rules.finishing import finish, with_new_items
@@ -13,46 +17,113 @@ from pipeline.ranking.rules.variants import has_room
 from pipeline.ranking.scorer import Scorer
 from pipeline.ranking.state.counts import USERS
 
+# The cosine of words weighs 1. That of vectors is cubed, as only a high one shows a common subject.
+_VECTORS_WEIGHT = 3
+_LEAST_MODEL_WEIGHT, _MOST_MODEL_WEIGHT = 0.02, 1.5
+
+
+class Lifetime(NamedTuple):
+    share: float  # 1 if items' interactions are spread evenly over the log, and near 0 if each has its day
+
+
+class Lifetimes(Statistic):
+    """Measures for how long items draw users.
+
+    Where that is briefly, as with news, two items share their users mostly because they appeared together.
+    """
+
+    name = "lifetimes"
+    learned_type = Lifetime
+    learned: Lifetime
+
+    def fit(self, log: EventLog) -> Lifetime:
+        item = log.item[self.state.fitted.is_interaction]
+        place, count = np.linspace(0, 1, len(item)), np.bincount(item)
+        offset = place - (np.bincount(item, place) / count.clip(1))[item]
+        spread = np.sqrt(np.bincount(item, offset**2) / (count - 1).clip(1))
+        return Lifetime(float(spread @ count / max(len(item), 1) * np.sqrt(12)))
+
+    @property
+    def model_weight(self) -> float:
+        """How much the model's similarity counts beside that of words."""
+        return float(np.clip(3 * self.learned.share**2, _LEAST_MODEL_WEIGHT, _MOST_MODEL_WEIGHT))
+
 
 def alike_lists(context: Context, ranker: Ranker, items: Array, n: int, rules: Rules) -> tuple[Lists, Array]:
     """Return a list for each of `items`, and whether each list is its own and not the fallback."""
     scorer, new = ranker.scorer, ranker.new_items(context)
-    own = scorer.to_model(items)
-    scores, known = np.tile(ranker.ranking.fallback, (len(items), 1)), own != UNKNOWN
-    similarity = ranker.model.likeness(own[known])
-    if similarity is None:
-        known = np.zeros_like(known)
-    else:
-        scores[known] = similarity
-    if new and len(rows := np.flatnonzero(np.isin(items, new.items))):
-        by_words, has_words = _by_words(scorer, Pool(new.known, items[rows]))
-        rows = rows[has_words]
-        # As an item gains users, its scores shift from its words to what the model learned of it.
-        users = np.append(context.state.fitted.table[USERS, : new.known.fitted], 0)
-        share = (known[rows] * users[items[rows].clip(max=new.known.fitted)] / ENOUGH_USERS)[:, None]
-        scores[rows], known[rows] = share * scores[rows] + (1 - share) * by_words[has_words], True
-    others = scores.copy()
-    others[own != UNKNOWN, own[own != UNKNOWN]] = -np.inf
-    lists = finish(others, scorer.items, n, rules)
-    if new and (rules.new_items or has_room(lists, rules.product).any()):
-        pool, has_row = new.pool(rules.passes), (items != UNKNOWN) & (items < new.known.words.shape[0])
-        new_scores = (scores * known[:, None]) @ pool.neighbours.T / 2
-        new_scores[has_row] += (new.known.words[items[has_row]] @ pool.words.T).toarray() / 2
-        new_scores[
-            (items[:, None] == pool.items) | (context.state.counts.table[USERS, pool.items] >= ENOUGH_USERS)
-        ] = -np.inf
-        lists = with_new_items(lists, new_scores, pool.items, rules)
-    return lists, known
+    similarity, is_known = _model_similarity(scorer, new, items)
+    if not (known := ranker.known_items(context)):
+        similarity[~is_known] = ranker.ranking.fallback
+        return finish(_without_self(similarity, items, scorer.items), scorer.items, n, rules), is_known
+
+    pool = new.pool_with(rules.passes) if new else None
+    codes = np.union1d(scorer.items, pool.items) if pool else scorer.items
+    scores = np.zeros((len(items), known.count), np.float32)
+    scores[:, scorer.items] = similarity
+    if pool:
+        share = _own_share(context, pool.items)
+        scores[:, pool.items] = (
+            share * scores[:, pool.items] + (1 - share) * (pool.neighbours @ similarity.T).T
+        )
+    is_known |= _blend_in_content(scores, known, items, codes)
+    scores[~is_known] = -np.inf
+    scores[np.ix_(~is_known, scorer.items)] = ranker.ranking.fallback
+    lists = finish(_without_self(scores[:, codes], items, codes), codes, n, rules)
+    if pool and (rules.new_items or has_room(lists, rules.product).any()):
+        unused = pool.items[context.state.counts.table[USERS, pool.items] < ENOUGH_USERS]
+        new_scores = _without_self(np.where(is_known[:, None], scores[:, unused], 0), items, unused)
+        lists = with_new_items(lists, new_scores, unused, rules)
+    return lists, is_known
 
 
-def _by_words(scorer: Scorer, pool: Pool) -> tuple[Array, Array]:
-    """Score items by their words, and tell which of them have content neighbours.
+def _model_similarity(scorer: Scorer, new: NewItems | None, items: Array) -> tuple[Array, Array]:
+    """Return `items` × the model's items, and whether the model has a view of each of `items`.
 
-    A score is the mean of the words' cosine and the content neighbours' similarity.
+    A new item has the mean similarity of its content neighbours, and moves over to its own as it gains users.
     """
-    neighbours, scores = pool.neighbours, pool.cosines[:, scorer.items].toarray() / 2
-    for row in range(len(pool.items)):
-        at = slice(*neighbours.indptr[row : row + 2])
-        similarity = scorer.model.likeness(neighbours.indices[at])
-        scores[row] += 0 if similarity is None else neighbours.data[at] @ similarity / 2
-    return scores, np.diff(neighbours.indptr) > 0
+    own, similarity = scorer.to_model(items), np.zeros((len(items), len(scorer.items)), np.float32)
+    is_known = own != UNKNOWN
+    if (found := scorer.model.likeness(own[is_known])) is None:
+        return similarity, np.zeros_like(is_known)
+    similarity[is_known] = found
+    if new and len(rows := np.flatnonzero(np.isin(items, new.items))):
+        neighbours, shares = (
+            Pool(new.known, items[rows]).neighbours,
+            _own_share(new.known.context, items[rows]),
+        )
+        for at in np.flatnonzero(np.diff(neighbours.indptr)):
+            entries = slice(*neighbours.indptr[at : at + 2])
+            borrowed = neighbours.data[entries] @ scorer.model.likeness(neighbours.indices[entries])
+            similarity[rows[at]] = shares[at] * similarity[rows[at]] + (1 - shares[at]) * borrowed
+            is_known[rows[at]] = True
+    return similarity, is_known
+
+
+def _own_share(context: Context, items: Array) -> Array:
+    """Return the share of enough users that each new item had at the fit."""
+    users, is_fitted = np.zeros(len(items)), items < len(context.state.log.items)
+    users[is_fitted] = context.state.fitted.table[USERS, items[is_fitted]]
+    return users / ENOUGH_USERS
+
+
+def _blend_in_content(scores: Array, known: KnownItems, items: Array, candidates: Array) -> Array:
+    """Make the model's `scores` a weighted mean with the cosines of words and vectors, in place.
+
+    Return whether each of `items` has content in common with any other of the `candidates`.
+    """
+    rows, has_match = np.flatnonzero((items != UNKNOWN) & (items < known.count)), np.zeros(len(items), bool)
+    own, model_weight = items[rows], known.context.get(Lifetimes).model_weight
+    content = (known.words[own] @ known.all_holders).toarray()
+    if known.vectors.shape[1]:
+        content += _VECTORS_WEIGHT * (known.vectors[own] @ known.vectors.T).clip(min=0) ** 3
+    content[np.arange(len(own)), own] = 0
+    total = model_weight + known.has_words[own] + _VECTORS_WEIGHT * known.has_vector[own]
+    scores[rows] = (model_weight * scores[rows] + content) / total[:, None]
+    has_match[rows] = content[:, candidates].any(axis=1)
+    return has_match
+
+
+def _without_self(scores: Array, items: Array, columns: Array) -> Array:
+    """Return the `scores` of `items` × `columns`, in which no item can be listed for itself."""
+    return np.ascontiguousarray(np.where(items[:, None] == columns, -np.inf, scores), np.float32)

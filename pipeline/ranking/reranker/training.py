@@ -20,6 +20,7 @@ from pipeline.ranking.given.examples import FEWEST_LISTS, given_examples
 from pipeline.ranking.given.tables import given_components
 from pipeline.ranking.reranker.examples import window_examples
 from pipeline.ranking.reranker.learning import train
+from pipeline.ranking.reranker.new_item_weights import learned_weights, new_item_examples
 from pipeline.ranking.reranker.samples import Examples
 from pipeline.ranking.reranker.trained import Ranking, Rerankers
 from pipeline.ranking.scorer import Scorer
@@ -72,6 +73,7 @@ class Trainer:
     def __init__(self, seed: int, threads: int) -> None:
         self._seed, self._threads = seed, threads
         self._examples: dict[tuple[Hashable, Horizon], list[Examples]] = defaultdict(list)
+        self._new_item_examples: dict[Hashable, list[Array]] = {}
 
     def collect_examples(
         self,
@@ -86,6 +88,12 @@ class Trainer:
         """
         learning = {label: model for label, model in models.items() if windows_of(model)}
         components, threads = _components(learning, context.state.feedback), threads or self._threads
+        for label, model in learning.items():
+            with serial_blas():
+                new = new_item_examples(context, Scorer(model, context.state.log), window, self._seed)
+            self._new_item_examples[label] = [*self._new_item_examples.get(label, ()), new][
+                -windows_of(model) :
+            ]
         for number, labels in enumerate(sharing(components)):
             together = [(Scorer(learning[label], context.state.log), components[label]) for label in labels]
             with serial_blas():
@@ -132,7 +140,9 @@ class Trainer:
                 model.curves[f"{prefix}ranker_loss"] = curve
         trained = {label: Rerankers(own.names, **rerankers[label]) for label, own in components.items()}
         found = fallbacks(models, feedback.exclude_seen)
-        return {label: Ranking(found[label], trained.get(label)) for label in models}
+        with serial_blas():
+            weights = {label: learned_weights(self._new_item_examples.get(label, ())) for label in models}
+        return {k: Ranking(found[k], trained.get(k), new_item_weights=weights[k]) for k in models}
 
     def while_collecting(
         self,
@@ -149,6 +159,7 @@ class Trainer:
         together = min(2, self._threads, context.most_replays)
         before = Trainer(self._seed, -(-self._threads // together))
         before._examples.update({key: [*windows] for key, windows in self._examples.items()})
+        before._new_item_examples.update(self._new_item_examples)
         context.fit(
             kind for own in _components(models, context.state.feedback).values() for kind in own.kinds
         )

@@ -63,8 +63,9 @@ class ItemVectors(Statistic):
     def follow_items(self, changes: Catalogue, items: Array) -> None:
         catalogue = self.state.catalogue
         if self._model and changes_words(changes, catalogue):
-            self._computed = self._updated(self._computed or self.learned, catalogue, items)
-            self._centred = None
+            old = self._computed or self.learned
+            if (new := self._updated(old, catalogue, items)) is not old:
+                self._computed, self._centred = new, None
         elif not self._model and any(map(changes.has, cells.possible_columns(catalogue))):
             self._brought, self._centred = self._brought_after(items), None
 
