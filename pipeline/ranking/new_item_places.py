@@ -22,6 +22,7 @@ from pipeline.ranking.state.counts import USERS
 
 _USUAL_USERS = 64
 _LASTING_RELEVANCE = 0.15  # the weight that relevance keeps, however many impressions an item has
+_MOST_SPREAD = 1.5  # of one user's relevances, so that clicks can overrule learned scores that are very sure
 _NOISE = 0.15  # in log click rate, for an item with no click
 _TRIAL, _TRIAL_NOISE = 20, 0.4  # An item has so much more noise at first, which ends at so many impressions.
 _FIRST_CLICK_RATE = 0.05  # Until the first clicks come, it says how much an impression without one tells.
@@ -90,7 +91,9 @@ def _relevance(queries: Queries, scores: Array, usual_score: Array) -> Array:
     What a score says of an item for everyone is a guess that would deny the others their trial.
     """
     above = scores - usual_score
-    return np.asarray((above - above.mean(axis=1, keepdims=True)) * queries.is_known[:, None])
+    above -= above.mean(axis=1, keepdims=True)
+    above /= np.maximum(above.std(axis=1, keepdims=True) / _MOST_SPREAD, 1)
+    return np.asarray(above * queries.is_known[:, None])
 
 
 def _noise(queries: Queries, users: Sequence[str], item_hash: Array, impressions: int) -> Array:

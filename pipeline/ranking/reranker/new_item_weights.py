@@ -23,7 +23,8 @@ _SHARES, _MOST_ITEMS, _MOST_USERS = 10, 512, 256  # per window, and in each shar
 _CHOICES = 64  # in an example: a target, and other items at random
 _FEWEST_ITEMS = 8  # in a share
 # The prior weights count as much as this share of the examples, and as so many more.
-_PRIOR_SHARE, _PRIOR_EXAMPLES = 0.02, 50
+_PRIOR_SHARE, _PRIOR_EXAMPLES = 0.02, 100
+_LEAST_SPREAD = 0.1  # A feature that barely varies would else get a weight that misleads once it does vary.
 _FEATURES = list(PRIOR_WEIGHTS)
 
 
@@ -58,8 +59,8 @@ def learned_weights(windows: Sequence[Array]) -> NewItemWeights | None:
         return None
     examples, prior = np.concatenate(windows), np.array(list(PRIOR_WEIGHTS.values()))
     examples -= examples.mean(axis=1, keepdims=True)
-    # In units of each feature's spread, one penalty suits all. A constant feature keeps its prior weight.
-    spread = examples.std(axis=(0, 1)) + 1e-3
+    # In units of each feature's spread, one penalty suits all.
+    spread = examples.std(axis=(0, 1)).clip(min=_LEAST_SPREAD)
     examples /= spread
     rows, start = examples.reshape(-1, len(prior)), prior * spread
     penalty = _PRIOR_SHARE + _PRIOR_EXAMPLES / count
