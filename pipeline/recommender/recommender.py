@@ -149,9 +149,18 @@ class Recommender:
     @scenarios.setter
     def scenarios(self, scenarios: Mapping[str, Any]) -> None:
         parsed = as_scenarios(scenarios)
-        if hasattr(self, "log"):
-            check_scenarios(parsed, self._rules)
+        # Those that come parsed have been accepted before, and cells that came since must not refuse them.
+        if hasattr(self, "log") and not all(isinstance(each, Scenario) for each in scenarios.values()):
+            rules = CatalogueRules(self.rules, self.catalogue)
+            check_scenarios(parsed, rules)
+            if rules.passed_over:
+                raise InputError(" ".join(rules.passed_over.values()))
         self._scenarios = parsed
+
+    @property
+    def passed_over(self) -> list[str]:
+        """Why lists lack a boost or a pin, where cells have come that it does not fit."""
+        return list(self._rules.passed_over.copy().values())
 
     def prepare(self, log: EventLog, seed: int = 0, threads: int | None = None, **feedback: Any) -> Arrays:
         """The stage before fitting, such as sessions or networks. The parameters are those of `fit`."""

@@ -113,6 +113,12 @@ class Champions:
                 self.shop_problems.note(part, f"Lists follow the last good {part}. {cause}")
             else:
                 self.shop_problems.clear(part)
+        if passed_over := [
+            cause for _, loaded in self._held() for cause in loaded.packaged.model.passed_over
+        ]:
+            self.shop_problems.note("scenarios", f"Lists pass over a setting. {passed_over[0]}")
+        else:
+            self.shop_problems.clear("scenarios")
 
     def drop_forgotten(self) -> None:
         """Remove forgotten users from the models in memory, without waiting for MLflow or the erasure."""

@@ -22,10 +22,11 @@ def settle_scenarios(
     """Check the scenarios against the log's catalogue. Return them for the name to keep, and notes."""
     last, catalogue, file = edition_or_empty(settings.name).scenarios, log.catalogue or EMPTY, project_file()
     scenarios = current_scenarios(last, scenarios_in(project), file)
-    check_scenarios(scenarios, CatalogueRules(rules, catalogue))
+    check_scenarios(scenarios, standing := CatalogueRules(rules, catalogue))
     if settings.export.scenario is not None:
         named(scenarios, settings.export.scenario)
     notes = [f"Scenarios: {', '.join(scenarios)}."] if scenarios else []
+    notes += [f"Lists pass over a setting. {cause}" for cause in standing.passed_over.values()]
     notes += [
         f"The scenario {name} boosts or pins by the column {column!r:.60}, which the catalogue lacks. "
         "It is blank until a cell of it is posted."

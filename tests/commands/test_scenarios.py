@@ -64,6 +64,11 @@ def test_a_server_follows_the_project_file_and_agrees_with_the_command_line(trai
         assert items_of(page(fault).json()["lists"]["home"]) == items_of(lists["home"])
         assert http.get("/health").json()["status"] == "degraded"
     assert len(page(SCENARIOS.replace("n = 12", "n = 6")).json()["lists"]["home"]) == 6
+
+    http.post("/items", json={"items": [{"item": ITEM, "margin": "high"}]})
+    assert page().json()["lists"]["home"][2]["item"] == "launch"
+    champions.follow_shop()
+    assert "scenarios.home.boost compares 'margin'" in http.get("/health").json()["problems"]["scenarios"]
     assert page("").status_code == 422 and http.get("/health").json()["status"] == "ok"
     champions.stop()
 

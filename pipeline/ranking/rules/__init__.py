@@ -1,7 +1,8 @@
 """Rules in the state's codes: which items a list may hold, and how many of a kind."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from functools import cached_property, lru_cache, partial, reduce
 from typing import NamedTuple
@@ -10,13 +11,14 @@ import numpy as np
 
 from pipeline.config.rules import RuleSettings
 from pipeline.config.scenarios import Scenario
-from pipeline.data.catalogue import Catalogue
+from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.conditions import groups_of, meeting, numbers_of
 from pipeline.data.exports.stock import AVAILABLE, HIDDEN, is_available
 from pipeline.data.ids import as_ids
 from pipeline.data.log import SECOND, UNKNOWN, Array, Vocabulary
 from pipeline.data.where.now import at_moment, reads_the_clock
 from pipeline.data.where.parameters import Known, mentions_in
+from pipeline.errors import InputError
 from pipeline.ranking.rules.boosts import log_boosts
 from pipeline.ranking.rules.variants import products_of
 
@@ -110,6 +112,7 @@ class CatalogueRules:
     def __init__(self, settings: RuleSettings, catalogue: Catalogue) -> None:
         self.settings, self.catalogue = settings, catalogue
         self._within: dict[str, ScenarioRules] = {}
+        self.passed_over: dict[str, str] = {}  # why a scenario's boost or pin does not fit, by its setting
         self._meeting = lru_cache(_CONDITIONS_KEPT)(lambda *asked: meeting(catalogue, *asked))
         self._groups = lru_cache(_CONDITIONS_KEPT)(lambda *asked: groups_of(catalogue, *asked))
         self.reads_the_clock = reads_the_clock(settings.where or "")
@@ -230,23 +233,32 @@ class ScenarioRules(CatalogueRules):
         self._meeting, self._groups = standing._meeting, standing._groups
         self.reads_the_clock |= any(map(reads_the_clock, scenario.campaigns))
         self.mentions |= mentions_in(*scenario.campaigns)
-        self._shared = standing._shared
+        self._shared, self.passed_over = standing._shared, standing.passed_over
 
     def _evaluate(self, now: int) -> Evaluated:
         scenario, prefix, known = self.scenario, self._prefix, self._known
         outer = (self._outer if known is None else self._outer.for_visitor(known)).evaluate(now)
-        own, boost = self.evaluated(scenario.rules, None, now, prefix), None
+        own, boost, pins = self.evaluated(scenario.rules, None, now, prefix), None, []
         if scenario.boost:
-            boost = log_boosts(self._numbers(at_moment(scenario.boost, now), f"{prefix}boost", known))
-        # A campaign's column may not exist until its first cell is posted.
-        pins = tuple(
-            Pinned(self._passing_rows(pin.where, now, f"{prefix}pin", True), pin.ranks)
-            for pin in scenario.pin
-        )
+            with self._passed_over_if_unfitting(scenario.boost, setting := f"{prefix}boost"):
+                boost = log_boosts(self._numbers(at_moment(scenario.boost, now), setting, known))
+        for pin in scenario.pin:
+            with self._passed_over_if_unfitting(pin.where, setting := f"{prefix}pin"):
+                # A campaign's column may not exist until its first cell is posted.
+                pins.append(Pinned(self._passing_rows(pin.where, now, setting, True), pin.ranks))
         both = outer.by_row.along_with(own.by_row)._replace(
-            variety=self.settings.variety, new_items=self.settings.new_items, boost=boost, pins=pins
+            variety=self.settings.variety, new_items=self.settings.new_items, boost=boost, pins=tuple(pins)
         )
         return Evaluated(both, [*outer.deny, *own.deny], None)
+
+    @contextmanager
+    def _passed_over_if_unfitting(self, expression: str, setting: str) -> Iterator[None]:
+        """Note an error that comes from the cells, as one odd post must not cost a widget its list."""
+        try:
+            yield
+        except InputError as error:
+            numbers_of(EMPTY, expression, setting)  # Faulty SQL fails without any cells too.
+            self.passed_over[setting] = str(error)
 
 
 def moment_or_clock(now: int | None) -> int:
