@@ -1,5 +1,6 @@
 """What is timed inside Python. It keeps to the documented interface, so that any release can run it."""
 
+import itertools
 import json
 import re
 import resource
@@ -53,6 +54,26 @@ def notebook(source):
     yield from _all_users(model, log)
     if hasattr(model, "update"):
         yield "update, one event", milliseconds(model.update, rows), "ms"
+
+
+def turns(home):
+    """For each line such as "40 A list", calls the home's D-LDA so often and prints a call's CPU time."""
+    folders = (path.parent for path in Path(home, "artifacts").rglob("recommender/model.json"))
+    model = next(each for each in map(pipeline.load_model, folders) if each.kind == "dlda")
+    users, items = (itertools.cycle(some(known.ids)) for known in (model.log.users, model.log.items))
+    now = int(model.log.time[-1])
+    kinds = {
+        "A list": lambda: model.recommend(next(users)),
+        "The next item": lambda: model.recommend(next(users), at=now),
+        "Similar items": lambda: model.similar_items(next(items)),
+        "All users": lambda: model.recommend(model.log.users.ids),
+    }
+    for line in sys.stdin:
+        (calls, work), started = line.strip().split(" ", 1), time.process_time()
+        for _ in range(int(calls)):
+            kinds[work]()
+        print((time.process_time() - started) / int(calls), flush=True)
+    return []
 
 
 def one_model(source, recipe):

@@ -36,14 +36,18 @@ def serving(side, *command):
 def client(port):
     with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
 
-        def post(path, body):
-            connection.request("POST", path, json.dumps(body).encode(), {"content-type": "application/json"})
+        def send(path, body=None):
+            if body is None:
+                connection.request("GET", path)
+            else:
+                headers = {"content-type": "application/json"}
+                connection.request("POST", path, json.dumps(body).encode(), headers)
             response = connection.getresponse()
             text = response.read()
             if response.status != 200:
                 sys.exit(f"{path}: {text.decode()}")
 
-        yield post
+        yield send
 
 
 def milliseconds(post, path, bodies):

@@ -10,5 +10,4 @@ class Place(NamedTuple):
     position: int = 0
     # When the last event up to `position` was stored, in microseconds. A store that is restored from a
     # backup gives its positions out again, and this tells the new events from those that it lost.
-    # Release 0.2.0 did not record it.
     received: int | None = None

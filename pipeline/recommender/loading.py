@@ -1,7 +1,9 @@
 """Turns a stored model back into a recommender."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -11,9 +13,10 @@ from pipeline.data.log import EventLog
 from pipeline.data.writing import replacing
 from pipeline.errors import InputError
 from pipeline.home import home, home_path
+from pipeline.migrations.retraining import has_misread_types, usable_arrays
 from pipeline.models.learned import Arrays, from_arrays, to_arrays
 from pipeline.ranking.context import Context
-from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.feedback import Feedback, weight_by_name
 from pipeline.ranking.fingerprints import check_fingerprints
 from pipeline.ranking.reranker.trained import Ranking
 from pipeline.recommender.classes import model_class
@@ -29,22 +32,27 @@ def load_model(folder: Path | str, mapped: bool = False) -> Recommender:
     description, log, learned, ranking = read_model(Path(folder), mapped)
     kind = model_class(description["kind"])
     recommender = kind(**{**kind.model_type.settings_when_absent, **description["settings"]})
-    stored = description["feedback"]
-    feedback = Feedback(**stored | {key: tuple(stored.get(key, ())) for key in ("targets", "named")})
-    blank, corrected = recommender.model, feedback.corrected(log)
-    has_rerankers = any(name.startswith("rerankers.") for name in ranking)
-    if corrected is not feedback or "fallback" not in ranking or has_rerankers != blank.is_reranked:
-        kept_model = learned if corrected is feedback else None
-        learned, trained = _trained_anew(Path(folder), recommender, log, corrected, kept_model)
-        ranking = trained if kept_model is None else trained | ranking
-    model = blank.restored(blank.capped(corrected.interactions(log)), learned)
+    blank, feedback = recommender.model, _feedback(description["feedback"], log)
+    has_new_feedback = feedback.weights != description["feedback"].get("weights", {})
+    train = partial(_trained_anew, Path(folder), recommender, log, feedback)
+    learned, ranking = usable_arrays(learned, ranking, blank.is_reranked, has_new_feedback, train)
+    model = blank.restored(blank.capped(feedback.interactions(log)), learned)
     model.curves, model.facts = description["curves"], description["facts"]
     recommender.rules = RuleSettings.model_validate(description.get("rules", {}))
     recommender.scenarios = description.get("scenarios", {})
-    context = Context.of(log, corrected, stored=ranking)
+    context = Context.of(log, feedback, stored=ranking)
     recommender.assemble(context, model, from_arrays(Ranking, ranking))
     check_fingerprints(context, recommender.ranker, ranking)
     return recommender
+
+
+def _feedback(stored: dict[str, Any], log: EventLog) -> Feedback:
+    """Return the stored feedback, with new weights if it misread a type and some interest is left then."""
+    feedback = Feedback(**stored | {key: tuple(stored.get(key, ())) for key in ("targets", "named")})
+    if not has_misread_types(stored, weight_by_name):
+        return feedback
+    found = feedback.as_of(log)
+    return found if (found.weight(log) > 0).any() else feedback
 
 
 def _trained_anew(

@@ -23,6 +23,7 @@ from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.secrets import scrub
 from pipeline.errors import InputError, RunError
+from pipeline.migrations.places import completed_place
 from pipeline.online.experiment import BASELINE, CHALLENGER, CHAMPION, Experiment
 from pipeline.ranking.rules.finishing import load_kernels
 from pipeline.recommender.baseline import baseline_like
@@ -225,7 +226,7 @@ class Champions:
             packaged.model.threads = self._threads
             posted, shop = version.origin.posted, self._shop_for(packaged.model)
             with suppress(StoreError):
-                posted = posted and self.feed.store.completed(posted, version.created * 1000)
+                posted = completed_place(posted, version.created, self.feed.store.received_at)
             about = version.created, posted, version.forgotten, experiment
             with self._swapping:
                 self._swap_in(slot, Loaded(registered.title, version.number, packaged, shop, *about))

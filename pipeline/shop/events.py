@@ -7,6 +7,7 @@ from pipeline.data.joined_log import under_members
 from pipeline.data.place import Place
 from pipeline.data.posted.overlap import held_by
 from pipeline.data.posted.store import EventStore, Page
+from pipeline.migrations.places import completed_place
 from pipeline.recommender.recommender import Recommender
 
 
@@ -25,5 +26,5 @@ def take_posted_events(name: str, model: Recommender, start: Place | None, creat
     """Give the model all events after `start`. Its version was `created` at that Unix millisecond."""
     with closing(EventStore(name)) as store:
         forgotten = store.forgotten()
-        for page in store.pages(store.completed(start, created * 1000) if start else Place()):
+        for page in store.pages(completed_place(start, created, store.received_at) or Place()):
             take_page(model, page, forgotten)

@@ -14,6 +14,7 @@ from pipeline.data.described import ROLES
 from pipeline.data.log import UNKNOWN
 from pipeline.data.posted.items import ItemStore, Posted
 from pipeline.errors import InputError
+from pipeline.migrations.shops import roles_in_versions
 from pipeline.recommender.recommender import Recommender
 from pipeline.shop.editions import Edition, KeptScenarios, current_edition, edition_catalogue
 from pipeline.shop.rules import Project, combined
@@ -137,8 +138,8 @@ class Following:
         """Return the edition's catalogue. The version's own titles serve for items that it lacks."""
         own = self.model.log.catalogue or EMPTY
         catalogue = edition_catalogue(self._name, edition)
-        # Release 0.2.0 kept the log's categories only in its versions.
-        roles = [role for role in (["title"] if edition.described else ROLES) if own.has(role)]
+        wanted = dict.fromkeys(["title", *roles_in_versions(edition.described, ROLES)])
+        roles = [role for role in wanted if own.has(role)]
         in_log = (self.model.log.items.lookup(own.ids.ids) != UNKNOWN).nonzero()[0]
         columns = {role: own.columns[own.name_of(role)].take(in_log) for role in roles}
         return catalogue.filled_from(Catalogue.of(own.ids.ids[in_log], columns) if roles else None)

@@ -6,6 +6,7 @@ from pipeline.config.project import Layer, read_project
 from pipeline.config.project_file import project_path
 from pipeline.config.rules import RuleSettings, deny_file
 from pipeline.data.log import Vocabulary
+from pipeline.migrations.shops import denied_ids
 from pipeline.recommender.inputs import standing_rules
 from pipeline.shop.editions import KeptRules
 from pipeline.shop.scenarios import scenarios_in
@@ -80,8 +81,6 @@ def _kept_settings(
 ) -> RuleSettings:
     written = rules_in(still_kept(kept, project.rules, project.file))
     file = deny_file(written.get("deny"))
-    # Release 0.2.0 kept the path of a file of ids and not the ids, and that file may be on another machine.
-    if file is None or (kept.denied is None and file.is_file()):
+    if file is None or (denied := denied_ids(kept.denied, file, stored.deny)) is None:
         return standing_rules(written, items)
-    denied = stored.deny if kept.denied is None else tuple(kept.denied)
     return RuleSettings.parse(written).model_copy(update={"deny": denied})

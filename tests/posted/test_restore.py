@@ -9,6 +9,7 @@ from pipeline.data.changes import Change
 from pipeline.data.events import as_events
 from pipeline.data.place import Place
 from pipeline.data.posted.items import ItemStore
+from pipeline.migrations.places import completed_place
 from tests.restoring import restored_afterwards
 
 
@@ -48,11 +49,12 @@ def test_a_place_of_release_0_2_is_judged_by_when_it_was_recorded(store):
     post(store, *"ab")
     with restored_afterwards(store):
         post(store, *"cd")
-        recorded = time.time_ns() // 1000
+        recorded = time.time_ns() // 10**6 + 1
+        time.sleep(0.002)
     post(store, *"xyz")
     kept, lost = (Place(store.head().identity, position) for position in (2, 4))
-    assert users_after(store, store.completed(kept, recorded)) == [*"xyz"]
-    assert users_after(store, store.completed(lost, recorded)) == [*"abxyz"]
+    assert users_after(store, completed_place(kept, recorded, store.received_at)) == [*"xyz"]
+    assert completed_place(lost, recorded, store.received_at) is None
 
 
 def test_items_are_read_on_and_a_lost_change_is_noticed(store):

@@ -76,16 +76,12 @@ class EventStore(Connections):
         with self._reading() as database:
             return self._head(database)
 
-    def completed(self, place: Place, recorded: int) -> Place:
-        """Return a place that lacks `received` with it, or the start if the store has lost that place.
-
-        recorded: a time in microseconds by which the place had been read.
-        """
-        if place.received is not None or not self._exists():
-            return place
+    def received_at(self, position: int) -> int | None:
+        """Return when the last event up to `position` was stored, or None if there is no store."""
+        if not self._exists():
+            return None
         with self._reading() as database:
-            _, received = self._last_event(database, place.position)
-        return place._replace(received=received) if received <= recorded else Place()
+            return self._last_event(database, position)[1]
 
     def read(self, after: Place, limit: int) -> Page:
         """Return the next events that have not been pruned.
