@@ -33,7 +33,7 @@ OPTIONS = {
 }
 _EVENT_FIELDS = ("user", "item", "timestamp", "event", "list", "position", "context")
 _ANSWER_KEYS = ("model", "version", "accepted", "new", "unknown_lists")
-# A score is left out, as a boost multiplies it by what the catalogue's columns say.
+# A score is left out, as it would give away a boost, and so the catalogue's columns behind that.
 _COLUMNS = frozenset(("user", "item", "similar", "rank", "source", "title", "list", "arm", *Reason._fields))
 
 
@@ -81,7 +81,7 @@ class PageRights:
                 f"A page may name a visitor, as `{VISITOR}` and 16 to 100 random letters, digits, _ or -. "
                 "To name a member it must send that member's token."
             )
-        # After a login the visitor's id leads to the member's history, and others may use the same browser.
+        # After a login the visitor's events count for the member, and others may use the same browser.
         if self._service.feed.visitors.logins.members_from(user) - {self.member}:
             raise Forbidden("A member has logged in as this visitor. Send their token, or make a new id.")
 

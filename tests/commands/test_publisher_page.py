@@ -55,6 +55,7 @@ def test_the_guide_does_what_it_says(temporec, project, site, page, monkeypatch)
         with page.expect_response(lambda sent: sent.url.endswith("/page")) as caught:
             page.goto(origin)
         pages.append(caught.value.json()["lists"])
+        assert pages[-1]["for_you"][-1]["reason_text"] in page.locator("#for_you li").nth(4).inner_text()
         page.locator("#for_you a").first.click()
         # One view, 13 impressions and one click
         wait_until(lambda: len(EventStore("default").everything()) == before + 15, 30)

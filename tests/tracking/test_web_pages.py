@@ -66,6 +66,18 @@ def test_a_page_gets_several_lists_and_reports_each_as_a_whole(known, serve, tmp
     assert http.post("/events", json={"events": shown}).json() == {"accepted": 5, "new": 5}
 
 
+def test_each_public_option_exists(serve):
+    document = serve()[0].get("/openapi.json").json()
+    for (method, path), options in OPTIONS.items():
+        route = document["paths"][path][method.lower()]
+        if method == "GET":
+            names = [parameter["name"] for parameter in route["parameters"]]
+        else:
+            body = route["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
+            names = document["components"]["schemas"][body]["properties"]
+        assert set(options) <= set(names), path
+
+
 def test_a_page_cannot_send_options_that_read_hidden_data(known, serve):
     (_, items), http = known, public_server(serve)
     closed = {"where": "price > 5", "max_per": "title=1", "explain": True, "at": 1_700_000_000, "later": 1}
