@@ -78,7 +78,7 @@ class _Ranks(FeatureGroup):
 
     def compute(self, queries: Queries, candidates: Candidates, out: Array) -> None:
         self.shared(self.needs[0]).compute(queries, candidates, out)
-        _to_ranks(out, candidates.count)
+        to_ranks(out, candidates.count)
 
 
 class ClickRateRanks(_Ranks):
@@ -92,7 +92,8 @@ class ExposureRanks(_Ranks):
 
 
 @kernel
-def _to_ranks(values: Array, count: Array) -> None:
+def to_ranks(values: Array, count: Array) -> None:
+    """Replace features × queries × candidates with their ranks among each query's first `count`."""
     own = np.empty(values.shape[2], np.float32)
     for feature in range(len(values)):
         for query, size in enumerate(count):

@@ -12,18 +12,19 @@ from pipeline.ranking.features.click_rates import ClickRates
 from pipeline.ranking.features.exposure import Exposure
 from pipeline.ranking.given.candidates import GivenCandidates
 from pipeline.ranking.given.features import ClickRateRanks, ExposureRanks, GivenOrder, OwnInList
+from pipeline.ranking.given.similar_lists import SimilarLists
 from pipeline.ranking.scorer import Scorer
 
 _RANKS = {ClickRates: ClickRateRanks, Exposure: ExposureRanks}
 # Only these have something to say of an item without interactions.
-_FOR_BLANK_ITEMS = (GivenOrder, OwnInList, *_RANKS, *_RANKS.values())
+_FOR_BLANK_ITEMS = (GivenOrder, OwnInList, SimilarLists, *_RANKS, *_RANKS.values())
 
 
 @cache
 def given_components(components: Components) -> Components:
     """Return the feature groups of a model's reranker for given lists: its usual ones, and a few more."""
     ranks = (ranks for group, ranks in _RANKS.items() if group in components.groups)
-    return Components((), (GivenOrder, OwnInList, *ranks, *components.groups))
+    return Components((), (GivenOrder, OwnInList, SimilarLists, *ranks, *components.groups))
 
 
 def given_tables(

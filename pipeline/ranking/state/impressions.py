@@ -51,6 +51,8 @@ class Impressions:
     def __init__(self, user: Array, shown: Events, timelines: Store, items: int) -> None:
         """Take a log's impressions. `timelines` must hold the log's other events, and no live one."""
         self.store, self.looks = TimelineStore(shown), TimelineStore(shown)
+        # The same impressions with the roles swapped: each item's timeline of users.
+        self.by_item = TimelineStore(shown)
         self.size, self.live, self._live_shown = len(user), 0, 0  # `live` counts the looks too.
         self._tally, self._items, self._counted = np.zeros(items * COLUMNS), items, 0
         self._position_weights, self.click_rate = np.ones(len(_POSITION_EDGES) + 2), 0.05
@@ -58,6 +60,7 @@ class Impressions:
         if not len(user):
             return
         precedents = self.store.add(user, _as_interest(shown), live=False)
+        self.by_item.append(shown.item, shown._replace(item=user))
         showings = shown.take(shown.time - precedents.last_time >= CLICK_WINDOW)
         clicks, position = _fitted_clicks(timelines, self.store.arrays)
         self._learn_positions(showings.rating, position)
@@ -91,6 +94,8 @@ class Impressions:
                 found = store.add(user[rows], _as_interest(own), live=True) if store else others.precedents
                 is_new[rows] = found.is_new
                 is_first[rows] = found.is_new & (own.time - found.last_time >= CLICK_WINDOW)
+        if (is_added := is_new & is_shown).any():
+            self.by_item.add(events.item[is_added], events._replace(item=user).take(is_added), live=True)
         # Whichever of a showing and its click came later completes the pair.
         serials = np.cumsum(is_new & np.array([is_shown, is_look, is_other]), axis=1)
         serials += np.array([[self._live_shown], [self.live - self._live_shown], [serial]])
@@ -155,7 +160,7 @@ def _only_clicks(count: int) -> tuple[Array, Array]:
 
 
 @inlined
-def _latest(store: Store, user: int, item: int, since: int, until: int, serial: int) -> int:
+def last_interest(store: Store, user: int, item: int, since: int, until: int, serial: int) -> int:
     """Return the place of the user's last interest in the item from `since` to `until`, or UNKNOWN.
 
     Live events count up to this `serial`.
@@ -178,7 +183,7 @@ def _fitted_clicks(timelines: Store, shown: Store) -> tuple[Array, Array]:
         first = timelines.start[user]
         for at in range(first, first + timelines.length[user] * (shown.length[user] > 0)):
             item, time, since = events.item[at], events.time[at], events.time[at] - CLICK_WINDOW + 1
-            source = _latest(shown, user, item, since, time, 0)
+            source = last_interest(shown, user, item, since, time, 0)
             if source == UNKNOWN or events.weight[at] <= 0:
                 continue
             is_first = True
@@ -208,11 +213,11 @@ def _pairs(
         item, since, until = events.item[at], time - CLICK_WINDOW + 1, time + CLICK_WINDOW - 1
         if is_showing[at]:
             found = max(
-                _latest(looks, user[at], item, time, until, serials[1, at]),
-                _latest(timelines, user[at], item, time, until, serials[2, at]),
+                last_interest(looks, user[at], item, time, until, serials[1, at]),
+                last_interest(timelines, user[at], item, time, until, serials[2, at]),
             )
         else:
-            found = _latest(shown, user[at], item, since, time, serials[0, at])
+            found = last_interest(shown, user[at], item, since, time, serials[0, at])
         is_paired[at] = found != UNKNOWN
     return is_paired
 
