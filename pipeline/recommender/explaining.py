@@ -34,7 +34,7 @@ def explained(kinds: Kinds, made: Made) -> list[str]:
     """Return an explanation for each listed item, row after row."""
     lists, is_listed = made.ranked.lists, made.ranked.lists.item != UNKNOWN
     unpinned = lists.item if made.is_pinned is None else np.where(made.is_pinned, UNKNOWN, lists.item)
-    texts = np.full(lists.item.shape, "pinned by the scenario", object)
+    texts = np.full(lists.item.shape, "pinned", object)
     if made.scenario.kind in RERANKED:
         ranked = made.ranked._replace(lists=lists._replace(item=unpinned))
         texts[unpinned != UNKNOWN] = explanations(kinds.context, kinds.ranker, ranked)

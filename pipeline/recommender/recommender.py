@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 
+from pipeline.config.edits import Edit
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.plugins import ranking_plugins
 from pipeline.config.rules import RuleSettings
@@ -40,6 +41,7 @@ from pipeline.ranking.rules import CatalogueRules
 from pipeline.recommender import tables
 from pipeline.recommender.given_lists import given_lists
 from pipeline.recommender.inputs import distinct_ids, event_log, standing_rules
+from pipeline.recommender.inspection import Inspector
 from pipeline.recommender.lists import CheckedRequest, user_lists
 from pipeline.recommender.pages import page_lists
 from pipeline.recommender.ratings import predicted_ratings
@@ -134,9 +136,23 @@ class Recommender:
             self._rules = CatalogueRules(standing_rules(rules, None), EMPTY)
             return
         with self._changing_rules:
-            changed = CatalogueRules(standing_rules(rules, self.items), self.catalogue)
+            changed = CatalogueRules(standing_rules(rules, self.items), self.catalogue, self.edits)
             changed.evaluate()
             self._rules = changed
+
+    @property
+    def edits(self) -> Sequence[Edit]:
+        """The editors' blocks, pins and boosts that hold now, the oldest first. `save` stores none."""
+        return self._rules.edits
+
+    @edits.setter
+    def edits(self, edits: Sequence[Edit]) -> None:
+        with self._changing_rules:
+            changed = CatalogueRules(self.rules, self.catalogue, edits)
+            try:
+                changed.evaluate()  # So that no request has to.
+            finally:
+                self._rules = changed
 
     @property
     def scenarios(self) -> Mapping[str, Scenario]:
@@ -239,7 +255,7 @@ class Recommender:
             other.assemble(self.restarted_context(), self.model, ranking)
         other.visitors = Visitors()
         other._live.add_items(self.catalogue, self.catalogue)
-        other._rules = CatalogueRules(self.rules, other.catalogue)
+        other._rules = CatalogueRules(self.rules, other.catalogue, self.edits)
         return other
 
     def update(self, events: Events) -> int:
@@ -275,7 +291,7 @@ class Recommender:
             self._live.add_items(table)
             if self.catalogue.name_of("title") in table.columns:
                 self.ranker.scorer.forget_names()
-            changed = CatalogueRules(self.rules, self.catalogue)
+            changed = CatalogueRules(self.rules, self.catalogue, self.edits)
             try:
                 changed.evaluate()
                 with self._live.reading() as context:  # So that no request has to.
@@ -293,7 +309,7 @@ class Recommender:
         """Answer under another catalogue from now on. If new rules do not fit it, nothing changes."""
         with self._changing_rules:
             whole, changes = replacement(self.catalogue, catalogue)
-            changed = CatalogueRules(self.rules if rules is None else rules, whole)
+            changed = CatalogueRules(self.rules if rules is None else rules, whole, self.edits)
             if rules is not None:
                 changed.evaluate()
             check_scenarios(scenarios or {}, changed)
@@ -413,6 +429,13 @@ class Recommender:
         if self.ranks:
             arrays |= self._live.context.learned_arrays([audiences_for(self.feedback)])
         return arrays | fingerprints(self._live.context, self.ranker)
+
+    def inspector(self) -> Inspector:
+        """Return a view of users' histories, items' counts, and the causes behind a list."""
+        self._require_fitted()
+        return Inspector(
+            self._live, self.ranker, self._rules, self._scenarios, self._together, self._visiting()
+        )
 
     def _visiting(self) -> Visiting:
         return Visiting(self.visitors, self.newcomers, self._live.context.state.users)

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from pipeline.config.edits import PLAIN_LIST, edits_in
 from pipeline.config.experiment import POPULAR
 from pipeline.data.ids import as_id
 from pipeline.kernels.threads import Abandoned
@@ -126,7 +127,8 @@ def _may_mix(request: ListRequest, model: Recommender) -> bool:
     """Return whether two lists for this request can be mixed without breaking a limit per group or a pin."""
     scenario = model.scenarios.get(request.scenario or "")
     limits = request.max_per or {}, model.rules.max_per, scenario.max_per if scenario else {}
-    return not (any(any(each.values()) for each in limits) or (scenario and scenario.pin))
+    is_pinned = any(edit.action == "pin" for edit in edits_in(model.edits, request.scenario or PLAIN_LIST))
+    return not (any(any(each.values()) for each in limits) or (scenario and scenario.pin) or is_pinned)
 
 
 def _part(

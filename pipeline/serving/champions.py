@@ -21,6 +21,7 @@ from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import Vocabulary
 from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
+from pipeline.data.posted.edits import EditStore
 from pipeline.data.secrets import scrub
 from pipeline.errors import InputError, RunError
 from pipeline.migrations.places import completed_place
@@ -41,6 +42,8 @@ from pipeline.tracking.registry import Registered, Version
 _POLL_SECONDS = 1.0
 _EVENT_POLL_SECONDS = 0.2
 _RETRY_SECONDS = 15.0
+_PREVIEW = "preview"  # a version that is held only for a person to look at
+_PREVIEW_SECONDS = 600
 log = logging.getLogger(__name__)
 
 
@@ -81,6 +84,8 @@ class Champions:
         self.baselines: dict[str, Loaded] = {}
         self.baseline_share = 0.0
         self._by_arm = {CHAMPION: self.loaded, CHALLENGER: self.challengers, BASELINE: self.baselines}
+        self._by_arm[_PREVIEW], self._previewed, self._previewing = {}, 0.0, threading.Lock()
+        self.edits = EditStore(name)
         self.feed, self.problems = Feed(name), Problems("Cannot follow %s: %s")
         self.shop_problems = Problems("Cannot follow the %s: %s")
         self._failed: dict[_Slot, tuple[tuple[int, int], float]] = {}
@@ -121,6 +126,24 @@ class Champions:
         else:
             self.shop_problems.clear("scenarios")
 
+    def follow_edits(self) -> None:
+        """Put every model under the edits that hold now. The feed reports a store that fails."""
+        for _, loaded in self._held():
+            with suppress(StoreError, InputError):
+                loaded.shop.follow_edits(self.edits)
+
+    def preview(self, kind: str, number: int) -> Loaded:
+        """Return any version, as current as the champion. It answers no request, and is held for a while."""
+        slot, registered = _Slot(kind, _PREVIEW), Registered(self.name, kind)
+        with self._previewing:
+            self._previewed, version = time.monotonic(), registered.find(str(number))
+            for held, loaded in self._held():
+                if held.kind == kind and held.arm != BASELINE and loaded.created == version.created:
+                    return loaded
+            self._failed.pop(slot, None)
+            self._follow(slot, registered, version)
+            return self._by_arm[_PREVIEW][kind]
+
     def drop_forgotten(self) -> None:
         """Remove forgotten users from the models in memory, without waiting for MLflow or the erasure."""
         with suppress(StoreError), self._swapping:
@@ -137,6 +160,7 @@ class Champions:
         """Follow the aliases and the event store. Each has its thread, as either may hang."""
         self.repeat(self._refresh_if_changed, _POLL_SECONDS)
         self.repeat(self.follow_shop, _POLL_SECONDS)
+        self.repeat(self.follow_edits, _POLL_SECONDS)
         self.repeat(self.feed.poll, _EVENT_POLL_SECONDS)
         self.repeat(self.feed.follow_attributes, _POLL_SECONDS)
         self.repeat(self.feed.check, _POLL_SECONDS)
@@ -161,6 +185,7 @@ class Champions:
         self.feed.items.close()
         self.feed.users.close()
         self.feed.messages.close()
+        self.edits.close()
 
     def _free_unused(self) -> None:
         """Free the memory of replaced models.
@@ -168,6 +193,10 @@ class Champions:
         Their caches form reference cycles. Python seldom looks for those among old objects, and never among
         those that the server froze at its start.
         """
+        if self._by_arm[_PREVIEW] and time.monotonic() - self._previewed > _PREVIEW_SECONDS:
+            with self._previewing, self._swapping:
+                for kind in list(self._by_arm[_PREVIEW]):
+                    self._drop(_Slot(kind, _PREVIEW))
         if self._unused:
             self._unused.clear()
             gc.unfreeze()
@@ -234,7 +263,8 @@ class Champions:
             if current and version.number <= current.version and version.created > current.created:
                 log.warning("%s was registered anew, and its numbers have started again.", registered.title)
             role = " as the challenger" * (slot.arm == CHALLENGER)
-            log.info("Answering from %s version %d%s.", registered.title, version.number, role)
+            if slot.arm != _PREVIEW:
+                log.info("Answering from %s version %d%s.", registered.title, version.number, role)
         self.problems.clear(slot.label)
 
     def _follow_baseline(self) -> None:
@@ -282,6 +312,8 @@ class Champions:
         with suppress(StoreError):
             shop.follow_posts(self.feed.items)  # A rule may name a column that was only posted.
         shop.follow_edition()
+        with suppress(StoreError):
+            shop.follow_edits(self.edits)
         return shop
 
     def _held(self) -> list[tuple[_Slot, Loaded]]:

@@ -10,8 +10,10 @@ from pipeline.config.project import Layer
 from pipeline.config.scenarios import as_tables
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.changes import Change, as_catalogue
+from pipeline.data.clock import now
 from pipeline.data.described import ROLES
 from pipeline.data.log import UNKNOWN
+from pipeline.data.posted.edits import EditStore
 from pipeline.data.posted.items import ItemStore, Posted
 from pipeline.errors import InputError
 from pipeline.migrations.shops import roles_in_versions
@@ -43,6 +45,7 @@ class Following:
         self._project: Project | None = None  # the last one whose rules could be used
         self._gone: set[str] = set()  # the items that only an earlier catalogue had
         self._is_current = False
+        self._editing = threading.Lock()  # Or a slow reading of the edits could replace a newer one.
 
     def without_users(self, users: Sequence[str]) -> "Following":
         """Return one for a copy of the model that lacks these users."""
@@ -54,13 +57,17 @@ class Following:
         return other
 
     def start_from(self, other: "Following") -> None:
-        """Take the project's last good rules from the version that this one replaces."""
+        """Take the project's last good rules, and the edits, from the version that this one replaces."""
         self._project = other._project
+        if other.model.edits:
+            self.model.edits = other.model.edits
 
     def follow(self) -> None:
         """Take all that is new from both stores and the project file. Rules that cannot be used raise."""
         with closing(ItemStore(self._name)) as items:
             self.follow_posts(items)
+        with closing(EditStore(self._name)) as edits:
+            self.follow_edits(edits)
         self.follow_visitors()
         if problem := self.follow_edition():
             raise InputError(problem)
@@ -70,6 +77,16 @@ class Following:
         if not isinstance(self.model.visitors, FollowedVisitors):
             self.model.visitors = FollowedVisitors(self._name)
         self.model.visitors.follow()
+
+    def follow_edits(self, store: EditStore) -> None:
+        """Take the edits that hold now. While the store fails, the last ones stay until they expire."""
+        with self._editing:
+            edits = [edit for edit in self.model.edits if edit.until > now()]
+            try:
+                edits = [recorded.edit for recorded in store.in_force()]
+            finally:
+                if edits != list(self.model.edits):
+                    self.model.edits = edits
 
     def follow_posts(self, items: ItemStore) -> None:
         """Take the cells that were posted or cleared since the last call."""

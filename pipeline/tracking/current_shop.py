@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from pipeline.config.models import trained_models
+from pipeline.data.posted.edits import EditStore
 from pipeline.data.posted.items import ItemStore
 from pipeline.data.secrets import scrub
 from pipeline.recommender.recommender import Recommender
@@ -30,7 +31,7 @@ def shop_follower(run_id: str, model: Recommender) -> Callable[[], None]:
     shop = Following(name, model)
 
     def follow() -> None:
-        for step in (follow_posts, shop.follow_visitors, shop.follow_edition):
+        for step in (follow_posts, follow_edits, shop.follow_visitors, shop.follow_edition):
             try:
                 problem = step()
             except Exception as error:
@@ -43,6 +44,10 @@ def shop_follower(run_id: str, model: Recommender) -> Callable[[], None]:
     def follow_posts() -> None:
         with closing(ItemStore(name)) as items:
             shop.follow_posts(items)
+
+    def follow_edits() -> None:
+        with closing(EditStore(name)) as edits:
+            shop.follow_edits(edits)
 
     return follow
 

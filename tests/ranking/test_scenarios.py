@@ -111,7 +111,7 @@ def test_a_posted_cell_starts_and_ends_a_campaign(model, kind):
     for user, items in by_user(lists).items():
         others = [item for item in plain[user] if item != "never-seen"]
         assert items == [*others[:2], "never-seen", *others[2:9]]
-    assert (lists["explanation"].eq("pinned by the scenario") == lists["rank"].eq(3)).all()
+    assert (lists["explanation"].eq("pinned") == lists["rank"].eq(3)).all()
     assert lists.groupby("user")["score"].is_monotonic_decreasing.all()
     model.update_items([{"item": "never-seen", "campaign": None}])
     assert by_user(model.recommend(USERS, scenario="it")) == plain

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.config.edits import PLAIN_LIST, Edit, edits_in
 from pipeline.config.rules import RuleSettings
 from pipeline.config.scenarios import Scenario
 from pipeline.data.catalogue import EMPTY, Catalogue
@@ -98,6 +99,7 @@ class Evaluated(NamedTuple):
     by_row: Rules  # per row of the catalogue, and then once more for an item that has no row
     deny: Sequence[str]
     allow: Sequence[str] | None
+    edits: Sequence[Edit] = ()
 
 
 class CatalogueRules:
@@ -109,8 +111,8 @@ class CatalogueRules:
 
     scenario: Scenario | None = None  # the one whose rules hold too
 
-    def __init__(self, settings: RuleSettings, catalogue: Catalogue) -> None:
-        self.settings, self.catalogue = settings, catalogue
+    def __init__(self, settings: RuleSettings, catalogue: Catalogue, edits: Sequence[Edit] = ()) -> None:
+        self.settings, self.catalogue, self.edits = settings, catalogue, edits
         self._within: dict[str, ScenarioRules] = {}
         self.passed_over: dict[str, str] = {}  # why a scenario's boost or pin does not fit, by its setting
         self._meeting = lru_cache(_CONDITIONS_KEPT)(lambda *asked: meeting(catalogue, *asked))
@@ -153,7 +155,8 @@ class CatalogueRules:
         """Evaluate the standing rules, with those that need no setting."""
         found = self.evaluated(self.settings, None, now, "rules.")
         built_in = self._shared._built_in
-        return found._replace(by_row=found.by_row.along_with(built_in)._replace(product=built_in.product))
+        by_row = found.by_row.along_with(built_in)._replace(product=built_in.product)
+        return found._replace(by_row=by_row, edits=edits_in(self.edits, PLAIN_LIST))
 
     @cached_property
     def _built_in(self) -> Rules:
@@ -195,7 +198,7 @@ class CatalogueRules:
 
     def encoded(self, evaluated: Evaluated, items: Vocabulary, is_states: bool = True) -> Rules:
         """Return evaluated rules in the codes of `items`. Those are a state's, or else a request's."""
-        by_row, deny, allow = evaluated
+        by_row, deny, allow, edits = evaluated
         rows = partial(self._rows, items) if is_states else partial(self.catalogue.ids.lookup, items.ids)
         masks = [] if allow is None else [_among(items, allow)]
         if deny:
@@ -206,7 +209,8 @@ class CatalogueRules:
         product = None if by_row.product is None else by_row.product[rows()]
         boost = None if by_row.boost is None else by_row.boost[rows()]
         pins = tuple(pin._replace(passes=pin.passes[rows()]) for pin in by_row.pins)
-        return by_row._replace(passes=_all(masks), caps=caps, product=product, boost=boost, pins=pins)
+        rules = by_row._replace(passes=_all(masks), caps=caps, product=product, boost=boost, pins=pins)
+        return _edited(rules, edits, items) if edits else rules
 
     def without_added(self, later: Catalogue, items: Vocabulary) -> Rules:
         """Return a rule that bars the items which a `later` catalogue adds, as nobody has judged them yet."""
@@ -227,7 +231,8 @@ class ScenarioRules(CatalogueRules):
     scenario: Scenario
 
     def __init__(self, standing: CatalogueRules, name: str, scenario: Scenario) -> None:
-        super().__init__(standing.settings.along_with(scenario.rules), standing.catalogue)
+        edits = edits_in(standing.edits, name)
+        super().__init__(standing.settings.along_with(scenario.rules), standing.catalogue, edits)
         self.scenario, self._outer, self._prefix = scenario, standing, f"scenarios.{name}."
         self._numbers = lru_cache(_CONDITIONS_KEPT)(lambda *asked: numbers_of(standing.catalogue, *asked))
         self._meeting, self._groups = standing._meeting, standing._groups
@@ -249,7 +254,7 @@ class ScenarioRules(CatalogueRules):
         both = outer.by_row.along_with(own.by_row)._replace(
             variety=self.settings.variety, new_items=self.settings.new_items, boost=boost, pins=tuple(pins)
         )
-        return Evaluated(both, [*outer.deny, *own.deny], None)
+        return Evaluated(both, [*outer.deny, *own.deny], None, self.edits)
 
     @contextmanager
     def _passed_over_if_unfitting(self, expression: str, setting: str) -> Iterator[None]:
@@ -264,6 +269,27 @@ class ScenarioRules(CatalogueRules):
 def moment_or_clock(now: int | None) -> int:
     """Return `now`, or else the wall clock's time, which moves in steps of a few seconds."""
     return int(time.time()) // _CLOCK_STEP * _CLOCK_STEP * SECOND if now is None else now
+
+
+def _edited(rules: Rules, edits: Sequence[Edit], items: Vocabulary) -> Rules:
+    """Return the rules with editors' blocks, boosts and pins. Of two pins on one rank, the later wins."""
+    codes = items.lookup([edit.item for edit in edits])
+    blocked, pinned, boosted = (
+        {code: edit.amount for edit, code in zip(edits, codes, strict=True) if edit.action == action}
+        for action in ("block", "pin", "boost")
+    )
+    for found in (blocked, pinned, boosted):
+        found.pop(UNKNOWN, None)
+    if boosted:
+        boost = np.zeros(len(items), np.float32) if rules.boost is None else rules.boost.copy()
+        boost[list(boosted)] += np.log(list(boosted.values()))
+        rules = rules._replace(boost=boost)
+    if pinned:
+        every = np.arange(len(items))
+        others = (pin._replace(passes=pin.passes & ~np.isin(every, list(pinned))) for pin in rules.pins)
+        own = (Pinned(every == code, (rank,)) for code, rank in pinned.items())
+        rules = rules._replace(pins=(*others, *own))
+    return rules.without(np.array(list(blocked)), len(items))
 
 
 def _among(items: Vocabulary, ids: Sequence[str]) -> Array:
