@@ -5,6 +5,7 @@ Run it in a project whose champion is trained, as in: python -m benchmarks.pages
 
 import argparse
 import asyncio
+import gc
 import json
 import time
 
@@ -40,6 +41,10 @@ async def measure(name, pages, visits, is_cold):
     app, log = create_app(champions), champions.loaded[DEFAULT_FOR_LISTS].packaged.model.log
     latest = log.to_frame().drop_duplicates("user", keep="last").tail(visits)
     users, items = latest["user"].tolist(), iter(np.random.default_rng(0).permutation(log.items.ids))
+    for user in users:  # The first requests build what all later ones use.
+        await post(app, "/recommend", {"users": [user]})
+    gc.collect()
+    gc.freeze()  # One full collection would otherwise decide a mean.
     for page in pages:
         times, rows = [], []
         # The list is another user's, or it would leave the page's data in the processor's cache.

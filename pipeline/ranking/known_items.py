@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
+from pipeline.models.histories import spans
 from pipeline.ranking.context import Context
 from pipeline.ranking.scorer import Scorer
 from pipeline.ranking.state.counts import FIRST_INDEX, USERS
@@ -53,6 +54,17 @@ class KnownItems:
     def all_holders(self) -> csr_array:
         """Terms × items."""
         return csr_array(self.words.T)
+
+    def word_cosines(self, item: int) -> Array:
+        """Return one item's cosine with every item. SciPy's product is slow for a single row."""
+        words, holders = self.words, self.all_holders
+        own = slice(*words.indptr[item : item + 2])
+        first = holders.indptr[words.indices[own]]
+        lengths = holders.indptr[words.indices[own] + 1] - first
+        at = spans(first, lengths)
+        return np.bincount(
+            holders.indices[at], holders.data[at] * words.data[own].repeat(lengths), self.count
+        )
 
     @cached_property
     def vectors(self) -> Array:

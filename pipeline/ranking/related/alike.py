@@ -58,7 +58,8 @@ def alike_lists(context: Context, ranker: Ranker, items: Array, n: int, rules: R
         return finish(_without_self(similarity, items, scorer.items), scorer.items, n, rules), is_known
 
     pool = new.pool_with(rules.passes) if new else None
-    codes = np.union1d(scorer.items, pool.items) if pool else scorer.items
+    # Their union, which `np.union1d` would find by sorting.
+    codes = np.bincount(np.append(scorer.items, pool.items)).nonzero()[0] if pool else scorer.items
     scores = np.zeros((len(items), known.count), np.float32)
     scores[:, scorer.items] = similarity
     if pool:
@@ -87,7 +88,7 @@ def _model_similarity(scorer: Scorer, new: NewItems | None, items: Array) -> tup
     if (found := scorer.model.likeness(own[is_known])) is None:
         return similarity, np.zeros_like(is_known)
     similarity[is_known] = found
-    if new and len(rows := np.flatnonzero(np.isin(items, new.items))):
+    if new and len(rows := np.flatnonzero(np.isin(items, new.items, kind="table"))):
         neighbours, shares = (
             Pool(new.known, items[rows]).neighbours,
             _own_share(new.known.context, items[rows]),
@@ -114,7 +115,7 @@ def _blend_in_content(scores: Array, known: KnownItems, items: Array, candidates
     """
     rows, has_match = np.flatnonzero((items != UNKNOWN) & (items < known.count)), np.zeros(len(items), bool)
     own, model_weight = items[rows], known.context.get(Lifetimes).model_weight
-    content = (known.words[own] @ known.all_holders).toarray()
+    content = np.array([known.word_cosines(item) for item in own], np.float32).reshape(-1, known.count)
     if known.vectors.shape[1]:
         content += _VECTORS_WEIGHT * (known.vectors[own] @ known.vectors.T).clip(min=0) ** 3
     content[np.arange(len(own)), own] = 0

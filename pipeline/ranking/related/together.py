@@ -20,6 +20,8 @@ _HALF_LIFE = 0.25  # as a share of the log
 _USUAL_SIZE = 0.25  # the quantile of baskets' sizes above which a basket weighs less
 _FEWEST_USERS = 2
 _VARIANT_SHARE, _MOST_COMPARED = 0.2, 200
+_TITLES_AHEAD, _TITLES_KEPT = 10_000, 50_000
+_title_words: dict[str, list[str]] = {}
 
 
 def baskets_of(log: EventLog) -> Array:
@@ -45,7 +47,7 @@ class Together:
     """
 
     def __init__(self, log: EventLog, feedback: Feedback) -> None:
-        self.items, log = log.items, feedback.interactions(log)
+        self.items, catalogue, log = log.items, log.catalogue, feedback.interactions(log)
         item = self.items.lookup(log.items.ids)[log.item]
         basket = baskets_of(log)
         shape = int(basket.max()) + 1, len(self.items)
@@ -58,6 +60,8 @@ class Together:
         # A basket counts once for each of its items, up to a bound that keeps huge ones from dominating.
         popularity = (self._weight * np.minimum(size, np.quantile(size, 0.9))) @ self._holds
         self._popularity = popularity / popularity.sum()
+        if catalogue:  # Splitting one title takes nearly as long as splitting hundreds.
+            _words_of(catalogue.titles(self.items.ids[np.argsort(-popularity)[:_TITLES_AHEAD]]).tolist())
 
     def has_baskets(self, items: Array) -> Array:
         return np.append(np.diff(self._held_by.indptr), 0)[items] > 0
@@ -128,10 +132,22 @@ def discount_variants(scores: Array, given: Array, titles: Callable[[Array], lis
 def variants(titles: list[str]) -> Array:
     """Tell for each pair of titles whether they share two words or more, and at least half of each."""
     codes: dict[str, int] = {}
-    split = split_words(pa.array(titles, pa.large_string())).to_pylist()
-    words = [{codes.setdefault(word, len(codes)) for word in telling_words(own)} for own in split]
+    words = [{codes.setdefault(word, len(codes)) for word in own} for own in _words_of(titles)]
     has = np.zeros((len(titles), len(codes)), np.float32)
     for row, own in zip(has, words, strict=True):
         row[list(own)] = 1
     shared, count = has @ has.T, has.sum(axis=1)
     return np.asarray((shared >= 2) & (2 * shared >= np.maximum.outer(count, count)))
+
+
+def _words_of(titles: list[str]) -> list[list[str]]:
+    """Return each title's telling words. They are kept, as splitting is half of a list's time."""
+    found = {title: _title_words.get(title) for title in titles}
+    if missing := [title for title, words in found.items() if words is None]:
+        split = split_words(pa.array(missing, pa.large_string())).to_pylist()
+        new = dict(zip(missing, map(telling_words, split), strict=True))
+        if len(_title_words) > _TITLES_KEPT:
+            _title_words.clear()
+        _title_words.update(new)
+        found |= new
+    return [found[title] or [] for title in titles]
