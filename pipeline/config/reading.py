@@ -28,6 +28,10 @@ class _RequiredColumns(Section):
 
 
 _OPTIONAL_COLUMNS = {name: field.holds for name, field in OPTIONAL_FIELDS.items()}
+_OPTIONAL_COLUMNS |= {
+    "clicked": "whether shown items were clicked",
+    "shown": "the items shown with each row's",
+}
 _OPTIONAL_COLUMNS |= {"title": "items' titles", "category": "items' categories"}
 
 if TYPE_CHECKING:

@@ -33,6 +33,8 @@ def test_a_clicked_column_gives_an_impression_for_each_row_and_a_click_for_some(
     ]
     assert set(reading.rejects["row"]) == {4} and reading.columns["clicked"] == "clicked"
     assert rows(read(text, columns={"event": "none"}), "item", "event") == [("a", ""), ("b", "")]
+    assert len(read(text.replace("clicked", "label"), columns={"clicked": "label"}).log) == 3
+    assert read(text, columns={"clicked": "none"}).log.event is None
 
 
 def test_a_clicked_column_beside_event_types(read):
