@@ -7,15 +7,17 @@ from dataclasses import replace
 from pipeline.config.project import read_project, resolve
 from pipeline.config.settings import Settings
 from pipeline.data.clock import now
+from pipeline.data.secrets import scrub
 from pipeline.data.units import SECOND
 from pipeline.errors import InputError, RunError
 from pipeline.online.arms import Results
 from pipeline.online.experiment import Experiment, Verdict
 from pipeline.steps.experiment_status import Standing, Status, read_status
 from pipeline.steps.experiment_words import design, finding
+from pipeline.steps.exporting import export_outside_run
 from pipeline.steps.layers import chosen_name
 from pipeline.steps.progress import say
-from pipeline.tracking import experiments, runs
+from pipeline.tracking import experiments, location, runs
 from pipeline.tracking.history import is_held, set_champion
 from pipeline.tracking.lock import name_lock
 from pipeline.tracking.registry import Registered, registered_names
@@ -29,8 +31,16 @@ def monitor(notify: Notify) -> None:
     """Look after every name's experiment, and log what the project's own name earns."""
     project = read_project()
     settings, own = resolve(project, {}), chosen_name(project, {})
+    others, failures = settings.changed({"experiment.baseline_share": 0}), []
     for name in registered_names():
-        watch(name, settings if name == own else settings.changed({"experiment.baseline_share": 0}), notify)
+        try:
+            watch(name, settings if name == own else others, notify)
+            _export_rolled_out(name)
+        except Exception as error:  # One name's fault must not leave another's harmful challenger running.
+            say(f"The experiment of {name} cannot be monitored. {scrub(str(error), location.tracking_uri())}")
+            failures.append(error)
+    if failures:
+        raise failures[0]
 
 
 def watch(name: str, settings: Settings, notify: Notify) -> None:
@@ -88,6 +98,14 @@ def _decided(name: str, standing: Standing) -> Experiment:
         if standing.days >= experiment.max_days:
             return ended(f"it reached its limit of {counted(experiment.max_days, 'day')}", standing.verdict)
         return experiment
+
+
+def _export_rolled_out(name: str) -> None:
+    """Write the export that a run left out, if the challenger of its rollout has since become champion."""
+    if (experiment := experiments.latest(name)) and experiment.is_rollout:
+        registered = Registered(name, experiment.model)
+        if registered.champion_number() == experiment.challenger:
+            export_outside_run(registered, experiment.challenger)
 
 
 def _fault_of_challenger(registered: Registered, experiment: Experiment) -> str | None:

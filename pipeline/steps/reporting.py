@@ -22,7 +22,7 @@ def report(run: RunContext) -> None:
     decisions = load_decisions(run)
     for decision in decisions:
         if decision.promoted:
-            mark_complete(run, decision.model, decision.version)
+            mark_complete(run.name, decision.model, decision.version)
 
     results = _results(run, decisions)
     html, key = run_page(results), run.report_key("report.html")

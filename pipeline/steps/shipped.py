@@ -48,7 +48,7 @@ def load_shipped(run: RunContext) -> list[Shipped]:
 def _last_exported(run: RunContext, registered: Registered, champion: int) -> Version | None:
     """Return the champion if it has an export, or else the newest version that has.
 
-    A promotion by hand exports nothing.
+    A promotion by hand exports nothing, except at the end of a rollout.
     """
     versions = sorted(registered.versions(), key=lambda each: (each.number == champion, each.number))
     marks = (f"{export_folder(run.name, registered.model, each.number)}/_SUCCESS" for each in versions)

@@ -2,16 +2,22 @@
 
 import time
 
+import pandas as pd
 import pytest
 
 from pipeline.config.experiment import ExperimentSettings
 from pipeline.config.settings import Settings
+from pipeline.data.posted.connections import StoreError
+from pipeline.home import home
+from pipeline.steps import erasure
 from pipeline.steps.experiments import renew_baseline, start
+from pipeline.steps.monitoring import monitor
 from pipeline.steps.monitoring import watch as watch_with
 from pipeline.tracking import experiments
 from pipeline.tracking.client import client
 from pipeline.tracking.history import history, set_champion
 from pipeline.tracking.promotion import Case, consider, roll_back
+from pipeline.tracking.registry import Registered
 from pipeline.tracking.rollout import Rollout
 from tests.experimenting import OFTEN, RARELY, log_traffic, status, watch
 from tests.faults import all_runs
@@ -84,6 +90,47 @@ def test_a_winner_is_promoted_and_both_arms_are_in_mlflow(offer):
     (run,) = [run for run in all_runs("shop") if run.info.run_name.endswith("experiment 1")]
     assert run.info.status == "FINISHED" and run.data.tags["verdict"] == "challenger"
     assert (run.data.metrics["champion/clicks"], run.data.metrics["challenger/clicks"]) == (60, 180)
+
+
+def test_a_winner_is_exported_once_and_an_export_that_was_cut_short_is_finished(
+    offer, small_models, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    gone, *users = small_models["dlda"][0].log.users.ids
+    (tmp_path / "temporec.toml").write_text(f"export.top = 3\nexport.shard_users = {len(users) - 1}")
+    folder = home("exports") / "shop" / "dlda" / "version-2"
+    offer(topics=5)
+    monitor(print)
+    assert not folder.exists()
+
+    log_traffic(RARELY, OFTEN)
+    monitor(print)
+    lists = pd.read_parquet(folder)
+    assert lists["user"].value_counts().to_dict() == dict.fromkeys([gone, *users], 3)
+    monitor(print)
+    assert pd.read_parquet(folder)["list"].equals(lists["list"])
+
+    (folder / "_SUCCESS").unlink()
+    (folder / "part-00001.parquet").rename(folder / "part-00007.parquet")
+    erasure.forget([gone], "shop", yes=True)
+    monitor(print)
+    assert sorted(file.name for file in folder.iterdir()) == [
+        "_SUCCESS",
+        "part-00000.parquet",
+        "part-00001.parquet",
+    ]
+    assert set(pd.read_parquet(folder)["user"]) == set(users)
+
+
+def test_a_fault_of_one_name_does_not_keep_the_monitor_from_the_next(offer):
+    offer(topics=5)
+    other = Registered("other", "dlda")
+    client().create_registered_model(other.title, DLDA.entry().tags)
+    (home("events") / "other.db").write_text("This is no database. " * 100)
+    log_traffic(OFTEN, RARELY)
+    with pytest.raises(StoreError):
+        monitor(print)
+    assert status()["reason"] == "the challenger did harm"
 
 
 @pytest.mark.parametrize("obstacle", ["too early", "held", "fresher", "started by hand"])
