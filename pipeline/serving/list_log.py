@@ -8,6 +8,7 @@ from typing import Any
 
 from pipeline.data.list_ids import new_list_id
 from pipeline.data.posted.connections import StoreError
+from pipeline.data.units import SECOND
 from pipeline.errors import InputError
 from pipeline.online.results import start_of_last
 from pipeline.online.served import Served, ServedLists
@@ -15,6 +16,8 @@ from pipeline.serving.metrics import Metrics
 from pipeline.serving.problems import Problems
 
 WRITE_SECONDS = 0.5
+# A list that is younger than this, and not in the log, may still be in another worker's buffer.
+UNSETTLED = 10 * SECOND
 _MOST_ITEMS = 1_000_000
 # Posts wait while a batch is written.
 _BATCH = 2_000

@@ -17,7 +17,6 @@ from pipeline.data.clock import now as now
 from pipeline.data.list_ids import time_in
 from pipeline.data.log import Array
 from pipeline.data.posted.connections import StoreError
-from pipeline.data.units import SECOND
 from pipeline.errors import InputError
 from pipeline.online.impressions import Record, expanded, whole_lists
 from pipeline.online.served import Served
@@ -25,14 +24,12 @@ from pipeline.serving.arms import Arms
 from pipeline.serving.champions import Champions, Loaded
 from pipeline.serving.feed import PATIENCE_SECONDS
 from pipeline.serving.hangups import while_wanted
-from pipeline.serving.list_log import WRITE_SECONDS, ListLog, lists_in
+from pipeline.serving.list_log import UNSETTLED, WRITE_SECONDS, ListLog, lists_in
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.tally import Tally
 from pipeline.tracking.pyfunc import Packaged
 
 _EXPIRY_SECONDS, _TALLY_SECONDS = 60, 1
-# A list that is younger than this, and not in the log, may still be in another worker's buffer.
-_UNSETTLED = 10 * SECOND
 _PAUSES_FOR_LISTS = (0, 0.1, 0.2, 0.3, 0.5, 1)
 Table = pd.DataFrame | dict[str, Array]
 Result = TypeVar("Result")
@@ -83,7 +80,7 @@ class Service:
             await asyncio.sleep(pause)
             lists |= await self.written(partial(self.lists.find, missing))
             missing = missing - lists.keys()
-            if not any(abs(now() - (time_in(list_id) or 0)) < _UNSETTLED for list_id in missing):
+            if not any(abs(now() - (time_in(list_id) or 0)) < UNSETTLED for list_id in missing):
                 return await self.written(partial(expanded, records, ids, lists)), sorted(missing)
         raise StoreError("A list of this batch is not in the log yet.")
 

@@ -9,7 +9,7 @@ from pipeline.data.clock import now
 from pipeline.data.logins import Login
 from pipeline.data.posted.connections import StoreError
 from pipeline.serving.feed import Feed
-from pipeline.serving.list_log import ListLog
+from pipeline.serving.list_log import UNSETTLED, ListLog
 
 _MEMBERS_KEPT = 100_000
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 1.0, 10.0
@@ -18,7 +18,8 @@ _PATIENCE_SECONDS, _PAUSE_SECONDS = 1.0, 10.0
 class Units:
     """A member who had lists before they first logged in keeps their own id, and any other the anonymous one.
 
-    That depends only on the past, so every process finds the same id, and need look it up only once.
+    That depends only on the past, so every process finds the same id. It keeps the answer once the other
+    workers have had time to log their lists.
     """
 
     def __init__(self, feed: Feed, lists: ListLog) -> None:
@@ -42,8 +43,9 @@ class Units:
 
     def _was_served_before(self, login: Login, own: Sequence[Login], since: int) -> bool:
         ids = login.user, *(earlier.anonymous for earlier in own if earlier.time < since)
+        had_lists = self._had_lists if now() - login.time > UNSETTLED else self._look_up
         try:
-            return self._had_lists(ids, since, login.time)
+            return had_lists(ids, since, login.time)
         except (StoreError, TimeoutError):
             return False
 

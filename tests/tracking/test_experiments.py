@@ -5,8 +5,9 @@ from contextlib import closing
 import pytest
 
 from pipeline.config.experiment import ExperimentSettings
+from pipeline.data.list_ids import new_list_id
 from pipeline.data.posted.store import EventStore
-from pipeline.online.served import ServedLists
+from pipeline.online.served import Served, ServedLists
 from pipeline.recommender.baseline import baseline_like
 from pipeline.steps import erasure, pruning
 from pipeline.steps.experiments import start
@@ -148,6 +149,19 @@ def test_logging_in_changes_no_arm_and_counts_one_user(serve):
     other, champions = serve()
     champions.feed.poll()
     assert arms(other, list(expected)) == expected
+
+
+def test_a_list_that_another_worker_logs_after_a_login_still_decides_the_members_arm(serve):
+    experiment = begin()
+    http, _ = serve()
+    member = next(user for user in USERS if experiment.includes(user))
+    anonymous = next(user for user in USERS if not experiment.includes(user))
+    http.post("/users", json={"users": [{"user": member, "anonymous": anonymous}]}).raise_for_status()
+    assert arms(http, [member]) == {member: "champion"}
+    time, about = experiment.started + 1, ("", "dlda", "2", experiment.id, "challenger", ["a"])
+    with closing(ServedLists("shop")) as log:
+        log.append([Served(new_list_id(time), member, time, *about)])
+    assert arms(http, [member]) == {member: "challenger"}
 
 
 def test_the_challenger_follows_events_stock_rules_and_erasure_and_is_not_pruned(
