@@ -36,11 +36,11 @@ class Source(NamedTuple):
 
     loaded: Loaded
     arm: str
+    version: int | str
     experiment: str = ""  # empty for rows that no experiment counts
 
     def labelled(self, lists: Columns) -> Columns:
-        version = POPULAR if self.arm == BASELINE else self.loaded.version
-        labels = {"arm": self.arm, "version": version, "experiment": self.experiment}
+        labels = {"arm": self.arm, "version": self.version, "experiment": self.experiment}
         return lists | {name: np.full(len(lists["rank"]), value, object) for name, value in labels.items()}
 
 
@@ -55,7 +55,8 @@ class _Choice(NamedTuple):
         loaded = {CHAMPION: self.champion, CHALLENGER: self.challenger, BASELINE: self.baseline}[arm]
         experiment = self.challenger.experiment if self.challenger and is_counted else None
         assert loaded
-        return Source(loaded, arm, experiment.id if experiment else "")
+        version = POPULAR if arm == BASELINE else loaded.version
+        return Source(loaded, arm, version, experiment.id if experiment else "")
 
     def seed(self, user: str) -> int:
         assert self.challenger and self.challenger.experiment
@@ -159,7 +160,9 @@ def _answered(
             raise
         answer = compute(choice.champion.packaged)
         log.exception("The %s failed at a request, so the champion answered it.", source.arm)
-        return choice.source(CHAMPION, False), answer
+        # In the log, a user of the baseline with another arm would mean that the share has been changed.
+        arm = BASELINE if source.arm == BASELINE else CHAMPION
+        return choice.source(CHAMPION, False)._replace(arm=arm), answer
 
 
 def _interleaved(first: Columns, second: Columns, seed_of: Callable[[str], int]) -> Columns:

@@ -296,6 +296,19 @@ def test_the_baseline_as_challenger_is_under_the_alias_and_never_the_latest_vers
     assert listed == own_items(baseline_like(champion), user) != own_items(champion, user)
 
 
+def test_a_request_at_which_the_baseline_fails_does_not_restart_what_lists_earn(serve, project):
+    project.write_text("experiment.baseline_share = 0.3")
+    http, champions = serve()
+    user = next(user for user, arm in arms(http).items() if arm == "baseline")
+    champions.baselines["dlda"].packaged.model.ranker = None
+    answer = http.post("/recommend", json={"users": [user]}).json()
+    assert len(answer["results"]) == 10
+    with closing(ServedLists("shop")) as log:
+        wait_until(lambda: len(log.read()) == len(USERS) + 1, 20)
+        assert log.read()["version"].iloc[-1] == "1"
+    assert status()["baseline"]["comparison"]["users"] == len(USERS)
+
+
 def test_a_lasting_share_on_the_baseline_stays_out_of_experiments_and_says_what_lists_earn(
     serve, small_models, project, temporec
 ):
