@@ -15,6 +15,8 @@ def start(args: argparse.Namespace) -> None:
     from pipeline.steps import experiments
 
     settings = chosen_design(args, settings_from(args))
+    if fault := settings.experiment.retention_fault(settings.results.keep_days):
+        raise InputError(f"{fault}.")
     registered = Registered(chosen_name(args), settings.experiment.model)
     experiment = experiments.start(registered, args.challenger, settings.experiment)
     print(f"Experiment {experiment.number} on {registered.title} has begun. {design(experiment)}")
@@ -53,7 +55,4 @@ def chosen_design(args: argparse.Namespace, settings: Settings) -> Settings:
     """Return the settings, with the flags that shape an experiment laid over them."""
     flags = {"model": args.kind, "share": args.share, "interleave": args.interleave, "measure": args.measure}
     given = {f"experiment.{key}": value for key, value in flags.items() if value is not None}
-    settings = settings.changed(given)
-    if not settings.results.keep_days:
-        raise InputError("An experiment needs the log of served lists, which results.keep_days=0 turns off.")
-    return settings
+    return settings.changed(given)

@@ -45,6 +45,15 @@ class ExperimentSettings(Section):
     def chosen_share(self) -> float:
         return self.share or (1.0 if self.interleave else _SHARE_IN_A_SPLIT)
 
+    def retention_fault(self, keep_days: float) -> str | None:
+        """Return why an experiment cannot run if served lists are kept for so many days, or else None."""
+        if keep_days >= self.max_days:
+            return None
+        return (
+            f"results.keep_days={keep_days:g} would delete an experiment's lists before it ends; "
+            f"it must be at least experiment.max_days, which is {self.max_days:g}"
+        )
+
     @field_validator("model")
     @classmethod
     def _is_trained(cls, model: str) -> str:

@@ -153,8 +153,10 @@ class Settings(FeedbackSettings, DataSettings):
 
     @model_validator(mode="after")
     def _logs_what_it_compares(self) -> Self:
-        if (self.experiment.rollout or self.experiment.baseline_share) and not self.results.keep_days:
-            raise ValueError("experiments need the log of served lists, which results.keep_days=0 turns off")
+        if self.experiment.baseline_share and not self.results.keep_days:
+            raise ValueError("baseline_share needs the log of lists, which results.keep_days=0 turns off")
+        if self.experiment.rollout and (fault := self.experiment.retention_fault(self.results.keep_days)):
+            raise ValueError(fault)
         return self
 
     @field_validator("notify")

@@ -121,6 +121,15 @@ def test_bad_commands_change_nothing(temporec):
     assert "Experiment 1 is running" in temporec("experiment", "start", "--challenger", "popular").err
 
 
+def test_an_experiment_that_would_outlast_its_lists_is_refused(temporec, project):
+    for settings, code in (("", 2), ("experiment.rollout = true", 2), ("experiment.max_days = 7", 0)):
+        project.write_text(f"results.keep_days = 7\n{settings}")
+        answer = temporec(
+            "experiment", *(["status"] if "rollout" in settings else ["start", "--challenger", "2"])
+        )
+        assert answer.code == code and ("at least experiment.max_days" in answer.err) == bool(code)
+
+
 def test_users_keep_their_arms_across_workers_and_kill_9(serve, tmp_path):
     begin()
     with server(tmp_path) as (process, http):
