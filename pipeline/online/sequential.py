@@ -9,14 +9,13 @@ readings more alike than the test assumes, and so errs on the safe side.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 
 from pipeline.kernels import Array
-
-Verdict = Literal["champion", "challenger", "undecided"]
+from pipeline.online.experiment import Verdict
 
 ALPHA = 0.05  # the chance that an experiment's interval ever misses the true lift
 _SPLIT_ALPHA = 0.001  # the chance that a sound split is ever called off

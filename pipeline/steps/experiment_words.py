@@ -24,7 +24,7 @@ def status_text(status: Status) -> str:
 
 def design(experiment: Experiment) -> str:
     """Return a sentence that says who gets which lists."""
-    challenger = f"version {experiment.challenger}" + " (the popularity baseline)" * experiment.is_popular
+    challenger = _challenger(experiment)
     what = f"the champion's lists interleaved with those of {challenger}"
     what = what if experiment.interleave else f"the lists of {challenger}"
     return f"{_percent(experiment.share)} of users get {what}. The measure is {experiment.measure}."
@@ -43,8 +43,8 @@ def finding(standing: Standing) -> str:
     lines = [leaders.get(standing.verdict) or _undecided(comparison), _size(comparison, experiment)]
     if standing.verdict == "undecided" and not experiment.ending and comparison.lift is not None:
         lines.append(_forecast(standing))
-    if standing.verdict == "challenger" and not experiment.ending:
-        lines.append(_next_step(experiment))
+    if standing.verdict != "undecided" and not experiment.ending:
+        lines.append(_next_step(standing))
     if standing.judged_since > experiment.started:
         changed = iso_time(standing.judged_since)
         lines.append(
@@ -59,8 +59,15 @@ def _heading(standing: Standing) -> str:
     experiment, span = standing.experiment, _duration(standing.days)
     title = f"Experiment {experiment.number} on {standing.title}"
     if ending := experiment.ending:
-        return f"{title} ran for {span}, and ended at {iso_time(ending.time)} because {ending.reason}."
+        return (
+            f"{title} ran for {span}, and ended at {iso_time(ending.time)} because {ending.reason}.\n"
+            f"The challenger was {_challenger(experiment)}, and the measure was {experiment.measure}."
+        )
     return f"{title} has run for {span}. The champion is version {standing.champion}.\n{design(experiment)}"
+
+
+def _challenger(experiment: Experiment) -> str:
+    return f"version {experiment.challenger}" + " (the popularity baseline)" * experiment.is_popular
 
 
 def _table(results: Results) -> str:
@@ -79,10 +86,12 @@ def _undecided(comparison: Comparison) -> str:
 
 def _size(comparison: Comparison, experiment: Experiment) -> str:
     if not comparison.users:
-        return "No list has been served in this experiment. `temporec serve` joins it within seconds."
+        if experiment.ending:
+            return "The log has no list to judge it by."
+        return "There is no list to judge it by yet. `temporec serve` joins it within seconds."
     if comparison.lift is None:
         return f"There are too few {_outcomes(experiment.measure)} yet to say by how much the arms differ."
-    change, interval = _change(comparison.lift, experiment.measure), _range(comparison)
+    change, interval = _change(comparison.lift, experiment.measure), _range(comparison, experiment.measure)
     if experiment.interleave:
         return f"In the same lists, the challenger's items get {change} than the champion's.\n{interval}"
     return f"The challenger gets {change} per user than the champion.\n{interval}"
@@ -100,7 +109,10 @@ def _forecast(standing: Standing) -> str:
     return forecast + f" The experiment ends after {counted(most, 'day')}." * (standing.days + days > most)
 
 
-def _next_step(experiment: Experiment) -> str:
+def _next_step(standing: Standing) -> str:
+    experiment = standing.experiment
+    if standing.verdict == "champion":
+        return "The DAG `monitor` will stop it. `temporec experiment stop` does so now."
     if experiment.is_rollout:
         days = counted(experiment.min_days, "day")
         return (
@@ -116,8 +128,9 @@ def _earnings(results: Results, settings: ExperimentSettings) -> str:
     if comparison.lift is None:
         return f"There are too few {_outcomes(settings.measure)} yet to say what the lists earn."
     change = _change(comparison.lift, settings.measure)
-    doubt = " So far the difference may be chance." * (comparison.verdict == "undecided")
-    return f"Your lists get {change} per user than the baseline's.\n{_range(comparison)}{doubt}"
+    doubt = " So far that may be chance." * (comparison.verdict == "undecided")
+    interval = _range(comparison, settings.measure)
+    return f"Your lists get {change} per user than the baseline's.{doubt}\n{interval}"
 
 
 def _change(lift: float, measure: str) -> str:
@@ -125,10 +138,16 @@ def _change(lift: float, measure: str) -> str:
     return f"{abs(lift):.1%} {direction} {measure}"
 
 
-def _range(comparison: Comparison) -> str:
+def _range(comparison: Comparison, measure: str) -> str:
+    """Return the interval, and the cap that explains why the lift may differ from the table."""
     low, high = f"{comparison.low:+.1%}", comparison.high
     where = f"above {low}" if high is None else f"between {low} and {high:+.1%}"
-    return f"With {1 - ALPHA:.0%} confidence, the true change is {where}."
+    is_money = measure == "revenue"
+    cap = f"{comparison.cap:,.2f}" if is_money else counted(comparison.cap, measure.removesuffix("s"))
+    return (
+        f"With {1 - ALPHA:.0%} confidence, the true change is {where}.\n"
+        f"In this comparison, no user counts for more than {cap}."
+    )
 
 
 def _outcomes(measure: str) -> str:

@@ -60,13 +60,13 @@ def watch(name: str, settings: Settings, notify: Notify) -> None:
             if kind not in standing.experiment.announced:
                 say(message)
                 notify(message)
-                _mark_announced(name, standing.experiment, kind)
+                _mark_announced(name, standing, kind)
 
 
 def conclude(name: str, standing: Standing) -> None:
     """Log the last figures of an experiment that a person has stopped, who needs no notice of it."""
     _log_experiment(name, standing)
-    _mark_announced(name, standing.experiment, _ENDED)
+    _mark_announced(name, standing, _ENDED)
 
 
 def _decided(name: str, standing: Standing) -> Experiment:
@@ -133,9 +133,12 @@ def _news(standing: Standing) -> dict[str, str]:
     return news
 
 
-def _mark_announced(name: str, experiment: Experiment, kind: str) -> None:
+def _mark_announced(name: str, standing: Standing, kind: str) -> None:
+    """Record that this kind of news is out. The verdict at the end is kept too, as the lists will expire."""
     with name_lock(name):
-        if (stored := experiments.latest(name)) and stored.id == experiment.id:
+        if (stored := experiments.latest(name)) and stored.id == standing.experiment.id:
+            if stored.ending and kind == _ENDED:
+                stored.ending.verdict = standing.verdict
             experiments.save(name, stored.model_copy(update={"announced": [*stored.announced, kind]}))
 
 

@@ -1,6 +1,7 @@
 """Which alias a run's version gets during experiments, and what the monitor does with their results."""
 
 import time
+from contextlib import closing
 
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ from pipeline.config.experiment import ExperimentSettings
 from pipeline.config.settings import Settings
 from pipeline.data.posted.connections import StoreError
 from pipeline.home import home
+from pipeline.online.served import ServedLists
 from pipeline.steps import erasure
 from pipeline.steps.experiments import renew_baseline, start
 from pipeline.steps.monitoring import monitor
@@ -164,6 +166,18 @@ def test_a_harmful_challenger_is_stopped_and_its_recipe_does_not_come_back(offer
     for rollout in (True, False):
         assert "was tried in experiment 1" in offer("second", topics=5, rollout=rollout).reason
     assert offer("second").outcome == "promoted" and offer("second", topics=6).outcome == "challenger"
+
+
+def test_the_verdict_of_an_experiment_that_was_stopped_by_hand_outlasts_its_lists(offer, temporec):
+    offer(topics=5)
+    log_traffic(OFTEN, RARELY)
+    words = temporec("experiment", "status").ok().out
+    assert "no user counts for more than 1 click." in words and "`temporec experiment stop` does" in words
+    assert "The challenger was version 2" in temporec("experiment", "stop").ok().out
+    with closing(ServedLists("shop")) as lists:
+        lists.expire(time.time_ns() // 1000)
+    assert "The champion wins.\nThe log has no list" in temporec("experiment", "status").ok().out
+    assert "was tried in experiment 1" in offer("second", topics=5, rollout=False).reason
 
 
 def test_a_split_that_is_off_has_no_verdict(offer):
