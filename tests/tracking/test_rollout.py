@@ -127,7 +127,7 @@ def test_a_winner_is_exported_once_and_an_export_that_was_cut_short_is_finished(
 def test_a_fault_of_one_name_does_not_keep_the_monitor_from_the_next(offer):
     offer(topics=5)
     other = Registered("other", "dlda")
-    client().create_registered_model(other.title, DLDA.entry().tags)
+    client().create_registered_model(other.title, DLDA.entry().tags | {"temporec.name": "other"})
     (home("events") / "other.db").write_text("This is no database. " * 100)
     log_traffic(OFTEN, RARELY)
     with pytest.raises(StoreError):
