@@ -12,12 +12,13 @@ import pyarrow.compute as pc
 
 from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.config.reading import Columns
+from pipeline.data import column_types
 from pipeline.data.attributes import context_text
 from pipeline.data.cells import Cells
 from pipeline.data.cleaning import Ids, clean_ids, clean_numbers, is_missing
-from pipeline.data.column_types import distinct_cells
 from pipeline.data.columns import DETAILS
 from pipeline.data.ids import NULL_MARKS, NULL_WORDS
+from pipeline.data.inference import inferred_type
 from pipeline.data.log import Array, Coded, Column, Vocabulary, is_all_blank
 from pipeline.data.names import looks_like_date, plain
 from pipeline.errors import InputError
@@ -73,9 +74,19 @@ def _read_numbers(role: str, text: pa.ChunkedArray) -> _Read:
     text = pc.replace_substring_regex(text, r"^\s*(?:\((.+)\)|(.+)-)\s*$", r"-\1\2")
     text = pc.replace_substring_regex(text, r"(\d)['\pZ](\d{3})", r"\1\2")
     numbers, given = clean_numbers(text), ~is_missing(text)
+    if role == "value" and (given & np.isnan(numbers)).any():
+        numbers = np.where(np.isnan(numbers), _amounts(text), numbers)
     unread = given & np.isnan(numbers)
     doubt = "it does not hold numbers" if unread.sum() > 0.1 * given.sum() else None
     return numbers, {f"the {role} is not a number": unread}, doubt
+
+
+def _amounts(text: pa.ChunkedArray) -> Array:
+    """Return cells such as `$1,219.50` as numbers, as a catalogue's prices are read, or else NaN."""
+    prices = column_types.Column(text, inferred_type("price", text))
+    if prices.type.kind != column_types.MONEY:
+        return np.full(len(text), np.nan)
+    return np.asarray(np.array(prices.values, float)[prices.codes])
 
 
 def _read_ids(role: str, text: pa.ChunkedArray) -> _Read:
@@ -88,7 +99,7 @@ def _read_labels(role: str, text: pa.ChunkedArray) -> _Read:
 
 
 def _read_objects(role: str, text: pa.ChunkedArray) -> _Read:
-    cells, codes = distinct_cells(text)
+    cells, codes = column_types.distinct_cells(text)
     texts, is_unread = [""] * len(cells), np.zeros(len(cells), bool)
     for at in np.flatnonzero(~is_missing(pa.chunked_array([cells]))):
         try:

@@ -35,7 +35,7 @@ def with_impressions(cells: Cells, settings: DataSettings) -> Cells:
         cells = _from_marked_items(cells, limits)
     if "clicked" in cells.text:
         cells = _without(cells, "event") if not event_setting and _has_item_types(cells) else cells
-        cells = _from_clicked(cells, limits)
+        cells = _from_clicked(cells, limits, is_chosen=bool(settings.columns.clicked))
     return _from_shown(cells, limits) if "shown" in cells.text else cells
 
 
@@ -56,30 +56,43 @@ def _from_marked_items(cells: Cells, limits: Limits) -> Cells:
     return replace(cells, text=cells.text | text, columns=cells.columns | {"clicked": cells.columns["item"]})
 
 
-def _from_clicked(cells: Cells, limits: Limits) -> Cells:
-    """Make each row that says yes or no an impression, and add a click after each that says yes."""
+def _from_clicked(cells: Cells, limits: Limits, is_chosen: bool) -> Cells:
+    """Make each row that says yes or no an impression, and add a click after each that says yes.
+
+    A column that a setting names is never doubted, and may count clicks.
+    """
     flags = cells.text["clicked"]
     numbers = clean_numbers(flags)
-    yes, no = (numbers == 1) | says(flags, "yes"), (numbers == 0) | says(flags, "no")
-    is_shown, has_clicks = yes | no, False
+    yes = (numbers > 0 if is_chosen else numbers == 1) | says(flags, "yes")
+    is_shown, has_clicks = ~is_missing(flags), False
+    is_odd = is_shown & ~yes & (numbers != 0) & ~says(flags, "no")
+    is_flag = np.isnan(numbers[is_odd]).all() and is_odd.sum() <= (1 - _AGREEMENT) * is_shown.sum()
     if "event" in cells.text:
         types = pc.utf8_lower(cells.text["event"])
         is_shown &= is_blank(types) | matches(types, IMPRESSION)
         has_clicks = bool(matches(types, CLICK).any())
-    if not (yes | no | is_missing(flags)).all():
-        return _without(cells, "clicked", "it holds more than yes and no")
-    if not (is_shown & no).any():
-        return _without(cells, "clicked", "no row is of an item that was shown and not clicked")
-    for role in (role for role in _OF_ACTIONS if role in cells.text):
-        if np.mean(np.nan_to_num(clean_numbers(cells.text[role]))[is_shown & no] != 0) > 1 - _AGREEMENT:
-            return _without(cells, "clicked", f"rows that were not clicked have a {role}")
+    doubt = _doubt_of_ignored(cells, is_shown & ~yes) if is_flag else "it holds more than yes and no"
+    if doubt and not is_chosen:
+        return _without(cells, "clicked", doubt)
 
     gets_click = is_shown & yes & (not has_clicks)
     owner = np.repeat(np.arange(len(cells)), 1 + (gets_click & ~_is_malformed(cells)))
     is_click = np.diff(owner, prepend=-1) == 0
     note = f"Took {is_shown.sum():,} rows as impressions, and added a click for {is_click.sum():,} of them."
+    if odd := np.count_nonzero(is_odd & is_shown):
+        note += f" {odd:,} row(s) say neither yes nor no, and count as not clicked."
     cells = _typed(_taken(cells, owner, limits), is_click, CLICK)
     return _as_impressions(cells, is_shown[owner] & ~is_click, "clicked", note)
+
+
+def _doubt_of_ignored(cells: Cells, rows: Array) -> str | None:
+    """Return why these rows may not be of items that were shown and not clicked, or None."""
+    if not rows.any():
+        return "no row is of an item that was shown and not clicked"
+    for role in (role for role in _OF_ACTIONS if role in cells.text):
+        if np.mean(np.nan_to_num(clean_numbers(cells.text[role]))[rows] != 0) > 1 - _AGREEMENT:
+            return f"rows that were not clicked have a {role}"
+    return None
 
 
 def _from_shown(cells: Cells, limits: Limits) -> Cells:

@@ -37,6 +37,24 @@ def test_a_clicked_column_gives_an_impression_for_each_row_and_a_click_for_some(
     assert read(text, columns={"clicked": "none"}).log.event is None
 
 
+def test_one_odd_cell_does_not_turn_ignored_items_into_clicks(read):
+    lines = [f"u,i{at},{T},{flag}" for at, flag in enumerate([1, "#REF!", *[0] * 8])]
+    reading = read("\n".join(["user,item,timestamp,clicked", *lines]))
+    assert [row for row in rows(reading, "item", "event") if row[1] != "impression"] == [("i0", "click")]
+    assert any("1 row(s) say neither yes nor no" in note for note in reading.notes)
+
+
+def test_a_column_of_clicks_that_a_setting_names_may_count_them(read):
+    reading = read(f"user,item,timestamp,clicks\nu,a,{T},3\nu,b,{T},0\n", columns={"clicked": "clicks"})
+    assert rows(reading, "item", "event") == [("a", "click"), ("a", "impression"), ("b", "impression")]
+
+
+@pytest.mark.parametrize(("small", "large"), [("19.90", "1,219.50"), ("19,90 €", "1.219,50 €")])
+def test_revenue_may_be_written_as_money(small, large, read):
+    reading = read(f'user,item,timestamp,revenue\nu,a,{T},"{small}"\nu,b,{T},"{large}"\nu,c,{T},\n')
+    assert rows(reading, "item", "value") == [("a", 19.9), ("b", 1219.5), ("c", "")]
+
+
 def test_a_clicked_column_beside_event_types(read):
     def events(header, *lines):
         return rows(
