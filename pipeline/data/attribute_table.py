@@ -11,11 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.data.attributes import MAX_ATTRIBUTES, Attributes, attribute_name
-from pipeline.data.column_types import NUMBER, Column
+from pipeline.data.column_types import MONEY, NUMBER, PLAIN_FRACTION, TIME, Column
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.ids import tidy, without_float
 from pipeline.data.inference import inferred_type
 from pipeline.data.log import UNKNOWN, Array, Vocabulary
+from pipeline.data.times import matches
 from pipeline.data.writing import replacing
 from pipeline.errors import InputError
 
@@ -88,7 +89,12 @@ NO_ATTRIBUTES = AttributeTable.of(np.zeros(0, object), {})
 
 
 def _lists(name: str, cells: pa.ChunkedArray) -> pa.Array:
-    """Return each cell's values. Lists are told as in a catalogue, and the number 30.0 is 30."""
+    """Return each cell's values. Types are told as in a catalogue, so 30.0 is 30 and `1.200,5` is 1200.5."""
     column = Column(cells, inferred_type(name, cells))
-    spelled = without_float if column.type.kind == NUMBER else tidy
-    return pa.array([[spelled(value) for value in own] for own in column.lists], _VALUES).take(column.codes)
+    lists = [[tidy(text) for text in own] for own in column.lists]
+    if column.type.kind in (NUMBER, MONEY, TIME):
+        # A cell stays as it is written if it does not fit the type, or is plain: 1.10 may be a version.
+        values = np.where(matches(column.cells, PLAIN_FRACTION), column.texts, column.values)
+        pairs = zip(lists, values, strict=True)
+        lists = [own if value is None else [without_float(str(value))] for own, value in pairs]
+    return pa.array(lists, _VALUES).take(column.codes)
