@@ -386,7 +386,8 @@ class Recommender:
 
     def answer_audience(self, request: AudienceRequest) -> pd.DataFrame:
         self._require(self.ranks, "does not rank items")
-        return self._targeting.audience(distinct_ids(request.items, self.items), request.n, request.repeats)
+        items = distinct_ids(request.items, self.items)
+        return self._targeting.audience(items, request.n, request.repeats, self.visitors.logins)
 
     ListRequest.document(recommend)
     PageRequest.document(page)

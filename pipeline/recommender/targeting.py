@@ -2,12 +2,14 @@
 
 import threading
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pipeline.config.rules import Repeats
 from pipeline.data.log import GUEST, UNKNOWN, Array
+from pipeline.data.logins import Logins
 from pipeline.errors import InputError
 from pipeline.kernels.threads import serial_blas
 from pipeline.ranking.live import LiveContext
@@ -23,21 +25,27 @@ class Targeting:
         self._live, self._lock = live, threading.Lock()
         self._copy: _StateCopy | None = None
 
-    def audience(self, items: list[str], n: int, repeats: Repeats | None) -> pd.DataFrame:
-        """Return the `n` likeliest users of each item: item, user, rank, score."""
+    def audience(self, items: list[str], n: int, repeats: Repeats | None, logins: Logins) -> pd.DataFrame:
+        """Return the `n` likeliest users of each item: item, user, rank, score.
+
+        A member stands in place of their anonymous ids, and has the best score of any of their ids.
+        """
         feedback, parts = self._live.context.state.feedback, []
         repeats = repeats or ("none" if feedback.exclude_seen else "mixed")
         # A model that stored no regression fits one here, and must not hold up events meanwhile.
         audiences = self._live.context.get(audiences_for(feedback))
         with self._lock, serial_blas():
             copy = self._current(audiences.learned.window)
+            people = _people(copy.user_ids, logins)
             for text, item in zip(items, copy.state.items.lookup(items).tolist(), strict=True):
                 if item == UNKNOWN or item >= copy.item_count:
                     raise InputError(f"The item {text!r:.60} is neither in the log nor in the catalogue.")
-                users = copy.eligible_users(item, repeats)
+                users = copy.eligible_users(item, repeats, people.codes)
                 chance = audiences.chances(copy.habits, item, users)
-                best = np.argsort(-chance, kind="stable")[:n]
-                parts.append((np.full(len(best), text, object), copy.user_ids[users[best]], chance[best]))
+                order = np.argsort(-chance, kind="stable")
+                best = order[~pd.Index(people.codes[users[order]]).duplicated()][:n]
+                ids = people.ids[people.codes[users[best]]]
+                parts.append((np.full(len(best), text, object), ids, chance[best]))
         empty = np.zeros(0, object), np.zeros(0, object), np.zeros(0)
         item_id, user_id, score = map(np.concatenate, zip(empty, *parts, strict=True))
         rank = np.concatenate([np.zeros(0, int), *(np.arange(len(part[0])) + 1 for part in parts)])
@@ -48,6 +56,18 @@ class Targeting:
             if not (self._copy and self._copy.is_current(context.state)):
                 self._copy = _StateCopy(context.state, window)
             return self._copy
+
+
+class _People(NamedTuple):
+    codes: Array  # for each user of the state
+    ids: Array
+
+
+def _people(users: Array, logins: Logins) -> _People:
+    """Return who each of these ids is. That of a shared device stands for itself."""
+    if not logins:
+        return _People(np.arange(len(users)), users)
+    return _People(*pd.factorize(np.array([logins.only_member(user) or user for user in users], object)))
 
 
 class _StateCopy:
@@ -69,12 +89,12 @@ class _StateCopy:
     def habits(self) -> Habits:
         return Habits(self._events.only(self._events.weight > 0), self.item_count, self._now, self._window)
 
-    def eligible_users(self, item: int, repeats: Repeats) -> Array:
-        """Return the users whose lists could hold the item."""
+    def eligible_users(self, item: int, repeats: Repeats, person: Array) -> Array:
+        """Return the users whose lists could hold the item. Those of one `person` share their history."""
         events, is_eligible = self._events, self.habits.is_known & ~self._is_guest
         if repeats != "mixed":
             rows = np.flatnonzero((events.item == item) & events.seen)
             rows = rows[events.weight[rows] > 0] if repeats == "only" else rows
-            is_repeat = np.bincount(events.row[rows], minlength=len(is_eligible)) > 0
+            is_repeat = np.bincount(person[events.row[rows]], minlength=len(person))[person] > 0
             is_eligible &= is_repeat == (repeats == "only")
         return np.flatnonzero(is_eligible)

@@ -80,6 +80,17 @@ def test_events_that_were_trained_on_join_too_and_only_their_member_changes(mode
     assert set(items(model, "ann", 30, repeats="only")) == set(events().query("user == 'u1'")["item"])
 
 
+def test_an_audience_names_a_member_once_in_place_of_their_anonymous_ids(model):
+    def audience():
+        return model.audience(["3"], PEOPLE, repeats="none").set_index("user")["score"]
+
+    before, had_it = audience(), events().query("item == 3")["user"].iloc[0]
+    first, second, third = before.index[:3]
+    logins = [("ann", first), ("ann", second), (third, had_it)]
+    model.update_users([{"user": user, "anonymous": anonymous} for user, anonymous in logins])
+    pd.testing.assert_series_equal(audience(), before.drop([second, third]).rename({first: "ann"}))
+
+
 def test_a_shared_device_gives_no_member_the_others_events_now_or_in_a_later_run(model):
     browsed = clicks("tablet", 1) + clicks("tablet", 2, hour=1003) + clicks("tablet", 3, hour=1005)
     model.update(browsed)
