@@ -30,8 +30,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"Serving {name} at http://{host}:{args.port}/docs", file=sys.stderr)
     threads = settings.threads or max(1, thread_count(None) // args.workers)
     rules = {key: value for key, value in changes_from(args).items() if key.startswith("rules.")}
+    for_routes = settings.model_dump(include={"rating_scale", "browser", "results", "event_weights"})
     # A mapping for one of Segment's own events changes only the keys that it names.
-    browser, segment = settings.browser.model_dump(), settings.segment.model_dump(exclude_unset=True)
-    crediting = settings.model_dump(include={"results", "event_weights"})
-    service = workers.Service(name, threads, settings.rating_scale, rules, browser, crediting, segment)
-    workers.serve(service, args.host, args.port, args.workers)
+    for_routes["segment"] = settings.segment.model_dump(exclude_unset=True)
+    workers.serve(workers.Service(name, threads, rules, for_routes), args.host, args.port, args.workers)

@@ -11,9 +11,7 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
 from pipeline.config.advice import as_settings
-from pipeline.config.browser import BrowserSettings
-from pipeline.config.project import Layer
-from pipeline.config.segment import SegmentSettings
+from pipeline.config.settings import Settings
 from pipeline.data.posted.connections import StoreError
 from pipeline.errors import InputError
 from pipeline.serving.access import Access, Secrets
@@ -32,14 +30,10 @@ from pipeline.serving.service import Service
 
 
 def create_app(
-    champions: Champions,
-    secrets: Secrets | None = None,
-    rating_scale: tuple[float, float] | None = None,
-    browser: BrowserSettings | None = None,
-    crediting: Layer | None = None,
-    segment: SegmentSettings | None = None,
+    champions: Champions, secrets: Secrets | None = None, settings: Settings | None = None
 ) -> FastAPI:
-    access = Access(secrets or Secrets(), browser or BrowserSettings())
+    settings = settings or Settings.parse({})
+    access = Access(secrets or Secrets(), settings.browser)
     # Its OpenAPI page loads no script from elsewhere. HTTPBearer only gives that page a place for the token.
     app = FastAPIOffline(
         title="temporec",
@@ -51,7 +45,7 @@ def create_app(
     )
     if access.is_open:
         show_known_ids(app, champions)
-    service = Service(champions, rating_scale, crediting)
+    service = Service(champions, settings)
     app.router.add_event_handler("shutdown", service.lists.write)
     app.add_middleware(Hangups)
     app.add_middleware(Guard, access=access, service=service)
@@ -63,7 +57,7 @@ def create_app(
     add_pages(app, service)
     add_posts(app, service)
     add_users(app, service)
-    add_segment(app, service, access, segment or SegmentSettings())
+    add_segment(app, service, access, settings.segment)
     add_operations(app, service, not access.is_open)
 
     @app.get("/", include_in_schema=False)

@@ -11,7 +11,6 @@ import pandas as pd
 from fastapi import HTTPException, Response
 from pydantic_core import to_json
 
-from pipeline.config.project import Layer
 from pipeline.config.settings import Settings
 from pipeline.data.clock import now as now
 from pipeline.data.list_ids import time_in
@@ -36,18 +35,11 @@ Result = TypeVar("Result")
 
 
 class Service:
-    def __init__(
-        self,
-        champions: Champions,
-        rating_scale: tuple[float, float] | None = None,
-        crediting: Layer | None = None,
-    ) -> None:
-        """`crediting` holds the settings `results.*` and `event_weights`."""
+    def __init__(self, champions: Champions, settings: Settings) -> None:
         self.champions, self.feed, self.metrics = champions, champions.feed, Metrics(champions)
-        self.rating_scale = rating_scale
+        self.settings = settings
         # Apart from the threads that answer, so that posts to a store that hangs cannot use those up.
         self._writer = ThreadPoolExecutor(1, "events")
-        settings = Settings.parse(crediting or {})
         self.lists = ListLog(champions.name, settings.results.keep_days, self.metrics)
         self.arms = Arms(champions, self.lists)
         champions.repeat(self.lists.expire, _EXPIRY_SECONDS)

@@ -17,8 +17,7 @@ from typing import Any, NamedTuple
 import uvicorn
 from starlette.types import ASGIApp
 
-from pipeline.config.browser import BrowserSettings
-from pipeline.config.segment import SegmentSettings
+from pipeline.config.settings import Settings
 from pipeline.serving.access import Secrets
 from pipeline.serving.environment import METRICS_VARIABLE, SERVICE_VARIABLE
 
@@ -31,11 +30,8 @@ log = logging.getLogger(__package__)
 class Service(NamedTuple):
     name: str
     threads: int
-    rating_scale: tuple[float, float] | None
     rules: dict[str, Any]  # those that --set names
-    browser: dict[str, Any]  # these settings, as JSON
-    crediting: dict[str, Any]  # the settings `results.*` and `event_weights`
-    segment: dict[str, Any]
+    settings: dict[str, Any]  # those that the routes read, as JSON
 
 
 def serve(service: Service, host: str, port: int, workers: int) -> None:
@@ -85,10 +81,7 @@ def _app(service: Service, is_alone: bool) -> ASGIApp:
     champions.refresh()
     if not champions.loaded:
         log.info("%r has no champion yet. Events are taken, and requests for answers get 503.", service.name)
-    browser, segment = BrowserSettings(**service.browser), SegmentSettings(**service.segment)
-    app = create_app(
-        champions, Secrets.from_environment(), service.rating_scale, browser, service.crediting, segment
-    )
+    app = create_app(champions, Secrets.from_environment(), Settings.parse(service.settings))
     champions.start()
     # A full collection would walk every object of the libraries, while a request waits.
     gc.collect()

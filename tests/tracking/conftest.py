@@ -8,6 +8,7 @@ import httpx
 import pytest
 import uvicorn
 
+from pipeline.config.settings import Settings
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.generator import generate
 from pipeline.recommender.classes import model_class
@@ -50,11 +51,11 @@ def serve(mlflow_home):
     """Starts a real server on loopback, and gives a client of it and its champions."""
     endings = []
 
-    def start(token=None, secrets=None, **options):
+    def start(token=None, secrets=None, **settings):
         champions = Champions("shop")
         champions.refresh()
         listener = socket.create_server(("127.0.0.1", 0))
-        app = create_app(champions, Secrets(token, **secrets or {}), **options)
+        app = create_app(champions, Secrets(token, **secrets or {}), Settings(**settings))
         server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

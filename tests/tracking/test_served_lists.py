@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from pipeline.config.settings import Settings
 from pipeline.data.clock import now
 from pipeline.data.list_ids import new_list_id
 from pipeline.data.posted.store import EventStore
@@ -71,7 +72,7 @@ def test_every_list_is_logged_under_its_own_id_and_nothing_else_is(serve):
 def test_a_table_of_two_arms_is_logged_item_by_item():
     champions = Champions("shop")
     champions.refresh()
-    service = Service(champions)
+    service = Service(champions, Settings())
     table = {
         "user": ["ann", "ann", "bob"],
         "item": ["a", "b", "c"],
@@ -139,7 +140,7 @@ def test_the_buffer_is_bounded_and_old_lists_expire():
 
 
 def test_without_a_retention_nothing_is_logged(serve, home):
-    http, _ = serve(crediting={"results.keep_days": 0})
+    http, _ = serve(results={"keep_days": 0})
     event = shown(rows_for(http, "ann")[0]["list"])
     assert "keep_days" in http.post("/events", json={"events": [event]}).json()["detail"]
     assert not (home / "events").exists()

@@ -51,5 +51,7 @@ def post_events(service: Service, records: Sequence[Mapping[str, Any]]) -> int:
 def checked_events(service: Service, records: Sequence[Mapping[str, Any]]) -> EventLog:
     """Return the log of these events, or raise an InputError if one of them could not be stored."""
     known = next((each.packaged.model.log for each in list(service.champions.loaded.values())), None)
-    require_fitting_ratings([record.get("rating") for record in records], known, service.rating_scale)
+    require_fitting_ratings(
+        [record.get("rating") for record in records], known, service.settings.rating_scale
+    )
     return as_events(records, known)
