@@ -11,7 +11,7 @@ from pipeline.data.secrets import scrub
 from pipeline.data.units import SECOND
 from pipeline.errors import InputError, RunError
 from pipeline.online.arms import Results
-from pipeline.online.experiment import Experiment, Verdict
+from pipeline.online.experiment import CHAMPION, Experiment, Verdict
 from pipeline.steps.experiment_status import Standing, Status, read_status
 from pipeline.steps.experiment_words import design, finding
 from pipeline.steps.exporting import export_outside_run
@@ -84,7 +84,9 @@ def _decided(name: str, standing: Standing) -> Experiment:
 
         if standing.verdict == "champion":
             return ended("the challenger did harm", "champion")
-        if fault := _fault_of_challenger(registered, experiment):
+        fault = _load_fault(registered, str(experiment.challenger))
+        # If neither loads, their store may be down, which says nothing against the challenger.
+        if fault and not _load_fault(registered, CHAMPION):
             return ended(f"the challenger cannot be loaded ({fault})")
         is_due = (
             experiment.is_rollout and standing.days_judged >= experiment.min_days and standing.has_equal_data
@@ -108,9 +110,9 @@ def _export_rolled_out(name: str) -> None:
             export_outside_run(registered, experiment.challenger)
 
 
-def _fault_of_challenger(registered: Registered, experiment: Experiment) -> str | None:
+def _load_fault(registered: Registered, version: str) -> str | None:
     try:
-        registered.load(registered.find(str(experiment.challenger)))
+        registered.load(registered.find(version))
     except (InputError, RunError) as error:
         return str(error).rstrip(".")[:500]
     return None

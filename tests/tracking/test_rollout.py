@@ -180,6 +180,17 @@ def test_the_verdict_of_an_experiment_that_was_stopped_by_hand_outlasts_its_list
     assert "was tried in experiment 1" in offer("second", topics=5, rollout=False).reason
 
 
+def test_an_outage_of_the_models_store_ends_no_experiment(offer):
+    offer(topics=5)
+    watch()
+    artifacts = home("artifacts")
+    away = artifacts.rename(artifacts.with_name("away"))
+    assert watch() == [] and status()["running"]
+    away.replace(artifacts)
+    log_traffic(RARELY, OFTEN)
+    assert "won and was promoted" in watch()[0]
+
+
 def test_a_split_that_is_off_has_no_verdict(offer):
     offer(topics=5)
     log_traffic(RARELY, OFTEN[:150])
