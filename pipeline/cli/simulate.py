@@ -32,7 +32,7 @@ NAME = "simulated"
 # A real experiment gives the challenger few users to limit its harm, and here it can do none.
 _SHARE = 0.5
 _FIRST_ROUND, _LARGEST_ROUND = 20, 250  # new shoppers between two readings
-_OWN_SETTINGS = {"results.keep_days": 1, "experiment.baseline_share": 0, "experiment.rollout": False}
+_OWN_SETTINGS = {"results.keep_days": 3650}  # The project's own setting may turn the log of lists off.
 _HEADING = f"{'shoppers':>9} {'lift':>8}  {'95% interval':<20} verdict"
 
 
@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> None:
 @contextmanager
 def _serving() -> Iterator[_Site]:
     site = _Site(free_port(), secrets.token_hex())
-    changes = [f"--set={key}={json.dumps(value)}" for key, value in _OWN_SETTINGS.items()]
+    changes = [f"--set={key}={value}" for key, value in _OWN_SETTINGS.items()]
     command = module("pipeline.cli.main", "serve", "--name", NAME, "--port", site.port, *changes)
     with Servers(home("logs")) as servers:
         servers.start("server", command, os.environ | {"TEMPOREC_TOKEN": site.token})
