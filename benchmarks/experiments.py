@@ -5,6 +5,7 @@ python -m benchmarks.experiments LOG [--items CATALOGUE] [--only PART] [--runs N
 
 import argparse
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -99,6 +100,25 @@ def missed(traffic, measure, share, lift, truths, runs, hours=HOURS):
     return is_missed.mean(axis=0)
 
 
+def false_winners_interleaved(traffic, measure, runs, hours=HOURS):
+    """The share of interleavings that have a winner at any hour, though the rankers are equal overall.
+
+    Each user leans to one of them by any amount, so that their events are far from independent.
+    """
+    rng, winners = np.random.default_rng(0), 0
+    ends = np.linspace(0, len(traffic.user), hours + 1).astype(int)
+    for _ in range(runs):
+        rows, outcomes = traffic.credited(rng, measure, 0)
+        users, credits = traffic.user[rows], np.zeros((2, traffic.users))
+        teams = (rng.random(len(rows)) < rng.random(traffic.users)[users]).astype(int)
+        for start, stop in pairwise(np.searchsorted(rows, ends)):
+            np.add.at(credits, (teams[start:stop], users[start:stop]), outcomes[start:stop])
+            if interleaved_tally(*credits, outcome_cap(credits.sum(axis=0))).log_evidence() >= NEEDED:
+                winners += 1
+                break
+    return winners / runs
+
+
 def first_verdict(draw, tally_of):
     """The users at the first verdict, as a negative number if the champion wins."""
     outcomes = draw(0)
@@ -188,6 +208,8 @@ def errors(log, runs):
                 "covers it": 1 - misses[0],
                 "covers the whole lift": 1 - misses[1],
             }
+        false_winners = false_winners_interleaved(traffic, measure, runs)
+        yield {"measure": measure, "share": "interleaved", "false winners": false_winners}
 
 
 def losses(log, runs):

@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 
-from benchmarks.experiments import Traffic, capped_lift, missed, split_and_interleaved, users_for
+from benchmarks.experiments import (
+    Traffic,
+    capped_lift,
+    false_winners_interleaved,
+    missed,
+    split_and_interleaved,
+    users_for,
+)
 
 
 @pytest.fixture(scope="module")
@@ -17,6 +24,10 @@ def traffic():
 @pytest.mark.parametrize(("measure", "share"), [("clicks", 0.5), ("revenue", 0.05), ("conversions", 0.05)])
 def test_equal_arms_seldom_have_a_winner_however_often_they_are_read(traffic, measure, share):
     assert missed(traffic, measure, share, 0, [0], runs=100, hours=60) <= 0.05
+
+
+def test_equal_rankers_seldom_win_an_interleaving_though_each_user_prefers_one(traffic):
+    assert false_winners_interleaved(traffic, "clicks", runs=100, hours=60) <= 0.05
 
 
 def test_intervals_hold_the_true_lift_and_not_a_false_one(traffic):
