@@ -69,7 +69,8 @@ lint: install
 screenshots: install
 	SCREENSHOTS=$(CURDIR)/docs/images $(BIN)/pytest -m services tests/deployment/test_browser.py
 	home=$$(mktemp -d) && TEMPOREC_HOME=$$home $(BIN)/temporec run --data demo && \
-		$(BIN)/python docs/report_picture.py $$home/reports/demo/*-report.html docs/images/report.png && rm -r $$home
+		$(BIN)/python docs/report_picture.py $$home/reports/demo/*-report.html docs/images/report.png && \
+		TEMPOREC_HOME=$$home $(BIN)/python docs/console_picture.py docs/images/console.png && rm -r $$home
 
 docs: install
 	$(BIN)/python docs/settings_page.py

@@ -239,6 +239,8 @@ services:
       TEMPOREC_ADMIN_TOKEN: ${TEMPOREC_ADMIN_TOKEN:-}
       TEMPOREC_WRITE_KEY: ${TEMPOREC_WRITE_KEY:-}
       TEMPOREC_SIGNING_SECRET: ${TEMPOREC_SIGNING_SECRET:-}
+      TEMPOREC_CONSOLE_PASSWORD: ${TEMPOREC_CONSOLE_PASSWORD:-}
+      TEMPOREC_MLFLOW_UI: http://127.0.0.1:5000  # for the console's links
       FORWARDED_ALLOW_IPS: ${FORWARDED_ALLOW_IPS:-127.0.0.1}  # the proxies that may name a page's address
     volumes: ["${TEMPOREC_PROJECT:-./project}:/project:ro"]
     ports: [127.0.0.1:8000:8000]

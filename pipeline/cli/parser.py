@@ -184,9 +184,13 @@ def build_parser() -> argparse.ArgumentParser:
         help="delete versions that have them and no longer load, except champions",
     )
 
-    sub = command("up", "up:run", "Start Airflow's UI and scheduler and MLflow's UI, on loopback.")
+    sub = command(
+        "up", "up:run", "Start Airflow's UI and scheduler, MLflow's UI and the console, on loopback."
+    )
     sub.add_argument("--airflow-port", type=_port, default=8080, metavar="P")
     sub.add_argument("--mlflow-port", type=_port, default=5000, metavar="P")
+    sub.add_argument("--console-port", type=_port, metavar="P", help="(8090, or a free one if that is taken)")
+    sub.add_argument("--no-console", action="store_true", help="start no server for the console")
 
     sub = command("serve", "serve:run", "Answer over HTTP from the champions.")
     sub.add_argument("--port", type=_port, default=8000, metavar="P")

@@ -28,6 +28,7 @@ def run(args: argparse.Namespace) -> None:
     host = f"[{args.host}]" if ":" in args.host else args.host
     print(f"Events are stored in {database_of(name).label}", file=sys.stderr)
     print(f"Serving {name} at http://{host}:{args.port}/docs", file=sys.stderr)
+    print(f"Its console is at http://{host}:{args.port}/console", file=sys.stderr)
     threads = settings.threads or max(1, thread_count(None) // args.workers)
     rules = {key: value for key, value in changes_from(args).items() if key.startswith("rules.")}
     for_routes = settings.model_dump(include={"rating_scale", "browser", "results", "event_weights"})

@@ -9,6 +9,7 @@ import time
 
 from filelock import Timeout
 
+from pipeline.cli.console import Console, console_port
 from pipeline.cli.options import changes_from, settings_from
 from pipeline.cli.ports import require_free
 from pipeline.config.project import OVERRIDES_VARIABLE
@@ -27,26 +28,32 @@ def run(args: argparse.Namespace) -> None:
     require_free(args.airflow_port, "--airflow-port")
     if location.is_in_home():
         require_free(args.mlflow_port, "--mlflow-port")
+    port = console_port(args)
     os.environ[OVERRIDES_VARIABLE] = json.dumps(changes_from(args))
     os.umask(0o077)
     for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, signal.default_int_handler)
     try:
-        with local_lock("up").acquire(timeout=0), Servers(home("logs")) as servers:
+        with (
+            local_lock("up").acquire(timeout=0),
+            Servers(home("logs")) as servers,
+            Console(settings, port, args.airflow_port) as console,
+        ):
             try:
-                _serve(servers, args, settings)
+                _serve(servers, console, args, settings)
             except KeyboardInterrupt:
                 print("Stopping.", file=sys.stderr)
     except Timeout:
         raise InputError(f"`temporec up` is already running for {home_path()}. Use that one.") from None
 
 
-def _serve(servers: Servers, args: argparse.Namespace, settings: Settings) -> None:
+def _serve(servers: Servers, console: Console, args: argparse.Namespace, settings: Settings) -> None:
     print(f"Starting Airflow and MLflow. Their logs: {home('logs')}", file=sys.stderr)
     mlflow = location.shown_uri()
     if location.is_in_home():
         mlflow = os.environ[location.UI_VARIABLE] = f"http://{stack.LOOPBACK}:{args.mlflow_port}"
         stack.start_mlflow(servers, args.mlflow_port)
+    console.start()
     stack.start_airflow(servers, args.airflow_port)
     if location.is_in_home():
         servers.wait_for("mlflow", args.mlflow_port, "/health")
@@ -54,6 +61,7 @@ def _serve(servers: Servers, args: argparse.Namespace, settings: Settings) -> No
     print(
         f"Airflow   http://{stack.LOOPBACK}:{args.airflow_port}",
         f"          log in as admin, with the password {stack.admin_password()}",
+        *console.banner(),
         f"MLflow    {mlflow}",
         f"Schedule  {f'{settings.schedule} (UTC)' if scheduled else 'none; trigger `retrain` in Airflow'}",
         "Ctrl-C stops everything.",
@@ -62,4 +70,5 @@ def _serve(servers: Servers, args: argparse.Namespace, settings: Settings) -> No
     )
     while True:
         servers.check()
+        console.watch()
         time.sleep(1)

@@ -32,6 +32,7 @@ class Secrets:
     admin_token: str | None = field(default=None, repr=False)
     write_key: str | None = field(default=None, repr=False)
     signing_secret: str | None = field(default=None, repr=False)
+    console_password: str | None = field(default=None, repr=False)
 
     @classmethod
     def from_environment(cls) -> Self:

@@ -16,6 +16,7 @@ from pipeline.data.posted.connections import StoreError
 from pipeline.errors import InputError
 from pipeline.serving.access import Access, Secrets
 from pipeline.serving.champions import Champions
+from pipeline.serving.console.route import add_console
 from pipeline.serving.guard import DOCS_FILES, Guard
 from pipeline.serving.hangups import Hangups
 from pipeline.serving.metrics import Metered
@@ -32,8 +33,8 @@ from pipeline.serving.service import Service
 def create_app(
     champions: Champions, secrets: Secrets | None = None, settings: Settings | None = None
 ) -> FastAPI:
-    settings = settings or Settings.parse({})
-    access = Access(secrets or Secrets(), settings.browser)
+    secrets, settings = secrets or Secrets(), settings or Settings.parse({})
+    access = Access(secrets, settings.browser)
     # Its OpenAPI page loads no script from elsewhere. HTTPBearer only gives that page a place for the token.
     app = FastAPIOffline(
         title="temporec",
@@ -59,6 +60,7 @@ def create_app(
     add_users(app, service)
     add_segment(app, service, access, settings.segment)
     add_operations(app, service, not access.is_open)
+    add_console(app, service, secrets)
 
     @app.get("/", include_in_schema=False)
     async def index() -> Response:

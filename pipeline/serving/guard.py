@@ -8,6 +8,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pipeline.serving.access import Access, Caller, is_loopback, unauthorised
+from pipeline.serving.console.route import is_in_console
 from pipeline.serving.public import OPTIONS, PageRights
 from pipeline.serving.public_calls import answer_page
 from pipeline.serving.routes import segment
@@ -85,6 +86,8 @@ class Guard:
                 raise HTTPException(
                     403, "Without a token only a loopback Host is answered. Set TEMPOREC_TOKEN."
                 )
+        elif is_in_console(path):
+            pass  # It has its own sign-in, as a browser cannot send the token.
         elif not (path in _OPEN_PATHS or path.startswith(f"{DOCS_FILES}/") or path in segment.PATHS):
             scheme, _, given = headers.get("authorization", "").partition(" ")
             caller = self._access.caller(given) if scheme.lower() == "bearer" else None

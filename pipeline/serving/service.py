@@ -48,6 +48,13 @@ class Service:
             tally = Tally(champions.name, settings, self.feed.visitors, self.metrics)
             champions.repeat(tally.count, _TALLY_SECONDS)
 
+    @property
+    def problems(self) -> dict[str, str]:
+        """The cause of each fault through which the server goes on answering."""
+        causes = self.champions.problems.copy() | self.champions.shop_problems.copy()
+        causes |= {"events": why} if (why := self.feed.problem) else {}
+        return causes | ({"lists": why} if (why := self.lists.problem) else {})
+
     async def written(self, post: Callable[[], Result]) -> Result:
         """Run `post` on the thread that writes, and raise StoreError if it takes too long."""
         try:

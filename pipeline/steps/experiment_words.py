@@ -18,7 +18,7 @@ def status_text(status: Status) -> str:
     if status.earnings:
         own = status.settings.experiment
         heading = f"The lasting {_percent(own.baseline_share)} of users on the popularity baseline:"
-        paragraphs += [heading, _table(status.earnings), _earnings(status.earnings, own)]
+        paragraphs += [heading, _table(status.earnings), earnings(status.earnings, own)]
     return "\n\n".join(paragraphs)
 
 
@@ -121,7 +121,8 @@ def _next_step(standing: Standing) -> str:
     return f"`temporec promote {experiment.model} {experiment.challenger}` gives it all users."
 
 
-def _earnings(results: Results, settings: ExperimentSettings) -> str:
+def earnings(results: Results, settings: ExperimentSettings) -> str:
+    """Return what the lists earn against the lasting share on the baseline."""
     comparison = results.comparison
     if comparison.is_split_off:
         return "The groups' sizes do not fit the share, so they are not compared."

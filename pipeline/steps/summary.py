@@ -74,4 +74,4 @@ def _next_commands(run: RunContext, decisions: list[Decision]) -> list[str]:
     words = ["temporec", "recommend", "--name", run.name, "--explain"]
     words += [f"--user={user}"] if user.startswith("-") else ["--user", user]
     words += ["--version", str(decision.version)] * decision.is_refused
-    return [f"  {shlex.join(words)}", "  temporec up    # Airflow's and MLflow's UIs"]
+    return [f"  {shlex.join(words)}", "  temporec up    # the console, and Airflow's and MLflow's UIs"]

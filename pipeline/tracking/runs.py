@@ -43,6 +43,11 @@ def newest_run(name: str, condition: str) -> Run | None:
     return found[0] if found else None
 
 
+def last_started(name: str, dag_id: str) -> Run | None:
+    """Return the newest run of one of temporec's DAGs, however it went."""
+    return newest_run(name, f"tags.`airflow.dag_id` = '{dag_id}' and tags.`{_NUMBER_TAG}` LIKE '%'")
+
+
 def open_run(name: str, key: str, title: str, tags: Mapping[str, str]) -> Run:
     """The run with this key, made if it is new. One that had failed is running again."""
     if run := newest_run(name, f"tags.`{KEY_TAG}` = '{key}'"):

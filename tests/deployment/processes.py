@@ -59,21 +59,21 @@ def finish(process):
 @contextmanager
 def up(folder, stop=signal.SIGINT, **options):
     """`temporec up`, which must listen on loopback alone and leave no process behind."""
-    airflow_port, mlflow_port = free_ports(2)
-    with started(
-        folder, "up", "--airflow-port", airflow_port, "--mlflow-port", mlflow_port, **options
-    ) as process:
+    airflow_port, mlflow_port, console_port = ports = free_ports(3)
+    flags = "--airflow-port", airflow_port, "--mlflow-port", mlflow_port, "--console-port", console_port
+    with started(folder, "up", *flags, **options) as process:
         banner = read_until(process, "Ctrl-C")
         api = AirflowApi(airflow_port, banner.partition("password ")[2].split()[0])
         api.mlflow_url = f"http://127.0.0.1:{mlflow_port}"
-        assert api.url in banner and api.mlflow_url in banner
+        api.console_url = f"http://127.0.0.1:{console_port}/console"
+        assert api.url in banner and api.mlflow_url in banner and api.console_url in banner
         yield api
         family = psutil.Process(process.pid).children(recursive=True)
         pids = {each.pid for each in family}
         listening = {
             tuple(c.laddr) for c in psutil.net_connections() if c.pid in pids and c.status == "LISTEN"
         }
-        assert listening == {("127.0.0.1", airflow_port), ("127.0.0.1", mlflow_port)}
+        assert listening == {("127.0.0.1", port) for port in ports}
         process.send_signal(stop)
         assert process.wait(60) == (0 if stop == signal.SIGINT else -stop)
         wait_until(lambda: not any(map(is_alive, family)), 0 if stop == signal.SIGINT else 40)

@@ -116,6 +116,19 @@ def test_trigger_a_run_follow_it_to_mlflow_and_compare(temporec, page, tmp_path)
         first, latest = (Registered("default", "dlda").find(version) for version in ("1", "latest"))
         assert latest.recipe == first.recipe | {"topics": 12, "beta": 0.001, "decay": False}
 
+        # The console takes the same login, and leads to that run.
+        page.goto(api.console_url)
+        page.get_by_label("Your name").fill("admin")
+        page.get_by_label("Password").fill(api.password)
+        page.keyboard.press("Enter")
+        to_mlflow = page.get_by_role("link", name="MLflow run").first.get_attribute("href")
+        assert to_mlflow.startswith(api.mlflow_url) and parent_runs()[-1].info.run_id in to_mlflow
+        page.get_by_role("link", name="Report").first.click()
+        expect(page.get_by_text("Of 100 users").first).to_be_visible()
+        page.go_back()
+        page.get_by_role("link", name="Airflow run").first.click()
+        expect(page.get_by_text(response.json()["dag_run_id"]).first).to_be_visible()
+
         page.goto(f"{api.url}{run.replace('dagRuns', 'runs')}/tasks/evaluate/details")
         with page.context.expect_page() as opened:
             page.get_by_role("link", name="MLflow run").click()

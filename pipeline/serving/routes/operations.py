@@ -8,7 +8,7 @@ from pipeline.serving.service import Service
 
 
 def add_operations(app: FastAPI, service: Service, has_token: bool) -> None:
-    champions, feed, metrics = service.champions, service.feed, service.metrics
+    champions, metrics = service.champions, service.metrics
 
     @app.post("/forget", responses={500: {"model": schemas.Erasure, "description": "It is not complete"}})
     def forget(request: schemas.ForgetRequest, response: Response) -> schemas.Erasure:
@@ -29,10 +29,7 @@ def add_operations(app: FastAPI, service: Service, has_token: bool) -> None:
         """
         versions = {model: loaded.version for model, loaded in dict(champions.loaded).items()}
         # This route needs no token, so with one set it keeps the causes for the log.
-        causes = champions.problems.copy() | champions.shop_problems.copy()
-        causes |= {"events": why} if (why := feed.problem) else {}
-        causes |= {"lists": why} if (why := service.lists.problem) else {}
-        problems = {part: "see the log" if has_token else why for part, why in causes.items()}
+        problems = {part: "see the log" if has_token else why for part, why in service.problems.items()}
         if not versions:
             response.status_code = 503
             return schemas.Health(status="no champion", versions=versions, problems=problems)

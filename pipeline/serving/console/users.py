@@ -1,0 +1,101 @@
+"""The page of one user: their history and their lists, from one version or from two."""
+
+from typing import NamedTuple
+
+from mlflow.exceptions import MlflowException
+from starlette.responses import Response
+
+from pipeline.data.ids import as_id
+from pipeline.errors import InputError, RunError
+from pipeline.ranking.feedback.event_types import Meaning
+from pipeline.recommender.recommender import Recommender
+from pipeline.recommender.requests import ListRequest
+from pipeline.serving.champions import Loaded
+from pipeline.serving.console.cards import Card, cards, list_names
+from pipeline.serving.console.sources import MLFLOW_SECONDS, unless_failing
+from pipeline.serving.console.visits import Visit
+from pipeline.tracking.registry import Registered
+
+_EXAMPLES, _HISTORY = 12, 30
+_DEEDS = {
+    Meaning.VIEW: "Viewed",
+    Meaning.CART: "Put in the basket",
+    Meaning.CHECKOUT: "Took to the checkout",
+    Meaning.PURCHASE: "Bought",
+    Meaning.NEGATIVE: "Disliked or returned",
+}
+
+
+class Entry(NamedTuple):
+    card: Card
+    reason: str
+
+
+def show(visit: Visit) -> Response:
+    champion = visit.champion()
+    model, champions = champion.packaged.model, visit.service.champions
+    inspector = model.inspector()
+    if not visit.field("user"):
+        forgotten = champions.feed.store.forgotten()
+        examples = [user for user in inspector.latest_users(_EXAMPLES) if user not in forgotten]
+        return visit.page("users", examples=examples)
+    user = looked_up(visit)
+    events, count = inspector.history(user, _HISTORY)
+    deeds = [
+        _DEEDS.get(event.meaning, "Showed interest") if event.rating is None else f"Rated {event.rating:g}"
+        for event in events
+    ]
+    versions = [champion, *_compared(visit)]
+    return visit.page(
+        "user",
+        user=user,
+        history=list(
+            zip(cards(model.catalogue, [event.item for event in events]), deeds, events, strict=True)
+        ),
+        count=count,
+        versions=versions,
+        choices=unless_failing(lambda: _choices(visit, champion), MLFLOW_SECONDS) or {},
+        is_split=bool(champions.challengers or champions.baselines),
+        lists=[
+            (name, [_entries(each.packaged.model, user, scenario) for each in versions])
+            for scenario, name in list_names(model).items()
+        ],
+    )
+
+
+def looked_up(visit: Visit) -> str:
+    """Return the user whom the visit asks about. A model may still hold one who was just forgotten."""
+    user = as_id(visit.field("user"))
+    if user in visit.service.feed.store.forgotten():
+        raise InputError("This user was erased on request, so there is nothing to show.")
+    return user
+
+
+def _entries(model: Recommender, user: str, scenario: str) -> list[Entry]:
+    """Ask the model itself, so that nothing is logged and no experiment takes part."""
+    columns = model.answer_lists(ListRequest.of(users=[user], scenario=scenario or None, reasons=True))
+    return list(map(Entry, cards(model.catalogue, columns["item"].tolist()), columns["reason_text"]))
+
+
+def _choices(visit: Visit, champion: Loaded) -> dict[str, str]:
+    """Return a name for each version but the champion, the newest first."""
+    champions, found = visit.service.champions, {}
+    for kind in champions.models:
+        registered, challenger = Registered(champions.name, kind), champions.challengers.get(kind)
+        for version in reversed(registered.versions()):
+            if (registered.title, version.number) != (champion.title, champion.version):
+                role = " (in the experiment)" * bool(challenger and challenger.version == version.number)
+                found[f"{kind}:{version.number}"] = f"Version {version.number} of {registered.title}{role}"
+    return found
+
+
+def _compared(visit: Visit) -> list[Loaded]:
+    if not visit.field("compare"):
+        return []
+    kind, _, number = visit.field("compare").partition(":")
+    if kind not in visit.service.champions.models or not number.isdecimal():
+        raise InputError("There is no such version. Please choose one from the list.")
+    try:
+        return [visit.service.champions.preview(kind, int(number))]
+    except MlflowException:
+        raise RunError("MLflow, which keeps the versions, does not answer.") from None

@@ -1,0 +1,232 @@
+"""The console over HTTP: who may enter, what its pages say, and where editors' changes hold."""
+
+import html
+import io
+import re
+from datetime import UTC, datetime, timedelta
+
+import mlflow
+import pandas as pd
+import pytest
+
+from pipeline.config.browser import BrowserSettings
+from pipeline.config.edits import Edit
+from pipeline.data.catalogue import Catalogue
+from pipeline.data.clock import now
+from pipeline.data.forgotten import Forgotten
+from pipeline.data.posted.connections import StoreError
+from pipeline.data.posted.edits import EditStore
+from pipeline.errors import InputError
+from pipeline.online.served import ServedLists
+from pipeline.serving.access import Secrets
+from pipeline.serving.console.cards import cards
+from pipeline.store import Store
+from pipeline.tracking import runs
+from pipeline.tracking.promotion import promote
+from pipeline.tracking.registry import Registered
+from tests.experimenting import click
+from tests.faults import wait_until
+from tests.tracking.web import KEY, SECRETS, TOKEN, bearer, member_token, promoted
+
+TODAY = datetime.now(UTC).date()
+PAGES = ["", "/users", "/users?user=u1", "/items", "/item?item=i1", "/changes", "/report?run=x", "/other"]
+
+
+@pytest.fixture
+def shop(add_version, small_models):
+    return promoted(add_version, small_models)
+
+
+def words(response):
+    assert response.status_code == 200, response.text
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
+
+
+def change(http, item, action="block", headers=None, **more):
+    form = {"item": item, "action": action, "list": "*", "until": TODAY + timedelta(1), "editor": "Desk"}
+    return http.post("/console/changes", data=form | more, headers=headers)
+
+
+def sign_in(http, password, **more):
+    return http.post("/console/sign-in", data={"editor": "Desk", "password": password} | more)
+
+
+def listed(http, user, **options):
+    return [
+        row["item"] for row in http.post("/recommend", json={"users": [user], **options}).json()["results"]
+    ]
+
+
+def test_only_a_password_or_a_token_opens_it(shop, serve):
+    secrets = SECRETS | {"console_password": "for the desk"}
+    http, champions = serve(TOKEN, secrets, browser=BrowserSettings(key=KEY))
+    for page in PAGES:
+        refused = http.get(f"/console{page}")
+        assert (
+            refused.status_code == 401 and 'type="password"' in refused.text and "Story" not in refused.text
+        )
+    for credential in (KEY, SECRETS["write_key"], member_token("u1"), ""):
+        assert sign_in(http, credential).status_code == 401
+        assert change(http, shop[1][0], headers=bearer(credential or "x")).status_code == 401
+    assert not champions.edits.in_force() and not http.cookies
+    assert http.get("/console", headers=bearer(TOKEN)).status_code == 200
+
+    entered = sign_in(http, "for the desk", back="//example.com/console/")
+    assert entered.headers["location"] == "/console" and "HttpOnly" in entered.headers["set-cookie"]
+    assert "Desk" in words(http.get("/console/changes"))
+    assert http.get("/recommend?user=u1").status_code == 401
+    assert http.get("/recommend?user=u1", headers=bearer("for the desk")).status_code == 401
+    # Another worker takes the cookie, unless the password has changed.
+    for password, status in (("for the desk", 200), ("another", 401)):
+        other, _ = serve(TOKEN, {"console_password": password})
+        other.cookies = http.cookies
+        assert other.get("/console/changes").status_code == status
+    http.post("/console/sign-out")
+    assert http.get("/console").status_code == 401
+    assert 429 in {sign_in(http, "a guess").status_code for _ in range(12)}
+    with pytest.raises(InputError, match="the same"):
+        Secrets(TOKEN, console_password=KEY).require_safe(BrowserSettings(key=KEY))
+
+
+def test_an_open_console_refuses_other_sites_and_bad_forms(shop, serve):
+    (http, champions), item = serve(), shop[1][0]
+    assert http.get("/console", headers={"host": "example.com"}).status_code == 403
+    for headers in ({"origin": "http://127.0.0.1:1"}, {"origin": "null"}, {"sec-fetch-site": "same-site"}):
+        assert change(http, item, headers=headers).status_code == 403
+    assert change(http, item, editor="").status_code == 401
+    for bad in [
+        {"item": "unknown"},
+        {"item": "a\0"},
+        {"action": "drop"},
+        {"list": "none"},
+        {"until": TODAY - timedelta(1)},
+        {"until": "9999-12-31"},
+        {"until": "soon"},
+        {"action": "pin", "place": "0"},
+        {"action": "boost", "factor": "nan"},
+    ]:
+        assert change(http, **{"item": item} | bad).status_code == 422, bad
+    for page in ("users?user=u1&compare=dlda:9", "users?user=u1&compare=x", f"items?q={'a' * 3000}"):
+        assert http.get(f"/console/{page}").status_code == 422
+    assert http.get("/console/report?run=../../passwords").status_code == 404
+    assert not champions.edits.in_force()
+    for _ in range(2):
+        assert change(http, item, headers={"origin": str(http.base_url)}).status_code == 303
+    assert len(champions.edits.in_force()) == 1
+
+
+def test_a_change_holds_in_every_interface_and_version_until_it_is_undone(shop, serve, add_version, temporec):
+    (http, _), (other, champions), user = serve(), serve(), shop[0][0]
+    champions.start()
+    before = listed(http, user)
+    change(http, before[0])
+    change(http, before[9], "pin", place=2)
+    after = listed(http, user)
+    assert after[:3] == [before[1], before[9], before[2]]
+    wait_until(lambda: listed(other, user) == after, 10)
+    assert listed(serve()[0], user) == after
+    printed = temporec("recommend", "--name", "shop", "--user", user).ok().out
+    assert pd.read_csv(io.StringIO(printed))["item"].tolist() == after
+    Store().write_text("snapshots/shop/any", "")  # By this a loaded version finds its name.
+    packaged = mlflow.pyfunc.load_model(Registered("shop", "dlda").champion().source)
+    assert packaged.predict(pd.DataFrame({"user": [user]}))["item"].tolist() == after
+
+    add_version(which=1)
+    promote(Registered("shop", "dlda"), "2")
+    wait_until(lambda: champions.loaded["dlda"].version == 2, 30)
+    assert before[0] not in listed(other, user, n=100)
+
+    sign_in(http, "", editor="Night desk")
+    for number in re.findall(r'name="change" value="(\d+)"', http.get("/console/changes").text):
+        http.post("/console/undo", data={"change": number})
+    assert listed(http, user) == before
+    assert re.search(
+        "Blocked in every list .* By Desk .* Undone by Night desk", words(http.get("/console/changes"))
+    )
+
+
+def test_a_change_outlasts_a_failing_store_and_still_expires(shop, serve, monkeypatch):
+    (http, champions), user = serve(), shop[0][0]
+    first, until = listed(http, user)[0], now() + 60_000_000
+    champions.edits.add(Edit(first, "block", 0, "*", until), "Desk")
+    champions.follow_edits()
+
+    def fail(self):
+        raise StoreError("It is down.")
+
+    monkeypatch.setattr(EditStore, "in_force", fail)
+    champions.follow_edits()
+    assert first not in listed(http, user) and http.get("/console/changes").status_code == 503
+    monkeypatch.setattr("pipeline.shop.following.now", lambda: until)
+    champions.follow_edits()
+    assert listed(http, user)[0] == first
+
+
+def test_looking_shows_the_sites_lists_and_leaves_no_trace(shop, serve, add_version, small_models):
+    add_version(which=1)
+    (http, champions), user = serve(), shop[0][0]
+    http.post("/users", json={"users": [{"user": user, "diagnosis": "a private matter"}]}).raise_for_status()
+    page = http.get("/console/users", params={"user": user, "compare": "dlda:2"})
+    assert "private matter" not in page.text and "<b>" not in page.text
+    assert "default-src 'none'" in page.headers["content-security-policy"]
+    sides = [re.findall(r"item=(\w+)", side) for side in re.findall("<ol.*?</ol>", page.text, re.DOTALL)]
+    assert sides == [each.recommend([user])["item"].tolist() for each in small_models["dlda"]]
+    why = http.get("/console/item", params={"item": sides[0][2], "user": user})
+    assert "They do get it, in place 3." in words(why)
+    assert "1 item," in words(http.get("/console/items", params={"q": f"STORY {sides[0][2]}<"}))
+    metrics = http.get("/metrics").text
+    assert "temporec_rows_total{" not in metrics and champions.feed.hits.is_idle
+    assert champions.loaded["dlda"].version == 1 and not champions.challengers
+
+    champions.start()
+    http.get("/recommend?user=another")
+    assert wait_until(lambda: ServedLists("shop").read()["user"].tolist(), 10) == ["another"]
+
+
+def test_a_forgotten_user_is_gone_even_before_the_models_drop_them(shop, serve):
+    http, champions = serve()
+    user = re.search(r"user=(\w+)", http.get("/console/users").text)[1]
+    champions.feed.store.forget(Forgotten().adding([user]))
+    assert f'user={user}"' not in http.get("/console/users").text
+    for page in (f"users?user={user}", f"item?item={shop[1][0]}&user={user}"):
+        assert "erased" in (answer := http.get(f"/console/{page}")).text and "Story" not in answer.text
+
+
+@pytest.mark.parametrize(
+    ("cell", "shown"),
+    [
+        ("https://example.com/w_1,h_2/a.jpg?b=1&c=2", "https://example.com/w_1,h_2/a.jpg?b=1&c=2"),
+        ("http://example.com/a.jpg, http://example.com/b.jpg", "http://example.com/a.jpg"),
+        ('["https://example.com/a.jpg","https://example.com/b.jpg"]', "https://example.com/a.jpg"),
+        ("javascript:alert('https://example.com/a.jpg')", None),
+        ("/console/sign-out", None),
+    ],
+)
+def test_a_picture_is_the_first_web_address_of_its_cell(cell, shown):
+    catalogue = Catalogue.of(["a"], {"Image Src": [cell], "image alt text": ["https://example.com/no.jpg"]})
+    assert cards(catalogue, ["a", "b"]) == [("a", "a", shown or ""), ("b", "b", "")]
+
+
+def test_the_overview_says_how_things_stand(serve, add_version, small_models, temporec):
+    http, champions = serve()
+    assert "No model answers yet" in words(http.get("/console"))
+    assert http.get("/console/users").status_code == 503
+    (user, *_), _ = promoted(add_version, small_models)
+    champions.refresh()
+    row = http.get("/recommend", params={"user": user}).json()["results"][0]
+    http.post("/events", json={"events": [click(row, event="purchase", value=12.5)]}).raise_for_status()
+    wait_until(
+        lambda: "Lists served 1 Clicks 1 Conversions 1 Revenue 12.50" in words(http.get("/console")), 10
+    )
+    assert re.search("All is well.*Version 1 of shop-dlda.*None has been run", words(http.get("/console")))
+
+    temporec("experiment", "start", "--name", "shop", "--challenger", "popular").ok()
+    tags = {runs.OWNER_TAG: "airflow x retrain", "airflow.dag_id": "retrain", "airflow.run_id": "manual+1"}
+    runs.close_run(run_id := runs.open_run("shop", "k-1", "retrain", tags).info.run_id, "FAILED")
+    Store().write_text("reports/shop/k-1-validation.html", "<p>Too few rows</p>")
+    champions.shop_problems.note("rules", "No such column.")
+    page = http.get("/console")
+    assert re.search("last training run failed.*rules cannot be used.*Undecided", words(page))
+    assert "/dags/retrain/runs/manual%2B1" in page.text and run_id in page.text
+    report = http.get(re.search(r'href="([^"]+)">Report', page.text)[1])
+    assert words(report) == "Too few rows" and "sandbox" in report.headers["content-security-policy"]
