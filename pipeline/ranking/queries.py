@@ -1,14 +1,16 @@
 """Queries: the users that lists are made for, each at a moment. They are answered in blocks."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from pipeline.data.log import Array
+from pipeline.data.logins import Span
 from pipeline.kernels.order import offsets, pairs_among
 from pipeline.lazy import lazy
+from pipeline.ranking.joined_impressions import joined_impressions
 from pipeline.ranking.scorer import FoldedIn, Scorer
 from pipeline.ranking.state import counts
 from pipeline.ranking.state.exposure import IGNORED, Exposure, read_exposure
@@ -66,6 +68,8 @@ class Queries:
     # For a row whose user has no history, what to multiply each item's popularity by. `take` drops it.
     lift: Callable[["Queries", int], Array | None] | None = field(init=False, default=None)
     max_impressions: int = field(init=False, default=0)  # Items ignored so often are barred, unless it is 0.
+    # Per query: the ids whose impressions are its user's. If it is empty, each has its timeline's alone.
+    spans: Sequence[Sequence[Span]] = field(init=False, default=())
     _results: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -93,6 +97,7 @@ class Queries:
         columns = self.is_next[rows], self.now[rows], self.before[rows], self.exclude_seen[rows]
         taken = Queries(self.state, self.timelines.take(rows), *columns, self.moments.take(rows))
         taken.scorer, taken.max_impressions = self.scorer, self.max_impressions
+        taken.spans = self.spans and [self.spans[row] for row in rows]
         return taken
 
     def for_model(self, scorer: Scorer) -> "Queries":
@@ -145,9 +150,11 @@ class Queries:
         """The items that each user was shown. A request about the past knows none that came after it."""
         before = np.where(self.now < self.state.now, np.minimum(self.now + 1, self.before), self.before)
         impressions, events = self.state.impressions, self.timelines
-        stores = impressions.store.arrays, impressions.looks.arrays
+        shown, looks, user = impressions.store.arrays, impressions.looks.arrays, events.user
+        if self.spans:
+            shown, looks, user = joined_impressions(self.state, self.spans)
         return read_exposure(
-            *stores, events.user, self.now, before, events.start, events.events_as_tuple, self.slots
+            shown, looks, user, self.now, before, events.start, events.events_as_tuple, self.slots
         )
 
     @lazy

@@ -8,6 +8,7 @@ from pipeline.config.scenarios import Scenario
 from pipeline.data.events import as_time
 from pipeline.data.ids import as_id
 from pipeline.data.log import GUEST, UNKNOWN, Array, EventLog
+from pipeline.data.logins import Span
 from pipeline.kernels.threads import blocks, run_jobs
 from pipeline.ranking.context import Context
 from pipeline.ranking.live import LiveContext
@@ -70,8 +71,19 @@ class CheckedRequest:
             exclude_seen = bool(exclude_seen)
         queries = Queries.at_present(state, timelines, _is_next(request, timelines), now, exclude_seen)
         queries.max_impressions = self.max_impressions
+        if state.impressions.size:
+            queries.spans = self._spans(users)
         self._visiting.give_lifts(queries, users, request.context)
         return queries
+
+    def _spans(self, users: list[str]) -> list[list[Span]]:
+        """Return the ids whose impressions are each user's, or nothing if their timelines' own are all.
+
+        A timeline that `at` has cut short may have lost its user's code.
+        """
+        logins = self._visiting.visitors.logins
+        spans = [[Span(user), *logins.spans(user)] for user in users]
+        return spans if self.at is not None or any(len(own) > 1 for own in spans) else []
 
     def shape(self, state: State, users: list[str], n: int) -> ListShape:
         return ListShape(n, self.rules.of(state), self.request.repeats == "only", users)
