@@ -4,6 +4,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.log import Array, EventLog
 from pipeline.kernels.arrays import grown
@@ -11,7 +13,7 @@ from pipeline.ranking.context import Context
 from pipeline.ranking.state.timelines import Events
 from pipeline.ranking.statistics.vectors import ItemVectors
 
-# When so many events have come since the fit, the older half is forgotten. A new fit brings them back.
+# When so many events have come since the fit, half of them are forgotten. A new fit brings them back.
 MOST_EVENTS = 2_000_000
 
 
@@ -69,15 +71,23 @@ class LiveContext:
         return self._count - first
 
     def _forget(self) -> None:
-        """Drop the older half of the live events.
+        """Drop half of the live events.
 
         The new context is built aside, so queries are answered meanwhile.
         """
         old, context = self.context.state, self.context.restarted()
         context.add_items(old.catalogue, old.catalogue)
-        user, item, *others = (column[MOST_EVENTS // 2 : MOST_EVENTS].copy() for column in self._taken)
+        rows = _kept(Events(*self._taken[1:]).weight[:MOST_EVENTS] == 0)
+        user, item, *others = (column[rows] for column in self._taken)
         user = context.state.users.encode_rows(old.users.ids, user)
         events = Events(context.state.items.encode_rows(old.items.ids, item), *others)
         context.fit(self.context.kinds)
         context.add(user, events)
         self.context, self._taken, self._count = context, [user, *events], len(user)
+
+
+def _kept(is_weightless: Array) -> Array:
+    """Return half of the rows: the newest of each kind in turn, so that impressions push out no purchase."""
+    places = (np.cumsum(kind[::-1])[::-1] for kind in (is_weightless, ~is_weightless))
+    from_newest = np.where(is_weightless, *places)
+    return np.sort(np.argsort(from_newest, kind="stable")[: len(from_newest) // 2])
