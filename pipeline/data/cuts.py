@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.data.log import EventLog
+from pipeline.data.log import Array, EventLog
 
 
 class Cut(NamedTuple):
@@ -18,15 +18,15 @@ class Cut(NamedTuple):
         return log.until(self.time), log.between(self.time, self.until)
 
 
-def rolling_cuts(log: EventLog, count: int, window: float) -> list[Cut]:
-    """The last `count` windows, each with about `window` of the events.
+def rolling_cuts(log: EventLog, count: int, window: float, counted: Array | None = None) -> list[Cut]:
+    """Return the last `count` windows, each with about `window` of the events, or of the `counted` times.
 
     A cut never parts events that share a timestamp, so a log with few distinct times gets fewer cuts.
     """
-    end = int(log.time[-1])
-    before_end = int(np.searchsorted(log.time, end))
+    time = log.time if counted is None else counted
+    before_end = int(np.searchsorted(time, time[-1]))
     if before_end == 0:
         return []
-    kept = (round(len(log) * (1 - window * back)) for back in range(1, count + 1))
-    times = {int(log.time[min(max(rows, 1), before_end) - 1]) for rows in kept}
-    return [Cut(*bounds) for bounds in pairwise([*sorted(times), end])]
+    kept = (round(len(time) * (1 - window * back)) for back in range(1, count + 1))
+    times = {int(time[min(max(rows, 1), before_end) - 1]) for rows in kept}
+    return [Cut(*bounds) for bounds in pairwise([*sorted(times), int(log.time[-1])])]

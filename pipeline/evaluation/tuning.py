@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pipeline.config.recipes import Recipe
 from pipeline.config.section import SearchSpace
 from pipeline.data.log import EventLog
+from pipeline.ranking.activity import activity_times
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -47,7 +48,7 @@ def tuning_window(log: EventLog, earlier: EventLog, window: float, count: int) -
 
     Each has as many events as the share `window` of `log`, if so many fit.
     """
-    return min(window * len(log) / len(earlier), 0.5 / count)
+    return min(window * len(activity_times(log)) / len(activity_times(earlier)), 0.5 / count)
 
 
 def _distribution(values: Any, own: Any) -> "BaseDistribution":

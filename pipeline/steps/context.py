@@ -13,7 +13,7 @@ from pipeline.config.recipes import Conditions, Recipe
 from pipeline.config.rules import RuleSettings
 from pipeline.config.scenarios import Scenario, as_scenarios
 from pipeline.config.settings import Settings
-from pipeline.data.cuts import Cut, rolling_cuts
+from pipeline.data.cuts import Cut
 from pipeline.data.log import EventLog
 from pipeline.data.place import Place
 from pipeline.evaluation.backtest import System
@@ -21,6 +21,7 @@ from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.jobs import AS_GIVEN, Job, jobs_of, own_item_baselines
 from pipeline.migrations.records import PlanFormat
 from pipeline.models.catalogue import model_type
+from pipeline.ranking.activity import activity_cuts
 from pipeline.ranking.feedback import Feedback
 from pipeline.shop.editions import Edition, open_catalogue
 from pipeline.steps.snapshots import open_snapshot
@@ -127,7 +128,7 @@ class RunContext:
     @cached_property
     def cuts(self) -> dict[str, Cut]:
         evaluation, reused = self.settings.evaluation, self.plan.reused
-        cuts = reused.cuts if reused else rolling_cuts(self.log, evaluation.cuts, evaluation.window)
+        cuts = reused.cuts if reused else activity_cuts(self.log, evaluation.cuts, evaluation.window)
         return {f"cut-{number}": cut for number, cut in enumerate(cuts, 1)}
 
     @cached_property

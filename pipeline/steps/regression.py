@@ -10,11 +10,11 @@ import pandas as pd
 from pipeline.config.models import entry
 from pipeline.config.rules import RuleSettings
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.cuts import rolling_cuts
 from pipeline.errors import FitError, RunError
 from pipeline.evaluation.backtest import System, backtest, has_ratings
 from pipeline.evaluation.gate import Verdict, judge_code
 from pipeline.evaluation.jobs import jobs_of
+from pipeline.ranking.activity import activity_cuts
 from pipeline.ranking.feedback import Feedback
 from pipeline.steps.context import Champion, RunContext
 from pipeline.steps.progress import say
@@ -90,7 +90,7 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
         log = replace(log, catalogue=catalogue)
         say(f"The code has changed, so {entry(system.kind).label} is tested on version {number}'s cuts too.")
         system = system._replace(feedback=then.feedback)
-        cuts, most = rolling_cuts(log, evaluation.cuts, evaluation.window), evaluation.max_users
+        cuts, most = activity_cuts(log, evaluation.cuts, evaluation.window), evaluation.max_users
         try:
             per_user = backtest(
                 system, log, cuts, seed=then.seed, threads=run.threads, max_users=most, rules=rules

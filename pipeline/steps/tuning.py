@@ -10,13 +10,14 @@ from pipeline.config.models import entry, trained_models
 from pipeline.config.recipes import Recipe, differences
 from pipeline.config.section import SearchSpace
 from pipeline.config.settings import TUNING_ROUNDS
-from pipeline.data.cuts import Cut, rolling_cuts
+from pipeline.data.cuts import Cut
 from pipeline.errors import FitError, InputError
 from pipeline.evaluation import tuning
 from pipeline.evaluation.backtest import System, backtest
 from pipeline.evaluation.gate import FEWEST_USERS, returning_users
 from pipeline.evaluation.jobs import Job
 from pipeline.evaluation.metrics import loss, metric_label, point_metrics, user_metrics_by_cut
+from pipeline.ranking.activity import activity_cuts
 from pipeline.steps.context import RunContext
 from pipeline.steps.progress import say
 from pipeline.tracking import runs
@@ -99,7 +100,7 @@ def _windows(run: RunContext) -> list[Cut]:
     earlier = run.training_log(next(iter(run.cuts)))
     count = run.settings.tune.cuts
     window = tuning.tuning_window(run.log, earlier, run.settings.evaluation.window, count)
-    if cuts := rolling_cuts(earlier, count, window):
+    if cuts := activity_cuts(earlier, count, window):
         return cuts
     raise InputError("The log has too few distinct times to tune on. Lower evaluation.cuts, or use `run`.")
 

@@ -10,11 +10,11 @@ import pandas as pd
 
 from pipeline.config.feedback import ALL_TYPES, FeedbackSettings
 from pipeline.config.settings import Settings
-from pipeline.data.cuts import rolling_cuts
 from pipeline.data.log import DAY, UNKNOWN, EventLog, iso_time
 from pipeline.errors import InputError
 from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.tuning import tuning_window
+from pipeline.ranking.activity import activity_cuts
 from pipeline.ranking.feedback import Feedback, with_funnel
 from pipeline.studies.splits import last_session_split, random_split
 
@@ -111,7 +111,7 @@ class StudyData:
             return [last_session_split(log, study.last_session_days)]
         if study.split == "random":
             return [random_split(log, window, self.settings.seed)]
-        return [cut.split(log) for cut in rolling_cuts(log, count, window)]
+        return [cut.split(log) for cut in activity_cuts(log, count, window)]
 
     def _folds(self, splits: list[tuple[EventLog, EventLog]]) -> list[Fold]:
         """Split a log into folds.

@@ -16,10 +16,13 @@ from pipeline.evaluation.gate import CHANCE, judge
 from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.jobs import AS_GIVEN, GIVEN_LISTS
 from pipeline.evaluation.metrics import point_metrics, user_metrics_by_cut
+from pipeline.ranking import live
+from pipeline.ranking.activity import activity_cuts
 from pipeline.ranking.fatigue import fatigue
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.given.shown_lists import shown_lists
 from pipeline.ranking.queries import Queries
+from pipeline.ranking.reranker.training import earlier_cuts
 
 START, ITEMS = 1_700_000_000, [f"i{at:02}" for at in range(40)]
 APPEAL = np.where(np.arange(40) % 5 == 0, 2.0, 0.0)
@@ -153,6 +156,56 @@ def test_a_rule_caps_the_impressions_of_an_item(user):
     model.update(shown(user, item, [1]))
     assert not any(holders())
     assert all(holders(at=START + 600 * 3000 + 31 * 86400)[:2])
+
+
+def is_capped(model, user, item, times, **options):
+    model.rules = {"max_impressions": times}
+    return item not in order(model, ITEMS, user, **options)
+
+
+def test_what_an_anonymous_id_was_shown_counts_for_its_member_after_a_login():
+    model = fresh()
+    model.update(shown("cookie", "i01", [0, 2]) + shown("member", "i01", [1]) + shown("cookie", "i02", [3]))
+    model.update(shown("cookie", "i02", [4], "view"))
+    assert not is_capped(model, "member", "i01", 2)
+    model.update_users([{"user": "member", "anonymous": "cookie"}])
+    assert is_capped(model, "member", "i01", 3) and not is_capped(model, "member", "i01", 4)
+    assert not is_capped(model, "member", "i02", 1) and not is_capped(model, "cookie", "i01", 3)
+    model.rules = {"max_impressions": 3}
+    lists = model.recommend(["stranger", "member", "cookie"], n=40)
+    assert lists.loc[lists["item"] == "i01", "user"].tolist() == ["stranger", "cookie"]
+
+
+def test_a_request_about_the_past_knows_the_impressions_before_its_moment():
+    log = site().to_frame()
+    lists = log[log["position"] == 1].groupby("user").filter(lambda own: len(own) > 1)
+    first = lists.iloc[0]
+    model, second = fresh(), pd.Timedelta(seconds=1)
+    assert is_capped(model, first["user"], first["item"], 1, at=first["timestamp"] + second)
+    assert not is_capped(model, first["user"], first["item"], 1, at=first["timestamp"] - second)
+
+
+def test_a_flood_of_impressions_pushes_no_click_out_of_memory(monkeypatch):
+    monkeypatch.setattr(live, "MOST_EVENTS", 100)
+    model = fresh()
+    model.update(shown("reader", "i01", [0], "click") + shown("other", "i02", range(1, 231)))
+    assert "i01" not in order(model, ITEMS, "reader", repeats="none")
+    assert is_capped(model, "other", "i02", 49) and not is_capped(model, "other", "i02", 100)
+
+
+def test_impressions_that_began_lately_do_not_shrink_the_windows():
+    log = site().to_frame()
+    clicks = log[log["event"] == "click"]
+    flood = pd.DataFrame(shown("u1", "i01", range(20_000)))
+    flood["timestamp"] = pd.to_datetime(flood["timestamp"], unit="s", utc=True)
+    plain, flooded = read_log(clicks), read_log(pd.concat([clicks, flood]))
+
+    def cuts(log):
+        tested = activity_cuts(log, 3, 0.1)
+        assert tested[-1].until == log.time[-1]
+        return [cut.time for cut in (*earlier_cuts(log, tested, 5), *tested)]
+
+    assert cuts(flooded) == cuts(plain) and len(cuts(plain)) == 5
 
 
 def test_a_forgotten_users_impressions_are_gone():

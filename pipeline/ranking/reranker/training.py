@@ -7,11 +7,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from pipeline.data.cuts import Cut, rolling_cuts
+from pipeline.data.cuts import Cut
 from pipeline.data.log import Array, EventLog
 from pipeline.kernels.threads import run_jobs, serial_blas
 from pipeline.models.base import Model
 from pipeline.models.popularity import choose_half_lives, recent_popularity
+from pipeline.ranking.activity import activity_cuts, activity_times
 from pipeline.ranking.components import Components, sharing
 from pipeline.ranking.context import Context
 from pipeline.ranking.features.base import HORIZONS, Horizon
@@ -38,13 +39,14 @@ def earlier_cuts(log: EventLog, cuts: Sequence[Cut], windows: int) -> list[Cut]:
     """Return the cuts to put before `cuts`, so that each has a window to learn from, and the whole
     log `windows`.
     """
+    time = activity_times(log)
     end = cuts[0].time if cuts else int(log.time[-1])
-    rows = int(np.searchsorted(log.time, end, side="right"))
-    tested = int(np.searchsorted(log.time, cuts[-1].until, side="right")) - rows if cuts else 0
-    size = tested / len(cuts) if cuts else _WINDOW * len(log)
+    rows = int(np.searchsorted(time, end, side="right"))
+    tested = int(np.searchsorted(time, cuts[-1].until, side="right")) - rows if cuts else 0
+    size = tested / len(cuts) if cuts else _WINDOW * len(time)
     size = min(size, rows / 2)
     count = min(max(1, windows - len(cuts)), int(0.9 * rows / size)) if windows else 0
-    times = {int(log.time[max(round(rows - back * size), 1) - 1]) for back in range(1, count + 1)}
+    times = {int(time[max(round(rows - back * size), 1) - 1]) for back in range(1, count + 1)}
     return [Cut(*bounds) for bounds in pairwise(sorted({*times, end}))]
 
 
@@ -175,7 +177,7 @@ def fit_ranking(
 ) -> Ranking:
     """Train the ranking of one `model` that was fitted on `log`, with copies of it fitted at earlier cuts."""
     trainer, windows = Trainer(seed, threads), windows_of(model)
-    cuts = rolling_cuts(log, min(windows, 8) - 1, _WINDOW) if windows else []
+    cuts = activity_cuts(log, min(windows, 8) - 1, _WINDOW) if windows else []
     for cut in [*earlier_cuts(log, cuts, windows), *cuts]:
         past, window = cut.split(log)
         then = feedback.as_of(past)
