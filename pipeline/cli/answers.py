@@ -44,11 +44,10 @@ def recommend(args: argparse.Namespace) -> None:
 
 def page(args: argparse.Namespace) -> None:
     settings = settings_from(args)
-    packaged, _ = _load(args, settings)
-    lists = packaged.model.page(
-        scenarios=args.scenario, **_options(PageRequest, args, settings, packaged.model)
-    )
-    write_table([packaged.titled(lists)], args.output)
+    packaged, version = _load(args, settings)
+    options = _options(PageRequest, args, settings, packaged.model)
+    lists = [packaged.titled(packaged.model.page(scenarios=args.scenario, **options))]
+    write_table(with_list_ids(lists, args.model, version, "scenario") if args.output else lists, args.output)
 
 
 def predict(args: argparse.Namespace) -> None:

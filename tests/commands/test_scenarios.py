@@ -57,6 +57,8 @@ def test_a_server_follows_the_project_file_and_agrees_with_the_command_line(trai
     assert len(set(everything)) == 21
     flags = [f"--scenario={name}" for name in NAMES]
     assert trained("page", "--user", USER, "--item", ITEM, *flags).table()["item"].tolist() == everything
+    trained("page", "--user", USER, "--item", ITEM, *flags, "--output", "page.csv").ok()
+    assert pd.read_csv(project / "page.csv").groupby("list").size().tolist() == [12, 5, 4]
     alone = http.get("/recommend", params={"user": USER, "scenario": "home"}).json()["results"]
     assert items_of(alone) == items_of(lists["home"])
 
