@@ -25,6 +25,7 @@ FIELDS = ("user", "item", "timestamp", *OPTIONAL_FIELDS)
 _KNOWN_FIELDS = frozenset(FIELDS)
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 _MICROSECOND = dt.timedelta(microseconds=1)
+_MOST_MONEY = 1e15  # so that sums stay finite
 # Eight digits are a date in ISO 8601.
 _UNIX = re.compile(r"(?!\d{8}$)-?\d{1,19}(\.\d*)?", re.ASCII)
 
@@ -74,7 +75,7 @@ def as_events(records: Sequence[Mapping[str, Any]] | pd.DataFrame, known: EventL
     item = column("item", lambda value: checked_id(value, items), "")
     time = column("timestamp", moment, "")
     optional = {
-        name: column(name, _CHECKS[field.kind], "" if field.is_text else None)
+        name: column(name, _amount if name == "value" else _CHECKS[field.kind], "" if field.is_text else None)
         for name, field in OPTIONAL_FIELDS.items()
     }
     user = [one or (order and GUEST + order) for one, order in zip(user, optional["basket"], strict=True)]
@@ -163,6 +164,12 @@ def as_number(value: Any) -> float:
     if not math.isfinite(number):
         raise InputError(f"{value!r:.60} is not a finite number.")
     return number + 0.0
+
+
+def _amount(value: Any) -> float:
+    if abs(number := as_number(value)) > _MOST_MONEY:
+        raise InputError(f"{value!r:.60} is too large for an amount of money. The most is {_MOST_MONEY:.0e}.")
+    return number
 
 
 _CHECKS: dict[str, Callable[[Any], Any]] = {

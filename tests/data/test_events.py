@@ -56,6 +56,7 @@ def test_events_give_the_log_that_a_file_would(form):
         ({"item": "\ud800"}, "item: .*Unicode"),
         ({"rating": np.inf}, "rating: .*finite"),
         ({"quantity": "some"}, "quantity: .*finite"),
+        ({"value": 1e308}, "value: .*too large"),
         ({"stars": 4}, "'stars' is not one of the fields"),
     ],
 )
