@@ -15,6 +15,8 @@ from pipeline.errors import InputError
 
 FORMAT_VERSION = 1
 _PAGE = 10_000
+# Of one user's lists. Otherwise a crawler would cost its number of events times its number of lists.
+_MOST_SEARCHED = 500
 _COLUMNS = "id, user_id, time, scenario, model, version, experiment, arm, items, per_item, format"
 
 
@@ -122,9 +124,10 @@ class ServedLists(Connections):
             ]
             ids = self._query(
                 f"WITH wanted (number, who, line, start, stop) AS (VALUES {marks_for(rows)})"
-                " SELECT number, (SELECT id FROM temporec_lists"
+                " SELECT number, (SELECT id FROM (SELECT id, time, items FROM temporec_lists"
                 " WHERE name = ? AND user_id = who AND time BETWEEN start AND stop"
-                " AND replace(items, line, '') <> items ORDER BY time DESC, id DESC LIMIT 1) FROM wanted",
+                f" ORDER BY time DESC, id DESC LIMIT {_MOST_SEARCHED}) AS recent"
+                " WHERE replace(items, line, '') <> items ORDER BY time DESC, id DESC LIMIT 1) FROM wanted",
                 *(value for row in rows for value in row),
                 self.name,
             )
