@@ -14,6 +14,7 @@ from pipeline.online.attribution import credited
 from pipeline.online.results import results, start_of_last
 from pipeline.online.served import Served, ServedLists
 from pipeline.reports.served import served_text
+from pipeline.steps.snapshots import last_with_lists
 
 _ITEM_COLUMNS = ["list", "user", "time", "scenario", "model", "experiment", "version", "arm", "item", "rank"]
 
@@ -21,12 +22,13 @@ _ITEM_COLUMNS = ["list", "user", "time", "scenario", "model", "experiment", "ver
 def show(args: argparse.Namespace) -> None:
     name, settings = chosen_name(args), settings_from(args)
     since = _since(args) or start_of_last(settings.results.keep_days)
+    log = last_with_lists(name)
     if args.events:
-        write_table([_with_dates(credited(name, since, settings, with_refunds=True))], args.output)
+        write_table([_with_dates(credited(name, since, settings, with_refunds=True, log=log))], args.output)
     elif args.output:
-        write_table([results(name, settings, since)], args.output)
+        write_table([results(name, settings, since, log)], args.output)
     else:
-        print(served_text(results(name, settings, since), since))
+        print(served_text(results(name, settings, since, log), since))
 
 
 def export(args: argparse.Namespace) -> None:

@@ -14,11 +14,12 @@ import pandas as pd
 
 from pipeline.config.project import read_project, resolve
 from pipeline.config.settings import Settings
+from pipeline.data.log import EventLog
 from pipeline.data.logins import Logins, Span
 from pipeline.data.posted.databases import in_parts
 from pipeline.data.posted.users import posted_logins
 from pipeline.data.units import SECOND
-from pipeline.online.events import Event, PrunedEvents, StoredEvents
+from pipeline.online.events import Event, EventTable, StoredEvents, listed_in
 from pipeline.online.exported import unlogged_list
 from pipeline.online.outcomes import Outcome, outcome_of
 from pipeline.online.served import Search, Served, ServedLists
@@ -47,14 +48,18 @@ class Credit(NamedTuple):
 
 
 def credited(
-    name: str, since: int | None = None, settings: Settings | None = None, with_refunds: bool = False
+    name: str,
+    since: int | None = None,
+    settings: Settings | None = None,
+    with_refunds: bool = False,
+    log: EventLog | None = None,
 ) -> pd.DataFrame:
     """Return a row for each positive event from this microsecond on that is credited to a list.
 
-    The columns are the fields of `Credit`. Without `settings`, the project file's hold.
+    The columns are the fields of `Credit`. Without `settings`, the project file's hold. `log` is a run's.
     """
     with closing(Attribution(name, settings or resolve(read_project(), {}))) as attribution:
-        credits = [each for each in attribution.since(since or 0) if with_refunds or not each.is_refund]
+        credits = [each for each in attribution.since(since or 0, log) if with_refunds or not each.is_refund]
     types = {"time": "int64", "value": "float64", "is_conversion": "bool", "is_refund": "bool"}
     table = pd.DataFrame(credits, columns=list(Credit._fields)).astype(types)
     return table.sort_values("time", kind="stable", ignore_index=True)
@@ -67,22 +72,29 @@ class Attribution:
         self._name, self.events, self._lists = name, StoredEvents(name), ServedLists(name)
         self._weights, self._window = settings.weights, round(settings.results.window_hours * 3600 * SECOND)
 
-    def since(self, time: int) -> Iterator[Credit]:
-        """Yield the credits of all stored events from this time on, a page of events at a time."""
-        logins, pruned = posted_logins(self._name), PrunedEvents(self.events, time - self._window)
+    def since(self, time: int, log: EventLog | None = None) -> Iterator[Credit]:
+        """Yield the credits from this time on of posted events, and of those that only a run's log has."""
+        logins, start = posted_logins(self._name), time - self._window
+        pruned, logged = EventTable(self.events.pruned_tables(), start), EventTable(listed_in(log), start)
+        posted: set[int] = set()
         # In this order, a prune meanwhile cannot make an event count twice.
         for page in chain(pruned.pages(time), self.events.unpruned(time)):
-            yield from self.of(page, logins, pruned)
+            if logged:
+                posted.update(mark for event in page for mark in _marks(event, logins))
+            yield from self.of(page, logins, (pruned, logged))
+        for page in logged.pages(time):
+            new = (event for event in page if posted.isdisjoint(_marks(event, logins)))
+            yield from self.of(new, logins, (pruned, logged))
 
     def of(
-        self, events: Iterable[Event], logins: Logins, pruned: PrunedEvents | None = None
+        self, events: Iterable[Event], logins: Logins, tables: Sequence[EventTable] = ()
     ) -> Iterator[Credit]:
-        """Yield the credits of some stored events."""
+        """Yield the credits of some events. `tables` have other events that are not in the store."""
         wanted = [event for event in events if self._outcome(event) in _CREDITED]
         # A positive event that names its list needs no other event.
         open_ = (event for event in wanted if not event.list or self._outcome(event) is Outcome.REFUND)
         searches = list({search for event in open_ for search in self._searches(event, logins)})
-        others = chain(self.events.find(searches), pruned.find(searches) if pruned else ())
+        others = chain(*(source.find(searches) for source in (*tables, self.events)))
         return self._credits(wanted, others, logins)
 
     def close(self) -> None:
@@ -175,3 +187,12 @@ class Attribution:
 
 def _pair(event: Event, logins: Logins) -> tuple[str, str]:
     return logins.member(event.user, event.time) if logins else event.user, event.item
+
+
+def _marks(event: Event, logins: Logins) -> list[int]:
+    """Return hashes of which an event shares one with a warehouse's copy of it.
+
+    A copy may have other fields, and its time may be cut or rounded to the second.
+    """
+    pair, seconds = _pair(event, logins), {event.time // SECOND, (event.time + SECOND // 2) // SECOND}
+    return [hash((pair, second)) for second in seconds]

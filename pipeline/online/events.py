@@ -1,16 +1,19 @@
-"""Reads from the event store what attribution needs."""
+"""Reads the events that attribution needs, from the event store and from a run's log."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.events import FIELDS
+from pipeline.data.log import EventLog
 from pipeline.data.posted.databases import in_parts, marks_for
-from pipeline.data.posted.rows import SCHEMA, SQL_COLUMNS, Row
+from pipeline.data.posted.rows import SCHEMA, SQL_COLUMNS, Row, rows_of, table_of
 from pipeline.data.posted.store import EventStore
 from pipeline.data.units import SECOND
+from pipeline.online.exported import is_made_here
 from pipeline.online.served import Search
 
 # Only these events can decide another's credit.
@@ -98,13 +101,15 @@ class StoredEvents(EventStore):
         return after, until
 
 
-class PrunedEvents:
-    """The pruned events from a time on, and all those with a value. They stay in Arrow until asked for."""
+class EventTable:
+    """Keeps the events from a time on, and all those with a value. They stay in Arrow until asked for."""
 
-    def __init__(self, store: EventStore, since: int) -> None:
+    def __init__(self, tables: Iterable[pa.Table], since: int) -> None:
         wanted = (pc.field("timestamp") >= since) | pc.field("value").is_valid()
-        tables = (table.filter(wanted) for table in store.pruned_tables())
-        self._table = pa.concat_tables([SCHEMA.empty_table(), *tables])
+        self._table = pa.concat_tables([SCHEMA.empty_table(), *(table.filter(wanted) for table in tables)])
+
+    def __len__(self) -> int:
+        return len(self._table)
 
     def pages(self, since: int) -> Iterator[list[Event]]:
         table = self._table.filter((pc.field("timestamp") >= since) & (pc.field("event") != "impression"))
@@ -118,6 +123,18 @@ class PrunedEvents:
         pairs = pa.table([users, items], schema=pa.schema([SCHEMA.field("user"), SCHEMA.field("item")]))
         theirs = self._table.join(pairs, ["user", "item"], join_type="left semi", use_threads=False)
         return _events(theirs.filter((pc.field("list") != "") | pc.field("value").is_valid()))
+
+
+def listed_in(log: EventLog | None) -> Iterator[pa.Table]:
+    """Yield a log's events with the items that their users met in a served or exported list, and acted on."""
+    if log is None or (lists := log.texts("list")) is None:
+        return
+    is_listed = np.array([is_made_here(list_id) for list_id in lists.vocabulary.ids], bool)[lists.codes]
+    is_action = (log.event.vocabulary.ids != "impression")[log.event.codes] if log.event else slice(None)
+    pair = log.user.astype(np.int64) * len(log.items) + log.item
+    rows = np.flatnonzero(np.isin(pair, np.intersect1d(pair[is_listed], pair[is_action])))
+    for start in range(0, len(rows), _PAGE):
+        yield table_of(rows_of(log.take(rows[start : start + _PAGE])))
 
 
 def _events(table: pa.Table) -> list[Event]:

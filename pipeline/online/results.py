@@ -10,6 +10,7 @@ import pandas as pd
 from pipeline.config.settings import Settings
 from pipeline.data.clock import now
 from pipeline.data.list_ids import time_in
+from pipeline.data.log import EventLog
 from pipeline.data.units import DAY
 from pipeline.online.attribution import Attribution, Credit
 from pipeline.online.served import ServedLists
@@ -49,13 +50,14 @@ def start_of_last(days: float) -> int:
     return now() - round(days * DAY)
 
 
-def results(name: str, settings: Settings, since: int) -> pd.DataFrame:
+def results(name: str, settings: Settings, since: int, log: EventLog | None = None) -> pd.DataFrame:
     """Return a row for each scenario, model and version that has lists or credits from this microsecond on.
 
     `lists` is missing for exports and the site's own lists, which are not logged. `revenue` is less refunds.
+    `log` is a run's, whose events count beside the posted ones.
     """
     with closing(ServedLists(name)) as lists, closing(Attribution(name, settings)) as attribution:
-        counts, totals = lists.counts(since), totals_of(attribution.since(since))
+        counts, totals = lists.counts(since), totals_of(attribution.since(since, log))
     origins = sorted(counts.keys() | totals.keys(), key=lambda key: (not key[1], *key[:2], key[2].zfill(12)))
     rows = [(*origin, counts.get(origin), *asdict(totals[origin]).values()) for origin in origins]
     table = pd.DataFrame(rows, columns=[*ORIGIN, "lists", *(field.name for field in fields(Totals))])

@@ -13,6 +13,7 @@ from pipeline.online.arms import Results, Traffic, baseline_results, experiment_
 from pipeline.online.attribution import credited
 from pipeline.online.experiment import Experiment, Verdict
 from pipeline.online.served import ServedLists
+from pipeline.steps.snapshots import last_with_lists
 from pipeline.tracking import experiments
 from pipeline.tracking.history import dated_history
 from pipeline.tracking.lock import name_lock
@@ -93,7 +94,8 @@ def read_status(name: str, settings: Settings) -> Status:
     if own.baseline_share:
         since = min(since, now() - round(settings.results.keep_days * DAY))
     with closing(ServedLists(name)) as lists:
-        traffic = Traffic(lists, credited(name, since, settings, with_refunds=True), posted_logins(name))
+        credits = credited(name, since, settings, with_refunds=True, log=last_with_lists(name))
+        traffic = Traffic(lists, credits, posted_logins(name))
         standing = _standing(name, experiment, traffic) if experiment else None
         return Status(
             settings, standing, baseline_results(traffic, name, own) if own.baseline_share else None

@@ -1,6 +1,7 @@
 """Records in MLflow what the served lists led to."""
 
 import re
+from contextlib import closing
 from typing import Any
 
 import pandas as pd
@@ -8,6 +9,7 @@ import pandas as pd
 from pipeline.data.clock import now
 from pipeline.data.posted.connections import StoreError
 from pipeline.online.results import ORIGIN, results, start_of_last
+from pipeline.online.served import ServedLists
 from pipeline.steps.context import RunContext
 from pipeline.steps.progress import say
 from pipeline.tracking import runs
@@ -16,8 +18,11 @@ from pipeline.tracking.registry import Registered
 
 def record_results(run: RunContext) -> pd.DataFrame | None:
     """Return the results of the lists that are kept, and log them to this run and to each version's own."""
+    since = start_of_last(run.settings.results.keep_days)
     try:
-        table = results(run.name, run.settings, start_of_last(run.settings.results.keep_days))
+        with closing(ServedLists(run.name)) as lists:
+            lists.expire(since)  # Servers do so too, but none may be running.
+        table = results(run.name, run.settings, since, run.log)
     except StoreError as error:
         say(f"The report lacks the results of served lists. {error}")
         return None  # A run on a file needs no event store.

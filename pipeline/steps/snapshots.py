@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from pipeline.data.log import EventLog
@@ -68,6 +69,15 @@ def last_accepted(name: str) -> EventLog | None:
     record = accepted(name)
     log = forgotten_users(name).left_out_of(open_snapshot(name, record.snapshot)) if record else None
     return log or None
+
+
+def last_with_lists(name: str) -> EventLog | None:
+    """Return the last accepted log if its events name lists. Otherwise it is not read."""
+    if (record := accepted(name)) is None:
+        return None
+    with Store().reading(snapshot_key(name, record.snapshot)) as path:
+        has_lists = "list" in pq.read_schema(path).names
+    return last_accepted(name) if has_lists else None
 
 
 def accepted_names() -> list[str]:

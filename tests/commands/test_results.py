@@ -10,6 +10,8 @@ from pipeline.data.list_ids import new_list_id
 from pipeline.data.posted.store import EventStore
 from pipeline.data.units import DAY
 from pipeline.online.served import Served, ServedLists
+from pipeline.steps import snapshots
+from pipeline.store import Store
 from pipeline.tracking.client import client
 from pipeline.tracking.registry import Registered
 from tests.faults import parent_runs
@@ -57,10 +59,24 @@ def test_results_reach_the_commands_the_report_and_mlflow(trained, home, project
     ]
     assert trained("lists", "--since", "soon").code == 2
 
+    with closing(ServedLists("default")) as lists:
+        lists.append([served._replace(list="expired", time=time - 100 * DAY)])
     trained("run", "--data", "newer.csv").ok()
+    assert set(trained("lists").table()["list"]) == {"one", "two"}
     report = max(home.glob("reports/default/*report.html")).read_text()
     assert "<td>&lt;home&gt;</td><td>dlda</td><td>1</td><td>2</td><td>2</td><td>1.0000</td>" in report
     metrics = parent_runs()[-1].data.metrics
     assert (metrics["served/dlda/1/revenue"], metrics["served/dlda/1/_home_/clicks"]) == (25, 2)
     own = client().get_run(Registered("default", "dlda").find("1").run_id).data.metrics
     assert (own["served/conversions"], own["served/export/revenue"]) == (2, 5)
+
+
+def test_a_click_that_only_a_runs_file_has_is_credited(trained):
+    served = Served(new_list_id(now()), "ann", now() - DAY, "home", "dlda", "1", "", "", ["a"])
+    with closing(ServedLists("default")) as lists:
+        lists.append([served])
+    click = {"user": "ann", "item": "a", "timestamp": served.time + 1, "list": served.list}
+    snapshot = snapshots.publish_snapshot("default", as_events([click]))
+    record = snapshots.accepted("default").model_copy(update={"snapshot": snapshot})
+    Store().write(snapshots.accepted_key("default"), record)
+    assert trained("results", "--events").table()["list"].tolist() == [served.list]

@@ -5,6 +5,7 @@ import pytest
 
 from pipeline.config.settings import Settings
 from pipeline.data.events import as_events
+from pipeline.data.list_ids import new_list_id
 from pipeline.data.posted.store import EventStore
 from pipeline.data.posted.users import UserStore, posted_logins
 from pipeline.data.units import DAY, SECOND
@@ -79,6 +80,14 @@ def test_an_event_goes_to_its_own_list_or_else_to_the_last_that_held_its_item(si
     assert ["c", "old"] in site.credits("item", "list", results={"window_hours": 25})
 
 
+def test_only_a_users_last_lists_are_searched(site, monkeypatch):
+    monkeypatch.setattr("pipeline.online.served._MOST_SEARCHED", 2)
+    for number, item in enumerate("abc"):
+        site.serve(item, "crawler", number * HOUR, [item])
+        site.post("crawler", item, 5 * HOUR + number * SECOND)
+    assert site.credits("list") == [["b"], ["c"]]
+
+
 def test_a_time_in_whole_seconds_may_be_later_than_a_list_of_that_second(site):
     site.serve("list", "ann", SECOND // 2, ["a", "b"])
     site.post("ann", "a", 0)
@@ -150,6 +159,32 @@ def test_a_members_purchase_goes_to_the_list_of_their_anonymous_id(site):
     with closing(UserStore(site.name)) as users:
         users.put([UserUpdate(user="ann", attributes={}, anonymous="cookie", time=NOON + HOUR)])
     assert site.credits("list", "user", "value") == [["before the login", "cookie", 7]]
+
+
+def test_a_runs_log_adds_the_events_that_name_a_served_list_and_were_not_posted(site):
+    ours = new_list_id(NOON)
+    site.serve(ours, "ann", 0, ["a", "b"])
+    site.post("cookie", "a", HOUR + SECOND * 3 // 4, list=ours)
+    with closing(UserStore(site.name)) as users:
+        users.put([UserUpdate(user="ann", attributes={}, anonymous="cookie", time=NOON + HOUR)])
+    filed = [
+        ("a", HOUR + SECOND, "view", ours, None),  # the warehouse's copy of the posted click
+        ("b", 2 * HOUR, "view", ours, None),
+        ("b", 3 * HOUR, "purchase", None, 30),
+        ("c", 4 * HOUR, "view", "search-1", None),
+        ("d", 5 * HOUR, "view", "export.dlda.3.0123456789ab.0", None),
+    ]
+    records = [
+        {"user": "ann", "item": item, "timestamp": NOON + time, "event": event, "list": id_, "value": value}
+        for item, time, event, id_, value in filed
+    ]
+    table = credited(site.name, log=as_events(records))
+    assert table[["item", "event", "version", "value"]].to_numpy().tolist() == [
+        ["a", "click", "1", 0],
+        ["b", "view", "1", 0],
+        ["b", "purchase", "1", 30],
+        ["d", "view", "3", 0],
+    ]
 
 
 def test_a_forgotten_users_lists_are_deleted_and_refused(site, home):
