@@ -17,6 +17,7 @@ from pipeline.errors import InputError
 from pipeline.serving.access import Access, Secrets
 from pipeline.serving.champions import Champions
 from pipeline.serving.console.route import add_console
+from pipeline.serving.direct_route import DirectRoute
 from pipeline.serving.guard import DOCS_FILES, Guard
 from pipeline.serving.hangups import Hangups
 from pipeline.serving.metrics import Metered
@@ -44,6 +45,7 @@ def create_app(
         responses=ERRORS,
         dependencies=[] if access.is_open else [Depends(HTTPBearer(auto_error=False))],
     )
+    app.router.route_class = DirectRoute
     if access.is_open:
         show_known_ids(app, champions)
     service = Service(champions, settings)

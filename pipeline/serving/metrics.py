@@ -4,7 +4,7 @@ import collections
 import os
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
 
@@ -34,12 +34,14 @@ class Metrics:
         ProcessCollector(registry=registry)
         counter = partial(Counter, namespace="temporec", registry=registry)
         gauge = partial(Gauge, namespace="temporec", registry=registry, multiprocess_mode="livemax")
-        self.requests = counter("requests", "Requests.", ["route", "status"])
-        self.seconds = Histogram(
+        seconds = Histogram(
             "temporec_request_seconds", "Time to answer.", ["route"], buckets=_BUCKETS, registry=registry
         )
-        self.rows = counter("rows", "Rows answered.", ["model", "source"])
-        self.events = counter("events", "Posted events that were taken.", ["outcome"])
+        # Every request uses these four, and finding a series by its labels takes longer than counting.
+        self.seconds = cache(seconds.labels)
+        self.requests = cache(counter("requests", "Requests.", ["route", "status"]).labels)
+        self.rows = cache(counter("rows", "Rows answered.", ["model", "source"]).labels)
+        self.events = cache(counter("events", "Posted events that were taken.", ["outcome"]).labels)
         self.messages = counter("segment_messages", "Tracked messages.", ["type", "event", "outcome"])
         self._followed = counter("lists_followed", "Lists whose user has had an event since.", ["model"])
         self._hit = counter("lists_hit", "Those that held the item of that next event.", ["model"])
@@ -61,7 +63,7 @@ class Metrics:
         for outcome in ("written", "dropped"):
             self.logged.labels(outcome)
         for outcome in ("new", "repeat"):
-            self.events.labels(outcome)
+            self.events(outcome)
         champions.feed.hits.report = self._count_list
         if self._folder:
             champions.repeat(self._measure, _MEASURE_SECONDS)
@@ -127,5 +129,5 @@ class Metered:
         try:
             await self._app(scope, receive, noting)
         finally:
-            self._metrics.requests.labels(route, status).inc()
-            self._metrics.seconds.labels(route).observe(time.perf_counter() - started)
+            self._metrics.requests(route, status).inc()
+            self._metrics.seconds(route).observe(time.perf_counter() - started)

@@ -114,7 +114,7 @@ class Service:
         """
         columns = {str(name): column.tolist() for name, column in table.items()}
         for source, count in Counter(columns.get("source", ())).items():
-            self.metrics.rows.labels(model, source).inc(count)
+            self.metrics.rows(model, source).inc(count)
         if {"rank", "source"} <= columns.keys():
             if "user" in columns:
                 self.feed.hits.note(model, columns["user"], columns["item"], began)

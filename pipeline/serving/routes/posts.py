@@ -43,8 +43,8 @@ def add_posts(app: FastAPI, service: Service) -> None:
 def post_events(service: Service, records: Sequence[Mapping[str, Any]]) -> int:
     """Check and store events, and return how many were new. Call it on the thread that writes."""
     new = service.feed.post(checked_events(service, records)) if records else 0
-    service.metrics.events.labels("new").inc(new)
-    service.metrics.events.labels("repeat").inc(len(records) - new)
+    service.metrics.events("new").inc(new)
+    service.metrics.events("repeat").inc(len(records) - new)
     return new
 
 
