@@ -2,13 +2,14 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import Timeout, lock_descriptor, unlock_descriptor
 
 from pipeline.data.posted.databases import LOCK_SECONDS, TABLES, Connection
 from pipeline.home import home, home_path, local_lock
@@ -114,9 +115,19 @@ class _SQLiteConnection:
         (https://sqlite.org/wal.html#walresetbug). Its own write lock does not prevent that, because the
         automatic checkpoint at the end of a COMMIT runs after that lock is released.
         """
-        with self._lock.acquire(timeout=LOCK_SECONDS, poll_interval=_LOCK_POLL_SECONDS):
+        # This is the lock of `local_lock`, whose own bookkeeping would take a tenth of a small post.
+        file = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            deadline = time.monotonic() + LOCK_SECONDS
+            while not lock_descriptor(file, blocking=False):
+                if time.monotonic() > deadline:
+                    raise Timeout(self._lock_path)
+                time.sleep(_LOCK_POLL_SECONDS)
             yield
+        finally:
+            unlock_descriptor(file)  # Closing would not unlock it while a forked child has it open.
+            os.close(file)
 
     @cached_property
-    def _lock(self) -> FileLock:
-        return local_lock(f"events-{self._path.stem}")
+    def _lock_path(self) -> str:
+        return local_lock(f"events-{self._path.stem}").lock_file
