@@ -16,13 +16,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.config.event_fields import OPTIONAL_FIELDS
 from pipeline.data.vocabulary import Column
 from pipeline.kernels import Array
-from pipeline.migrations.event_store import FIRST_FIELDS
+from pipeline.migrations.event_store import hashed_values
 
 _STRETCH = 32_768
-_LATER_FIELDS = [name for name in OPTIONAL_FIELDS if name not in FIRST_FIELDS]
 
 
 def distinct_rows(
@@ -73,11 +71,5 @@ def stored_key(name: str, row: Sequence[Any]) -> bytes:
 
     The time comes first, so that new keys lie together in the index.
     """
-    # Release 0.2.0 hashed these seven in this order, blank or not. Later fields count only where given.
-    user, item, time, rating, event, quantity, basket, *later = row
-    content: tuple[Any, ...] = user, item, time, event, rating, quantity, basket
-    if later:
-        named = zip(_LATER_FIELDS, later, strict=True)
-        content += tuple((field, value) for field, value in named if value not in ("", None))
-    digest = hashlib.blake2b(f"{name}{content!a}".encode(), digest_size=10).digest()
-    return int(time).to_bytes(8, signed=True) + digest
+    digest = hashlib.blake2b(f"{name}{hashed_values(row)!a}".encode(), digest_size=10).digest()
+    return int(row[2]).to_bytes(8, signed=True) + digest
