@@ -1,9 +1,16 @@
-"""Helpers for arrays that grow, and for searching sorted ones inside a kernel."""
+"""Helpers for arrays that grow or go into a kernel, and for searching sorted ones inside it."""
 
 import numpy as np
 
 from pipeline.kernels import Array
 from pipeline.kernels.threads import inlined
+
+
+def writable(array: Array, dtype: type) -> Array:
+    """Return the array, or a copy if it is not of this type, in C's order and writable."""
+    if isinstance(array, np.ndarray) and array.dtype == dtype and array.flags.carray:
+        return array  # `np.require` takes several times as long to find that out.
+    return np.require(array, dtype, ["C", "W"])
 
 
 def grown(array: Array, size: int, fill: float = 0) -> Array:

@@ -9,7 +9,7 @@ from pipeline.kernels.threads import kernel
 def offsets(lengths: Array) -> Array:
     """Return where each run of these lengths starts, and where the last one ends."""
     start = np.zeros(len(lengths) + 1, dtype=np.int64)
-    np.cumsum(lengths, out=start[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=start[1:])
     return start
 
 

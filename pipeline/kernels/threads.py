@@ -10,13 +10,12 @@ import stat
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numba
 from numba.extending import register_jitable
@@ -90,6 +89,9 @@ def run_jobs(function: Callable[[Job], Result], jobs: Iterable[Job], threads: in
     No further job starts once `abandoned` is set.
     """
     waiting, stop = deque(enumerate(jobs)), abandoned.get()
+    if len(waiting) == 1 and not stop:  # as for a single list
+        with serial_blas():
+            return [function(waiting[0][1])]
     results: list[Any] = [None] * len(waiting)
 
     def work() -> None:
@@ -157,16 +159,17 @@ class _SerialBlas:
                 self.limit = _blas().limit(limits=1)
             self.callers += 1
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
+    def __call__(self) -> Self:
+        return self
+
+    def __enter__(self) -> None:
         self.hold()
-        try:
-            yield
-        finally:
-            with self.lock:
-                self.callers -= 1
-                if not self.callers:
-                    self.limit.restore_original_limits()
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.callers -= 1
+            if not self.callers:
+                self.limit.restore_original_limits()
 
 
 serial_blas = _SerialBlas()

@@ -1,13 +1,13 @@
 """Events grouped by user: what a model is given when it scores for someone."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.kernels.order import grouped, most_equal, offsets
+from pipeline.lazy import lazy
 
 
 def spans(first: Array, lengths: Array) -> Array:
@@ -56,24 +56,24 @@ class Histories:
     def __len__(self) -> int:
         return len(self.user)
 
-    @cached_property
+    @lazy
     def lengths(self) -> Array:
         return self.start[1:] - self.start[:-1]
 
-    @cached_property
+    @lazy
     def row(self) -> Array:
         """Each event's row."""
-        return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
+        return np.arange(len(self), dtype=np.int32).repeat(self.lengths)
 
-    @cached_property
+    @lazy
     def changed(self) -> Array:
         """Per row: whether it holds fresh events, so that what was stored for the user is out of date."""
         changed = np.zeros(len(self), dtype=bool)
-        if self.fresh.any():
+        if np.count_nonzero(self.fresh):
             changed[self.row[self.fresh]] = True
         return changed
 
-    @cached_property
+    @lazy
     def tied_runs(self) -> tuple[Array, Array]:
         """For each event, where the run of its row's events with the same timestamp starts and ends."""
         opens = np.ones(len(self.time) + 1, dtype=bool)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.arrays import writable
 from pipeline.kernels.simd import LANES, any_above, count_below, larger, load, store
 from pipeline.kernels.threads import inlined, kernel, subroutine
 from pipeline.models.histories import Histories
@@ -24,7 +25,7 @@ def top_n(scores: Array, n: int, seen: Histories | None = None, barred: Array | 
 
     Equal scores go to the item that comes first in the vocabulary.
     """
-    scores = np.require(scores, np.float32, ["C", "W"])
+    scores = writable(scores, np.float32)
     if barred is not None:
         scores[:, barred] = -np.inf
     if seen is not None:

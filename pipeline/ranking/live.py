@@ -22,7 +22,8 @@ class LiveContext:
         self.context = context
         self._taken: list[Array] = []  # the live events' users and columns, with room to spare
         self._count = self._readers = 0
-        self._writer, self._gate, self._idle = threading.Lock(), threading.Lock(), threading.Condition()
+        self._writer, self._gate, self._counting = threading.Lock(), threading.Lock(), threading.Lock()
+        self._idle = threading.Condition(self._counting)
 
     @contextmanager
     def reading(self) -> Iterator[Context]:
@@ -30,14 +31,15 @@ class LiveContext:
 
         Codes that were looked up in another block may mean nothing to it.
         """
-        with self._gate, self._idle:
+        with self._gate, self._counting:
             self._readers += 1
         try:
             yield self.context
         finally:
-            with self._idle:
+            with self._counting:
                 self._readers -= 1
-                self._idle.notify()
+                if self._gate.locked():  # Only a writer who holds it can be waiting.
+                    self._idle.notify()
 
     def add(self, log: EventLog) -> int:
         """Take in the rows in the order given, and return how many were new."""
@@ -63,9 +65,10 @@ class LiveContext:
             self._idle.wait_for(lambda: not self._readers)
             user, events = self.context.state.encode(log)
             is_new = self.context.add(user, events)
-        columns = [user[is_new], *events.take(is_new)]
+        columns = [user, *events] if is_new.all() else [user[is_new], *events.take(is_new)]
         first, self._count = self._count, self._count + len(columns[0])
-        self._taken = [grown(column, self._count) for column in self._taken or [c[:0] for c in columns]]
+        if not self._taken or self._count > len(self._taken[0]):
+            self._taken = [grown(column, self._count) for column in self._taken or [c[:0] for c in columns]]
         for column, more in zip(self._taken, columns, strict=True):
             column[first : self._count] = more
         return self._count - first

@@ -8,7 +8,9 @@ import numpy as np
 
 from pipeline.data.log import Array
 from pipeline.data.logins import Span
+from pipeline.kernels.arrays import writable
 from pipeline.kernels.order import offsets, pairs_among
+from pipeline.kernels.threads import kernel
 from pipeline.lazy import lazy
 from pipeline.ranking.joined_impressions import joined_impressions
 from pipeline.ranking.scorer import FoldedIn, Scorer
@@ -120,7 +122,7 @@ class Queries:
 
     def counts(self, items: Array) -> ItemCounts:
         """Return the counts of `items` (queries × item codes), as of each query's moment."""
-        sets = in_rows(np.require(items, np.int32, ["C", "W"]))
+        sets = in_rows(writable(items, np.int32))
         table = self.read_counts(_ALL_COUNTS, sets).reshape(counts.ROWS, *items.shape)
         log_share = table[: counts.DECAYED]
         np.maximum(log_share, _LEAST_LOG_COUNT, out=log_share)
@@ -132,9 +134,13 @@ class Queries:
         """Return these `rows` of the counts' table for `items`, as of each query's moment."""
         return self.moments.read(self.state.counts, rows, items.start, items.item, self.slots)
 
-    def popularity(self, row: int) -> Array:
-        """Return each item's log2 count as of one query, at the half-life that best foresaw next events."""
-        return self.moments.read_all(self.state.counts, self.state.best_trend, row, len(self.state.items))
+    def popularity(self, row: int, items: Array | None = None) -> Array:
+        """Return the log2 counts of `items`, or of all, as of one query.
+
+        They are at the half-life that best foresaw next events.
+        """
+        state = self.state
+        return self.moments.read_all(state.counts, state.best_trend, row, len(state.items), items)
 
     @lazy
     def slots(self) -> Array:
@@ -160,7 +166,7 @@ class Queries:
     @lazy
     def is_known(self) -> Array:
         """Per query: whether the user has shown interest in anything."""
-        return np.bincount(self.timelines.row, self.timelines.weight > 0, len(self)) > 0
+        return self.timelines.shows_interest
 
     @lazy
     def barred(self) -> ItemSets:
@@ -168,7 +174,7 @@ class Queries:
 
         An item may stand several times.
         """
-        seen = self._items_of(self.timelines.seen & self.exclude_seen[self.timelines.row])
+        seen = self._items_of(self.timelines.seen, self.exclude_seen)
         if not (self.max_impressions and self.state.impressions.size):
             return seen
         start, item, values = self.exposure
@@ -180,10 +186,26 @@ class Queries:
     @lazy
     def repeatable(self) -> ItemSets:
         """The items on which each user has had a target event. A mere view or a refund is none."""
-        return self._items_of(self.timelines.seen & (self.timelines.weight > 0))
+        return self._items_of(self.timelines.seen & (self.timelines.weight > 0), np.ones(len(self), bool))
 
-    def _items_of(self, is_chosen: Array) -> ItemSets:
-        return ItemSets(offsets(is_chosen)[self.timelines.start], self.timelines.item[is_chosen])
+    def _items_of(self, is_chosen: Array, has_any: Array) -> ItemSets:
+        """Return the items of the chosen events, for the queries that `has_any` marks."""
+        timelines = self.timelines
+        start, item = np.zeros(len(self) + 1, np.int64), np.empty(len(is_chosen), np.int32)
+        _choose(timelines.start, timelines.item, is_chosen, has_any, start, item)
+        return ItemSets(start, item[: start[-1]])
+
+
+@kernel
+def _choose(
+    bounds: Array, items: Array, is_chosen: Array, has_any: Array, start: Array, chosen: Array
+) -> None:
+    size = 0
+    for row in range(len(has_any)):
+        for at in range(bounds[row], bounds[row + 1] if has_any[row] else 0):
+            chosen[size] = items[at]
+            size += is_chosen[at]
+        start[row + 1] = size
 
 
 def in_rows(items: Array) -> ItemSets:

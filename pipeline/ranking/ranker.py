@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.arrays import writable
 from pipeline.kernels.threads import blocks
 from pipeline.models.base import Model
 from pipeline.models.top_n import Lists
@@ -106,7 +107,7 @@ class Ranker:
         queries, candidates = table.queries, table.candidates
         scores = np.full(candidates.item.shape, -np.inf, np.float32)
         for is_next, network in self.networks.items():
-            if len(rows := np.flatnonzero((queries.is_next == is_next) & queries.is_known)):
+            if len(rows := ((queries.is_next == is_next) & queries.is_known).nonzero()[0]):
                 network.score(table.values, rows, candidates.count, scores)
         if (loss := fatigue(queries, candidates.item)) is not None:
             scores -= loss
@@ -178,7 +179,7 @@ class Ranker:
 
     def _without_barred(self, scores: Array, queries: Queries, shape: ListShape) -> Array:
         """Return `scores` of queries × the model's items, less those that the choice of repeats rules out."""
-        scores = np.require(scores, np.float32, ["C", "W"])
+        scores = writable(scores, np.float32)
         chosen = queries.repeatable if shape.only_repeats else queries.barred
         item = self.scorer.to_model(chosen.item)
         at = chosen.row[item != UNKNOWN], item[item != UNKNOWN]

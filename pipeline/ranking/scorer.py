@@ -60,11 +60,11 @@ class Scorer:
         columns = timelines.time, timelines.rating, timelines.weight, timelines.fresh
         histories = Histories(user, timelines.start, item, *columns)
         kept = (timelines.weight > 0) & (item != UNKNOWN)
-        return histories if kept.all() else histories.only(kept)
+        return histories if np.count_nonzero(kept) == len(kept) else histories.only(kept)
 
     def fold_in(self, timelines: Timelines) -> FoldedIn:
         histories = self.histories(timelines)
-        rows = np.flatnonzero(histories.lengths)
+        rows = histories.lengths.nonzero()[0]
         if len(rows) < len(histories):
             histories = histories.take(rows)
         return FoldedIn(rows, self.model.fold_in(histories) if len(rows) else None)

@@ -60,7 +60,7 @@ class CheckedRequest:
     def queries(self, state: State, users: list[str], timelines: Timelines | None = None) -> Queries:
         """Return the users' queries, from their `timelines` if the caller has those."""
         request, timelines = self.request, self.timelines(state, users) if timelines is None else timelines
-        now = np.full(len(timelines), state.now if self.at is None else self.at)
+        now: Array | int = state.now if self.at is None else self.at
         if self.at is not None:
             timelines = until(timelines, self.at)
         if self.basket:
@@ -156,5 +156,4 @@ def _is_next(request: ListRequest, timelines: Timelines) -> Array:
         return np.ones(rows, bool)
     if request.horizon or request.at is not None or request.basket:
         return np.full(rows, request.horizon != "later")
-    is_newcomer = np.bincount(timelines.row, timelines.weight > 0, rows) == 0
-    return np.asarray(timelines.changed | is_newcomer)
+    return np.asarray(timelines.changed | ~timelines.shows_interest)

@@ -53,7 +53,7 @@ class Request(BaseModel):
     @classmethod
     def of(cls, **values: Any) -> Self:
         """Build the request, or raise an InputError that names the bad option. None means the default."""
-        if unknown := values.keys() - cls.model_fields.keys():
+        if unknown := values.keys() - cls.__pydantic_fields__.keys():
             raise TypeError(f"There is no option {unknown.pop()!r}. They are {', '.join(cls.model_fields)}.")
         try:
             return cls.model_validate({name: value for name, value in values.items() if value is not None})
@@ -82,6 +82,8 @@ def _describe(problem: Mapping[str, Any]) -> str:
 
 def as_list(ids: Any) -> list[Any]:
     """Return any collection of ids as a list. A lone id stands for a list of one."""
+    if type(ids) is list:
+        return ids.copy()
     if getattr(ids, "ndim", 1) > 1:
         raise InputError("Ids must be a list or one column, not a whole table.")
     if hasattr(ids, "tolist"):

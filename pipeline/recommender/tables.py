@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.api.internals import create_dataframe_from_blocks
+from pandas.arrays import ArrowStringArray
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.models.top_n import Lists
 from pipeline.ranking.reasons import Reason
 
 _TEXT = pd.StringDtype("pyarrow", na_value=np.nan)
+_LARGE_STRING = pa.large_string()
 _SOURCES = np.array(["fallback", "model"], object)
 
 
@@ -31,9 +33,9 @@ class Answered(NamedTuple):
     @classmethod
     def of(cls, lists: Lists, ids: Array, known: Array, explanations: list[str]) -> "Answered":
         listed = lists.item != UNKNOWN
-        row, place = np.nonzero(listed)
-        score = lists.score[listed].astype(np.float64)
-        return cls(ids[lists.item[listed]], score, place + 1, known[row], listed.sum(axis=1), explanations)
+        row, place = listed.nonzero()
+        score, lengths = lists.score[listed].astype(np.float64), np.bincount(row, minlength=len(listed))
+        return cls(ids[lists.item[listed]], score, place + 1, known[row], lengths, explanations)
 
 
 def lists(
@@ -46,10 +48,11 @@ def lists(
 def list_columns(
     names: tuple[str, str], query_ids: list[str], blocks: Sequence[Answered], explain: bool
 ) -> dict[str, Array]:
-    nothing = Lists(np.empty((0, 1), np.int32), np.empty((0, 1)))
-    blocks = blocks or [Answered.of(nothing, np.empty(0, object), np.empty(0, bool), [])]
+    if not blocks:
+        nothing = Lists(np.empty((0, 1), np.int32), np.empty((0, 1)))
+        blocks = [Answered.of(nothing, np.empty(0, object), np.empty(0, bool), [])]
     *arrays, explanations, _ = zip(*blocks, strict=True)
-    item, score, rank, known, lengths = map(np.concatenate, arrays) if len(blocks) > 1 else blocks[0][:5]
+    item, score, rank, known, lengths = blocks[0][:5] if len(blocks) == 1 else map(np.concatenate, arrays)
     query_id = np.array(query_ids, object).repeat(lengths)
     columns = {names[0]: query_id, names[1]: item, "rank": rank, "score": score, "source": _source(known)}
     if explain:
@@ -87,8 +90,8 @@ def frame(columns: dict[str, Array]) -> pd.DataFrame:
         (_text(column) if column.dtype == object else column[None], np.array([place]))
         for place, column in enumerate(columns.values())
     ]
-    rows = len(next(iter(columns.values())))
-    found: pd.DataFrame = create_dataframe_from_blocks(blocks, pd.RangeIndex(rows), _names(*columns).view())
+    index = pd.RangeIndex.from_range(range(len(next(iter(columns.values())))))
+    found: pd.DataFrame = create_dataframe_from_blocks(blocks, index, _names(*columns).view())
     return found
 
 
@@ -103,4 +106,4 @@ def _source(known: Array) -> Array:
 
 def _text(texts: Array) -> Any:
     """Convert texts to a pandas array through Arrow, which is several times quicker than pandas is."""
-    return _TEXT.__from_arrow__(pa.array(texts, pa.large_string()))  # type: ignore[attr-defined]
+    return ArrowStringArray(pa.chunked_array([texts], _LARGE_STRING), dtype=_TEXT)

@@ -116,10 +116,11 @@ class DLDAModel(Model[DLDASettings, Topics]):
 
     def _profiles(self, histories: Histories) -> Array:
         """Return each row's profile: weights of the topics that sum to 1."""
-        if histories.changed.all():
+        changed = histories.changed.nonzero()[0]
+        if len(changed) == len(histories):
             return self._inferred(histories)
         profiles: Array = self.learned.profiles[histories.user]
-        if len(changed := np.flatnonzero(histories.changed)):
+        if len(changed):
             profiles[changed] = self._inferred(histories.take(changed))
         return profiles
 

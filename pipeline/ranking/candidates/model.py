@@ -3,6 +3,7 @@
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.arrays import writable
 from pipeline.kernels.threads import kernel
 from pipeline.models.top_n import top_n
 from pipeline.ranking.candidates.base import CandidateSource
@@ -20,13 +21,19 @@ class ModelsBest(CandidateSource):
         scorer, (rows, users), barred = queries.scorer, queries.folded_in, queries.barred
         offers = np.full((len(queries), self.quota), UNKNOWN, np.int32)
         if len(rows):
-            scores = np.require(scorer.model.retrieve(users, scorer.popular), np.float32, ["C", "W"])
+            scores = writable(scorer.model.retrieve(users, scorer.popular), np.float32)
             _strike(scores, rows, barred.start, scorer.place_among_popular(barred.item))
-            best = top_n(scores, self.quota).item
-            offers[rows, : best.shape[1]] = np.where(
-                best == UNKNOWN, UNKNOWN, scorer.items[scorer.popular[best]]
-            )
+            _offer(top_n(scores, self.quota).item, rows, scorer.popular, scorer.items, offers)
         return offers
+
+
+@kernel
+def _offer(best: Array, rows: Array, popular: Array, items: Array, offers: Array) -> None:
+    """Write the `best` places among the popular items into `offers`, as the state's codes."""
+    for at, row in enumerate(rows):
+        for rank, place in enumerate(best[at]):
+            if place != UNKNOWN:
+                offers[row, rank] = items[popular[place]]
 
 
 @kernel

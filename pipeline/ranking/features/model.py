@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.arrays import writable
 from pipeline.kernels.threads import kernel
 from pipeline.ranking.candidates.base import Candidates
 from pipeline.ranking.features.base import FeatureGroup, Listed
@@ -26,7 +27,7 @@ class ModelScore(FeatureGroup):
         scorer, (rows, users) = queries.scorer, queries.folded_in
         items, place = _distinct(scorer.to_model(candidates.item[rows]), queries.slots)
         if len(items):
-            scores = np.require(scorer.model.score(users, items), np.float32, ["C", "W"])
+            scores = writable(scorer.model.score(users, items), np.float32)
             _write(scores, place, rows, candidates.shared, out)
 
     def explain(self, listed: Listed) -> Sequence[str | None]:

@@ -54,7 +54,7 @@ class Momentum(FeatureGroup):
     def compute(self, queries: Queries, candidates: Candidates, out: Array) -> None:
         counts, fitted = candidates.counts, max(self.state.fitted_interactions, 1)
         share, (rises, (age, idle, is_new)) = counts.log_share, (out[-6:-3], out[-3:])
-        np.take(share, _OTHER_TRENDS, axis=0, out=out[:-6], mode="clip")
+        out[:_MIDDLE], out[_MIDDLE : TRENDS - 1] = share[:_MIDDLE], share[_MIDDLE + 1 : TRENDS]
         np.subtract(share[1:6:2], share[3:8:2], out=rises)
         np.log((counts.age + 1) / np.float32(fitted), out=age)
         np.log(counts.idle + 1, out=idle)

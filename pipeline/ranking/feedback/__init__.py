@@ -76,17 +76,6 @@ class Feedback:
         learned = learn_weights(log.take(interest), given.is_target(log)[interest])
         return replace(given, weights=by_name | learned | named)
 
-    def corrected(self, log: EventLog) -> "Feedback":
-        """Return this feedback, or new weights if a type of its `log` has another meaning by its name today.
-
-        A stored model may have taken impressions for interest, or a harmless type for a dislike.
-        """
-        stored = {name: weight for name, weight in self.weights.items() if name not in self.named}
-        if all(np.sign(weight) == weight_by_name(name) for name, weight in stored.items()):
-            return self
-        found = self.as_of(log)
-        return found if (found.weight(log) > 0).any() else self
-
     @property
     def most_repeat_share(self) -> float:
         """The `repeat_share` up to which `exclude_seen=auto` forbids repeats."""
@@ -101,18 +90,19 @@ class Feedback:
         if log.quantity is not None:
             size = np.nan_to_num(log.quantity / self.usual_quantity, nan=1)
             weight = np.where(size < 0, -abs(weight), weight * (abs(size) ** 0.25).clip(0.5, 2))
-        return weight.astype(np.float32)
+        return weight.astype(np.float32, copy=False)
 
     def is_target(self, log: EventLog) -> Array:
         """Tell for each event whether a list is right to hold its item."""
-        is_target = self.weight(log) > 0
-        if log.event:
-            is_target &= np.array([self._is_target_type(name) for name in _types(log)], bool)[log.event.codes]
-        return is_target
+        return self._is_target(log, self.weight(log))
 
-    def is_seen(self, log: EventLog) -> Array:
-        """Tell for each event whether `exclude_seen` bars its item. A mere view does not bar a purchase."""
-        return np.asarray(self.is_target(log) | (self.weight(log) < 0))
+    def is_seen(self, log: EventLog, weight: Array | None = None) -> Array:
+        """Tell for each event whether `exclude_seen` bars its item. A mere view does not bar a purchase.
+
+        weight: the events' `weight`, if the caller has it.
+        """
+        weight = self.weight(log) if weight is None else weight
+        return np.asarray(self._is_target(log, weight) | (weight < 0))
 
     @property
     def has_impressions(self) -> bool:
@@ -144,6 +134,12 @@ class Feedback:
         if not self.weights:  # The log had no types, so its own events may have been of any usual kind.
             understood |= {Meaning.INTEREST} if self.has_details else {Meaning.INTEREST, Meaning.VIEW}
         return weight_by_name(name, float(not name or meaning_of(name) in understood))
+
+    def _is_target(self, log: EventLog, weight: Array) -> Array:
+        is_target = weight > 0
+        if log.event:
+            is_target &= np.array([self._is_target_type(name) for name in _types(log)], bool)[log.event.codes]
+        return is_target
 
     def _is_target_type(self, name: str) -> bool:
         return not self.targets or name not in self.weights or name in ("", *self.targets)

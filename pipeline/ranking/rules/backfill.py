@@ -35,14 +35,17 @@ def boosted_backfill(candidates: Candidates, n: int, rules: Rules) -> list[Offer
     if not may_rise.any():
         return []
     queries = candidates.queries
-    lifted = queries.popularity(0) + rules.boost / np.log(2)
+    rising = np.flatnonzero(may_rise if rules.passes is None else may_rise & rules.passes)
+    lifted = queries.popularity(0, rising) + rules.boost[rising] / np.log(2)
     most = n + int(np.diff(queries.barred.start).max())
-    order = _by_popularity(lifted, Rules(may_rise).along_with(Rules(rules.passes)), most)[:most]
+    order = _by_popularity(rising, lifted, most)[:most]
     return [Offer(np.tile(order.astype(np.int32), (len(queries), 1)), quota=n)]
 
 
 def _fewest_free(candidates: Candidates, rules: Rules) -> int:
     """Return how many candidates every query has that pass the rules and have no variants."""
+    if rules.passes is None and rules.product is None:
+        return int(min(candidates.count.tolist()))
     is_free = candidates.item != UNKNOWN
     if rules.passes is not None:
         is_free &= rules.passes[candidates.item]
@@ -57,7 +60,9 @@ def _offers(candidates: Candidates, n: int, rules: Rules) -> list[Offer]:
     if not len(rows):
         return []
     barred, most = queries.barred, n + _EXTRA
-    order = _by_popularity(queries.popularity(rows[0]), rules, most + int(np.diff(barred.start).max()))
+    passing = np.arange(len(queries.state.items)) if rules.passes is None else np.flatnonzero(rules.passes)
+    enough = len(passing) if rules.caps else most + int(np.diff(barred.start).max())  # A limit may need any.
+    order = _by_popularity(passing, queries.popularity(rows[0], passing), enough)
     own = (barred.item[barred.start[row] : barred.start[row + 1]] for row in rows)
     found = [first_passing(order[~np.isin(order, items)], n, most, rules) for items in own]
     offers = np.full((len(queries), max(map(len, found))), UNKNOWN, np.int32)
@@ -91,11 +96,11 @@ def _may_be_short(candidates: Candidates, n: int, rules: Rules) -> Array:
     return np.asarray((lengths < min(enough, longest)) & (candidates.count < items))
 
 
-def _by_popularity(popularity: Array, rules: Rules, enough: int) -> Array:
-    """Return the items with users that pass, or `enough` of the first. A limit per group may need any."""
-    items = np.flatnonzero(np.isfinite(popularity) & (True if rules.passes is None else rules.passes))
-    rarity = -popularity[items]
-    if enough < len(items) and not rules.caps:
+def _by_popularity(items: Array, popularity: Array, enough: int) -> Array:
+    """Return those of the `items` that have users, the most popular first, or `enough` of the first."""
+    has_users = np.isfinite(popularity)
+    items, rarity = items[has_users], -popularity[has_users]
+    if enough < len(items):
         is_kept = rarity <= np.partition(rarity, enough)[enough]
         items, rarity = items[is_kept], rarity[is_kept]
     return items[np.argsort(rarity, kind="stable")]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.arrays import writable
 from pipeline.kernels.threads import kernel
 from pipeline.models.top_n import Lists, top_n
 from pipeline.ranking.rules import Cap, Rules
@@ -31,12 +32,11 @@ def finish(scores: Array, item: Array, n: int, rules: Rules, exposure: Array | N
     depth = max(n, VARIED) if is_varied or rules.caps else n
     while True:
         place, score = top_n(scores, depth)
-        codes = item[place] if item.ndim == 1 else item[np.arange(len(item))[:, None], place]
-        best = Lists(np.where(place == UNKNOWN, UNKNOWN, codes), score)
+        best = Lists(_codes_at(place, item), score)
         if is_varied and exposure is not None:
             _vary(best, rules.variety, exposure)
         if not rules.caps and not may_hold_variants(best.item, rules.product):
-            return padded(best, n)
+            return best if place.shape[1] == n else padded(best, n)
         lists = shortened(best, n, rules)
         if depth >= scores.shape[1]:
             return lists
@@ -52,7 +52,7 @@ def with_new_items(lists: Lists, scores: Array, item: Array, rules: Rules) -> Li
     """
     if not len(item):
         return lists
-    n, scores = lists.item.shape[1], np.require(scores, np.float32, ["C", "W"])
+    n, scores = lists.item.shape[1], writable(scores, np.float32)
     column = np.searchsorted(item, lists.item).clip(max=len(item) - 1)
     row, place = np.nonzero(item[column] == lists.item)
     scores[row, column[row, place]] = -np.inf
@@ -100,6 +100,21 @@ def no_lists(rows: int, n: int) -> Lists:
 def load_kernels() -> None:
     """Compile the kernel for limits, so that the first request with a limit need not wait for it."""
     _capped(no_lists(1, 1), 1, (Cap(np.zeros(1, np.int32), 1),))
+
+
+def _codes_at(place: Array, item: Array) -> Array:
+    codes = place.copy()
+    _look_up(writable(item if item.ndim == 2 else item[None], np.int32), codes)
+    return codes
+
+
+@kernel
+def _look_up(item: Array, codes: Array) -> None:
+    """Turn places into their columns' codes. `item` has one row for all, or one for each."""
+    for row in range(len(codes)):
+        own = item[row if len(item) > 1 else 0]
+        for at, place in enumerate(codes[row]):
+            codes[row, at] = UNKNOWN if place == UNKNOWN else own[place]
 
 
 def _vary(best: Lists, variety: float, exposure: Array) -> None:

@@ -28,8 +28,9 @@ class Ids(Vocabulary):
         into calls.
         """
         codes = self.lookup(ids)
-        new = dict.fromkeys(rows[codes[rows] == UNKNOWN].tolist())
-        if new and self._positions is self._known._positions:
+        if not (new := dict.fromkeys(rows[codes[rows] == UNKNOWN].tolist())):
+            return np.asarray(codes[rows])
+        if self._positions is self._known._positions:
             self._positions = dict(self._positions)
         self._room = grown(self._room, len(self) + len(new))
         for code, at in enumerate(new, len(self)):

@@ -40,7 +40,7 @@ class Interactions(NamedTuple):
         return cls(np.array([len(user)]), user, item, time, *by_item, *np.zeros((2, 0), np.int32))
 
     def with_room(self, items: int, more: int) -> "Interactions":
-        size = self.size[0] + more
+        size = int(self.size[0]) + more
         return self._replace(
             user=grown(self.user, size),
             item=grown(self.item, size),

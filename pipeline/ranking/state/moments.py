@@ -58,13 +58,18 @@ class Moments(NamedTuple):
         _read(counts.table, counts.half_life, self, rows, start, item, slots, values)
         return values
 
-    def read_all(self, counts: Counts, trend: int, query: int, items: int) -> Array:
-        """Return the log2 of every item's count in one trend, for one query.
+    def read_all(
+        self, counts: Counts, trend: int, query: int, items: int, chosen: Array | None = None
+    ) -> Array:
+        """Return the log2 of the count of all `items`, or of those `chosen`, in one trend for one query.
 
         Minus infinity stands for none.
         """
-        values, later = counts.table[trend, :items].copy(), slice(self.undo_from[query], None)
-        values[self.changed_item[later][::-1]] = self.overwritten[later, trend][::-1]
+        values, later = counts.table[trend, :items], slice(self.undo_from[query], None)
+        if len(changed := self.changed_item[later]):
+            values = values.copy()
+            values[changed[::-1]] = self.overwritten[later, trend][::-1]
+        values = values if chosen is None else values[chosen]
         return np.asarray(values - self.event_index[query] / counts.half_life[trend], np.float32)
 
 

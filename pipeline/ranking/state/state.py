@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.item_columns import numbers_in
 from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, Vocabulary
+from pipeline.kernels.arrays import writable
 from pipeline.kernels.order import grouped
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.state.admission import Admission, Quotas
@@ -50,7 +51,7 @@ class State:
         self._counting, self._local = threading.RLock(), threading.local()
         self._numbers: dict[str, Array] = {}
 
-        user, events = np.require(log.user, np.int32, "W"), self._events(log, log.item)
+        user, events = writable(log.user, np.int32), self._events(log, log.item)
         is_shown = is_impression(events)
         shown = user[is_shown], events.take(is_shown)
         if not (is_kept := events.weight != 0).all():  # An impression is in no timeline.
@@ -227,11 +228,12 @@ class State:
         return Admission(quotas, len(self.log.users), self.fitted_items)
 
     def _events(self, log: EventLog, item: Array) -> Events:
-        rating = np.full(len(log), np.nan) if log.rating is None else np.require(log.rating, np.float64, "W")
+        rating = np.full(len(log), np.nan) if log.rating is None else writable(log.rating, np.float64)
         if self.log.scale and (log is not self.log or log.declared_scale):
             rating = rating.clip(*self.log.scale)
-        item, time = np.require(item, np.int32, "W"), np.require(log.time, np.int64, "W")
-        weight, seen = self.feedback.weight(log), self.feedback.is_seen(log)
+        item, time = writable(item, np.int32), writable(log.time, np.int64)
+        weight = self.feedback.weight(log)
+        seen = self.feedback.is_seen(log, weight)
         if not weight.all():
             position = log.numbers("position")
             rating = np.where(weight == 0, np.nan if position is None else position, rating)

@@ -1,6 +1,7 @@
 """Each user's events in order of time, in a store that takes more of them in any order."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from pipeline.data.log import DAY, UNKNOWN, Array
 from pipeline.kernels.arrays import first_from, grown
 from pipeline.kernels.threads import inlined, kernel
+from pipeline.lazy import lazy
 from pipeline.models.histories import Histories
 
 NEVER = np.iinfo(np.int64).min // 2
@@ -28,7 +30,10 @@ class Events(NamedTuple):
     details: Array  # uint32: a hash of its optional fields, which tells a duplicate from another event
 
     def take(self, rows: Array | slice) -> "Events":
-        return Events(*(column[rows] for column in self))
+        return Events(*[column[rows] for column in self])
+
+
+_EVENT_COLUMNS = attrgetter(*Events._fields)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +49,18 @@ class Timelines(Histories):
 
     @classmethod
     def of_events(cls, user: Array, start: Array, events: Events, fresh: Array) -> "Timelines":
-        return cls(user, start, fresh=fresh, **events._asdict())
+        item, time, rating, weight, *others = events
+        return cls(user, start, item, time, rating, weight, fresh, *others)
 
-    @property
+    @lazy
+    def shows_interest(self) -> Array:
+        """Per row: whether any of its events has a positive weight."""
+        return _shows_interest(self.start, self.weight)
+
+    @lazy
     def events_as_tuple(self) -> Events:
         """The columns in a form that a kernel can take."""
-        return Events(*(getattr(self, name) for name in Events._fields))
+        return Events(*_EVENT_COLUMNS(self))
 
 
 class Precedents(NamedTuple):
@@ -104,26 +115,33 @@ class TimelineStore:
 
     def _make_room(self, user: Array, spare: bool) -> None:
         store = self.arrays
-        start, length, capacity = (grown(a, int(user.max(initial=0)) + 1) for a in store[:3])
-        users, more = _tally(user)
-        needed = length[users] + more
-        users, needed = users[needed > capacity[users]], needed[needed > capacity[users]]
+        users, needed = _tally(user)
+        if not len(users):
+            return
+        start, length, capacity = (grown(array, int(users[-1]) + 1) for array in store[:3])
+        needed += length[users]
+        if not len(short := (needed > capacity[users]).nonzero()[0]):
+            return
+        users, needed = users[short], needed[short]
         room, columns = needed + needed // 2 * spare, [store.serial, *store.events]
-        if room.sum() > self._used // 4:  # Moving so many to the end would leave much empty behind them.
+        # Moving so many to the end would leave much empty behind them.
+        if (more := int(room.sum())) > self._used // 4:
             capacity[users] = needed + needed // 8 * spare
-            users, room, self._used = np.arange(len(capacity)), capacity.copy(), 0
-            columns = [np.zeros(room.sum(), column.dtype) for column in columns]
-        else:
-            columns = [grown(column, self._used + room.sum()) for column in columns]
+            users, room, self._used, more = np.arange(len(capacity)), capacity.copy(), 0, int(capacity.sum())
+            columns = [np.zeros(more, column.dtype) for column in columns]
+        elif self._used + more > len(store.serial):
+            columns = [grown(column, self._used + more) for column in columns]
         self.arrays = Store(start, length, capacity, columns[0], Events(*columns[1:]))
-        _relocate(store, self.arrays, users.astype(np.int64), self._used + np.cumsum(room) - room, room)
-        self._used += int(room.sum())
+        _relocate(store, self.arrays, users, self._used, room)
+        self._used += more
 
 
 def _tally(codes: Array) -> tuple[Array, Array]:
-    """Return what `np.unique` with counts does, which is slow for a whole log."""
+    """Return what `np.unique` with counts does, which is slow both for one event and for a whole log."""
+    if len(codes) == 1:
+        return codes.astype(np.int64), np.ones(1, np.int64)
     if codes.max(initial=0) >= len(codes):
-        return np.unique(codes, return_counts=True)
+        return np.unique(codes.astype(np.int64), return_counts=True)
     counts = np.bincount(codes)
     return np.flatnonzero(counts), counts[counts > 0]
 
@@ -146,11 +164,12 @@ def _move(old: Store, source: int, new: Store, target: int, count: int) -> None:
 
 
 @kernel
-def _relocate(old: Store, store: Store, users: Array, start: Array, capacity: Array) -> None:
+def _relocate(old: Store, store: Store, users: Array, start: int, capacity: Array) -> None:
     for at, user in enumerate(users):
         if store.length[user]:
-            _move(old, store.start[user], store, start[at], store.length[user])
-        store.start[user], store.capacity[user] = start[at], capacity[at]
+            _move(old, store.start[user], store, start, store.length[user])
+        store.start[user], store.capacity[user] = start, capacity[at]
+        start += capacity[at]
 
 
 @kernel
@@ -195,6 +214,17 @@ def _insert(store: Store, users: Array, events: Events, serial: int, found: Prec
         found.last_time[event], found.top_weight[event] = last_time, top_weight
         found.has_returned[event] = last_time >= since + DAY
         found.depth[event], found.is_returning[event] = low - first, time - times[first] >= DAY
+
+
+@kernel
+def _shows_interest(start: Array, weight: Array) -> Array:
+    found = np.zeros(len(start) - 1, np.bool_)
+    for row in range(len(found)):
+        for at in range(start[row], start[row + 1]):
+            if weight[at] > 0:
+                found[row] = True
+                break
+    return found
 
 
 @kernel
