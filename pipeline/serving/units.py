@@ -1,17 +1,15 @@
 """Finds the id by which a user is assigned to an arm, so that logging in does not change their arm."""
 
 import time
-from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 from pipeline.data.clock import now
-from pipeline.data.logins import Login
+from pipeline.data.logins import Login, Logins
 from pipeline.data.posted.connections import StoreError
 from pipeline.serving.feed import Feed
 from pipeline.serving.list_log import UNSETTLED, ListLog
 
-_MEMBERS_KEPT = 100_000
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 1.0, 10.0
 
 
@@ -25,7 +23,8 @@ class Units:
     def __init__(self, feed: Feed, lists: ListLog) -> None:
         self._feed, self._lists = feed, lists
         self._reader = ThreadPoolExecutor(1, "units")
-        self._had_lists = lru_cache(_MEMBERS_KEPT)(self._look_up)
+        # An erasure replaces the logins, and so takes the ids in here with it.
+        self._answers = WeakKeyDictionary[Logins, dict[tuple[Login, int], bool]]()
         self._paused_until = 0.0
 
     def of(self, user: str, since: int = 0) -> str:
@@ -35,19 +34,24 @@ class Units:
             return user
         unit = logins.member(user, now())
         while True:
-            own = logins.logins_of(unit)
-            first = next((login for login in own if login.time >= since), None)
-            if first is None or self._was_served_before(first, own, since):
+            first = next((login for login in logins.logins_of(unit) if login.time >= since), None)
+            if first is None or self._was_served_before(first, logins, since):
                 return unit
             unit = first.anonymous
 
-    def _was_served_before(self, login: Login, own: Sequence[Login], since: int) -> bool:
-        ids = login.user, *(earlier.anonymous for earlier in own if earlier.time < since)
-        had_lists = self._had_lists if now() - login.time > UNSETTLED else self._look_up
+    def _was_served_before(self, login: Login, logins: Logins, since: int) -> bool:
+        answers, key = self._answers.setdefault(logins, {}), (login._replace(latest=0), since)
+        if key in answers:
+            return answers[key]
+        earlier = (each.anonymous for each in logins.logins_of(login.user) if each.time < since)
+        is_settled = now() - login.time > UNSETTLED
         try:
-            return had_lists(ids, since, login.time)
+            answer = self._look_up((login.user, *earlier), since, login.time)
         except (StoreError, TimeoutError):
             return False
+        if is_settled:
+            answers[key] = answer
+        return answer
 
     def _look_up(self, users: tuple[str, ...], start: int, stop: int) -> bool:
         """Ask the log on another thread, so that a store that hangs delays few requests, and briefly."""

@@ -9,6 +9,9 @@ from pipeline.data.list_ids import new_list_id
 from pipeline.data.posted.store import EventStore
 from pipeline.online.served import Served, ServedLists
 from pipeline.recommender.baseline import baseline_like
+from pipeline.serving import units
+from pipeline.serving.list_log import ListLog
+from pipeline.serving.metrics import Metrics
 from pipeline.steps import erasure, pruning
 from pipeline.steps.experiments import start
 from pipeline.tracking.promotion import promote, roll_back
@@ -171,6 +174,19 @@ def test_a_list_that_another_worker_logs_after_a_login_still_decides_the_members
     with closing(ServedLists("shop")) as log:
         log.append([Served(new_list_id(time), member, time, *about)])
     assert arms(http, [member]) == {member: "challenger"}
+
+
+def test_what_a_worker_keeps_of_a_members_arm_is_forgotten_with_them(serve, monkeypatch):
+    monkeypatch.setattr(units, "UNSETTLED", 0)
+    http, champions = serve()
+    http.post("/users", json={"users": [{"user": "member", "anonymous": "phone"}]}).raise_for_status()
+    lists = ListLog("shop", 1, Metrics(champions))
+    kept = units.Units(champions.feed, lists)
+    with closing(lists.store):
+        assert kept.of("member") == "phone" and "member" in str(list(kept._answers.values()))
+    erasure.forget(["member"], "shop", yes=True)
+    champions.feed.visitors.follow()
+    assert not kept._answers
 
 
 def test_the_challenger_follows_events_stock_rules_and_erasure_and_is_not_pruned(
