@@ -165,12 +165,10 @@ class Holdout:
         return Answers(lists, predictions, next_lists, given=given)
 
     def as_given(self) -> Answers:
-        """Return the shown lists in the site's own order. Where temporec ordered one, that is unknown."""
+        """Return the lists in the order that was shown, whoever chose it. A model knows that order too."""
         if not self.shown:
             return Answers(None, None)
-        is_served = self.shown.is_served.repeat(np.diff(self.shown.start))
-        score = np.where(is_served, 0, -np.nan_to_num(self.shown.position))
-        return Answers(None, None, given=pd.DataFrame({"score": score}))
+        return Answers(None, None, given=pd.DataFrame({"score": -np.nan_to_num(self.shown.position)}))
 
     def answers_of(self, model: "Recommender", ranking: bool = True, rating: bool = True) -> Answers:
         """Return the model's lists for later and its predicted ratings, as far as it gives them."""
