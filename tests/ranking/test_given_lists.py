@@ -22,6 +22,7 @@ from pipeline.ranking.fatigue import fatigue
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.given.shown_lists import shown_lists
 from pipeline.ranking.queries import Queries
+from pipeline.ranking.reranker.targets import request_times
 from pipeline.ranking.reranker.training import earlier_cuts
 
 START, ITEMS = 1_700_000_000, [f"i{at:02}" for at in range(40)]
@@ -158,6 +159,35 @@ def test_a_rule_caps_the_impressions_of_an_item(user):
     assert all(holders(at=START + 600 * 3000 + 31 * 86400)[:2])
 
 
+def test_items_do_not_rise_because_they_were_just_shown():
+    model, users = fresh(0.6), [f"u{number}" for number in range(20)]
+
+    def lists():
+        return model.recommend(users, n=40, repeats="mixed", at=START + 600 * 3000 + 5)
+
+    worst = lists().query("rank > 34")[["user", "item"]]
+    model.update([event for user, item in worst.to_numpy() for event in shown(user, item, [0])])
+    assert lists().merge(worst)["rank"].mean() > 30
+
+
+def test_a_click_is_foreseen_from_before_its_impression_and_a_later_step_is_not():
+    rows = [(0, "impression"), (10, "impression"), (15, "click"), (20, "purchase")]
+    rows += [(100, "click"), (100, "impression"), (200, "impression"), (2000, "click")]
+    log = read_log(pd.DataFrame([shown("a", "x", [time], event)[0] for time, event in rows]))
+    feedback = Feedback.given(log, FeedbackSettings())
+    times = request_times(log, feedback)[~feedback.is_impression(log)]
+    assert ((times - log.time[0]) // 10**6).tolist() == [10, 20, 100, 2000]
+
+
+def test_the_order_that_was_shown_is_the_baseline_also_where_temporec_chose_it():
+    def figure(log):
+        (cut,) = activity_cuts(log, 1, 0.1)
+        holdout = Holdout.of(*cut.split(log), Feedback.given(log, FeedbackSettings()))
+        return point_metrics(user_metrics_by_cut([holdout], [holdout.as_given()]))["given/ndcg"]
+
+    assert figure(site(0.6, True)) == figure(site(0.6)) > 0.7
+
+
 def is_capped(model, user, item, times, **options):
     model.rules = {"max_impressions": times}
     return item not in order(model, ITEMS, user, **options)
@@ -232,7 +262,7 @@ def test_a_click_belongs_to_the_last_list_that_showed_its_item():
 
 
 def test_the_backtest_measures_what_a_server_would_answer_and_the_gate_refuses_a_worse_order():
-    log, settings = site(0.6), FeedbackSettings()
+    log, settings = site(0.3), FeedbackSettings()
     cut, feedback = Cut(int(log.time[-2100]), int(log.time[-1])), Feedback.given(log, settings)
     past, window = cut.split(log)
     holdout = Holdout.of(past, window, feedback)
