@@ -25,7 +25,8 @@ class BrowserSettings(Section):
     requests_per_minute: int = Field(
         600,
         ge=1,
-        description="The rate limit for each address. Each 1,000 bytes of a body count as a request too.",
+        description="The rate limit for each address. Each 1,000 bytes of a body count as a request too, and "
+        "so do each 20 items that are listed or reported.",
     )
     event_types: tuple[str, ...] = Field(
         ("add_to_cart", "add_to_wishlist", "click", "impression", "remove_from_cart", "share", "view"),

@@ -71,6 +71,16 @@ class StoredEvents(EventStore):
             )
             yield from (_event(row[1:], row[0]) for row in found)
 
+    def of_basket(self, users: Sequence[str], basket: str) -> Iterator[Event]:
+        """Yield these users' unpruned events that have this basket and a value."""
+        for user in users if self._exists() else ():
+            found = self._query(
+                f"SELECT received, {SQL_COLUMNS} FROM temporec_events WHERE name = ? AND user_id = ?"
+                " AND basket = ? AND field_value IS NOT NULL",
+                *(self.name, user, basket),
+            )
+            yield from (_event(row[1:], row[0]) for row in found)
+
     def claim(self, received_from: int, received_by: int) -> tuple[int, int]:
         """Return the positions after and up to which the caller alone should tally events.
 

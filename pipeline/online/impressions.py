@@ -14,7 +14,7 @@ from pipeline.online.served import Served
 from pipeline.ranking.feedback.event_types import Meaning, meaning_of
 
 Record = Mapping[str, Any]
-_MOST_EVENTS = 100_000
+MOST_EVENTS = 100_000
 
 
 def impressions_in(log: EventLog, weights: Mapping[str, float]) -> Array:
@@ -49,8 +49,8 @@ def expanded(records: Sequence[Record], ids: Mapping[int, str], lists: Mapping[s
 
     The impression of a list that is not among `lists` is left out.
     """
-    if sum(len(lists[list_id].items) for list_id in ids.values() if list_id in lists) > _MOST_EVENTS:
-        raise InputError(f"These impressions stand for over {_MOST_EVENTS:,} items. Send smaller batches.")
+    if sum(len(lists[list_id].items) for list_id in ids.values() if list_id in lists) > MOST_EVENTS:
+        raise InputError(f"These impressions stand for over {MOST_EVENTS:,} items. Send smaller batches.")
     checked, events = list(records), list[Record]()
     for index, record in enumerate(records):
         if index not in ids:
@@ -61,7 +61,11 @@ def expanded(records: Sequence[Record], ids: Mapping[int, str], lists: Mapping[s
         if user is None:
             user = served.user if served else "someone"
         checked[index] = whole = {**record, "user": user, "item": "any"}
-        for position, item in enumerate(served.items if served else (), 1):
-            events.append(whole | {"item": item, "position": position})
+        events += impressions_of(served, whole) if served else []
     as_events(checked)  # So that a refusal gives a bad event's index in the batch as it was sent.
     return events
+
+
+def impressions_of(served: Served, whole: Record) -> list[dict[str, Any]]:
+    """Return the impression of a whole list as one for each of its items."""
+    return [{**whole, "item": item, "position": position} for position, item in enumerate(served.items, 1)]

@@ -21,7 +21,7 @@ AUDIENCE = "temporec"
 # HS256 asks for a key as long as its hash, and any member can try guesses against their own token.
 _SHORTEST_SIGNING_SECRET = 32
 _LONGEST_TOKEN_DAYS = 31
-_BYTES_PER_REQUEST = 1000
+_BYTES_PER_REQUEST, _ITEMS_PER_REQUEST = 1000, 20
 
 
 @dataclass(frozen=True)
@@ -103,10 +103,18 @@ class Access:
         origin = Headers(scope=scope).get("origin")
         if origin is not None and origin not in self.browser.origins:
             raise HTTPException(403, f"The origin {origin!r:.100} is not in browser.origins.")
-        address = (scope.get("client") or ("",))[0]
-        if wait := math.ceil(self._limit.spend(address, 1 + body_bytes // _BYTES_PER_REQUEST)):
+        if wait := math.ceil(self._limit.spend(_address(scope), 1 + body_bytes // _BYTES_PER_REQUEST)):
             detail = f"This address has sent too many requests. Try again in {wait} s."
             raise HTTPException(429, detail, {"Retry-After": str(wait), "X-RateLimit-Reset": str(wait)})
+
+    def charge_page(self, scope: Scope, items: int) -> None:
+        """Charge a page for the items that it was given or has reported. A small body can stand for many."""
+        if requests := items // _ITEMS_PER_REQUEST:
+            self._limit.spend(_address(scope), requests, even_in_debt=True)
+
+
+def _address(scope: Scope) -> str:
+    return str((scope.get("client") or ("",))[0])
 
 
 def is_loopback(host: str) -> bool:

@@ -60,7 +60,7 @@ def create_app(
     add_pages(app, service)
     add_posts(app, service)
     add_users(app, service)
-    add_segment(app, service, access, settings.segment)
+    add_segment(app, service, access)
     add_operations(app, service, not access.is_open)
     add_console(app, service, secrets)
 

@@ -12,6 +12,8 @@ from pipeline.data.events import as_time
 from pipeline.data.ids import as_id, tidy
 from pipeline.data.log import DAY
 from pipeline.errors import InputError
+from pipeline.online.impressions import whole_lists
+from pipeline.online.served import Served
 from pipeline.ranking.reasons import Reason
 from pipeline.serving.service import Service, now
 
@@ -49,7 +51,7 @@ class PageRights:
         self._service, self._settings, self.member = service, settings, member and tidy(member)
         self.event_fields = (*_EVENT_FIELDS, *settings.event_fields)
 
-    def checked_body(self, path: str, body: Any) -> dict[str, Any]:
+    async def checked_body(self, path: str, body: Any) -> dict[str, Any]:
         """Return the body of a POST as its route should get it, or raise if a page may not send it."""
         if not isinstance(body, dict):
             raise InputError("The body must be a JSON object.")
@@ -58,6 +60,7 @@ class PageRights:
             events = [self._checked_event(event) for event in _as_list(body.get("events"))]
             if sum("item" not in event for event in events) > _MOST_LISTS:
                 raise Forbidden(f"A page may report {_MOST_LISTS} whole lists at once.")
+            await self._check_whole_lists(events)
             return body | {"events": events} if events else body
         if path == "/similar":
             if len(_as_list(body.get("items"))) > _MOST_LISTS:
@@ -85,6 +88,12 @@ class PageRights:
         if self._service.feed.visitors.logins.members_from(user) - {self.member}:
             raise Forbidden("A member has logged in as this visitor. Send their token, or make a new id.")
 
+    def require_own_list(self, served: Served, user: str) -> None:
+        """Raise if a list is another person's. Its items would show in what this user is then offered."""
+        own = self._service.feed.visitors.logins.same_people([user, self.member or user])
+        if served.user and served.user not in own:
+            raise Forbidden("A page may report a whole list only for the user whom it was served to.")
+
     def require_type(self, event_type: Any) -> None:
         if event_type is not None and tidy(str(event_type)).lower() not in self._settings.event_types:
             raise Forbidden(f"The event type {event_type!r:.60} is not in browser.event_types.")
@@ -94,6 +103,18 @@ class PageRights:
         models = [each.packaged.model for each in list(self._service.champions.loaded.values())]
         # Before the first champion no item is known, and posted events may be all there is to train on.
         return not models or any(as_id(item, model.items) in model.items for model in models)
+
+    def require_known(self, item: Any) -> None:
+        if not self.knows(item):
+            raise Forbidden(f"The item {item!r:.60} is unknown. Only the site's server can add items.")
+
+    async def _check_whole_lists(self, events: list[dict[str, Any]]) -> None:
+        """Raise unless the page may report each whole list among these checked events."""
+        ids = whole_lists(events)
+        lists = await self._service.served_lists(ids.values())
+        for index, list_id in ids.items():
+            if list_id in lists:
+                self.require_own_list(lists[list_id], as_id(events[index]["user"]))
 
     def _check_lists(self, users: list[Any], items: list[Any]) -> None:
         if len(users) > 1:
@@ -114,10 +135,6 @@ class PageRights:
             self.require_known(given["item"])
         received = now()
         return given | {"timestamp": page_time(as_time(given.get("timestamp", received)), received)}
-
-    def require_known(self, item: Any) -> None:
-        if not self.knows(item):
-            raise Forbidden(f"The item {item!r:.60} is unknown. Only the site's server can add items.")
 
 
 def page_time(time: int, received: int) -> int:

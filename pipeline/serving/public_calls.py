@@ -1,5 +1,7 @@
 """Carries a web page's request to its route and the answer back, through the checks of `public`."""
 
+from typing import Any
+
 from fastapi.responses import JSONResponse
 from pydantic_core import from_json, to_json
 from starlette.datastructures import MutableHeaders
@@ -8,6 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope
 
+from pipeline.data.posted.connections import StoreError
 from pipeline.errors import InputError
 from pipeline.serving.access import Access
 from pipeline.serving.hangups import CLIENT_CLOSED
@@ -32,17 +35,27 @@ async def answer_page(app: ASGIApp, access: Access, page: PageRights, request: R
             page.check_query(path, request.query_params)
         else:
             # The route gets what was checked and not the page's own bytes, which it might read otherwise.
-            body = to_json(page.checked_body(path, _parsed(body)))
+            body = to_json(await page.checked_body(path, _parsed(body)))
             request.scope["query_string"] = b""
             MutableHeaders(scope=request.scope)["content-type"] = "application/json"
     except InputError as error:
         raise HTTPException(422, str(error)) from None
+    except StoreError:
+        raise HTTPException(503, UNAVAILABLE, {"Retry-After": "1"}) from None
     status, answer = await _answer_of(app, request.scope, body, request.receive)
     if status >= 500:
         return JSONResponse({"detail": UNAVAILABLE}, status, {"Retry-After": "1"})
     if status == 200:
-        answer = to_json(public_answer(from_json(answer)))
+        shown = public_answer(from_json(answer))
+        access.charge_page(request.scope, _items_in(shown))
+        answer = to_json(shown)
     return Response(answer, status, {"Cache-Control": "no-store"}, "application/json")
+
+
+def _items_in(answer: dict[str, Any]) -> int:
+    """Return how many items an answer lists, or how many events it accepts."""
+    lists = [answer.get("results", ()), *answer.get("lists", {}).values()]
+    return sum(map(len, lists)) + int(answer.get("accepted", 0))
 
 
 def _parsed(body: bytes) -> object:

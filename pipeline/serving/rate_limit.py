@@ -27,17 +27,18 @@ class RateLimit:
         self._file.truncate(_SLOTS * _SLOT_BYTES)
         self._full_at = memoryview(mmap.mmap(self._file.fileno(), 0)).cast("d")
 
-    def spend(self, address: str, requests: int = 1) -> float:
+    def spend(self, address: str, requests: int = 1, even_in_debt: bool = False) -> float:
         """Charge the address and return 0, or return the seconds that it must wait and charge nothing.
 
         One request's worth in the bucket is enough, so a large request is served and leaves a debt.
+        `even_in_debt` is for work that has been done already.
         """
         digest = hashlib.blake2b(f"{self._salt} {_network(address)}".encode(), digest_size=4).digest()
         slot, now = int.from_bytes(digest) % _SLOTS, monotonic()
         fcntl.flock(self._file, fcntl.LOCK_EX)
         try:
             owed = max(self._full_at[slot] - now, 0)
-            if (wait := owed + self._seconds_each - _MINUTE) > 0:
+            if (wait := owed + self._seconds_each - _MINUTE) > 0 and not even_in_debt:
                 return wait
             self._full_at[slot] = now + owed + requests * self._seconds_each
             return 0

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
@@ -74,13 +74,20 @@ class Service:
             raise InputError(
                 "results.keep_days is 0, so no list is logged. Send an impression for each item."
             )
-        lists, missing = dict[str, Served](), set(ids.values())
+        lists = await self.served_lists(ids.values())
+        return await self.written(partial(expanded, records, ids, lists)), sorted({*ids.values()} - {*lists})
+
+    async def served_lists(self, ids: Iterable[str]) -> dict[str, Served]:
+        """Return those of these lists that are logged, after waiting for any that another worker holds."""
+        lists, missing = dict[str, Served](), set(ids)
+        if not (missing and self.lists.is_on):
+            return lists
         for pause in _PAUSES_FOR_LISTS:
             await asyncio.sleep(pause)
             lists |= await self.written(partial(self.lists.find, missing))
             missing = missing - lists.keys()
             if not any(abs(now() - (time_in(list_id) or 0)) < UNSETTLED for list_id in missing):
-                return await self.written(partial(expanded, records, ids, lists)), sorted(missing)
+                return lists
         raise StoreError("A list of this batch is not in the log yet.")
 
     def champion(self, model: str) -> Loaded:

@@ -11,10 +11,12 @@ from segment.analytics import Client
 from segment.analytics.request import APIError
 
 from pipeline.config.settings import Settings
+from pipeline.data.list_ids import new_list_id
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.messages import MessageStore
 from pipeline.data.posted.users import UserStore
 from pipeline.serving.segment.bodies import MAX_BATCH_BYTES, MAX_BATCH_MESSAGES, MAX_MESSAGE_BYTES
+from pipeline.serving.segment.intake import OUTCOMES
 from tests.posting import metric, results
 from tests.tracking.web import (
     ANONYMOUS,
@@ -143,6 +145,63 @@ def test_identify_and_alias_join_histories_and_keep_no_contact_details(
     assert champions.feed.visitors.attributes("8") == {"address_country": ("DK",)}
 
 
+def test_a_served_lists_id_stands_for_its_products(add_version, small_models, serve):
+    (member, *_), _ = promoted(add_version, small_models)
+    http = public_server(serve)
+
+    def shown(**properties):
+        return viewed(userId=None, anonymousId=ANONYMOUS, event="Product List Viewed", properties=properties)
+
+    rows = http.post("/recommend", json={"users": [VISITOR], "n": 2}).json()["results"]
+    own = rows[0]["list"]
+    theirs = http.post("/recommend", json={"users": [member]}, headers=bearer(TOKEN)).json()["results"]
+    answer = send(
+        http,
+        shown(list_id=own) | {"messageId": "m1"},
+        shown(list_id=own) | {"messageId": "m1"},
+        shown(list_id="search-1", products=[]),
+        shown(list_id=theirs[0]["list"]),
+        shown(list_id=new_list_id(1)),
+        shown(list_id="search-2"),
+    )
+    assert [answer[outcome] for outcome in OUTCOMES] == [1, 1, 1, 3]
+    for rejection, words in zip(answer["reasons"], ("served to", "not in the log", "no item"), strict=True):
+        assert words in rejection["reason"]
+    assert sorted(stored("position", "item", "user", "event", "list")) == [
+        (row["rank"], row["item"], VISITOR, "impression", own) for row in rows
+    ]
+
+
+def test_a_refund_of_an_order_gives_back_what_is_still_paid(serve):
+    http, _ = serve()
+
+    def order(event, user="7", **properties):
+        return viewed(userId=user, event=f"Order {event}", properties={"order_id": 1} | properties)
+
+    assert send(http, order("Refunded"))["rejected"] == 1
+    lines = [{"id": "a", "price": 10, "quantity": 3}, {"id": "b", "price": 20}]
+    answer = send(
+        http,
+        order("Completed", products=lines) | {"userId": None, "anonymousId": "phone"},
+        order("Completed", products=lines, order_id=2),
+        {"type": "identify", "userId": "7", "anonymousId": "phone"},
+        order("Refunded", products=[{"id": "a", "price": 10}]),
+        order("Refunded", user="8"),
+        order("Refunded", total=10),
+        order("Cancelled", total=99) | {"messageId": "m1"},
+        order("Refunded"),
+    )
+    assert [rejection["index"] for rejection in answer["reasons"]] == [4, 7]
+    assert send(http, order("Cancelled") | {"messageId": "m1"})["repeat"] == 1
+    assert sorted(row for row in stored("value", "event", "item", "basket") if row[0] < 0) == [
+        (-15, "cancel", "a", "1"),
+        (-15, "cancel", "b", "1"),
+        (-10, "refund", "a", "1"),
+        (-5, "refund", "a", "1"),
+        (-5, "refund", "b", "1"),
+    ]
+
+
 def test_a_retry_counts_once_whenever_the_first_try_failed(serve, client_of, monkeypatch):
     (http, _), (other_worker, _) = serve(), serve()
     # Its clock is an hour slow, so each try gives another time.
@@ -211,7 +270,8 @@ def test_a_bad_message_loses_no_good_one(add_version, small_models, serve):
             ),
             "finite",
         ),
-        (viewed(event="Order Refunded", properties={"order_id": "O1"}), "names no item"),
+        (viewed(event="Order Refunded", properties={"order_id": "O1"}), "no such order"),
+        (viewed(event="Order Refunded", properties={}), "names no item"),
         (viewed(event="Product Reviewed", properties={"product_id": "a", "rating": "500"}), "off the scale"),
         ({"type": "alias", "userId": "7"}, "`previousId`"),
     ]

@@ -65,6 +65,12 @@ def test_a_page_gets_several_lists_and_reports_each_as_a_whole(known, serve, tmp
     assert http.post("/events", json={"events": shown * 11}).status_code == 403
     assert http.post("/events", json={"events": shown}).json() == {"accepted": 5, "new": 5}
 
+    mine = bearer(member_token(member))
+    theirs = http.post("/recommend", json={"users": [member]}, headers=mine).json()["results"][0]["list"]
+    for user, headers, status in ((VISITOR, {}, 403), (member, mine, 200)):
+        event = shown[0] | {"user": user, "list": theirs}
+        assert http.post("/events", json={"events": [event]}, headers=headers).status_code == status
+
 
 def test_each_public_option_exists(serve):
     document = serve()[0].get("/openapi.json").json()
@@ -213,6 +219,21 @@ def test_the_rate_limit_binds_each_address_and_no_server(known, serve):
     refused = ask("192.0.2.9, 192.0.2.1", member_token("7"))
     assert refused.status_code == 429 and 0 < int(refused.headers["retry-after"]) <= 60
     assert ask("192.0.2.2").status_code == ask("192.0.2.1", TOKEN).status_code == 200
+
+
+def test_a_small_body_that_stands_for_many_items_costs_more(known, serve):
+    http = public_server(serve, requests_per_minute=3)
+    rows = http.post("/recommend", json={"users": [VISITOR]}).json()["results"]
+    event = {"user": VISITOR, "event": "impression", "list": rows[0]["list"]}
+    message = {"type": "track", "anonymousId": VISITOR, "event": "Product List Viewed"}
+    bodies = {
+        "/similar": {"items": known[1][:5]},
+        "/events": {"events": [event] * 4},
+        "/v1/batch": {"batch": [message | {"properties": {"list_id": rows[0]["list"]}}] * 4},
+    }
+    for host, (path, body) in enumerate(bodies.items()):
+        headers = {"x-forwarded-for": f"192.0.2.{host}"}
+        assert [http.post(path, json=body, headers=headers).status_code for _ in range(2)] == [200, 429], path
 
 
 def test_workers_share_one_allowance_which_refills(tmp_path, monkeypatch):

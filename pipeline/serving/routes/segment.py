@@ -9,7 +9,6 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from pipeline.config.segment import SegmentSettings
 from pipeline.data.posted.connections import StoreError
 from pipeline.serving.access import Access
 from pipeline.serving.hangups import CLIENT_CLOSED
@@ -43,8 +42,8 @@ class MessagesReceipt(BaseModel):
     reasons: list[Rejection] = Field(description=f"Why, for the first {_MOST_REASONS} that were rejected.")
 
 
-def add_segment(app: FastAPI, service: Service, access: Access, settings: SegmentSettings) -> None:
-    intake = Intake(service, settings, has_pages=bool(access.browser.key))
+def add_segment(app: FastAPI, service: Service, access: Access) -> None:
+    intake = Intake(service, has_pages=bool(access.browser.key))
 
     def page_behind(request: Request, content: dict[str, Any], size: int) -> PageRights | None:
         """Return the caller if it is a web page, or None if it holds a secret key. Otherwise raise."""
@@ -71,9 +70,11 @@ def add_segment(app: FastAPI, service: Service, access: Access, settings: Segmen
             raise HTTPException(400, "The body needs `batch`, a list of messages.")
         envelope = Envelope(received, content.get("sentAt"), content.get("context"), page)
         try:
-            receipt = await service.written(lambda: intake.take(batch, envelope))
+            receipt = await intake.take(batch, envelope)
         except StoreError as error:
             raise HTTPException(503, UNAVAILABLE if page else str(error), {"Retry-After": "1"}) from None
+        if page:
+            access.charge_page(request.scope, sum(len(each.events) for each in receipt.messages.values()))
         fault = None if kind == "batch" else receipt.faults.get(0)
         if isinstance(fault, Unidentified):
             return _refusal(HTTPException(400, str(fault)), "no_user_anon_id")
@@ -101,7 +102,7 @@ def add_segment(app: FastAPI, service: Service, access: Access, settings: Segmen
 def _answer(receipt: Receipt) -> Response:
     reasons = [
         {"index": index, "reason": _printable(fault.detail if isinstance(fault, Forbidden) else str(fault))}
-        for index, fault in list(receipt.faults.items())[:_MOST_REASONS]
+        for index, fault in sorted(receipt.faults.items())[:_MOST_REASONS]
     ]
     counts = {outcome: receipt.outcomes.count(outcome) for outcome in OUTCOMES}
     return JSONResponse({"success": True, **counts, "reasons": reasons})

@@ -6,6 +6,8 @@ from typing import Any
 
 from pipeline.config.segment import EventMapping, SegmentSettings
 from pipeline.data.events import as_number, checked_id
+from pipeline.data.ids import as_id
+from pipeline.data.list_ids import time_in
 from pipeline.errors import InputError
 from pipeline.ranking.feedback.event_types import Meaning, meaning_of
 
@@ -48,7 +50,10 @@ class Mappings:
             )
 
     def events(self, kind: str, name: str, properties: Record) -> list[Record]:
-        """Return a message's events without their user and time, or none if it is to be passed over."""
+        """Return a message's events without their user and time, or none if it is to be passed over.
+
+        One event with no item stands for a whole served list, or for all of the order that it refunds.
+        """
         mapping = self._by_name.get((kind, _plain(name))) or self._by_name.get((kind, ""))
         if mapping is None or not mapping.event:
             return []
@@ -58,16 +63,21 @@ class Mappings:
         events = [self._event(mapping, properties, each, at) for at, each in enumerate(products or (), 1)]
         # An order's line for shipping or a gift card may have no id, and a page may be about no item.
         events = [event for event in events if event["item"]]
-        if not events:
-            if kind != "track":
-                return []
-            wanted = f"`{mapping.item or self._items[0]}`" + f" in `{mapping.products}`" * bool(
-                mapping.products
-            )
-            raise InputError(f"It names no item. Give {wanted}.")
-        return _with_values(mapping, properties, events)
+        if events:
+            return _with_values(mapping, properties, events)
+        meaning, whole = meaning_of(mapping.event), self._event(mapping, properties, {}, None)
+        if not products or not mapping.products:
+            if meaning is Meaning.IMPRESSION and whole["list"] and time_in(as_id(whole["list"])):
+                return [whole]
+            if meaning is Meaning.NEGATIVE and whole["basket"]:
+                return [whole | {"value": _number(properties, mapping.value) or _total(properties)}]
+        # A search may find nothing.
+        if kind != "track" or (products == [] and meaning is Meaning.IMPRESSION):
+            return []
+        place = f" in `{mapping.products}`" if mapping.products else ""
+        raise InputError(f"It names no item. Give `{mapping.item or self._items[0]}`{place}.")
 
-    def _event(self, mapping: EventMapping, properties: Record, product: Record, place: int) -> Record:
+    def _event(self, mapping: EventMapping, properties: Record, product: Record, place: int | None) -> Record:
         def field(name: str | None) -> Any:
             return _first([_property(product, name), _property(properties, name)])
 
@@ -93,7 +103,7 @@ def _with_values(mapping: EventMapping, properties: Record, events: list[Record]
         events = _merged(events)
     total = _number(properties, mapping.value)
     if total is None and mapping.price and all(event["value"] is None for event in events):
-        total = _first(_number(properties, name) for name in _ORDER_TOTALS)
+        total = _total(properties)
     if total is not None:
         shares = [abs(event["value"] or 0) for event in events]
         shares = shares if any(shares) else [abs(event["quantity"] or 1) for event in events]
@@ -104,6 +114,11 @@ def _with_values(mapping: EventMapping, properties: Record, events: list[Record]
         if event["value"] is not None:
             event["value"] = round(event["value"] if sign > 0 else -abs(event["value"]), 6)
     return events
+
+
+def _total(order: Record) -> float | None:
+    totals = (_number(order, name) for name in _ORDER_TOTALS)
+    return next((total for total in totals if total is not None), None)
 
 
 def _merged(events: list[Record]) -> list[Record]:

@@ -12,6 +12,7 @@ from pipeline.data.events import as_time, checked_id
 from pipeline.data.units import SECOND
 from pipeline.data.user_updates import UserUpdate
 from pipeline.errors import InputError
+from pipeline.ranking.feedback.event_types import Meaning, meaning_of
 from pipeline.serving.public import VISITOR, Forbidden, PageRights, page_time
 from pipeline.serving.segment.events import Mappings, Record
 
@@ -44,6 +45,11 @@ class Message:
     time: int
     events: list[Record] = field(default_factory=list)  # without their time
     update: UserUpdate | None = None
+
+    def whole(self, meaning: Meaning) -> Record | None:
+        """Return its event that stands for a whole list or order, if it has one with this meaning."""
+        wholes = (event for event in self.events if not event["item"])
+        return next((event for event in wholes if meaning_of(event["event"]) is meaning), None)
 
 
 class Reader:
@@ -127,9 +133,10 @@ def _allowed(events: list[Record], user: str, page: PageRights) -> list[Record]:
     """Return what a page may post of a message's events, or raise if that is nothing."""
     page.require_own(user)
     page.require_type(events[0]["event"])
-    known = [event for event in events if page.knows(event["item"])]
+    is_whole_list = not events[0]["item"] and meaning_of(events[0]["event"]) is Meaning.IMPRESSION
+    known = [event for event in events if is_whole_list or (event["item"] and page.knows(event["item"]))]
     if not known:
-        page.require_known(events[0]["item"])
+        raise Forbidden("It names no known item. Only the site's server can add items.")
     return [{name: value for name, value in event.items() if name in page.event_fields} for event in known]
 
 
