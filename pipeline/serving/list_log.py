@@ -98,15 +98,13 @@ class ListLog:
 
 def lists_in(columns: Mapping[str, list[Any]], shared: Served) -> list[Served]:
     """Return the lists among an answer's columns, each with a new id. `shared` has what the columns lack."""
-    items, owners = columns["item"], columns.get("user", [shared.user] * len(columns["item"]))
-    if "similar" in columns and "user" not in columns:
-        owners = items  # There is a list for each item that was asked about.
-    items = columns.get("similar", items)
-    lists, start, has_users = [], 0, "user" in columns
+    # A table of similar items has no users, and a list for each item that was asked about.
+    has_users, items = "user" in columns, columns.get("similar", columns["item"])
+    lists, start, owners = [], 0, columns["user" if has_users else "item"]
     about, has_arms = shared[2:8], not columns.keys().isdisjoint(("arm", "version", "experiment"))
     for owner, own in groupby(owners):
         rows = slice(start, start := start + len(list(own)))
-        served = Served(new_list_id(shared.time), owner if has_users else shared.user, *about, items[rows])
+        served = Served(new_list_id(shared.time), owner if has_users else "", *about, items[rows])
         lists.append(_with_arms(served, columns, rows) if has_arms else served)
     return lists
 

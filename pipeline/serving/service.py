@@ -106,18 +106,11 @@ class Service:
         return Response(body, media_type="application/json")
 
     def rows(
-        self,
-        model: str,
-        loaded: Loaded,
-        table: Table,
-        began: int,
-        scenario: str = "",
-        user: str = "",
+        self, model: str, loaded: Loaded, table: Table, began: int, scenario: str = ""
     ) -> list[dict[str, Any]]:
         """Return a table's rows for an answer. If it holds lists, each gets an id and is logged.
 
         The columns `arm`, `version` and `experiment` say where each row came from. The rows show only `arm`.
-        `user` is for a table without that column, such as the similar items on one user's page.
         """
         columns = {str(name): column.tolist() for name, column in table.items()}
         for source, count in Counter(columns.get("source", ())).items():
@@ -125,7 +118,7 @@ class Service:
         if {"rank", "source"} <= columns.keys():
             if "user" in columns:
                 self.feed.hits.note(model, columns["user"], columns["item"], began)
-            shared = Served("", user, began, scenario, model, str(loaded.version), "", "", ())
+            shared = Served("", "", began, scenario, model, str(loaded.version), "", "", ())
             lists = lists_in(columns, shared)
             self.lists.add(lists)
             columns["list"] = [served.list for served in lists for _ in served.items]
