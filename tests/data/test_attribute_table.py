@@ -1,5 +1,7 @@
 """Tables of user attributes, as people save them."""
 
+import pytest
+
 from pipeline.config.reading import DataSettings
 from pipeline.data.attribute_table import AttributeTable
 from pipeline.data.lists import read_user_attributes
@@ -29,4 +31,10 @@ def test_numbers_money_and_dates_are_kept_as_a_rule_can_compare_them(write, tmp_
 
 def test_an_attribute_may_be_called_user(write, tmp_path):
     table = stored(write, tmp_path, "user_id,User,age\n1,ann,30\n2,bob,40\n")
-    assert [own for own in map(table.attributes, ("1", "ann")) if own.get("age") == ("30",)]
+    assert table.attributes("1") == {"user": ("ann",), "age": ("30",)}
+
+
+@pytest.mark.parametrize("above", ["sep=,\n", "Our customers,,\n,,\n", "Exported:,2024-03-01\n"])
+def test_titles_may_stand_above_the_header(above, write, tmp_path):
+    table = stored(write, tmp_path, f"{above}customer_id,age,country\n1,30,DK\n2,40,SE\n")
+    assert table.attributes("2") == {"age": ("40",), "country": ("SE",)}

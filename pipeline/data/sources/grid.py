@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.columns import Layout
+from pipeline.data.columns import USERS, Layout
 from pipeline.data.log import Array
 from pipeline.data.names import looks_like_time
 from pipeline.data.sources.table import Block, Job, Table
@@ -30,11 +30,14 @@ def usual_width(rows: Sequence[Sequence[str]]) -> int:
 def find_header(head: Sequence[Sequence[str]], layout: Layout) -> tuple[int | None, int]:
     """The row that names the most roles, and how many. Titles and export details may stand above it."""
     filled = [at for at, row in enumerate(head) if width_of(row)]
-    best, most = None, 0
+    best, most, tops = None, 0, filled[:1]
+    if layout.keeps_all and layout.roles == USERS.roles:  # Attributes need a header, so pass over titles.
+        width = usual_width(head)
+        tops += [at for at in filled if width_of(head[at]) >= width][:1]
     for at in filled:
         count = layout.recognised(head[at])
         # One known word lower down, or beside a time, is more likely an id than a header.
-        alone = count == 1 and (at != filled[0] or any(map(looks_like_time, head[at])))
+        alone = count == 1 and (at not in tops or any(map(looks_like_time, head[at])))
         if count > most and (not alone or (head[at][0].strip().lower() == layout.roles[0] and at < 5)):
             best, most = at, count
         if most >= len(layout.required):
