@@ -75,11 +75,7 @@ def judge(
     leading = max(standings, key=lambda standing: (standing.beats_baseline, not standing.is_noise))
     verdicts = [_at_leading_job(leading, users[leading.job], must_gain)]
     verdicts += [_at_other_job(standing) for standing in standings if standing is not leading]
-    verdicts += [
-        Verdict(passed=True, reason=f"its {job.name} are unverified, with {count} returning users")
-        for job, count in users.items()
-        if count < FEWEST_USERS
-    ]
+    verdicts += [_unverified(job, count) for job, count in users.items() if count < FEWEST_USERS]
     return reduce(Verdict.along_with, verdicts)
 
 
@@ -110,6 +106,13 @@ def judge_code(
             loss_in = f"the code has changed, and its {job.name} are significantly worse on {version}'s cuts"
             return Verdict(passed=False, reason=f"{loss_in}: {_words(comparison, version)}")
     return Verdict(passed=True, reason=f"the changed code shows no significant loss on {version}'s cuts")
+
+
+def _unverified(job: Job, users: int) -> Verdict:
+    why = f"with {users} returning users"
+    if job is GIVEN_LISTS:
+        why = "as too few shown lists have a click, before a cut or after it"
+    return Verdict(passed=True, reason=f"its {job.name} are unverified, {why}")
 
 
 def _is_loss(comparison: Comparison, in_ratings: float = TOLERATED_IN_RATINGS) -> bool:

@@ -72,18 +72,20 @@ class CheckedRequest:
         queries = Queries.at_present(state, timelines, _is_next(request, timelines), now, exclude_seen)
         queries.max_impressions = self.max_impressions
         if state.impressions.size:
-            queries.spans = self._spans(users)
+            queries.spans = self._spans(state, users, timelines)
         self._visiting.give_lifts(queries, users, request.context)
         return queries
 
-    def _spans(self, users: list[str]) -> list[list[Span]]:
+    def _spans(self, state: State, users: list[str], timelines: Timelines) -> list[list[Span]]:
         """Return the ids whose impressions are each user's, or nothing if their timelines' own are all.
 
         A timeline that `at` has cut short may have lost its user's code.
         """
         logins = self._visiting.visitors.logins
-        spans = [[Span(user), *logins.spans(user)] for user in users]
-        return spans if self.at is not None or any(len(own) > 1 for own in spans) else []
+        others = [logins.spans(user) if logins else [] for user in users]
+        if any(others) or (self.at is not None and (timelines.user != state.users.lookup(users)).any()):
+            return [[Span(user), *own] for user, own in zip(users, others, strict=True)]
+        return []
 
     def shape(self, state: State, users: list[str], n: int) -> ListShape:
         return ListShape(n, self.rules.of(state), self.request.repeats == "only", users)

@@ -14,7 +14,7 @@ from pipeline.errors import InputError
 from pipeline.evaluation.backtest import System, walk
 from pipeline.evaluation.gate import CHANCE, judge
 from pipeline.evaluation.holdout import Holdout
-from pipeline.evaluation.jobs import AS_GIVEN, GIVEN_LISTS
+from pipeline.evaluation.jobs import AS_GIVEN, GIVEN_LISTS, NEXT_LISTS
 from pipeline.evaluation.metrics import point_metrics, user_metrics_by_cut
 from pipeline.ranking import live
 from pipeline.ranking.activity import activity_cuts
@@ -290,3 +290,5 @@ def test_the_backtest_measures_what_a_server_would_answer_and_the_gate_refuses_a
     assert judge([GIVEN_LISTS], tables["dlda"], baselines).passed
     verdict = judge([GIVEN_LISTS], tables["popular"], baselines)
     assert not verdict.passed and AS_GIVEN in verdict.reason
+    untested = tables["dlda"].drop(columns=[GIVEN_LISTS.tested])
+    assert "too few shown lists" in judge([NEXT_LISTS, GIVEN_LISTS], untested, baselines).reason
