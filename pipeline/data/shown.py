@@ -35,7 +35,7 @@ def with_impressions(cells: Cells, settings: DataSettings) -> Cells:
         cells = _from_marked_items(cells, limits)
     if "clicked" in cells.text:
         cells = _without(cells, "event") if not event_setting and _has_item_types(cells) else cells
-        cells = _from_clicked(cells, limits, is_chosen=bool(settings.columns.clicked))
+        cells = _from_clicked(cells, limits, is_chosen=bool(dict(settings.columns)["clicked"]))
     return _from_shown(cells, limits) if "shown" in cells.text else cells
 
 

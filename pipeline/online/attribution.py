@@ -94,7 +94,7 @@ class Attribution:
         # A positive event that names its list needs no other event.
         open_ = (event for event in wanted if not event.list or self._outcome(event) is Outcome.REFUND)
         searches = list({search for event in open_ for search in self._searches(event, logins)})
-        others = chain(*(source.find(searches) for source in (*tables, self.events)))
+        others = chain(*(table.find(searches) for table in tables), self.events.find(searches))
         return self._credits(wanted, others, logins)
 
     def close(self) -> None:
