@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from urllib.parse import urlparse
+from urllib.parse import unquote, urlparse
 
 import httpx
 import pytest
@@ -127,7 +127,7 @@ def test_trigger_a_run_follow_it_to_mlflow_and_compare(temporec, page, tmp_path)
         expect(page.get_by_text("Of 100 users").first).to_be_visible()
         page.go_back()
         page.get_by_role("link", name="Airflow run").first.click()
-        expect(page.get_by_text(response.json()["dag_run_id"]).first).to_be_visible()
+        expect(page.get_by_text(unquote(run.rpartition("/")[2])).first).to_be_visible()
 
         page.goto(f"{api.url}{run.replace('dagRuns', 'runs')}/tasks/evaluate/details")
         with page.context.expect_page() as opened:
