@@ -35,3 +35,8 @@ def usable_arrays(
         return learned, ranking
     learned, trained = train(learned)
     return learned, trained | ranking
+
+
+def was_tested_on_impressions(model_format: int) -> bool:
+    """Return whether the backtest of a model in this format took impressions for events like any other."""
+    return model_format < 3

@@ -1,9 +1,12 @@
 """Tests changed code. The old code is gone, so the new is compared with the champion's stored metrics."""
 
+import json
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 import pandas as pd
 
@@ -14,8 +17,10 @@ from pipeline.errors import FitError, RunError
 from pipeline.evaluation.backtest import System, backtest, has_ratings
 from pipeline.evaluation.gate import Verdict, judge_code
 from pipeline.evaluation.jobs import jobs_of
+from pipeline.migrations.retraining import was_tested_on_impressions
 from pipeline.ranking.activity import activity_cuts
 from pipeline.ranking.feedback import Feedback
+from pipeline.recommender.storage import FORMAT, MANIFEST
 from pipeline.steps.context import Champion, RunContext
 from pipeline.steps.progress import say
 from pipeline.steps.snapshots import open_snapshot, snapshot_key
@@ -23,6 +28,7 @@ from pipeline.tracking import files
 from pipeline.tracking.registry import MODEL_FOLDER, Registered, Version
 
 _MEASURED = "measured.parquet"
+Parsed = TypeVar("Parsed")
 
 
 def keep_measured(run: RunContext, system: System, per_user: pd.DataFrame) -> None:
@@ -74,6 +80,9 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
     has_impressions = Feedback.given(log, then.feedback).has_impressions
     jobs = jobs_of(system.kind, has_ratings(log, then.feedback), has_impressions=has_impressions)
     version, rules = Registered(run.name, system.kind).find(str(number)), run.plan.rules
+    if has_impressions and was_tested_on_impressions(_stored_format(version)):
+        reason = f"the changed code is unverified, as the figures of version {number} count impressions"
+        return Verdict(passed=True, reason=reason, verified=False)
     is_same_shop = (then.catalogue, then.rules) == (run.plan.catalogue, rules.digest())
     if not (
         is_same_log
@@ -118,14 +127,24 @@ def _catalogue_and_rules(registered: Registered, version: Version) -> tuple[Cata
     return model.log.catalogue, model.rules
 
 
+def _stored_format(version: Version) -> int:
+    """Return the format of a version's model, or the current one if its manifest is missing or damaged."""
+    manifest = _read(version, MANIFEST, lambda path: json.loads(path.read_text()))
+    return int((manifest or {}).get("format", FORMAT))
+
+
 def _measured(version: Version) -> pd.DataFrame | None:
     """Return a version's per-user metrics, or None if it stored none or they are damaged."""
+    return _read(version, _MEASURED, pd.read_parquet)
+
+
+def _read(version: Version, name: str, parse: Callable[[Path], Parsed]) -> Parsed | None:
     stored, folder = files.repository(version.source), f"data/{MODEL_FOLDER}"
-    if f"{folder}/{_MEASURED}" not in (file.path for file in stored.list_artifacts(folder)):
+    if f"{folder}/{name}" not in (file.path for file in stored.list_artifacts(folder)):
         return None
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            return pd.read_parquet(stored.download_artifacts(f"{folder}/{_MEASURED}", scratch))
+            return parse(Path(stored.download_artifacts(f"{folder}/{name}", scratch)))
         except ValueError:
             return None
 

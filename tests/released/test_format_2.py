@@ -28,6 +28,7 @@ from fastapi.testclient import TestClient
 
 from pipeline import load_model, read_log
 from pipeline.data.posted.store import EventStore
+from pipeline.data.snapshot import load_snapshot, save_snapshot
 from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
 from pipeline.steps import snapshots
@@ -166,6 +167,15 @@ def test_it_trains_on_with_the_posted_events_and_without_the_forgotten_user(shop
     titles = lists.table().set_index("item")["title"]
     assert titles["i11"] == "Renamed Reggae" and not {"i05", "i12"} & set(titles.index)
     assert "is champion again" in temporec("rollback", "dlda").ok().out
+
+
+def test_figures_that_count_impressions_do_not_hold_back_an_upgrade(shop, temporec):
+    for path in shop.glob(".temporec/snapshots/shop/*.parquet"):
+        log = load_snapshot(path).to_frame()
+        shown = log[["user", "item", "timestamp"]].head(50).assign(event="impression")
+        save_snapshot(read_log(pd.concat([log, shown])), path)
+    out = " ".join(temporec("run").ok().out.split())
+    assert "changed code is unverified" in out and "count impressions" in out
 
 
 def test_a_user_is_erased_from_it(shop, temporec):
