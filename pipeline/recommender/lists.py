@@ -9,6 +9,7 @@ from pipeline.data.events import as_time
 from pipeline.data.ids import as_id
 from pipeline.data.log import GUEST, UNKNOWN, Array, EventLog
 from pipeline.data.logins import Span
+from pipeline.kernels.allocator import keep_freed_memory
 from pipeline.kernels.threads import blocks, run_jobs
 from pipeline.ranking.context import Context
 from pipeline.ranking.live import LiveContext
@@ -143,6 +144,8 @@ def user_lists(
         size = -(-QUERIES_PER_BLOCK // (1 + n // _LONG_LIST))
     else:
         size = rows_per_block(len(log.items))
+    if len(users) > size:
+        keep_freed_memory()
     return checked.columns(users, run_jobs(answer, blocks(len(users), size), threads))
 
 

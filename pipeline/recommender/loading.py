@@ -48,7 +48,8 @@ def load_model(folder: Path | str, mapped: bool = False) -> Recommender:
 
 def _feedback(stored: dict[str, Any], log: EventLog) -> Feedback:
     """Return the stored feedback, with new weights if it misread a type and some interest is left then."""
-    feedback = Feedback(**stored | {key: tuple(stored.get(key, ())) for key in ("targets", "named")})
+    tuples: dict[str, Any] = {key: tuple(stored.get(key, ())) for key in ("targets", "named")}
+    feedback = Feedback(**stored | tuples)
     if not has_misread_types(stored, weight_by_name):
         return feedback
     found = feedback.as_of(log)

@@ -106,4 +106,4 @@ def _source(known: Array) -> Array:
 
 def _text(texts: Array) -> Any:
     """Convert texts to a pandas array through Arrow, which is several times quicker than pandas is."""
-    return ArrowStringArray(pa.chunked_array([texts], _LARGE_STRING), dtype=_TEXT)
+    return ArrowStringArray(pa.chunked_array([texts], _LARGE_STRING), dtype=_TEXT)  # type: ignore[call-arg]
