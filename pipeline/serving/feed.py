@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache, partial
 
 from pipeline.data.changes import Change
 from pipeline.data.forgotten import Forgotten
@@ -14,7 +13,7 @@ from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.items import ItemStore
 from pipeline.data.posted.messages import MessageStore
-from pipeline.data.posted.store import EventStore, Page
+from pipeline.data.posted.store import Added, EventStore, Page
 from pipeline.data.posted.users import UserStore
 from pipeline.data.secrets import scrub
 from pipeline.data.user_updates import UserUpdate
@@ -66,11 +65,13 @@ class Feed:
     def post(self, events: EventLog) -> int:
         """Store events, and return how many were new once they are on disk and in every model here."""
         with self._noting("writing"):
-            stored = self.store.append(events)
-        if stored:
-            self._problems.clear("writing", "checking")
-        self.follow()
-        return stored
+            added = self.store.add(events)
+        if not added:
+            self.follow()
+            return 0
+        self._problems.clear("writing", "checking")
+        self.follow(added if len(added.page.rows) <= _PAGE else None)
+        return len(added.page.rows)
 
     def post_items(self, changes: Sequence[Change]) -> None:
         """Store changes to items, and return once they are on disk and in every model here."""
@@ -106,11 +107,11 @@ class Feed:
             for follower in followers:
                 follower.shop.follow_posts(self.items)
 
-    def follow(self) -> None:
-        """Bring every model up to where the store's events end now."""
+    def follow(self, added: Added | None = None) -> None:
+        """Bring every model up to where the store's events end now, or to the end of those just `added`."""
         with self._noting("reading"):
-            head = self._head = self.store.head()
-            while self._advance(head):
+            head = self._head = added.page.head if added else self.store.head()
+            while self._advance(head, added):
                 pass
         self._problems.clear("reading")
 
@@ -218,10 +219,16 @@ class Feed:
             if page.end == page.head:
                 return
 
-    def _advance(self, head: Place) -> bool:
+    def _advance(self, head: Place, added: Added | None) -> bool:
         """Give a page to each model that is short of `head`, and return whether one still is."""
+        pages, taken = {added.after: added.page} if added else {}, []
+
+        def page_after(place: Place) -> Page:
+            if place not in pages:
+                pages[place] = self.store.read(place, _PAGE)
+            return pages[place]
+
         with self._lock:
-            page_after, taken = cache(partial(self.store.read, limit=_PAGE)), []
             if self.hits.is_idle:
                 self._judged = head
             elif self._judged != head:

@@ -1,6 +1,7 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,15 @@ def test_a_repeat_is_stored_once_however_it_is_batched(store):
     assert [store.append(views("a", items)) for items in ([5, 6], [5, 6], [1, 6, 7, 7])] == [2, 0, 2]
     assert stored(store) == [("a", "5"), ("a", "6"), ("a", "1"), ("a", "7")]
     assert store.head().position == 4
+
+
+def test_the_writer_gets_the_page_that_a_reader_would(store):
+    rated = as_events([{"user": "b", "item": "é", "timestamp": NOON, "rating": 4, "event": "View"}])
+    for log in (views("a", [5, 6]), views("a", [6, 7]), rated):
+        before = store.head()
+        after, page = store.add(log)
+        assert after == before and replace(page, positions=list(page.positions)) == store.read(before, 10)
+    assert store.add(rated) is None
 
 
 def test_a_reader_beside_racing_writers_sees_one_order_with_no_gap(store):

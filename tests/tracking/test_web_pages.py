@@ -202,7 +202,7 @@ def test_a_page_is_not_told_where_the_store_is(known, serve, monkeypatch):
     def fail(self, log):
         raise StoreError("The event store postgresql://db.internal is down.")
 
-    monkeypatch.setattr(EventStore, "append", fail)
+    monkeypatch.setattr(EventStore, "add", fail)
     response = http.post("/events", json={"events": [{"user": VISITOR, "item": items[0]}]})
     assert response.status_code == 503 and "internal" not in response.text
 

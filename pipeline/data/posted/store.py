@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -42,6 +43,13 @@ class Page:
         return log_of(self.rows)
 
 
+class Added(NamedTuple):
+    """The events that one call stored."""
+
+    after: Place  # where the store ended before
+    page: Page
+
+
 class EventStore(Connections):
     """Safe for any number of threads and processes. Nothing is made until the first event is added."""
 
@@ -50,6 +58,11 @@ class EventStore(Connections):
 
         The events of forgotten users are dropped.
         """
+        added = self.add(log)
+        return len(added.page.rows) if added else 0
+
+    def add(self, log: EventLog) -> Added | None:
+        """Do what `append` does, and return the new events as a reader would get them, if there are any."""
         new = {stored_key(self.name, row): row for row in rows_of(log)}
         # Positions are given out under the lock and not by a sequence, so they commit in order with no gap.
         with self._transaction() as database:
@@ -58,17 +71,20 @@ class EventStore(Connections):
             for (key,) in run_in_parts(database, "SELECT key FROM temporec_events WHERE key", list(new)):
                 del new[key]
             if not new:
-                return 0
+                return None
             head, now = self._head(database), time.time_ns() // 1000
-            numbered = enumerate(new.items(), head.position + 1)
-            rows = [(self.name, at, key, now, *row) for at, (key, row) in numbered]
+            end = Place(head.identity or uuid.uuid4().hex, head.position + len(new), now)
+            positions = range(head.position + 1, end.position + 1)
+            rows = [
+                (self.name, at, key, now, *row) for at, (key, row) in enumerate(new.items(), positions[0])
+            ]
             database.insert_events(f"name, position, key, received, {SQL_COLUMNS}", rows)
             database.run(
                 "INSERT INTO temporec_stores VALUES (?, ?, ?, ?)"
                 " ON CONFLICT (name) DO UPDATE SET head = excluded.head",
-                *(self.name, FORMAT_VERSION, head.identity or uuid.uuid4().hex, head.position + len(new)),
+                *(self.name, FORMAT_VERSION, end.identity, end.position),
             )
-        return len(new)
+        return Added(head, Page(end, end, positions, [now] * len(new), list(new.values())))
 
     def head(self) -> Place:
         if not self._exists():
