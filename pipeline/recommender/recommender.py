@@ -329,6 +329,12 @@ class Recommender:
                 is_unused &= state.interactions.last[codes] == UNKNOWN
         return np.asarray(items[is_unused])
 
+    def barred(self, items: Ids) -> list[str]:
+        """Return those of these items that the standing rules keep out of a guest's lists now."""
+        rules, ids = self._rules, distinct_ids(items, self.items)
+        passes = rules.encoded(rules.evaluate(), Vocabulary(ids), is_states=False).passes
+        return [] if passes is None else [item for item, ok in zip(ids, passes, strict=True) if not ok]
+
     def recommend(self, users: Ids = (), n: int | None = None, **options: Any) -> pd.DataFrame:
         """Return each user's best items: user, item, rank, score, source and, if asked for, explanation."""
         return tables.frame(self.answer_lists(ListRequest.of(users=users, n=n, **options)))

@@ -1,4 +1,4 @@
-"""What a web page may ask for, post and see. Whatever is not named here is closed to it."""
+"""What a web page may ask for and post. Whatever is not named here is closed to it."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -14,7 +14,6 @@ from pipeline.data.log import DAY
 from pipeline.errors import InputError
 from pipeline.online.impressions import whole_lists
 from pipeline.online.served import Served
-from pipeline.ranking.reasons import Reason
 from pipeline.serving.service import Service, now
 
 # No member's id may start so. The rest is all that protects a visitor's history, so it must be hard to guess.
@@ -34,9 +33,6 @@ OPTIONS = {
     ("POST", "/events"): ("events",),
 }
 _EVENT_FIELDS = ("user", "item", "timestamp", "event", "list", "position", "context")
-_ANSWER_KEYS = ("model", "version", "accepted", "new", "unknown_lists")
-# A score is left out, as it would give away a boost, and so the catalogue's columns behind that.
-_COLUMNS = frozenset(("user", "item", "similar", "rank", "source", "title", "list", "arm", *Reason._fields))
 
 
 class Forbidden(HTTPException):
@@ -48,7 +44,7 @@ class PageRights:
     """The rights of one caller who holds the publishable key, or the signed token of `member`."""
 
     def __init__(self, service: Service, settings: BrowserSettings, member: str | None) -> None:
-        self._service, self._settings, self.member = service, settings, member and tidy(member)
+        self.service, self._settings, self.member = service, settings, member and tidy(member)
         self.event_fields = (*_EVENT_FIELDS, *settings.event_fields)
 
     async def checked_body(self, path: str, body: Any) -> dict[str, Any]:
@@ -85,12 +81,12 @@ class PageRights:
                 "To name a member it must send that member's token."
             )
         # After a login the visitor's events count for the member, and others may use the same browser.
-        if self._service.feed.visitors.logins.members_from(user) - {self.member}:
+        if self.service.feed.visitors.logins.members_from(user) - {self.member}:
             raise Forbidden("A member has logged in as this visitor. Send their token, or make a new id.")
 
     def require_own_list(self, served: Served, user: str) -> None:
         """Raise if a list is another person's. Its items would show in what this user is then offered."""
-        own = self._service.feed.visitors.logins.same_people([user, self.member or user])
+        own = self.service.feed.visitors.logins.same_people([user, self.member or user])
         if served.user and served.user not in own:
             raise Forbidden("A page may report a whole list only for the user whom it was served to.")
 
@@ -100,7 +96,7 @@ class PageRights:
 
     def knows(self, item: Any) -> bool:
         """Return whether a page may name this item. An invented one could otherwise get into lists."""
-        models = [each.packaged.model for each in list(self._service.champions.loaded.values())]
+        models = [each.packaged.model for each in list(self.service.champions.loaded.values())]
         # Before the first champion no item is known, and posted events may be all there is to train on.
         return not models or any(as_id(item, model.items) in model.items for model in models)
 
@@ -111,7 +107,7 @@ class PageRights:
     async def _check_whole_lists(self, events: list[dict[str, Any]]) -> None:
         """Raise unless the page may report each whole list among these checked events."""
         ids = whole_lists(events)
-        lists = await self._service.served_lists(ids.values())
+        lists = await self.service.served_lists(ids.values())
         for index, list_id in ids.items():
             if list_id in lists:
                 self.require_own_list(lists[list_id], as_id(events[index]["user"]))
@@ -142,20 +138,6 @@ def page_time(time: int, received: int) -> int:
     if time < received - DAY:
         raise Forbidden("A page may not post an event that is over a day old.")
     return min(time, received)
-
-
-def public_answer(answer: dict[str, Any]) -> dict[str, Any]:
-    """Return an answer with only those columns in its rows that anyone may see."""
-
-    def public(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        return [{name: value for name, value in row.items() if name in _COLUMNS} for row in rows]
-
-    shown = {name: value for name, value in answer.items() if name in _ANSWER_KEYS}
-    if "results" in answer:
-        shown["results"] = public(answer["results"])
-    if "lists" in answer:
-        shown["lists"] = {name: public(rows) for name, rows in answer["lists"].items()}
-    return shown
 
 
 def _require_among(given: Mapping[str, Any], allowed: Collection[str], what: str) -> None:

@@ -1,7 +1,5 @@
 """Carries a web page's request to its route and the answer back, through the checks of `public`."""
 
-from typing import Any
-
 from fastapi.responses import JSONResponse
 from pydantic_core import from_json, to_json
 from starlette.datastructures import MutableHeaders
@@ -14,7 +12,8 @@ from pipeline.data.posted.connections import StoreError
 from pipeline.errors import InputError
 from pipeline.serving.access import Access
 from pipeline.serving.hangups import CLIENT_CLOSED
-from pipeline.serving.public import MAX_PAGE_BYTES, PageRights, public_answer
+from pipeline.serving.public import MAX_PAGE_BYTES, PageRights
+from pipeline.serving.public_answers import public_answer, rows_in
 
 # The real cause may name the event store's address.
 UNAVAILABLE = "The server cannot answer just now. Try again later."
@@ -46,16 +45,10 @@ async def answer_page(app: ASGIApp, access: Access, page: PageRights, request: R
     if status >= 500:
         return JSONResponse({"detail": UNAVAILABLE}, status, {"Retry-After": "1"})
     if status == 200:
-        shown = public_answer(from_json(answer))
-        access.charge_page(request.scope, _items_in(shown))
+        shown = public_answer(page.service, from_json(answer))
+        access.charge_page(request.scope, len(rows_in(shown)) + shown.get("accepted", 0))
         answer = to_json(shown)
     return Response(answer, status, {"Cache-Control": "no-store"}, "application/json")
-
-
-def _items_in(answer: dict[str, Any]) -> int:
-    """Return how many items an answer lists, or how many events it accepts."""
-    lists = [answer.get("results", ()), *answer.get("lists", {}).values()]
-    return sum(map(len, lists)) + int(answer.get("accepted", 0))
 
 
 def _parsed(body: bytes) -> object:

@@ -108,6 +108,21 @@ def test_a_page_cannot_send_options_that_read_hidden_data(known, serve):
     assert http.post("/events", content=b" " * (MAX_PAGE_BYTES + 1)).status_code == 413
 
 
+def test_a_reason_names_to_a_page_no_item_that_the_rules_hold_back(known, serve):
+    (users, _), http = known, public_server(serve)
+
+    def named(credential, *users):
+        answer = http.post("/recommend", json={"users": users, "reasons": True}, headers=bearer(credential))
+        return [(row["user"], row["reason_item"]) for row in answer.json()["results"] if row["reason_title"]]
+
+    member, item = named(TOKEN, *users)[0]
+    assert (member, item) in named(member_token(member), member)
+    held_back = {"items": [{"item": item, "available": False}]}
+    http.post("/items", json=held_back, headers=bearer(TOKEN)).raise_for_status()
+    assert (member, item) in named(TOKEN, member)
+    assert (member, item) not in named(member_token(member), member)
+
+
 def test_only_a_members_own_token_reads_or_writes_as_them(known, serve):
     ((member, other, *_), items), http = known, public_server(serve)
 
