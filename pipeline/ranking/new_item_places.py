@@ -14,6 +14,7 @@ from pandas.util import hash_array
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.models.top_n import Lists
+from pipeline.ranking.fatigue import fatigue
 from pipeline.ranking.new_items import ENOUGH_USERS, NewItems, Pool
 from pipeline.ranking.queries import Queries, in_rows
 from pipeline.ranking.rules import Rules
@@ -48,7 +49,8 @@ def add_new_items(
     if not len(pool.items):
         return
     own, scores = Lists(lists.item[rows], lists.score[rows]), pool.scores(queries)
-    counts = queries.read_counts(np.array([USERS]), in_rows(np.tile(pool.items, (len(queries), 1))))
+    items = np.tile(pool.items, (len(queries), 1))
+    counts = queries.read_counts(np.array([USERS]), in_rows(items))
     is_new = counts.reshape(scores.shape) < ENOUGH_USERS
 
     kept_places = int(own.item.shape[1] * rules.new_items + 1e-9)
@@ -58,6 +60,8 @@ def add_new_items(
         facts = _facts_of(new, pool)
         noise = _noise(queries, users, facts.id_hash, int(np.floor(shown).sum()))
         drawn = drawn_rates(_relevance(queries, scores, facts.usual_score), shown, clicked, noise)
+        if (loss := fatigue(queries, items)) is not None:
+            drawn -= loss
         scores[is_drawn] = drawn[is_drawn]
         # Its tenth user would else take the best item out just as it wins. A fit that has seen them does.
         is_new[is_drawn] |= shown > 0

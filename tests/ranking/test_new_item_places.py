@@ -74,6 +74,15 @@ def test_a_winner_keeps_its_places_past_its_tenth_user(fresh):
     assert (placed(model, USERS[1::2]) == "later").mean() > 0.3, "It starts level with the winner."
 
 
+def test_a_winner_loses_its_place_for_a_user_who_keeps_ignoring_it(fresh):
+    model = fresh([{"item": "good", "title": "toy"}, {"item": "poor", "title": "toy"}])
+    model.update([*events("good", USERS[::2]), *events("poor", USERS[::2])])
+    model.update(events("good", USERS[:8:2], "click"))
+    (shown,) = events("good", ["bored"])
+    model.update([shown | {"timestamp": shown["timestamp"] + later} for later in range(15)])
+    assert placed(model, ["bored", "stranger"]).tolist() == ["poor", "good"]
+
+
 def test_the_same_state_gives_the_same_lists_however_it_came_about(fresh):
     posted = [
         *events(IDS[0], USERS[:50]),

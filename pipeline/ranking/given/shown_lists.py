@@ -56,7 +56,8 @@ def shown_lists(log: EventLog, feedback: Feedback) -> ShownLists:
     """
     ids = log.texts("list") or Coded(Vocabulary([""]), np.zeros(len(log), np.int32))
     events = pd.DataFrame({"user": log.user, "item": log.item, "time": log.time})
-    shown = events.assign(id=ids.codes, position=log.fields.get("position", np.nan))
+    position = log.numbers("position")
+    shown = events.assign(id=ids.codes, position=np.nan if position is None else position)
     shown = shown[feedback.is_impression(log)]
     # A site may use one id for a widget, and not for each list in it.
     gap = shown.groupby(["user", "id"])["time"].diff()
