@@ -3,6 +3,7 @@
 import html
 import io
 import re
+import weakref
 from datetime import UTC, datetime, timedelta
 
 import mlflow
@@ -143,6 +144,27 @@ def test_a_change_holds_in_every_interface_and_version_until_it_is_undone(shop, 
     assert re.search(
         "Blocked in every list .* By Desk .* Undone by Night desk", words(http.get("/console/changes"))
     )
+
+
+def test_a_pin_that_gives_way_to_a_newer_one_is_marked(shop, serve):
+    (http, _), (first, second, third, *_) = serve(), shop[1]
+    for item, place in ((first, 1), (second, 1), (third, 2)):
+        change(http, item, "pin", place=place)
+    pages = (http.get("/console/item", params={"item": item}) for item in (first, second, third))
+    assert ["a newer change" in words(page) for page in pages] == [True, False, False]
+
+
+def test_a_compared_version_follows_erasures_and_is_let_go(shop, serve, add_version, monkeypatch):
+    add_version(which=1)
+    (_, champions), user = serve(), shop[0][0]
+    assert user in champions.preview("dlda", 2).packaged.model.log.users.ids
+    champions.feed.store.forget(Forgotten().adding([user]))
+    champions.drop_forgotten()
+    assert user not in champions.preview("dlda", 2).packaged.model.log.users.ids
+    held = weakref.ref(champions.preview("dlda", 2).packaged)
+    monkeypatch.setattr("pipeline.serving.champions._PREVIEW_SECONDS", 0)
+    champions.start()
+    wait_until(lambda: held() is None, 10)
 
 
 def test_a_change_outlasts_a_failing_store_and_still_expires(shop, serve, monkeypatch):

@@ -1,5 +1,6 @@
 """Makes, lists and undoes editors' changes."""
 
+from collections import defaultdict
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple, cast, get_args
 
@@ -25,6 +26,7 @@ class Change(NamedTuple):
     recorded: Recorded
     card: Card
     words: str
+    is_overruled: bool  # by a newer change
 
 
 def show(visit: Visit) -> Response:
@@ -36,11 +38,17 @@ def listed(visit: Visit, item: str | None = None) -> dict[str, list[Change]]:
     champions = visit.service.champions
     catalogue = next((each.packaged.model.catalogue for each in champions.loaded.copy().values()), EMPTY)
 
+    every = champions.edits.in_force()[::-1]
+    overruled = _overruled(every)
+
     def shown(records: list[Recorded]) -> list[Change]:
         items = cards(catalogue, [each.edit.item for each in records])
-        return [Change(each, card, _worded(each.edit)) for each, card in zip(records, items, strict=True)]
+        return [
+            Change(each, card, _worded(each.edit), each.time in overruled)
+            for each, card in zip(records, items, strict=True)
+        ]
 
-    in_force = [each for each in champions.edits.in_force()[::-1] if item in (None, each.edit.item)]
+    in_force = [each for each in every if item in (None, each.edit.item)]
     return {"in_force": shown(in_force), "ended": shown(champions.edits.ended(_ENDED, item))}
 
 
@@ -56,6 +64,21 @@ def undo(visit: Visit) -> Response:
     champions.edits.undo(_whole(visit.field("change"), "The change's number", 1, now() * 2), visit.editor)
     champions.follow_edits()
     return visit.redirect(visit.here)
+
+
+def _overruled(newest_first: list[Recorded]) -> set[int]:
+    """Return the ids of the changes that give way to a newer one, in at least one list."""
+    found: set[int] = set()
+    claimed: dict[tuple[Action, str | int], set[str]] = defaultdict(set)
+    for recorded in newest_first:
+        item, action, amount, scenario, _ = recorded.edit
+        subjects: dict[Action, list[str | int]] = {"block": [], "boost": [item], "pin": [item, amount]}
+        for subject in subjects[action]:
+            lists = claimed[action, subject]
+            if lists and (scenario == EVERY_LIST or lists & {scenario, EVERY_LIST}):
+                found.add(recorded.time)
+            lists.add(scenario)
+    return found
 
 
 def _edit(visit: Visit, model: Recommender) -> Edit:

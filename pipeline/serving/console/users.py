@@ -68,6 +68,7 @@ def looked_up(visit: Visit) -> str:
     user = as_id(visit.field("user"))
     if user in visit.service.feed.store.forgotten():
         raise InputError("This user was erased on request, so there is nothing to show.")
+    visit.service.champions.follow_edits()  # Another worker may have taken a change a moment ago.
     return user
 
 
