@@ -5,6 +5,7 @@ import math
 import os
 import time
 from dataclasses import dataclass, field
+from functools import lru_cache
 from secrets import compare_digest
 from typing import Literal, Self
 
@@ -117,6 +118,7 @@ def _address(scope: Scope) -> str:
     return str((scope.get("client") or ("",))[0])
 
 
+@lru_cache(16)  # Every request asks, and parsing an address takes a twentieth of a list's time.
 def is_loopback(host: str) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
