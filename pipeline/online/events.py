@@ -12,6 +12,7 @@ from pipeline.data.log import EventLog
 from pipeline.data.posted.databases import in_parts, marks_for
 from pipeline.data.posted.rows import SCHEMA, SQL_COLUMNS, Row, rows_of, table_of
 from pipeline.data.posted.store import EventStore
+from pipeline.data.times import EARLIEST, LATEST
 from pipeline.data.units import SECOND
 from pipeline.online.exported import is_made_here
 from pipeline.online.served import Search
@@ -74,10 +75,11 @@ class StoredEvents(EventStore):
     def of_basket(self, users: Sequence[str], basket: str) -> Iterator[Event]:
         """Yield these users' unpruned events that have this basket and a value."""
         for user in users if self._exists() else ():
+            # Without a range of times, SQLite would pass over the index and read every event.
             found = self._query(
                 f"SELECT received, {SQL_COLUMNS} FROM temporec_events WHERE name = ? AND user_id = ?"
-                " AND basket = ? AND field_value IS NOT NULL",
-                *(self.name, user, basket),
+                " AND time BETWEEN ? AND ? AND basket = ? AND field_value IS NOT NULL",
+                *(self.name, user, EARLIEST, LATEST, basket),
             )
             yield from (_event(row[1:], row[0]) for row in found)
 

@@ -6,6 +6,7 @@ import time
 import tomllib
 from datetime import UTC, datetime, timedelta
 
+import psycopg
 import pytest
 from segment.analytics import Client
 from segment.analytics.request import APIError
@@ -172,7 +173,13 @@ def test_a_served_lists_id_stands_for_its_products(add_version, small_models, se
     ]
 
 
-def test_a_refund_of_an_order_gives_back_what_is_still_paid(serve):
+@pytest.mark.parametrize("store", ["sqlite", pytest.param("postgres", marks=pytest.mark.services)])
+def test_a_refund_of_an_order_gives_back_what_is_still_paid(serve, store, request, monkeypatch):
+    if store == "postgres":
+        url, name = request.getfixturevalue("postgres_url"), "refunds"
+        with psycopg.connect(url, autocommit=True) as server:
+            server.execute(f"CREATE DATABASE {name}")
+        monkeypatch.setenv("TEMPOREC_EVENT_STORE", f"{url.rpartition('/')[0]}/{name}")
     http, _ = serve()
 
     def order(event, user="7", **properties):
