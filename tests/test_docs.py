@@ -22,7 +22,7 @@ from tests.commanding import QUICK, ratings
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages have tests of their own.
-TESTED_APART = ("shop.md", "publisher.md", "browser.md", "segment.md")
+TESTED_APART = ("shop.md", "publisher.md", "browser.md", "segment.md", "vectors.md")
 ANSWERS = {"/events": "new", "/items": "accepted", "/users": "accepted", "/page": "lists"}
 
 

@@ -152,7 +152,8 @@ class Pool:
         timelines, lasting, count = queries.timelines, queries.history.weights.lasting, self._known.count
         at = np.flatnonzero(lasting * (timelines.item < count) * ~np.isin(timelines.item, self._hidden))
         shares = lasting[at] / np.bincount(timelines.row[at], lasting[at])[timelines.row[at]]
-        return csr_array((shares, (timelines.row[at], timelines.item[at])), (len(queries), count), np.float32)
+        entries = timelines.row[at], timelines.item[at]
+        return csr_array((shares.astype(np.float32), entries), (len(queries), count))
 
     @cached_property
     def _by_content(self) -> "_Means":

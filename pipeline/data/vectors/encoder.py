@@ -30,7 +30,8 @@ class Encoder:
     def __call__(self, texts: Sequence[str]) -> Array:
         """Return a unit vector for each of one or more texts."""
         tokens = [self._tokenizer.encode(text).ids for text in texts]
-        lengths, vectors = np.array([len(own) for own in tokens]), {}
+        lengths = np.array([len(own) for own in tokens])
+        vectors: dict[int, Array] = {}
         # A batch holds texts of one length. So it needs no padding, and no text's vector depends on another.
         for length in np.unique(lengths).tolist():
             rows = np.flatnonzero(lengths == length)
