@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.data.vectors.bert import Bert
 from pipeline.errors import InputError
 from pipeline.kernels import Array
 
@@ -51,6 +50,8 @@ def weights_file(folder: Path) -> Path | None:
 def _network(folder: Path) -> Callable[[Array], Array]:
     """Return a function from texts × tokens to texts × tokens × dimensions."""
     from safetensors.numpy import load_file
+
+    from pipeline.data.vectors.bert import Bert
 
     file, config = weights_file(folder), _json(folder / "config.json")
     if file and file.suffix == ".onnx":

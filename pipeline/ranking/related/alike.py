@@ -11,6 +11,7 @@ from pipeline.ranking.context import Context
 from pipeline.ranking.known_items import KnownItems
 from pipeline.ranking.new_items import ENOUGH_USERS, NewItems, Pool
 from pipeline.ranking.ranker import Ranker
+from pipeline.ranking.related.by_model import by_model
 from pipeline.ranking.rules import Rules
 from pipeline.ranking.rules.finishing import finish, with_new_items
 from pipeline.ranking.rules.variants import has_room
@@ -70,7 +71,12 @@ def alike_lists(context: Context, ranker: Ranker, items: Array, n: int, rules: R
     is_known |= _blend_in_content(scores, known, items, codes)
     scores[~is_known] = -np.inf
     scores[np.ix_(~is_known, scorer.items)] = ranker.ranking.fallback
-    lists = finish(_without_self(scores[:, codes], items, codes), codes, n, rules)
+    if ranker.ranking.relates_by_content:
+        lists = finish(_without_self(scores[:, codes], items, codes), codes, n, rules)
+    else:
+        earlier, is_known = by_model(scorer, new, items, _own_share(context, items))
+        earlier[~is_known] = ranker.ranking.fallback
+        lists = finish(_without_self(earlier, items, scorer.items), scorer.items, n, rules)
     if pool and (rules.new_items or has_room(lists, rules.product).any()):
         unused = pool.items[context.state.counts.table[USERS, pool.items] < ENOUGH_USERS]
         new_scores = _without_self(np.where(is_known[:, None], scores[:, unused], 0), items, unused)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
@@ -57,6 +56,8 @@ def learned_weights(windows: Sequence[Array]) -> NewItemWeights | None:
     """Return the weights that give the examples' targets the highest softmax, or None without examples."""
     if not (count := sum(map(len, windows))):
         return None
+    from scipy.optimize import minimize  # Here, as a server would wait for it and never needs it.
+
     examples, prior = np.concatenate(windows), np.array(list(PRIOR_WEIGHTS.values()))
     examples -= examples.mean(axis=1, keepdims=True)
     # In units of each feature's spread, one penalty suits all.

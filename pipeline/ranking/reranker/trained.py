@@ -33,3 +33,4 @@ class Ranking(NamedTuple):
     rerankers: Rerankers | None = None
     list_shares: Array | None = None  # each item's share of lists, once it has been measured
     new_item_weights: NewItemWeights | None = None  # if the log had enough described items to learn them
+    relates_by_content: bool | None = None  # None in a model that release 0.2.0 stored

@@ -144,7 +144,10 @@ class Trainer:
         found = fallbacks(models, feedback.exclude_seen)
         with serial_blas():
             weights = {label: learned_weights(self._new_item_examples.get(label, ())) for label in models}
-        return {k: Ranking(found[k], trained.get(k), new_item_weights=weights[k]) for k in models}
+        return {
+            k: Ranking(found[k], trained.get(k), new_item_weights=weights[k], relates_by_content=True)
+            for k in models
+        }
 
     def while_collecting(
         self,
