@@ -71,7 +71,7 @@ class Neighbours:
         """Return the squares of the highest cosines. Squared, they run about as high as those of words."""
         known, shape = self._known, (len(items), self._known.fitted)
         if not (count := min(2 * _SHORTLIST, len(known.compared))):
-            return csr_array((len(items), known.fitted), dtype=np.float32)
+            return csr_array((np.zeros(0, np.float32), (items[:0], items[:0])), shape)
         cosines = known.vectors[items] @ known.vectors[known.compared].T
         best = np.argpartition(cosines, -count, axis=1)[:, -count:]
         squares = np.take_along_axis(cosines, best, 1).clip(min=0) ** 2
