@@ -1,14 +1,21 @@
 """Gives a model the posted events that its snapshot lacks."""
 
 from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
 
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.joined_log import under_members
+from pipeline.data.log import SECOND, EventLog
 from pipeline.data.place import Place
 from pipeline.data.posted.overlap import held_by
 from pipeline.data.posted.store import EventStore, Page
 from pipeline.migrations.places import completed_place
+from pipeline.ranking.feedback import Feedback
 from pipeline.recommender.recommender import Recommender
+
+_CLOCK_TOLERANCE = 60 * SECOND
 
 
 def take_page(model: Recommender, page: Page, forgotten: Forgotten) -> None:
@@ -19,7 +26,20 @@ def take_page(model: Recommender, page: Page, forgotten: Forgotten) -> None:
             is_new &= ~held_by(model.log, joined)  # A run gave them to their members.
         is_new &= ~forgotten.among(page.log.users.ids)[page.log.user]
         if is_new.any():
-            model.update(page.log if is_new.all() else page.log.take(is_new))
+            log = _with_impressions_on_time(page, model.feedback)
+            model.update(log if is_new.all() else log.take(is_new))
+
+
+def _with_impressions_on_time(page: Page, feedback: Feedback) -> EventLog:
+    """Date impressions from the future to when they were received.
+
+    A visitor's clock may be wrong, and an item's click rates decay up to its latest impression.
+    """
+    log = page.log
+    if log.time.max() <= min(page.received) + _CLOCK_TOLERANCE:
+        return log
+    is_ahead = (log.time - page.received > _CLOCK_TOLERANCE) & feedback.is_impression(log)
+    return replace(log, time=np.where(is_ahead, page.received, log.time))
 
 
 def take_posted_events(name: str, model: Recommender, start: Place | None, created: int) -> None:

@@ -4,7 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipeline.data.log import SECOND, EventLog
+from pipeline import DLDA
+from pipeline.data.forgotten import Forgotten
+from pipeline.data.log import DAY, SECOND, EventLog
+from pipeline.data.place import Place
+from pipeline.data.posted.rows import rows_of
+from pipeline.data.posted.store import Page
 from pipeline.ranking.fatigue import fatigue
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.queries import Queries
@@ -12,6 +17,7 @@ from pipeline.ranking.replay import replay
 from pipeline.ranking.state.impressions import CLICK_WINDOW, CLICKED, FIRST_SHOWN, HALF_LIVES, LAST_SHOWN
 from pipeline.ranking.state.state import State
 from pipeline.ranking.state.timelines import FOREVER
+from pipeline.shop.events import take_page
 
 FEEDBACK = Feedback(weights={"click": 1.0, "impression": 0.0, "scroll": 0.0})
 MINUTE = 60 * SECOND
@@ -42,7 +48,8 @@ def reference(state, now):
     """Return each item's showings and clicks before `now` at each half-life, and when it was shown."""
     rows = pd.concat(log.to_frame().assign(time=log.time) for log in (FITTED, LATER))
     rows = rows[rows["time"] < now].sort_values("time")
-    rows["is_first"] = ~(rows.groupby(["user", "item", "event"])["time"].diff() < CLICK_WINDOW)
+    pause = np.where(rows["event"] == "click", DAY, CLICK_WINDOW)
+    rows["is_first"] = ~(rows.groupby(["user", "item", "event"])["time"].diff() < pause)
     shown, clicks = (rows[rows["event"] == event] for event in ("impression", "click"))
     source = shown[["user", "item", "time"]].assign(was_shown=True)
     clicks = pd.merge_asof(clicks, source, on="time", by=["user", "item"], tolerance=CLICK_WINDOW)
@@ -118,3 +125,20 @@ def test_a_click_counts_on_a_model_whose_log_had_no_such_type(click_first):
     queries = Queries.at_present(state, state.timelines(state.users.lookup(["1"])))
     assert len(queries.timelines.item) == 1
     np.testing.assert_allclose(fatigue(queries, items[None]), [[0, 1.6]])
+
+
+@pytest.mark.parametrize("click_first", [False, True])
+def test_an_account_that_clicks_an_item_all_day_counts_once(click_first):
+    state, times = State(FITTED, FEEDBACK), 5 * DAY + np.arange(24) * 45 * MINUTE
+    logs = [log_of([("bot", "z", time, event) for time in times]) for event in ("impression", "click")]
+    for log in logs[::-1] if click_first else logs:
+        state.add(*state.encode(log))
+    assert state.impressions.totals(state.items.lookup(["z"]))[1].tolist() == [1]
+
+
+def test_an_impression_from_a_fast_clock_does_not_age_its_items_counts():
+    model, now = DLDA(sweeps=2, topics=2, chains=1, ranker={"windows": 0}).fit(FITTED), 5 * DAY
+    rows = rows_of(log_of([("1", "z", now, "impression"), ("2", "z", now + DAY // 2, "impression")]))
+    take_page(model, Page(Place(), Place(), [1, 2], [now, now], rows), Forgotten())
+    with model._live.reading() as context:
+        assert read(context.state, now)[0, context.state.items.lookup(["z"])[0]] == pytest.approx(2, rel=0.05)

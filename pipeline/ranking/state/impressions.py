@@ -2,7 +2,8 @@
 
 Each user's impressions are kept like their events. Each item has decayed counts of its *showings* and of its
 *clicks*. A showing is an impression with no other of that user and item in the half hour before it, so a
-reload counts once. A click is an event that shows interest within half an hour of an impression.
+reload counts once. A click is an event that shows interest within half an hour of an impression, unless
+its user showed interest in the item in the day before. So no account can lift an item by clicking on and on.
 
 A *look* is a live click or view that the model ignores, as its log had no such type. It teaches the model
 nothing, but it is a click here, or every shown item would seem to be ignored.
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.data.log import SECOND, UNKNOWN, Array
+from pipeline.data.log import DAY, SECOND, UNKNOWN, Array
 from pipeline.kernels.arrays import first_from, grown
 from pipeline.kernels.threads import inlined, kernel
 from pipeline.ranking.feedback.event_types import Meaning
@@ -93,7 +94,8 @@ class Impressions:
                 own = events.take(rows)
                 found = store.add(user[rows], _as_interest(own), live=True) if store else others.precedents
                 is_new[rows] = found.is_new
-                is_first[rows] = found.is_new & (own.time - found.last_time >= CLICK_WINDOW)
+                pause = CLICK_WINDOW if store is self.store else DAY
+                is_first[rows] = found.is_new & (own.time - found.last_time >= pause)
         if (is_added := is_new & is_shown).any():
             self.by_item.add(events.item[is_added], events._replace(item=user).take(is_added), live=True)
         # Whichever of a showing and its click came later completes the pair.
@@ -187,11 +189,18 @@ def _fitted_clicks(timelines: Store, shown: Store) -> tuple[Array, Array]:
             if source == UNKNOWN or events.weight[at] <= 0:
                 continue
             is_first = True
-            for earlier in range(first_from(events.time, first, at, since), at):
+            for earlier in range(first_from(events.time, first, at, time - DAY + 1), at):
                 is_first &= events.item[earlier] != item or events.weight[earlier] <= 0
             if is_first:
                 clicks[count], position[count], count = at, shown.events.rating[source], count + 1
     return clicks[:count], position[:count]
+
+
+@inlined
+def _is_clicked(store: Store, user: int, item: int, time: int, serial: int) -> bool:
+    """Tell whether the store holds a click that follows a showing at this time."""
+    is_first = last_interest(store, user, item, time - DAY + 1, time - 1, serial) == UNKNOWN
+    return is_first and last_interest(store, user, item, time, time + CLICK_WINDOW - 1, serial) != UNKNOWN
 
 
 @kernel
@@ -210,15 +219,13 @@ def _pairs(
     """
     is_paired = np.zeros(len(user))
     for at, time in enumerate(events.time):
-        item, since, until = events.item[at], time - CLICK_WINDOW + 1, time + CLICK_WINDOW - 1
+        item, since = events.item[at], time - CLICK_WINDOW + 1
         if is_showing[at]:
-            found = max(
-                last_interest(looks, user[at], item, time, until, serials[1, at]),
-                last_interest(timelines, user[at], item, time, until, serials[2, at]),
+            is_paired[at] = _is_clicked(looks, user[at], item, time, serials[1, at]) or _is_clicked(
+                timelines, user[at], item, time, serials[2, at]
             )
         else:
-            found = last_interest(shown, user[at], item, since, time, serials[0, at])
-        is_paired[at] = found != UNKNOWN
+            is_paired[at] = last_interest(shown, user[at], item, since, time, serials[0, at]) != UNKNOWN
     return is_paired
 
 

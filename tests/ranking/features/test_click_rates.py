@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from pipeline.data.log import SECOND
+from pipeline.data.log import DAY, SECOND
 from pipeline.ranking.features import click_rates
 from tests.ranking.features.checks import assert_matches, for_each_feature
 from tests.ranking.features.shop import MINUTE
@@ -13,15 +13,15 @@ from tests.ranking.features.shop import MINUTE
 HALF_HOUR = 30 * MINUTE
 
 
-def first_in_a_while(rows):
-    return rows[~(rows.groupby(["user", "item"])["time"].diff() < HALF_HOUR)]
+def first_in_a_while(rows, pause):
+    return rows[~(rows.groupby(["user", "item"])["time"].diff() < pause)]
 
 
 @cache
 def features_of(shop):
-    showings = first_in_a_while(shop.shown)
+    showings = first_in_a_while(shop.shown, HALF_HOUR)
     source = shop.shown[["user", "item", "time", "position"]].sort_values("time")
-    interest = first_in_a_while(shop.rows[shop.rows["weight"] > 0]).drop(columns="position")
+    interest = first_in_a_while(shop.rows[shop.rows["weight"] > 0], DAY).drop(columns="position")
     clicks = pd.merge_asof(interest, source, on="time", by=["user", "item"], tolerance=HALF_HOUR - 1)
     clicks = clicks.dropna(subset="position")
 
