@@ -10,7 +10,8 @@ from pipeline.recommender.kinds import RERANKED, Kinds, Made, trend_of
 from pipeline.words import counted
 
 _MOST_TRENDING = 20  # that a list of another kind may call so
-_PINNED = Reason("pinned", reason_text="Featured")
+PINNED = Reason("pinned", reason_text="Featured")
+PINNED_TEXT = "pinned"  # the explanation of a pinned item
 
 
 def reasons_for(context: Context, made: Made, at: int | None) -> list[Reason]:
@@ -26,7 +27,7 @@ def reasons_for(context: Context, made: Made, at: int | None) -> list[Reason]:
             subjects = None if made.subjects is None else np.setdiff1d(made.subjects[row], UNKNOWN)
             own = reasons.of_row(row, listed[places], subjects, users_first=kind == "together")
         is_pinned = np.zeros(len(places), bool) if made.is_pinned is None else made.is_pinned[row, places]
-        found += [_PINNED if pinned else reason for reason, pinned in zip(own, is_pinned, strict=True)]
+        found += [PINNED if pinned else reason for reason, pinned in zip(own, is_pinned, strict=True)]
     return found
 
 
@@ -34,7 +35,7 @@ def explained(kinds: Kinds, made: Made) -> list[str]:
     """Return an explanation for each listed item, row after row."""
     lists, is_listed = made.ranked.lists, made.ranked.lists.item != UNKNOWN
     unpinned = lists.item if made.is_pinned is None else np.where(made.is_pinned, UNKNOWN, lists.item)
-    texts = np.full(lists.item.shape, "pinned", object)
+    texts = np.full(lists.item.shape, PINNED_TEXT, object)
     if made.scenario.kind in RERANKED:
         ranked = made.ranked._replace(lists=lists._replace(item=unpinned))
         texts[unpinned != UNKNOWN] = explanations(kinds.context, kinds.ranker, ranked)

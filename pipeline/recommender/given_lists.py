@@ -18,7 +18,7 @@ from pipeline.ranking.rules import Rules
 from pipeline.ranking.rules.finishing import finish
 from pipeline.ranking.rules.pins import pinnable, with_pins
 from pipeline.recommender import tables
-from pipeline.recommender.explaining import reasons_for
+from pipeline.recommender.explaining import PINNED, PINNED_TEXT, reasons_for
 from pipeline.recommender.inputs import distinct_ids
 from pipeline.recommender.kinds import Made
 from pipeline.recommender.lists import CheckedRequest
@@ -56,12 +56,16 @@ def given_lists(
             scores[
                 ~_may_hold(queries, np.tile(codes, (len(queries), 1)), request.repeats == "only")
             ] = -np.inf
-            lists = _finished(scores, rules)
-            texts = _explanations(context, queries, scored, lists, codes) if request.explain else []
+            lists, is_pinned = _finished(scores, rules)
+            pinned, texts = is_pinned[lists.item != UNKNOWN], []
+            if request.explain:
+                texts = _explanations(context, queries, scored, lists, codes)
+                texts = [PINNED_TEXT if is_so else text for text, is_so in zip(texts, pinned, strict=True)]
             answered = tables.Answered.of(lists, given.ids, scored.is_personal, texts)
             if not request.reasons:
                 return answered
-            return answered._replace(reasons=_reasons(context, checked, queries, lists, codes))
+            reasons = zip(_reasons(context, checked, queries, lists, codes), pinned, strict=True)
+            return answered._replace(reasons=[PINNED if is_so else reason for reason, is_so in reasons])
 
     return checked.columns(users, run_jobs(answer, blocks(len(users), QUERIES_PER_BLOCK), threads))
 
@@ -71,19 +75,19 @@ def _may_hold(queries: Queries, items: Array, only_repeats: bool) -> Array:
     return is_free & queries.repeatable.holds(items) if only_repeats else is_free
 
 
-def _finished(scores: Array, rules: Rules) -> Lists:
-    """Apply the rules. Items with equal scores stay in the given order."""
+def _finished(scores: Array, rules: Rules) -> tuple[Lists, Array]:
+    """Return the lists under the rules, and which places are pinned. Equal scores keep the given order."""
     n, places = scores.shape[1], np.arange(scores.shape[1])
     lists = finish(scores.copy(), places, n, rules)
     if not rules.pins:
-        return lists
+        return lists, np.zeros(lists.item.shape, bool)
     chosen: list[dict[int, int]] = [{} for _ in scores]
     for pin in rules.pins:
         best = finish(scores.copy(), places, n, Rules(pinnable(pin, rules), boost=rules.boost))
         for pinned, items in zip(chosen, best.item.tolist(), strict=True):
             free = (item for item in items if item not in (UNKNOWN, *pinned.values()))
-            pinned |= dict(zip(pin.ranks, free, strict=False))
-    return with_pins(lists, chosen, n, rules)[0]
+            pinned |= dict(zip((rank for rank in pin.ranks if rank <= n), free, strict=False))
+    return with_pins(lists, chosen, n, rules)
 
 
 def _reasons(

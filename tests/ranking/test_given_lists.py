@@ -115,6 +115,19 @@ def test_rules_and_scenarios_hold_for_known_and_unknown_items():
         order(model, items, scenario="hot")
 
 
+def test_a_pinned_item_says_so_and_a_rank_beyond_the_list_moves_nothing():
+    model, items = fresh(), ITEMS[:4]
+    plain = order(model, items)
+    model.scenarios = {
+        name: {"pin": {"where": f"item = '{plain[0]}'", "ranks": [rank]}}
+        for name, rank in (("second", 2), ("ninth", 9))
+    }
+    rows = model.recommend(["u1"], items=items, scenario="second", reasons=True, explain=True)
+    for column in ("reason", "explanation"):
+        assert rows.loc[rows[column] == "pinned", ["item", "rank"]].to_numpy().tolist() == [[plain[0], 2]]
+    assert order(model, items, scenario="ninth") == plain
+
+
 def test_a_stored_model_gives_the_same_order(tmp_path):
     fitted(0.6).save(tmp_path)
     users = ["u1", "u2", "stranger"]
