@@ -8,12 +8,13 @@ import threading
 import httpx
 import pytest
 
-from pipeline.recommender import lists
+from pipeline.recommender import kinds
 from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
 from pipeline.tracking.promotion import promote
 from pipeline.tracking.registry import Registered
 from tests.faults import wait_until
+from tests.posting import without_ids
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def users(add_version, small_models):
 @pytest.fixture
 def blocks(monkeypatch):
     """The size of each block of users that is ranked. While `go` is clear, they wait."""
-    sizes, go, rank = [], threading.Event(), lists.rank
+    sizes, go, rank = [], threading.Event(), kinds.rank
 
     def counted(context, rankers, queries, shape):
         sizes.append(len(queries))
@@ -34,7 +35,7 @@ def blocks(monkeypatch):
         return rank(context, rankers, queries, shape)
 
     go.set()
-    monkeypatch.setattr(lists, "rank", counted)
+    monkeypatch.setattr(kinds, "rank", counted)
     return sizes, go
 
 
@@ -54,8 +55,8 @@ def test_requests_that_arrive_together_share_calls_and_get_their_own_answers(use
 
     for alone, together in zip(*asyncio.run(ask()), strict=True):
         assert alone.status_code == together.status_code
-        rows = [pytest.approx(row, abs=1e-5) for row in alone.json().get("results", [])]
-        assert together.json().get("results", []) == rows
+        rows = [pytest.approx(row, abs=1e-5) for row in without_ids(alone.json().get("results", []))]
+        assert without_ids(together.json().get("results", [])) == rows
     assert max(sizes) == 8 and len(sizes) < len(bodies) / 2
     champions.stop()
 
