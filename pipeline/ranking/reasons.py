@@ -70,7 +70,7 @@ class Reasons:
             left = np.array([item for item in items.tolist() if item not in found], np.int32)
             if len(left) and len(sources):
                 for item, place in zip(left.tolist(), links[kind](left, sources, weights), strict=True):
-                    if place != UNKNOWN:
+                    if place != UNKNOWN and not self._share_title(item, sources[place]):
                         found[item] = self._linked(kind, sources[place], own.get(sources[place]))
         return [found.get(item) or self.general(item) for item in items.tolist()]
 
@@ -134,6 +134,11 @@ class Reasons:
         scores = holds * both / np.sqrt(product) * np.sqrt(weights)
         return np.where(holds.any(axis=1), scores.argmax(axis=1), UNKNOWN)
 
+    def _share_title(self, item: int, other: int) -> bool:
+        """Tell whether a reason that names the other item would seem to name the item itself."""
+        title, others = (self._state.catalogue.title(self._state.items.ids[each]) for each in (item, other))
+        return bool(title) and title == others
+
     def _own_item(self, events: list[int]) -> Reason:
         return Reason("your_item", reason_text=f"You {self._action(events).format('this')} before")
 
@@ -143,7 +148,10 @@ class Reasons:
         title = self._state.catalogue.title(item)
         if events:
             name = f"“{title}”" if title else "a related item"
-            return Reason(f"{kind}_yours", item, title, f"Because you {self._action(events).format(name)}")
+            did = self._action(events).format(name)
+            # Items that share users may share no subject, and then a bare "because" reads as a mistake.
+            text = f"Because you {did}" if kind == "similar_to" else f"You {did}, and others chose both"
+            return Reason(f"{kind}_yours", item, title, text)
         words = "Similar to" if kind == "similar_to" else "Often chosen with"
         return Reason(kind, item, title, f"{words} {f'“{title}”' if title else 'your choice'}")
 

@@ -11,6 +11,7 @@ from pipeline.words import counted
 
 _MOST_TRENDING = 20  # that a list of another kind may call so
 PINNED = Reason("pinned", reason_text="Featured")
+_PERSONAL = Reason("personal", reason_text="Picked for you")
 PINNED_TEXT = "pinned"  # the explanation of a pinned item
 
 
@@ -26,6 +27,9 @@ def reasons_for(context: Context, made: Made, at: int | None) -> list[Reason]:
         else:
             subjects = None if made.subjects is None else np.setdiff1d(made.subjects[row], UNKNOWN)
             own = reasons.of_row(row, listed[places], subjects, users_first=kind == "together")
+        # Only a reranked list is surely the user's own: a baseline's may be the same for everyone.
+        if made.ranked.table is not None and made.ranked.is_personal[row]:
+            own = [reason if reason.reason else _PERSONAL for reason in own]
         is_pinned = np.zeros(len(places), bool) if made.is_pinned is None else made.is_pinned[row, places]
         found += [PINNED if pinned else reason for reason, pinned in zip(own, is_pinned, strict=True)]
     return found

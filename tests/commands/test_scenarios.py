@@ -82,7 +82,7 @@ def test_a_run_exports_a_scenario_and_keeps_all_for_every_version(trained, proje
     exported = pd.read_parquet(home / "exports/default/dlda/version-2")
     assert set(exported.groupby("user").size()) == {12} and not exported["item"].str.endswith("7").any()
 
-    assert exported["reason_text"].str.startswith("Because you rated “<b>Film</b>").any()
+    assert exported["reason_text"].str.contains("[Yy]ou rated “<b>Film</b>").any()
     report = max(home.glob("reports/default/*-report.html")).read_text()
     costs = pd.DataFrame(re.findall("<tr>" + "<td>(.*?)</td>" * 6, report.partition("rules cost")[2])[:6])
     assert costs[1].tolist() == ["none of its own", "+ where", "+ boost", "+ pin", *["none of its own"] * 2]

@@ -78,6 +78,17 @@ def test_items_that_are_chosen_together_share_five_other_users_and_more_than_by_
         assert len(one & other) >= 1.7 * len(one) * len(other) / EVENTS["user"].nunique()
 
 
+def test_only_a_shared_subject_is_given_as_a_cause_and_no_item_seems_its_own_reason(rows):
+    assert set(rows.loc[rows["reason_text"].str.startswith("Because"), "reason"]) == {"similar_to_yours"}
+    assert not (rows["item"].map(TITLES) == rows["reason_title"]).any()
+
+
+def test_every_row_of_a_personal_list_has_a_reason_and_a_newcomers_is_not_called_personal(rows):
+    assert rows.query("scenario == 'personal' and source == 'model'")["reason"].ne("").all()
+    for row in of_kind(rows, "personal"):
+        assert row.user != "newcomer" and row.scenario in ("personal", "again", "campaign")
+
+
 def test_trending_and_popular_items_have_the_readers(rows):
     lately = INTEREST[INTEREST["timestamp"] > EVENTS["timestamp"].max() - pd.Timedelta(days=62)]
     readers = lately.groupby("item")["user"].nunique()
