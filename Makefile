@@ -73,7 +73,7 @@ screenshots: install
 		TEMPOREC_HOME=$$home $(BIN)/python docs/console_picture.py docs/images/console.png && rm -r $$home
 
 docs: install
-	$(BIN)/python docs/settings_page.py
+	for script in docs/*_page.py; do $(BIN)/python $$script || exit; done
 
 constraints: | $(UV)
 	$(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -1,4 +1,4 @@
-"""The docs' examples run, their links lead somewhere, and the settings page is current."""
+"""The docs' examples run, their links lead somewhere, and the generated pages are current."""
 
 import json
 import os
@@ -31,8 +31,10 @@ def blocks(page, *languages):
     return [(language, text) for language, text in found if language in languages]
 
 
-def test_the_settings_page_is_current():
-    assert runpy.run_path(ROOT / "docs/settings_page.py")["page"]() == (ROOT / "docs/settings.md").read_text()
+@pytest.mark.parametrize("name", ["settings", "routes", "built-in-features"])
+def test_the_generated_pages_are_current(name):
+    script = runpy.run_path(ROOT / f"docs/{name.replace('-', '_')}_page.py")
+    assert script["page"]() == (ROOT / f"docs/{name}.md").read_text(), "Run `make docs`."
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
