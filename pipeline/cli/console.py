@@ -12,7 +12,7 @@ from pipeline.errors import InputError, RunError
 from pipeline.home import home
 from pipeline.orchestration.servers import Servers, module
 from pipeline.orchestration.stack import LOOPBACK, admin_password
-from pipeline.serving.environment import AIRFLOW_VARIABLE, LOGIN_VARIABLE
+from pipeline.serving.environment import AIRFLOW_VARIABLE
 from pipeline.store import Store
 
 # Not the port of `temporec serve`, which may be started beside it.
@@ -54,8 +54,8 @@ class Console:
             return
         name = self._chosen_name()
         airflow = f"http://{LOOPBACK}:{self._airflow_port}"
-        environment = os.environ | {LOGIN_VARIABLE: admin_password(), AIRFLOW_VARIABLE: airflow}
-        command = module("pipeline.cli.main", "serve", "--name", name, "--port", self._port)
+        environment = os.environ | {"TEMPOREC_CONSOLE_PASSWORD": admin_password(), AIRFLOW_VARIABLE: airflow}
+        command = module("pipeline.cli.main", "serve", "--console-only", "--name", name, "--port", self._port)
         self._servers.start(_LABEL, command, environment)
         self._name = name
 

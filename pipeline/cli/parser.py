@@ -196,6 +196,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--port", type=_port, default=8000, metavar="P")
     sub.add_argument("--host", default="127.0.0.1", help="any other than loopback needs $TEMPOREC_TOKEN")
     sub.add_argument("--workers", type=_positive, default=1, metavar="N", help="processes (1)")
+    sub.add_argument("--console-only", action="store_true", help="serve the console and no other route")
     return parser
 
 

@@ -24,14 +24,16 @@ def run(args: argparse.Namespace) -> None:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
 
     name, settings = chosen_name(args), settings_from(args)
-    secrets.require_safe(settings.browser)
     host = f"[{args.host}]" if ":" in args.host else args.host
-    print(f"Events are stored in {database_of(name).label}", file=sys.stderr)
-    print(f"Serving {name} at http://{host}:{args.port}/docs", file=sys.stderr)
-    print(f"Its console is at http://{host}:{args.port}/console", file=sys.stderr)
+    if not args.console_only:
+        secrets.require_safe(settings.browser)
+        print(f"Events are stored in {database_of(name).label}", file=sys.stderr)
+        print(f"Serving {name} at http://{host}:{args.port}/docs", file=sys.stderr)
+    print(f"The console of {name} is at http://{host}:{args.port}/console", file=sys.stderr)
     threads = settings.threads or max(1, thread_count(None) // args.workers)
     rules = {key: value for key, value in changes_from(args).items() if key.startswith("rules.")}
     for_routes = settings.model_dump(include={"rating_scale", "browser", "results", "event_weights"})
     # A mapping for one of Segment's own events changes only the keys that it names.
     for_routes["segment"] = settings.segment.model_dump(exclude_unset=True)
-    workers.serve(workers.Service(name, threads, rules, for_routes), args.host, args.port, args.workers)
+    service = workers.Service(name, threads, rules, for_routes, args.console_only)
+    workers.serve(service, args.host, args.port, args.workers)

@@ -11,12 +11,13 @@ from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
 from pipeline.config.advice import as_settings
+from pipeline.config.browser import BrowserSettings
 from pipeline.config.settings import Settings
 from pipeline.data.posted.connections import StoreError
 from pipeline.errors import InputError
 from pipeline.serving.access import Access, Secrets
 from pipeline.serving.champions import Champions
-from pipeline.serving.console.route import add_console
+from pipeline.serving.console.route import HOME, add_console
 from pipeline.serving.direct_route import DirectRoute
 from pipeline.serving.guard import DOCS_FILES, Guard
 from pipeline.serving.hangups import Hangups
@@ -49,6 +50,7 @@ def create_app(
     if access.is_open:
         show_known_ids(app, champions)
     service = Service(champions, settings)
+    service.keep_records()
     app.router.add_event_handler("shutdown", service.lists.write)
     app.add_middleware(Hangups)
     app.add_middleware(Guard, access=access, service=service)
@@ -68,6 +70,15 @@ def create_app(
     async def index() -> Response:
         return RedirectResponse("docs")
 
+    return app
+
+
+def create_console_app(champions: Champions, secrets: Secrets, settings: Settings) -> FastAPI:
+    """Return a server with no route but the console's. Served lists and their counts are left to others."""
+    app, service = FastAPI(openapi_url=None), Service(champions, settings)
+    app.add_middleware(Guard, access=Access(Secrets(secrets.token), BrowserSettings()), service=service)
+    add_console(app, service, secrets)
+    app.add_route("/", lambda request: RedirectResponse(HOME))
     return app
 
 

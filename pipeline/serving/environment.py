@@ -3,5 +3,4 @@
 # The folder of the workers' metrics. prometheus_client reads it on import, so it must be set before that.
 METRICS_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 SERVICE_VARIABLE = "TEMPOREC_SERVICE"
-LOGIN_VARIABLE = "TEMPOREC_UP_LOGIN"  # the password of `temporec up`, which then opens the console too
 AIRFLOW_VARIABLE = "TEMPOREC_AIRFLOW_UI"  # Airflow's address in a browser, for the console's links

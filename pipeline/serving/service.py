@@ -42,10 +42,14 @@ class Service:
         self._writer = ThreadPoolExecutor(1, "events")
         self.lists = ListLog(champions.name, settings.results.keep_days, self.metrics)
         self.arms = Arms(champions, self.lists)
+
+    def keep_records(self) -> None:
+        """Begin to write and expire served lists, and to count what they led to."""
+        champions = self.champions
         champions.repeat(self.lists.expire, _EXPIRY_SECONDS)
         if self.lists.is_on:
             champions.repeat(self.lists.write, WRITE_SECONDS)
-            tally = Tally(champions.name, settings, self.feed.visitors, self.metrics)
+            tally = Tally(champions.name, self.settings, self.feed.visitors, self.metrics)
             champions.repeat(tally.count, _TALLY_SECONDS)
 
     @property

@@ -32,6 +32,7 @@ class Service(NamedTuple):
     threads: int
     rules: dict[str, Any]  # those that --set names
     settings: dict[str, Any]  # those that the routes read, as JSON
+    is_console_only: bool
 
 
 def serve(service: Service, host: str, port: int, workers: int) -> None:
@@ -70,7 +71,7 @@ def _end_with_parent() -> None:
 
 def _app(service: Service, is_alone: bool) -> ASGIApp:
     from pipeline.kernels.threads import serial_blas
-    from pipeline.serving.app import create_app
+    from pipeline.serving.app import create_app, create_console_app
     from pipeline.serving.champions import Champions
 
     log.addHandler(logging.StreamHandler())
@@ -81,7 +82,8 @@ def _app(service: Service, is_alone: bool) -> ASGIApp:
     champions.refresh()
     if not champions.loaded:
         log.info("%r has no champion yet. Events are taken, and requests for answers get 503.", service.name)
-    app = create_app(champions, Secrets.from_environment(), Settings.parse(service.settings))
+    create = create_console_app if service.is_console_only else create_app
+    app = create(champions, Secrets.from_environment(), Settings.parse(service.settings))
     champions.start()
     # A full collection would walk every object of the libraries, while a request waits.
     gc.collect()

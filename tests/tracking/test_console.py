@@ -6,12 +6,15 @@ import re
 import weakref
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import mlflow
 import pandas as pd
 import pytest
 
+from pipeline.cli.console import Console
 from pipeline.config.browser import BrowserSettings
 from pipeline.config.edits import Edit
+from pipeline.config.settings import Settings
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.clock import now
 from pipeline.data.forgotten import Forgotten
@@ -19,6 +22,7 @@ from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.edits import EditStore
 from pipeline.errors import InputError
 from pipeline.online.served import ServedLists
+from pipeline.orchestration.stack import admin_password
 from pipeline.serving.access import Secrets
 from pipeline.serving.console.cards import cards
 from pipeline.store import Store
@@ -27,6 +31,7 @@ from pipeline.tracking.promotion import promote
 from pipeline.tracking.registry import Registered
 from tests.experimenting import click
 from tests.faults import wait_until
+from tests.services import free_ports
 from tests.tracking.web import KEY, SECRETS, TOKEN, bearer, member_token, promoted
 
 TODAY = datetime.now(UTC).date()
@@ -87,6 +92,26 @@ def test_only_a_password_or_a_token_opens_it(shop, serve):
     assert 429 in {sign_in(http, "a guess").status_code for _ in range(12)}
     with pytest.raises(InputError, match="the same"):
         Secrets(TOKEN, console_password=KEY).require_safe(BrowserSettings(key=KEY))
+
+
+def test_the_server_of_up_has_nothing_but_the_console_behind_the_login(shop, tmp_path, monkeypatch):
+    # The site's key is for another server, which has the token.
+    (tmp_path / "temporec.toml").write_text(f'browser.key = "{KEY}"')
+    monkeypatch.chdir(tmp_path)
+    (port,) = free_ports(1)
+    with (
+        Console(Settings(name="shop"), port, airflow_port=8080) as console,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as http,
+    ):
+        console.start()
+        assert f":{port}/console" in console.banner()[0]
+        for path in ("/recommend", "/events", "/items", "/users", "/forget", "/v1/track", "/metrics"):
+            assert http.post(path, json={}).status_code == 404, path
+        assert http.get("/", follow_redirects=True).status_code == 401
+        assert http.get("/console", headers={"host": "example.com"}).status_code == 403
+        assert sign_in(http, KEY).status_code == 401
+        sign_in(http, admin_password())
+        assert "Story" in words(http.get("/console/users", params={"user": shop[0][0]}))
 
 
 def test_an_open_console_refuses_other_sites_and_bad_forms(shop, serve):

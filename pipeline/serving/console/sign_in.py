@@ -3,7 +3,6 @@
 import hashlib
 import hmac
 import math
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +15,6 @@ from starlette.responses import Response
 
 from pipeline.serving.access import Secrets
 from pipeline.serving.console.visits import Visit
-from pipeline.serving.environment import LOGIN_VARIABLE
 from pipeline.serving.rate_limit import RateLimit
 
 _SECONDS = 12 * 3600
@@ -27,8 +25,7 @@ _PROGRAM = "a program with the token"
 class SignIn:
     def __init__(self, secrets: Secrets, name: str) -> None:
         self._tokens = [token for token in (secrets.token, secrets.admin_token) if token]
-        others = secrets.console_password, os.environ.get(LOGIN_VARIABLE)
-        self._passwords = [*self._tokens, *filter(None, others)]
+        self._passwords = [each for each in (*self._tokens, secrets.console_password) if each]
         self.is_open = not self._passwords
         # Browsers share a host's cookies among its ports, where other names may be served.
         self._cookie = f"temporec_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
