@@ -1,5 +1,6 @@
 """What the OpenAPI page says of errors, and the ids in its examples."""
 
+import json
 from copy import deepcopy
 from typing import Any
 
@@ -18,6 +19,15 @@ ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Error, "description": "The request is wrong, too large, or not allowed"},
     503: {"model": Error, "description": "There is no champion yet, or the event store is down"},
 }
+
+
+def stored_body(key: str, row: dict[str, Any]) -> dict[str, Any]:
+    """Describe the body of a route that stores rows. The page can send its example, so that is empty."""
+    description = (
+        "What you send here is stored, and later runs use it. So the example is an empty batch, which "
+        f"changes nothing. A real batch looks like this: `{json.dumps({key: [row]})}`"
+    )
+    return {"requestBody": {"description": description}}
 
 
 def show_known_ids(app: FastAPI, champions: Champions) -> None:
@@ -46,6 +56,5 @@ def _fill(document: dict[str, Any], user: str, item: str) -> None:
     example("RecommendRequest")["users"] = [user]
     example("SimilarRequest")["items"] = example("AudienceRequest")["items"] = [item]
     example("PredictRequest")["pairs"] = [{"user": user, "item": item}]
-    example("EventsRequest")["events"][0]["item"] = item
     parameters = document["paths"]["/recommend"]["get"]["parameters"]
     next(each for each in parameters if each["name"] == "user")["example"] = user

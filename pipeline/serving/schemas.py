@@ -129,20 +129,13 @@ class Item(BaseModel):
 
 
 class ItemsRequest(Strict):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"items": [{"item": "example", "available": False}]}]}
-    )
+    model_config = ConfigDict(json_schema_extra={"examples": [{"items": []}]})
 
     items: list[Item] = Field(max_length=MAX_ROWS)
 
 
 class EventsRequest(Strict):
-    model_config = ConfigDict(
-        json_schema_extra={
-            # It is stored when tried, so its user is nobody's id.
-            "examples": [{"events": [{"user": "example", "item": "1", "timestamp": "2024-06-01T10:10:10Z"}]}]
-        }
-    )
+    model_config = ConfigDict(json_schema_extra={"examples": [{"events": []}]})
 
     events: list[Event] = Field(max_length=MAX_ROWS)
 

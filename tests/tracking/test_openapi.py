@@ -1,3 +1,5 @@
+import json
+
 import jsonschema
 
 from pipeline.tracking import promotion
@@ -33,3 +35,13 @@ def test_examples_use_known_ids_and_errors_match_their_schema(add_version, serve
     user = f'"{example["pairs"][0]["user"]}"'
     assert user in http.get("/openapi.json").text
     assert user not in serve("a-token")[0].get("/openapi.json").text
+
+
+def test_trying_an_example_stores_nothing_and_the_described_batch_is_valid(serve):
+    http, _ = serve()
+    document = http.get("/openapi.json").json()
+    for path in ("events", "items", "users"):
+        (example,) = document["components"]["schemas"][f"{path.capitalize()}Request"]["examples"]
+        assert http.post(f"/{path}", json=example).raise_for_status().json()["accepted"] == 0
+        described = document["paths"][f"/{path}"]["post"]["requestBody"]["description"].split("`")[1]
+        assert http.post(f"/{path}", json=json.loads(described)).raise_for_status().json()["accepted"] == 1

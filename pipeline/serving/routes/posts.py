@@ -11,13 +11,16 @@ from pipeline.data.events import as_events
 from pipeline.data.log import EventLog
 from pipeline.data.posted.ratings import require_fitting_ratings
 from pipeline.serving import schemas
+from pipeline.serving.openapi import stored_body
 from pipeline.serving.service import Service
+
+_EVENT = {"user": "7", "item": "1", "timestamp": "2024-06-01T10:10:10Z"}
 
 
 def add_posts(app: FastAPI, service: Service) -> None:
     champions, feed = service.champions, service.feed
 
-    @app.post("/events", response_model=schemas.Receipt)
+    @app.post("/events", response_model=schemas.Receipt, openapi_extra=stored_body("events", _EVENT))
     async def events(request: schemas.EventsRequest) -> Response:
         """Store what users did. It counts from the next request on, and a batch may safely be sent again."""
         records, unknown = await service.with_items(list(map(vars, request.events)))
@@ -26,7 +29,7 @@ def add_posts(app: FastAPI, service: Service) -> None:
         receipt |= {"unknown_lists": unknown} if unknown else {}
         return Response(to_json(receipt), media_type="application/json")
 
-    @app.post("/items")
+    @app.post("/items", openapi_extra=stored_body("items", {"item": "1", "available": False}))
     async def items(request: schemas.ItemsRequest) -> schemas.ItemsReceipt:
         """Add items to the catalogue, or change them. It counts from the next request on."""
 

@@ -4,6 +4,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field
 
 from pipeline.data.user_updates import as_user_updates
+from pipeline.serving.openapi import stored_body
 from pipeline.serving.schemas import MAX_ROWS, Id, Strict
 from pipeline.serving.service import Service
 
@@ -18,9 +19,7 @@ class User(BaseModel):
 
 
 class UsersRequest(Strict):
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"users": [{"user": "example", "country": "DK"}]}]}
-    )
+    model_config = ConfigDict(json_schema_extra={"examples": [{"users": []}]})
 
     users: list[User] = Field(max_length=MAX_ROWS)
 
@@ -30,7 +29,7 @@ class UsersReceipt(BaseModel):
 
 
 def add_users(app: FastAPI, service: Service) -> None:
-    @app.post("/users")
+    @app.post("/users", openapi_extra=stored_body("users", {"user": "7", "country": "DK"}))
     async def users(request: UsersRequest) -> UsersReceipt:
         """Store users' attributes, and join anonymous ids to them. It counts from the next request on."""
 
