@@ -1,8 +1,11 @@
 """Airflow's trigger form, made from the settings' schema. Every field starts empty, meaning "keep"."""
 
+import glob
+import os
 import re
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from airflow.sdk import DAG, Param, get_parsing_context
@@ -12,7 +15,8 @@ from pydantic.fields import FieldInfo
 
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.models import entry, trained_models
-from pipeline.config.project import Layer
+from pipeline.config.project import Layer, anchored
+from pipeline.config.reading import NO_COLUMN
 from pipeline.config.section import flatten
 from pipeline.config.settings import PROJECT_ONLY, SOURCE_KEYS, SOURCES, Settings
 from pipeline.data.secrets import redact
@@ -34,6 +38,21 @@ _BOUNDS = {
     "exclusiveMinimum": "over",
     "maximum": "at most",
     "exclusiveMaximum": "under",
+}
+_NUMBERS = {"integer": "a whole number", "number": "a number"}
+_VALIDATORS_WORDS = re.compile(r": (Input|String|List|Tuple|Value|Dictionary) should ")
+_SQL_GRAMMAR = re.compile("syntax error|incomplete input|unrecognized token|one statement")
+# What each study does, and what it costs.
+_STUDIES = {
+    "activity": "shows how long and how often users are active. It fits no model, so it is the quickest",
+    "dlda": "tests the topic model at each session width, number of topics and number of neighbours in "
+    "the Study section. It fits the model for each, so it costs several training runs",
+    "temporalmf": "tests the rating model at each number of factors and network weight in the Study "
+    "section. It needs ratings, and costs several training runs",
+    "compare": "tunes some twenty recommenders and tests them on the same events. It fits each of them "
+    "study.trials times and then once per cut, so on a large log name a few in study.systems",
+    "ablation": "changes one part of a model at a time, to show what that part earns. It fits the model "
+    "once per part and cut, so it costs many training runs",
 }
 _DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 _INSTEAD = "In place of a password write ${TEMPOREC_SECRET_NAME}."
@@ -63,14 +82,22 @@ def changes_in(conf: Mapping[str, Any]) -> Layer:
     return {key: value for key, value in flatten(conf).items() if value not in (None, "", [])}
 
 
-def faults_in(conf: Mapping[str, Any]) -> list[str]:
-    """Return a sentence for each value that is wrong whatever the others are. None repeats a password."""
+def faults_in(conf: Mapping[str, Any], sees_files: bool = False) -> list[str]:
+    """Return a sentence for each value that is wrong whatever the others are. None repeats a password.
+
+    `sees_files` says that this process has the tasks' files and working folder.
+    """
     fields = dict(Settings.fields())
-    faults = (_fault(key, value, fields[key]) for key, value in changes_in(conf).items() if key in fields)
+    faults = (
+        _fault(key, value, fields.get(key)) or (sees_files and _missing_file(key, value))
+        for key, value in changes_in(conf).items()
+    )
     return [fault for fault in faults if fault]
 
 
-def _fault(key: str, value: Any, field: FieldInfo) -> str | None:
+def _fault(key: str, value: Any, field: FieldInfo | None) -> str | None:
+    if key.split(".")[0] in PROJECT_ONLY:
+        return f"Only the project file can set {key!r}."
     is_address = key in SOURCES or "://" in str(value)
     if is_address and (redact(str(value)) != str(value) or not re.search(_NO_PASSWORD, str(value))):
         return f"Setting {key!r} holds a password, which Airflow would store. {_INSTEAD}"
@@ -78,9 +105,47 @@ def _fault(key: str, value: Any, field: FieldInfo) -> str | None:
         Settings.parse({key: value})
     except InputError as error:
         # Other lines are about settings together, which the project file and the champions complete.
-        own = (line for line in str(error).splitlines() if re.match(rf"Setting '{re.escape(key)}['.]", line))
-        line = next(own, None)
-        return f"Setting {key!r} is not valid. {field.description}" if line and "pattern" in line else line
+        own = re.compile(rf"(Unknown s|S)etting '{re.escape(key)}['.]")
+        if line := next(filter(own.match, str(error).splitlines()), None):
+            return _in_plain_words(key, field) if _VALIDATORS_WORDS.search(line) else line
+    return _broken_condition(key, value) if field and key.endswith("where") else None
+
+
+def _in_plain_words(key: str, field: FieldInfo | None) -> str:
+    """Say what a setting takes."""
+    if field is None:
+        return f"Setting {key!r} is not valid."
+    takes = []
+    for option in _options(field):
+        if number := _NUMBERS.get(option.get("type", "")):
+            takes.append(f"{number} that is {bounds}" if (bounds := _bounds([option])) else number)
+        elif choices := _choices([option]):
+            takes += choices
+        elif option.get("type") != "null":
+            return f"Setting {key!r} is not valid. {field.description or ''}".replace("`", "").strip()
+    return f"Setting {key!r} must be {' or '.join(takes)}."
+
+
+def _broken_condition(key: str, condition: str) -> str | None:
+    """Check a condition's grammar. Its columns are known only once a task has read the source."""
+    from pipeline.data.where import columns_in
+    from pipeline.data.where.parameters import parametrised
+
+    try:
+        columns_in(parametrised(condition).blanked, [])
+    except InputError as error:
+        if _SQL_GRAMMAR.search(str(error)):
+            return f"Setting {key!r} is not a valid SQL condition. One is: price < 50 AND brand = 'Acme'"
+    return None
+
+
+def _missing_file(key: str, value: Any) -> str | None:
+    if key not in SOURCES or not isinstance(value, str) or (key, value) == ("user_attributes", NO_COLUMN):
+        return None
+    path = anchored({key: value}, Path.cwd())[key]
+    is_local = path.startswith("/") and "${" not in path
+    if is_local and not os.path.exists(path) and not glob.has_magic(path):  # noqa: PTH110
+        return f"Setting {key!r}: there is no file or folder {path}."
     return None
 
 
@@ -89,11 +154,14 @@ def _param(key: str, field: FieldInfo) -> Param:
     """Return a text box or a list of choices. Airflow's fields for numbers and JSON rewrite what is typed."""
     shown: dict[str, Any] = {"type": ["null", "string"], "title": key}
     description = field.description or ""
-    if choices := _choices(field):
+    if choices := _choices(_options(field)):
         shown |= {"enum": [None, *choices], "values_display": {"null": "(keep)"}}
     if key in SOURCES:
         description += f" {_INSTEAD}"
-    description = " ".join(filter(None, (description, _range(field), _if_empty(key, field))))
+    if key == "study.kind":
+        description = " ".join(f"The {kind} study {words}." for kind, words in _STUDIES.items())
+    bounds = _bounds(_options(field)).capitalize()
+    description = " ".join(filter(None, (description, bounds and f"{bounds}.", _if_empty(key, field))))
     if key not in _FIRST:
         shown["section"] = _section(key)
     # Draft 7 checks a value by `$ref` alone, so a REST trigger may still send numbers, booleans and lists.
@@ -111,14 +179,14 @@ def _if_empty(key: str, field: FieldInfo) -> str:
     return f"Default: {_word(field.default)}." * has_default
 
 
-def _range(field: FieldInfo) -> str:
+def _bounds(options: list[dict[str, Any]]) -> str:
     bounds = [
         f"{words} {option[bound]:,}".removesuffix(".0")
-        for option in _options(field)
+        for option in options
         for bound, words in _BOUNDS.items()
         if bound in option
     ]
-    return f"{' and '.join(bounds).capitalize()}." if bounds else ""
+    return " and ".join(bounds)
 
 
 def _options(field: FieldInfo) -> list[dict[str, Any]]:
@@ -127,10 +195,10 @@ def _options(field: FieldInfo) -> list[dict[str, Any]]:
     return list(schema.get("anyOf", [schema]))
 
 
-def _choices(field: FieldInfo) -> list[str]:
+def _choices(options: list[dict[str, Any]]) -> list[str]:
     """Return every value that a setting can have, or nothing if those are more than a few words."""
     choices = []
-    for option in _options(field):
+    for option in options:
         if option.get("type") == "boolean":
             choices += [True, False]
         elif "enum" in option or "const" in option:

@@ -5,6 +5,7 @@ Airflow's own refusal prints a JSON schema and then the value, even if that is a
 
 import json
 import re
+from pathlib import Path
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
@@ -55,7 +56,9 @@ def _refusal(body: bytes) -> str:
         settings: Any = json.loads(body)["conf"]
     except (ValueError, KeyError, TypeError):
         return ""  # Airflow judges the request's form.
-    return " ".join(faults_in(settings)) if isinstance(settings, dict) else ""
+    # Only `temporec up` has this plugins folder. Elsewhere, workers may have files that this server lacks.
+    sees_files = conf.get("core", "plugins_folder") == str(Path(__file__).with_name("plugins"))
+    return " ".join(faults_in(settings, sees_files)) if isinstance(settings, dict) else ""
 
 
 def _replay(body: bytes, receive: Receive) -> Receive:

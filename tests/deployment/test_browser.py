@@ -69,8 +69,9 @@ def test_trigger_a_run_follow_it_to_mlflow_and_compare(temporec, page, tmp_path)
         for section, key, keys, cause in [
             (None, "name", "no spaces", "Letters, digits"),
             (None, "data", "no-such-driver://me:hunter2xyz@db/shop", "holds a password"),
-            ("D-LDA", "dlda.topics", "3200", "less than or equal to 2000"),
-            ("Evaluation", "evaluation.window", "5%", "valid number"),
+            (None, "data", "absent.csv", "no file or folder"),
+            ("D-LDA", "dlda.topics", "3200", "at most 2,000"),
+            ("Evaluation", "evaluation.window", "5%", "must be a number"),
         ]:
             form = open_form(page, api)
             if section:
@@ -79,7 +80,7 @@ def test_trigger_a_run_follow_it_to_mlflow_and_compare(temporec, page, tmp_path)
             response, sent = submit(page, form)
             assert (response.status, sent) == (400, {key: keys})
             refusal = response.json()["detail"]
-            assert key in refusal and cause in refusal and len(refusal) < 150 and "hunter2xyz" not in refusal
+            assert key in refusal and cause in refusal and len(refusal) < 200 and "hunter2xyz" not in refusal
             expect(form.get_by_text(refusal)).to_be_visible()
             page.screenshot(path=tmp_path / f"refused-{key}.png")
             expect(form.get_by_text(refusal)).to_be_in_viewport(ratio=1, timeout=5000)
