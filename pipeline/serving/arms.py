@@ -103,6 +103,12 @@ class Arms:
         source, lists = _answered(choice, choice.source(arm, is_counted), compute)
         return {name: source.labelled(columns) for name, columns in lists.items()}
 
+    def sources(self, model: str, champion: Loaded, user: str) -> list[Source]:
+        """Return what makes a user's lists, without making any. Of two, the first is the champion."""
+        choice = self._choice(model, champion) or _Choice(champion, None, None)
+        arms, is_counted = self._place(choice, user, may_mix=True)
+        return [choice.source(arm, is_counted) for arm in arms]
+
     def _choice(self, model: str, champion: Loaded) -> _Choice | None:
         challenger, baseline = self._champions.challengers.get(model), self._champions.baselines.get(model)
         return _Choice(champion, challenger, baseline) if challenger or baseline else None

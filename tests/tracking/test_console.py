@@ -48,6 +48,10 @@ def words(response):
     return " ".join(html.unescape(re.sub("<[^>]*>", " ", response.text)).split())
 
 
+def lists_on(page):
+    return [re.findall(r"item=(\w+)", each) for each in re.findall("<ol.*?</ol>", page.text, re.DOTALL)]
+
+
 def change(http, item, action="block", headers=None, **more):
     form = {"item": item, "action": action, "list": "*", "until": TODAY + timedelta(1), "editor": "Desk"}
     return http.post("/console/changes", data=form | more, headers=headers)
@@ -216,7 +220,7 @@ def test_looking_shows_the_sites_lists_and_leaves_no_trace(shop, serve, add_vers
     page = http.get("/console/users", params={"user": user, "compare": "dlda:2"})
     assert "private matter" not in page.text and "<b>" not in page.text
     assert "default-src 'none'" in page.headers["content-security-policy"]
-    sides = [re.findall(r"item=(\w+)", side) for side in re.findall("<ol.*?</ol>", page.text, re.DOTALL)]
+    sides = lists_on(page)
     assert sides == [each.recommend([user])["item"].tolist() for each in small_models["dlda"]]
     why = http.get("/console/item", params={"item": sides[0][2], "user": user})
     assert "They do get it, in place 3." in words(why)
@@ -277,3 +281,24 @@ def test_the_overview_says_how_things_stand(serve, add_version, small_models, te
     assert "/dags/retrain/runs/manual%2B1" in page.text and run_id in page.text
     report = http.get(re.search(r'href="([^"]+)">Report', page.text)[1])
     assert words(report) == "Too few rows" and "sandbox" in report.headers["content-security-policy"]
+
+
+@pytest.mark.parametrize("is_baseline", [False, True])
+def test_a_user_in_an_experiment_is_shown_their_own_lists(
+    shop, serve, add_version, temporec, tmp_path, monkeypatch, is_baseline
+):
+    monkeypatch.chdir(tmp_path)
+    if is_baseline:
+        (tmp_path / "temporec.toml").write_text("experiment.baseline_share = 0.2")
+    else:
+        add_version(which=1)
+        temporec("experiment", "start", "--name", "shop", "--challenger", "2").ok()
+    http, _ = serve()
+    rows = pd.DataFrame(http.post("/recommend", json={"users": shop[0]}).json()["results"])
+    users = rows.groupby("arm")["user"].first()
+    assert len(users) == 2
+    for arm, user in users.items():
+        own, page = rows["item"][rows["user"] == user].tolist(), http.get(f"/console/users?user={user}")
+        assert lists_on(page) == [own]
+        assert ("This user is" in page.text) == ("(the champion)" in page.text) == (arm != "champion")
+        assert "They do get it, in place 9." in words(http.get(f"/console/item?item={own[8]}&user={user}"))

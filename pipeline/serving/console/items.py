@@ -11,7 +11,7 @@ from pipeline.recommender.diagnosis import DEPTH, Diagnosis
 from pipeline.recommender.recommender import Recommender
 from pipeline.serving.console import changes
 from pipeline.serving.console.cards import Card, cards, list_names
-from pipeline.serving.console.users import looked_up
+from pipeline.serving.console.users import LookedUp, looked_up
 from pipeline.serving.console.visits import Visit
 
 _FOUND, _RELATED, _MOST_WORDS = 30, 6, 10
@@ -47,11 +47,8 @@ def show(visit: Visit) -> Response:
     item, inspector, catalogue = as_id(visit.field("item"), model.items), model.inspector(), model.catalogue
     if not (figures := inspector.figures(item)):
         raise HTTPException(404, "There is no such item. Please search for it under Items.")
-    lists, causes, today = list_names(model), {}, datetime.now(UTC).date()
-    if visit.field("user"):
-        user = looked_up(visit)
-        for scenario, name in lists.items():
-            causes[name] = _worded(inspector.diagnosis(user, item, scenario or None))
+    lists, today = list_names(model), datetime.now(UTC).date()
+    user = looked_up(visit) if visit.field("user") else None
     return visit.page(
         "item",
         card=cards(catalogue, [item])[0],
@@ -59,8 +56,9 @@ def show(visit: Visit) -> Response:
         figures=figures,
         related={name: _related(model, item, kind) for kind, name in _RELATIONS.items()},
         lists=lists,
-        causes=causes,
-        is_newcomer=bool(causes) and not inspector.history(user, 0)[1],
+        user=user,
+        causes=_causes(user, item, lists) if user else {},
+        is_newcomer=user and not inspector.history(user.id, 0)[1],
         today=today,
         usual_end=today + _USUAL_DURATION,
         **changes.listed(visit, item),
@@ -70,6 +68,14 @@ def show(visit: Visit) -> Response:
 def _related(model: Recommender, item: str, kind: str) -> list[Card]:
     rows = model.similar_items([item], _RELATED, kind=kind)
     return cards(model.catalogue, rows["similar"][rows["source"] == "model"].tolist())
+
+
+def _causes(user: LookedUp, item: str, lists: dict[str, str]) -> dict[str, str]:
+    inspector = user.version.packaged.model.inspector()
+    return {
+        name: _worded(inspector.diagnosis(user.id, item, scenario or None))
+        for scenario, name in lists.items()
+    }
 
 
 def _worded(found: Diagnosis) -> str:

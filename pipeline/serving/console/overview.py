@@ -103,8 +103,7 @@ def _runs(visit: Visit) -> dict[str, Run]:
     if has_store() and (last := runs.last_started(champions.name, "retrain")):
         found["The last training run"] = _run(champions.name, last.info.run_id)
     if champions.loaded:
-        champion = visit.champion()
-        kind = champion.title.removeprefix(f"{champions.name}-")
+        kind, champion = visit.kind_and_champion()
         version = Registered(champions.name, kind).numbered(champion.version)
         own = version and _run(champions.name, version.run_id)
         if own and own not in found.values():

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from pipeline.data.ids import as_id
 from pipeline.errors import InputError, RunError
+from pipeline.online.experiment import BASELINE, CHALLENGER, CHAMPION
 from pipeline.ranking.feedback.event_types import Meaning
 from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.requests import ListRequest
@@ -24,6 +25,19 @@ _DEEDS = {
     Meaning.PURCHASE: "Bought",
     Meaning.NEGATIVE: "Disliked or returned",
 }
+_ARM_NOTES: dict[tuple[str, ...], str] = {
+    (CHAMPION,): "",
+    (CHALLENGER,): "This user is in the experiment, and gets the lists of the version on trial.",
+    (BASELINE,): "This user is among those who always get popular items, to show what the lists earn.",
+    (CHAMPION, CHALLENGER): "This user is in the experiment. On the site, their lists also hold items "
+    "from the version on trial, which this page leaves out.",
+}
+
+
+class LookedUp(NamedTuple):
+    id: str
+    version: Loaded  # the one that makes their lists
+    note: str  # why that is not simply the champion
 
 
 class Entry(NamedTuple):
@@ -32,20 +46,19 @@ class Entry(NamedTuple):
 
 
 def show(visit: Visit) -> Response:
-    champion = visit.champion()
-    model, champions = champion.packaged.model, visit.service.champions
+    model, champions = visit.champion().packaged.model, visit.service.champions
     inspector = model.inspector()
     if not visit.field("user"):
         forgotten = champions.feed.store.forgotten()
         examples = [user for user in inspector.latest_users(_EXAMPLES) if user not in forgotten]
         return visit.page("users", examples=examples)
     user = looked_up(visit)
-    events, count = inspector.history(user, _HISTORY)
+    events, count = inspector.history(user.id, _HISTORY)
     deeds = [
         _DEEDS.get(event.meaning, "Showed interest") if event.rating is None else f"Rated {event.rating:g}"
         for event in events
     ]
-    versions = [champion, *_compared(visit)]
+    versions = [user.version, *_compared(visit)]
     return visit.page(
         "user",
         user=user,
@@ -54,22 +67,22 @@ def show(visit: Visit) -> Response:
         ),
         count=count,
         versions=versions,
-        choices=unless_failing(lambda: _choices(visit, champion), MLFLOW_SECONDS) or {},
-        is_split=bool(champions.challengers or champions.baselines),
+        choices=unless_failing(lambda: _choices(visit, user.version), MLFLOW_SECONDS) or {},
         lists=[
-            (name, [_entries(each.packaged.model, user, scenario) for each in versions])
+            (name, [_entries(each.packaged.model, user.id, scenario) for each in versions])
             for scenario, name in list_names(model).items()
         ],
     )
 
 
-def looked_up(visit: Visit) -> str:
+def looked_up(visit: Visit) -> LookedUp:
     """Return the user whom the visit asks about. A model may still hold one who was just forgotten."""
     user = as_id(visit.field("user"))
     if user in visit.service.feed.store.forgotten():
         raise InputError("This user was erased on request, so there is nothing to show.")
     visit.service.champions.follow_edits()  # Another worker may have taken a change a moment ago.
-    return user
+    sources = visit.service.arms.sources(*visit.kind_and_champion(), user)
+    return LookedUp(user, sources[0].loaded, _ARM_NOTES[tuple(source.arm for source in sources)])
 
 
 def _entries(model: Recommender, user: str, scenario: str) -> list[Entry]:
@@ -78,15 +91,17 @@ def _entries(model: Recommender, user: str, scenario: str) -> list[Entry]:
     return list(map(Entry, cards(model.catalogue, columns["item"].tolist()), columns["reason_text"]))
 
 
-def _choices(visit: Visit, champion: Loaded) -> dict[str, str]:
-    """Return a name for each version but the champion, the newest first."""
+def _choices(visit: Visit, shown: Loaded) -> dict[str, str]:
+    """Return a name for each version but the one that is shown, the newest first."""
     champions, found = visit.service.champions, {}
     for kind in champions.models:
-        registered, challenger = Registered(champions.name, kind), champions.challengers.get(kind)
-        for version in reversed(registered.versions()):
-            if (registered.title, version.number) != (champion.title, champion.version):
-                role = " (in the experiment)" * bool(challenger and challenger.version == version.number)
-                found[f"{kind}:{version.number}"] = f"Version {version.number} of {registered.title}{role}"
+        registered = Registered(champions.name, kind)
+        held = {" (the champion)": champions.loaded.get(kind), " (on trial)": champions.challengers.get(kind)}
+        roles = {loaded.version: role for role, loaded in held.items() if loaded}
+        is_own = registered.title == shown.title and shown is not champions.baselines.get(kind)
+        for number in (version.number for version in reversed(registered.versions())):
+            if not (is_own and number == shown.version):
+                found[f"{kind}:{number}"] = f"Version {number} of {registered.title}{roles.get(number, '')}"
     return found
 
 

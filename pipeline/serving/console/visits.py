@@ -76,12 +76,21 @@ class Visit(NamedTuple):
         return back if back.startswith(("/console/", "/console?")) else "/console"
 
     def champion(self) -> Loaded:
-        """Return the version that answers requests which name no model, or else any that makes lists."""
+        return self.kind_and_champion()[1]
+
+    def kind_and_champion(self) -> tuple[str, Loaded]:
+        """Return the model that answers requests which name none, or else any that makes lists."""
         loaded = self.service.champions.loaded.copy()
         for kind in (DEFAULT_FOR_LISTS, *loaded):
             if kind in loaded and loaded[kind].packaged.model.ranks:
-                return loaded[kind]
+                return kind, loaded[kind]
         raise HTTPException(503, "No model answers yet. This page works as soon as a training run has ended.")
+
+    def name_of(self, loaded: Loaded) -> str:
+        champions = self.service.champions
+        is_baseline = any(loaded is each for each in champions.baselines.copy().values())
+        name = "The baseline" if is_baseline else f"Version {loaded.version} of {loaded.title}"
+        return name if loaded.packaged.model.kind in champions.models else f"{name} (popular items)"
 
     def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         html = _TEMPLATES.get_template(f"{template}.html").render(visit=self, **values)
