@@ -3,6 +3,7 @@
 import html
 import io
 import re
+import threading
 import weakref
 from datetime import UTC, datetime, timedelta
 
@@ -17,6 +18,7 @@ from pipeline.config.edits import Edit
 from pipeline.config.settings import Settings
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.clock import now
+from pipeline.data.events import as_events
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.edits import EditStore
@@ -25,6 +27,7 @@ from pipeline.online.served import ServedLists
 from pipeline.orchestration.stack import admin_password
 from pipeline.serving.access import Secrets
 from pipeline.serving.console.cards import cards
+from pipeline.serving.console.sources import SharedSource
 from pipeline.store import Store
 from pipeline.tracking import runs
 from pipeline.tracking.promotion import promote
@@ -302,3 +305,36 @@ def test_a_user_in_an_experiment_is_shown_their_own_lists(
         assert lists_on(page) == [own]
         assert ("This user is" in page.text) == ("(the champion)" in page.text) == (arm != "champion")
         assert "They do get it, in place 9." in words(http.get(f"/console/item?item={own[8]}&user={user}"))
+
+
+def test_the_overviews_sums_have_the_logs_events_and_lack_refunds(shop, serve, temporec, monkeypatch):
+    temporec("experiment", "start", "--name", "shop", "--challenger", "popular").ok()
+    http, _ = serve()
+    assert "`" not in words(http.get("/console"))
+    row = http.get("/recommend", params={"user": shop[0][0]}).json()["results"][0]
+    events = [click(row, event="purchase", value=12.5), click(row, event="refund", value=2.5)]
+    log = as_events(events, None)
+    for module in ("serving.console.overview", "steps.experiment_status"):
+        monkeypatch.setattr(f"pipeline.{module}.last_with_lists", lambda name: log)
+    wait_until(lambda: "Lists served 1" in words(http.get("/console")), 10)
+    page = words(http.get("/console"))
+    assert "Conversions 1 Revenue 10.00" in page and f"{row['arm'].capitalize()} 1 1 10.00" in page
+    assert "On trial Version 2 of shop-dlda (popular items)" in page
+
+
+def test_visits_share_a_slow_reading_and_keep_a_costly_one(monkeypatch):
+    may_end, calls = threading.Event(), []
+
+    def read():
+        calls.append(1)
+        may_end.wait()
+        return len(calls)
+
+    source = SharedSource(read)
+    assert [source.reading(0) for _ in range(3)] == [None] * 3
+    may_end.set()
+    first = source.reading().value
+    assert first <= 2 and source.reading().value == first + 1
+    monkeypatch.setattr("pipeline.serving.console.sources._CHEAP_SECONDS", 0)
+    monkeypatch.setattr("pipeline.serving.console.sources._KEPT_TIMES", 1e9)
+    assert [source.reading().value for _ in range(3)] == [first + 2] * 3

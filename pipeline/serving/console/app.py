@@ -1,6 +1,7 @@
 """The console's routes, and what every visit passes first."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
 from urllib.parse import parse_qsl
 
@@ -52,7 +53,7 @@ def create_console(service: Service, secrets: Secrets) -> Starlette:
 
     return Starlette(
         routes=[
-            route("GET", "", overview.show),
+            route("GET", "", partial(overview.show, overview.Figures(service))),
             route("GET", "/report", overview.report),
             route("GET", "/users", users.show),
             route("GET", "/items", items.search),

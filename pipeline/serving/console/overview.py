@@ -5,7 +5,6 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote
 
-import pandas as pd
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, Response
 
@@ -13,13 +12,14 @@ from pipeline.config.experiment import ExperimentSettings
 from pipeline.config.project import read_project
 from pipeline.data.units import SECOND
 from pipeline.online.results import results, start_of_last
-from pipeline.serving.console.sources import MLFLOW_SECONDS, unless_failing
+from pipeline.serving.console.sources import SharedSource, unless_failing
 from pipeline.serving.console.visits import HEADERS, Visit, address
 from pipeline.serving.environment import AIRFLOW_VARIABLE
 from pipeline.serving.service import Service
 from pipeline.shop.editions import edition_or_empty
 from pipeline.steps.experiment_status import Status, read_status
 from pipeline.steps.experiment_words import design, earnings, finding
+from pipeline.steps.snapshots import last_with_lists
 from pipeline.store import Store
 from pipeline.tracking import location, runs
 from pipeline.tracking.client import client, has_store
@@ -48,15 +48,20 @@ class Run(NamedTuple):
     is_in_airflow: bool
 
 
-def show(visit: Visit) -> Response:
+class Figures:
+    """The parts of the page whose cost grows with the site's traffic."""
+
+    def __init__(self, service: Service) -> None:
+        self.days = min(_DAYS, service.settings.results.keep_days)
+        self.earned = SharedSource(lambda: _earned(service, self.days))
+        self.experiments = SharedSource(lambda: _status(service))
+
+
+def show(figures: Figures, visit: Visit) -> Response:
     service, champions = visit.service, visit.service.champions
     name, answering = champions.name, champions.loaded.copy()
     main = unless_failing(visit.champion) if answering else None
     newest_event = main.packaged.model.inspector().newest_event() if main else None
-    trained = unless_failing(lambda: _runs(visit), MLFLOW_SECONDS)
-    # This needs MLflow too, but on a busy site it takes long even when nothing is wrong.
-    status = unless_failing(lambda: _status(service), MLFLOW_SECONDS if trained is None else None)
-    days = min(_DAYS, service.settings.results.keep_days)
     return visit.page(
         "overview",
         problems=[
@@ -69,11 +74,11 @@ def show(visit: Visit) -> Response:
         newest_event=newest_event,
         is_quiet=newest_event is not None and newest_event < start_of_last(_QUIET_DAYS),
         catalogue_read=unless_failing(lambda: round(edition_or_empty(name).stock.read_at * SECOND)),
-        runs=trained,
-        days=days,
-        earned=unless_failing(lambda: _earned(results(name, service.settings, start_of_last(days)))),
+        runs=unless_failing(lambda: _runs(visit)),
+        days=figures.days,
+        earned=figures.earned.reading(),
         changes=unless_failing(lambda: len(champions.edits.in_force())),
-        experiments=status,
+        experiments=figures.experiments.reading(),
         words={"design": design, "finding": finding, "earnings": earnings},
     )
 
@@ -91,8 +96,10 @@ def _status(service: Service) -> Status:
     return read_status(service.champions.name, service.settings.model_copy(update={"experiment": own}))
 
 
-def _earned(table: pd.DataFrame) -> list[dict[str, object]]:
+def _earned(service: Service, days: float) -> list[dict[str, object]]:
     """Return the results of each scenario over all versions, without the site's own lists."""
+    name = service.champions.name
+    table = results(name, service.settings, start_of_last(days), last_with_lists(name))
     own = table[table["model"] != ""].groupby("scenario")[["lists", "clicks", "conversions", "revenue"]].sum()
     return [{str(key): value for key, value in row.items()} for row in own.reset_index().to_dict("records")]
 

@@ -13,7 +13,7 @@ from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.requests import ListRequest
 from pipeline.serving.champions import Loaded
 from pipeline.serving.console.cards import Card, cards, list_names
-from pipeline.serving.console.sources import MLFLOW_SECONDS, unless_failing
+from pipeline.serving.console.sources import unless_failing
 from pipeline.serving.console.visits import Visit
 from pipeline.tracking.registry import Registered
 
@@ -67,7 +67,7 @@ def show(visit: Visit) -> Response:
         ),
         count=count,
         versions=versions,
-        choices=unless_failing(lambda: _choices(visit, user.version), MLFLOW_SECONDS) or {},
+        choices=unless_failing(lambda: _choices(visit, user.version)) or {},
         lists=[
             (name, [_entries(each.packaged.model, user.id, scenario) for each in versions])
             for scenario, name in list_names(model).items()
