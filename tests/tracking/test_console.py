@@ -338,3 +338,12 @@ def test_visits_share_a_slow_reading_and_keep_a_costly_one(monkeypatch):
     monkeypatch.setattr("pipeline.serving.console.sources._CHEAP_SECONDS", 0)
     monkeypatch.setattr("pipeline.serving.console.sources._KEPT_TIMES", 1e9)
     assert [source.reading().value for _ in range(3)] == [first + 2] * 3
+
+
+def test_the_first_event_after_a_pause_ends_the_warning(shop, serve):
+    http, _ = serve()
+    assert "not arriving" in words(http.get("/console"))
+    event = {"user": shop[0][0], "item": shop[1][0], "timestamp": datetime.now(UTC).isoformat()}
+    http.post("/events", json={"events": [event]}).raise_for_status()
+    page = words(http.get("/console"))
+    assert "Newest event just now" in page and "not arriving" not in page

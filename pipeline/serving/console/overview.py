@@ -12,6 +12,7 @@ from pipeline.config.experiment import ExperimentSettings
 from pipeline.config.project import read_project
 from pipeline.data.units import SECOND
 from pipeline.online.results import results, start_of_last
+from pipeline.serving.champions import Loaded
 from pipeline.serving.console.sources import SharedSource, unless_failing
 from pipeline.serving.console.visits import HEADERS, Visit, address
 from pipeline.serving.environment import AIRFLOW_VARIABLE
@@ -61,7 +62,7 @@ def show(figures: Figures, visit: Visit) -> Response:
     service, champions = visit.service, visit.service.champions
     name, answering = champions.name, champions.loaded.copy()
     main = unless_failing(visit.champion) if answering else None
-    newest_event = main.packaged.model.inspector().newest_event() if main else None
+    newest_event = _newest_event(service, main) if main else None
     return visit.page(
         "overview",
         problems=[
@@ -89,6 +90,12 @@ def report(visit: Visit) -> Response:
     if key is None:
         raise HTTPException(404, "This run has no report.")
     return HTMLResponse(Store().read_text(key), headers=HEADERS | {"Content-Security-Policy": _REPORT_POLICY})
+
+
+def _newest_event(service: Service, champion: Loaded) -> int:
+    """Ask the store too, as a model's clock passes over impressions and the first events after a pause."""
+    posted = unless_failing(lambda: service.feed.store.head().received)
+    return max(champion.packaged.model.inspector().newest_event(), posted or 0)
 
 
 def _status(service: Service) -> Status:
