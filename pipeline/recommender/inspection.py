@@ -15,7 +15,6 @@ from pipeline.ranking.ranker import Ranker
 from pipeline.ranking.related.together import Together
 from pipeline.ranking.rules import CatalogueRules
 from pipeline.ranking.state.counts import USERS
-from pipeline.ranking.state.impressions import CLICKED, HALF_LIVES
 from pipeline.recommender.diagnosis import Diagnosis, barred_by_rules, diagnosed
 from pipeline.recommender.lists import CheckedRequest
 from pipeline.recommender.requests import ListRequest
@@ -24,7 +23,6 @@ from pipeline.recommender.timelines import OwnEvents
 from pipeline.recommender.visiting import Visiting
 
 _LATEST_INTERACTIONS = 1000
-_ALL_CLICKS = CLICKED + len(HALF_LIVES) - 1  # the column of the tally that does not decay
 
 
 class PastEvent(NamedTuple):
@@ -39,7 +37,7 @@ class ItemFigures(NamedTuple):
 
     users: int
     impressions: int
-    clicks: int  # the events that showed interest within half an hour of an impression
+    clicks: int  # as the ranking state counts them
 
 
 class Inspector(NamedTuple):
@@ -94,15 +92,11 @@ class Inspector(NamedTuple):
             if (code := state.items.lookup([item])[0]) == UNKNOWN:
                 return None
             users, impressions = int(state.counts.table[USERS, code]), state.impressions
-            store = impressions.store.arrays
-            # The store has room to spare, in which old values may lie.
-            at = np.flatnonzero(store.events.item == code)
-            starts, lengths = (column[store.length > 0] for column in (store.start, store.length))
-            begun, ended = (
-                np.searchsorted(np.sort(each), at, "right") for each in (starts, starts + lengths)
-            )
-            shown = int(np.count_nonzero(begun > ended))
-            return ItemFigures(users, shown, round(impressions.tally[code, _ALL_CLICKS]) if shown else 0)
+            shown = impressions.by_item.arrays.length
+            if code >= len(shown) or not shown[code]:
+                return ItemFigures(users, 0, 0)
+            _, clicks = impressions.totals(np.array([code]))
+            return ItemFigures(users, int(shown[code]), round(clicks[0]))
 
     def diagnosis(self, user: str, item: str, scenario: str | None = None) -> Diagnosis:
         """Return the item's rank in the user's list, or the first cause for which it is not there."""
