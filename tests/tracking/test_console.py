@@ -179,11 +179,17 @@ def test_a_change_holds_in_every_interface_and_version_until_it_is_undone(shop, 
 
 
 def test_a_pin_that_gives_way_to_a_newer_one_is_marked(shop, serve):
-    (http, _), (first, second, third, *_) = serve(), shop[1]
+    (http, _), user = serve(), shop[0][0]
+    first, second, third = items = listed(http, user)[-3:]
+
+    def marks():
+        return [words(http.get(f"/console/item?item={item}")).count("a newer change") for item in items]
+
     for item, place in ((first, 1), (second, 1), (third, 2)):
         change(http, item, "pin", place=place)
-    pages = (http.get("/console/item", params={"item": item}) for item in (first, second, third))
-    assert ["a newer change" in words(page) for page in pages] == [True, False, False]
+    assert marks() == [1, 0, 0] and listed(http, user)[:2] == [second, third]
+    change(http, second, "pin", place=3)  # This frees the first place again.
+    assert marks() == [0, 1, 0] and listed(http, user)[:3] == [first, third, second]
 
 
 def test_a_compared_version_follows_erasures_and_is_let_go(shop, serve, add_version, monkeypatch):

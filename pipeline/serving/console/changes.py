@@ -1,12 +1,11 @@
 """Makes, lists and undoes editors' changes."""
 
-from collections import defaultdict
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple, cast, get_args
 
 from starlette.responses import Response
 
-from pipeline.config.edits import EVERY_LIST, Action, Edit
+from pipeline.config.edits import EVERY_LIST, Action, Edit, edits_in
 from pipeline.config.scenarios import MAX_LENGTH
 from pipeline.data.catalogue import EMPTY
 from pipeline.data.clock import now
@@ -37,8 +36,7 @@ def listed(visit: Visit, item: str | None = None) -> dict[str, list[Change]]:
     """Return the changes that hold and those that have ended, of one item or of all, the newest first."""
     champions = visit.service.champions
     catalogue = next((each.packaged.model.catalogue for each in champions.loaded.copy().values()), EMPTY)
-
-    every = champions.edits.in_force()[::-1]
+    every = champions.edits.in_force()
     overruled = _overruled(every)
 
     def shown(records: list[Recorded]) -> list[Change]:
@@ -48,7 +46,7 @@ def listed(visit: Visit, item: str | None = None) -> dict[str, list[Change]]:
             for each, card in zip(records, items, strict=True)
         ]
 
-    in_force = [each for each in every if item in (None, each.edit.item)]
+    in_force = [each for each in reversed(every) if item in (None, each.edit.item)]
     return {"in_force": shown(in_force), "ended": shown(champions.edits.ended(_ENDED, item))}
 
 
@@ -66,19 +64,17 @@ def undo(visit: Visit) -> Response:
     return visit.redirect(visit.here)
 
 
-def _overruled(newest_first: list[Recorded]) -> set[int]:
-    """Return the ids of the changes that give way to a newer one, in at least one list."""
-    found: set[int] = set()
-    claimed: dict[tuple[Action, str | int], set[str]] = defaultdict(set)
-    for recorded in newest_first:
-        item, action, amount, scenario, _ = recorded.edit
-        subjects: dict[Action, list[str | int]] = {"block": [], "boost": [item], "pin": [item, amount]}
-        for subject in subjects[action]:
-            lists = claimed[action, subject]
-            if lists and (scenario == EVERY_LIST or lists & {scenario, EVERY_LIST}):
-                found.add(recorded.time)
-            lists.add(scenario)
-    return found
+def _overruled(oldest_first: list[Recorded]) -> set[int]:
+    """Return the ids of the pins and boosts that give way to a newer one, in at least one list."""
+    raising = [each for each in oldest_first if each.edit.action != "block"]
+    edits, newest = [each.edit for each in raising], {each.edit: each.time for each in raising}
+    beaten: set[Edit] = set()
+    for scenario in {edit.scenario for edit in edits}:
+        holding = edits_in(edits, scenario)
+        by_place = {edit.amount: edit for edit in holding if edit.action == "pin"}
+        winners = {*by_place.values(), *(edit for edit in holding if edit.action == "boost")}
+        beaten |= {edit for edit in edits if edit.scenario in (EVERY_LIST, scenario)} - winners
+    return {each.time for each in raising if each.edit in beaten or each.time != newest[each.edit]}
 
 
 def _edit(visit: Visit, model: Recommender) -> Edit:
