@@ -96,6 +96,7 @@ def test_only_a_password_or_a_token_opens_it(shop, serve):
         assert other.get("/console/changes").status_code == status
     http.post("/console/sign-out")
     assert http.get("/console").status_code == 401
+    assert "Nothing was changed" in change(http, shop[1][0]).text
     assert 429 in {sign_in(http, "a guess").status_code for _ in range(12)}
     with pytest.raises(InputError, match="the same"):
         Secrets(TOKEN, console_password=KEY).require_safe(BrowserSettings(key=KEY))

@@ -35,7 +35,8 @@ def create_console(service: Service, secrets: Secrets) -> Starlette:
                 raise HTTPException(403, "This form was sent by another site's page, so nothing was changed.")
             visit = visit._replace(fields=_fields(sent))
             if not (is_public or sign_in.is_open or visit.editor):
-                return sign_in.form(visit, 401)
+                problem = "Nothing was changed. Please sign in, and then try again."
+                return sign_in.form(visit, 401, problem if request.method == "POST" else "")
             return page(visit)
         except HTTPException as refusal:
             return visit.refusal(refusal.status_code, refusal.detail)
