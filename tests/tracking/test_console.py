@@ -4,6 +4,7 @@ import html
 import io
 import re
 import threading
+import time
 import weakref
 from datetime import UTC, datetime, timedelta
 
@@ -335,6 +336,9 @@ def test_visits_share_a_slow_reading_and_keep_a_costly_one(monkeypatch):
     def read():
         calls.append(1)
         may_end.wait()
+        began = time.thread_time()
+        while time.thread_time() == began:  # The clock may be coarse.
+            pass
         return len(calls)
 
     source = SharedSource(read)

@@ -27,7 +27,7 @@ _CAUSES = {
     "capped": "They were shown it too often without taking an interest, so it is held back for now.",
     "no repeat": "This list holds only what they have had before.",
     "subject": "This list goes with their last item, which is this one or a variant of it.",
-    "no events": "Nobody has chosen it yet, and the list gave it no place as a new item. A pin would show it.",
+    "no events": "Nobody has chosen it yet, and it got no place as a new item. A pin would show it.",
     "no candidate": "It is not a candidate: too little links it to this user, and it is not popular enough.",
     "variant": "It ranks {rank}, but the list has a variant of it already: {detail}.",
     "limit": "It ranks {rank}, but the list has as many items of its {detail} as a rule allows.",
