@@ -22,7 +22,7 @@ from tests.commanding import QUICK, ratings
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages have tests of their own.
-TESTED_APART = ("shop.md", "publisher.md", "browser.md", "segment.md", "vectors.md")
+TESTED_APART = ("quick-start.md", "shop.md", "publisher.md", "browser.md", "segment.md", "vectors.md")
 ANSWERS = {"/events": "new", "/items": "accepted", "/users": "accepted", "/page": "lists"}
 
 
@@ -35,6 +35,11 @@ def blocks(page, *languages):
 def test_the_generated_pages_are_current(name):
     script = runpy.run_path(ROOT / f"docs/{name.replace('-', '_')}_page.py")
     assert script["page"]() == (ROOT / f"docs/{name}.md").read_text(), "Run `make docs`."
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
+    assert linked == {page.name for page in PAGES[1:]}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -99,3 +104,29 @@ def test_the_examples_run(warm_commands, tmp_path, monkeypatch):
             ran.add("python")
             subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ, check=True)
     assert ran == {"sh", "http", "python"}
+
+
+@pytest.mark.services
+def test_the_quick_start_does_what_it_says(temporec, monkeypatch):
+    monkeypatch.setenv("TEMPOREC_OVERRIDES", json.dumps(QUICK))
+    page = ROOT / "docs/quick-start.md"
+    commands = [shlex.split(line) for _, text in blocks(page, "sh", "console") for line in text.splitlines()]
+    temporec("run", "--data", "demo").ok()
+    listed, similar = (temporec(*words[1:]).table() for words in commands if "-n" in words)
+    assert len(listed) == 3 and listed["title"].notna().all()
+    assert similar["title"].str.contains("Star Wars").any()
+
+    champions = Champions("demo")
+    champions.refresh()
+    http = TestClient(create_app(champions), "http://127.0.0.1")
+    before, receipt, after = (
+        (http.post(words[1], json=json.loads(words[3])) if "-d" in words else http.get(words[1])).json()
+        for words in commands
+        if words[0] == "curl"
+    )
+    console = http.get(re.search(r"<(http://\S+/console\S+)>", page.read_text())[1])
+    champions.stop()
+    assert {row["source"] for row in before["results"]} == {"fallback"} and receipt["new"] == 1
+    assert {row["source"] for row in after["results"]} == {"model"}
+    assert any("Star Wars" in row["reason_text"] for row in after["results"])
+    assert "The Empire Strikes Back" in console.text
