@@ -9,7 +9,7 @@ from pipeline.data.inference import ambiguity
 from pipeline.data.item_columns import labels_in
 from pipeline.data.log import Array
 from pipeline.data.names import listed
-from pipeline.data.vectors.cells import dimensions, vector_column
+from pipeline.data.vectors.cells import column_dimensions, vector_column
 from pipeline.data.where import Given, columns_in, typed_numbers, typed_rows_meeting
 from pipeline.data.where.absent import absent_columns
 from pipeline.data.where.parameters import Known, Mention, parametrised
@@ -80,7 +80,7 @@ def type_notes(catalogue: Catalogue) -> list[str]:
         column = catalogue.typed(name)
         note = f"  {name!r:.60}: {column.type}{' (declared)' * column.type.is_declared}"
         if name == vectors:
-            note = f"  {name!r:.60}: vectors of {dimensions(catalogue.text(name)):,} numbers"
+            note = f"  {name!r:.60}: vectors of {column_dimensions(catalogue, name):,} numbers"
         elif name not in catalogue.columns:
             note += ". The catalogue has no such column."
         elif column.type.form == AMBIGUOUS:

@@ -93,7 +93,7 @@ def read_catalogue(source: Source, settings: DataSettings, known: Vocabulary | N
         _refuse(cells, np.isnan(availability(found[stock])), f"{stock} is neither true nor false")
     notes: list[str] = []
     table = {name: clean_texts(column) for name, column in found.items()}
-    _settle_vectors(cells, table, roles, chosen.get(vector_cells.VECTOR))
+    _settle_vectors(cells, table, roles, chosen.get(vector_cells.VECTOR), notes)
     catalogue = catalogue_of_export(frame["item"].to_numpy(), table, roles, chosen, known, notes)
     if blanks := int((frame["item"] == "").sum()):
         notes.append(f"Passed over {blanks:,} row(s) that have no {cells.columns['item']!r}")
@@ -103,12 +103,20 @@ def read_catalogue(source: Source, settings: DataSettings, known: Vocabulary | N
 
 
 def _settle_vectors(
-    cells: Cells, table: dict[str, pa.Array], roles: dict[str, str], chosen: str | None
+    cells: Cells, table: dict[str, pa.Array], roles: dict[str, str], chosen: str | None, notes: list[str]
 ) -> None:
     """Check the column of vectors, if there is one, and put it among the `roles`. `none` drops it."""
     for name in vector_cells.NAMES if chosen in (None, NO_COLUMN) else [chosen]:
-        column = table[name].fill_null("") if name in table else None
-        if column is None or not ((width := vector_cells.dimensions(column)) or name == chosen):
+        if name not in table:
+            continue
+        column = table[name].fill_null("")
+        width = vector_cells.dimensions(column, name == chosen)
+        if not width and name != chosen:
+            if not chosen and vector_cells.is_cut_short(column):
+                notes.append(
+                    f"{name!r} is not read as vectors, as '...' stands for most of their numbers. "
+                    "Save the table as Parquet, or turn each array into a list with tolist()"
+                )
             continue
         if chosen == NO_COLUMN:
             del table[name]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from pipeline import DLDA, load_model, read_log
+from pipeline.data.catalogue import Catalogue
 from pipeline.data.vectors import models
 from pipeline.data.vectors.cache import embedded
 from pipeline.data.vectors.encoder import Encoder
@@ -69,6 +70,12 @@ def test_a_posted_item_is_related_by_its_meaning_and_a_lost_model_stops_nothing(
     model.update_items([{"item": "new", "title": "An opera"}])
     assert set(subject[model.similar_items("new", 5)["similar"]]) == {"opera"}
     assert "1 item(s) are known by their words alone" in caplog.text
+
+
+def test_a_posted_vector_stops_no_run(folder):
+    catalogue = read_log(EVENTS, items=ARTICLES).catalogue
+    posted = catalogue.changed(Catalogue.of(["a001"], {"vector": [json.dumps(VECTORS[0].tolist())]}))
+    assert models.with_embedding_model(posted, str(folder)).embedding_model
 
 
 def test_vectors_of_other_weights_are_never_mixed_in(folder):

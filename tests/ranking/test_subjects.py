@@ -59,7 +59,7 @@ def test_vectors_need_no_words_and_are_stored_and_followed(tmp_path):
     model.update_items([{"item": "a001", "vector": None}])
     assert "a001" not in similar(model, "a002")
 
-    shorter = ARTICLES[["item"]].assign(embedding=list(np.eye(3)[np.arange(96) % 3]))
+    shorter = ARTICLES[["item"]].assign(embedding=list(np.eye(3, 8)[np.arange(96) % 3]))
     model.replace_catalogue(read_catalogue(shorter, DataSettings()))
     assert {int(item[1:]) % 3 for item in similar(model, "a004")} == {1}
 

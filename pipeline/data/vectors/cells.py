@@ -14,8 +14,11 @@ VECTOR = "vector"
 NAMES = (VECTOR, "embedding", "vectors", "embeddings")
 MOST_DIMENSIONS = 4096
 MOST_CHARACTERS = 32 * MOST_DIMENSIONS
+# Fewer numbers may be codes, or one number with a decimal comma. They count only if a setting says so.
+_FEWEST_UNASKED = 8
 # Brackets and separators differ between JSON, Python, NumPy, PostgreSQL and the catalogue's own lists.
-_PUNCTUATION = r"""[\[\]{}()"',;|]"""
+# A printed array, or a printed list of NumPy's numbers, also names its types.
+_PUNCTUATION = r"""np\.float\d+\(|array\(|tensor\(|dtype=[\w.]+|shape=\(\d+,\)|[\[\]{}()"',;|]"""
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _ROWS_PER_BLOCK, _SAMPLE = 4096, 100
 
@@ -33,7 +36,12 @@ def possible_columns(catalogue: Catalogue) -> list[str]:
 def vector_column(catalogue: Catalogue) -> str | None:
     """Return the name of the column that holds the items' vectors, if one does."""
     names = filter(catalogue.has, possible_columns(catalogue))
-    return next((name for name in names if dimensions(catalogue.text(name))), None)
+    return next((name for name in names if column_dimensions(catalogue, name)), None)
+
+
+def column_dimensions(catalogue: Catalogue, name: str) -> int:
+    """Return how many numbers a column's vectors hold, or 0 if it holds something else."""
+    return dimensions(catalogue.text(name), _is_settled(catalogue, name))
 
 
 def posted_dimensions(catalogue: Catalogue, name: str, posted: pa.Array) -> int:
@@ -41,14 +49,17 @@ def posted_dimensions(catalogue: Catalogue, name: str, posted: pa.Array) -> int:
     if catalogue.name_of(name) not in possible_columns(catalogue):
         return 0
     present = catalogue.text(name)
-    return dimensions(present if _is_given(present).any() else posted)
+    return dimensions(present if _is_given(present).any() else posted, _is_settled(catalogue, name))
 
 
-def dimensions(cells: pa.Array) -> int:
-    """Return how many numbers most of these cells hold, or 0 if most are no vectors."""
+def dimensions(cells: pa.Array, is_asked_for: bool) -> int:
+    """Return how many numbers most of these cells hold, or 0 if most are no vectors.
+
+    is_asked_for: whether the cells are meant to be vectors, however short.
+    """
     given = np.flatnonzero(_is_given(cells))
     lengths, _ = _numbers(cells.take(given[:: len(given) // _SAMPLE + 1]))
-    is_vector = (lengths > 1) & (lengths <= MOST_DIMENSIONS)
+    is_vector = (lengths >= (2 if is_asked_for else _FEWEST_UNASKED)) & (lengths <= MOST_DIMENSIONS)
     return int(np.bincount(lengths[is_vector]).argmax()) if 2 * is_vector.sum() > len(lengths) else 0
 
 
@@ -69,6 +80,16 @@ def wanted(width: int) -> str:
     if width:
         return f"a vector of {width:,} finite numbers, as the others are"
     return f"a vector of 2 to {MOST_DIMENSIONS:,} finite numbers"
+
+
+def is_cut_short(cells: pa.Array) -> bool:
+    """Tell whether some cell is a long array as NumPy prints it, with dots in place of most numbers."""
+    return bool(matches(cells, r"\d[\s,]+\.\.\.[\s,]+-?\d").any())
+
+
+def _is_settled(catalogue: Catalogue, name: str) -> bool:
+    """Tell whether this column was taken for the vectors when the catalogue was read."""
+    return catalogue.roles.get(VECTOR) == catalogue.name_of(name)
 
 
 def _is_given(cells: pa.Array) -> Array:

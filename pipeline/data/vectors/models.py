@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.vectors.cells import vector_column
+from pipeline.data.vectors.cells import VECTOR
 from pipeline.data.vectors.encoder import ONNX_FILES, SAFETENSORS, Encoder, weights_file
 from pipeline.errors import InputError
 
@@ -36,7 +36,8 @@ def with_embedding_model(catalogue: Catalogue, name: str | None) -> Catalogue:
         raise InputError(
             "catalogue.embedding_model has nothing to embed. Give a catalogue with titles or texts."
         )
-    if column := vector_column(catalogue):
+    # Posted vectors are merely not read, or one post would stop every run.
+    if column := catalogue.roles.get(VECTOR):
         raise InputError(
             f"The catalogue has vectors in {column!r}, and catalogue.embedding_model would compute others. "
             "Remove that setting, or set catalogue.columns.vector=none."

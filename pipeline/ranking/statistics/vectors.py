@@ -89,7 +89,7 @@ class ItemVectors(Statistic):
             if not (name := cells.vector_column(catalogue)):
                 return np.zeros((0, 0), np.float32)
             texts = catalogue.text(name, catalogue.ids.lookup(self.state.items.ids))
-            self._brought = name, cells.parsed(texts, cells.dimensions(catalogue.text(name))).vectors
+            self._brought = name, cells.parsed(texts, cells.column_dimensions(catalogue, name)).vectors
         return self._brought[1]
 
     def _brought_after(self, items: Array) -> tuple[str, Array] | None:
@@ -98,7 +98,7 @@ class ItemVectors(Statistic):
         if self._brought is None or self._brought[0] != cells.vector_column(catalogue):
             return None
         name, old = self._brought
-        if cells.dimensions(catalogue.text(name)) != old.shape[1]:
+        if cells.column_dimensions(catalogue, name) != old.shape[1]:
             return None
         vectors = _resized(old, len(self.state.items), old.shape[1])
         texts = catalogue.text(name, catalogue.ids.lookup(self.state.items.ids[items]))
