@@ -69,7 +69,8 @@ def test_a_posted_item_is_related_by_its_meaning_and_a_lost_model_stops_nothing(
     assert model.similar_items("a003").equals(before) and not caplog.records
     model.update_items([{"item": "new", "title": "An opera"}])
     assert set(subject[model.similar_items("new", 5)["similar"]]) == {"opera"}
-    assert "1 item(s) are known by their words alone" in caplog.text
+    # The model is not tried a second time, when lists would have to wait for it.
+    assert caplog.text.count("1 item(s) are known by their words alone") == 1
 
 
 def test_a_posted_vector_stops_no_run(folder):
@@ -78,11 +79,12 @@ def test_a_posted_vector_stops_no_run(folder):
     assert models.with_embedding_model(posted, str(folder)).embedding_model
 
 
-def test_vectors_of_other_weights_are_never_mixed_in(folder):
+@pytest.mark.parametrize("file", ["onnx/model.onnx", "onnx/model.onnx_data", "tokenizer.json"])
+def test_vectors_of_other_weights_are_never_mixed_in(folder, file):
     name = models.pinned(str(folder))
-    (folder / "onnx/model.onnx").unlink(), (folder / "onnx/model.onnx").write_text("other")
+    (folder / file).unlink(missing_ok=True), (folder / file).write_text("other")
     models.encoder.cache_clear()
-    with pytest.raises(InputError, match="weights have changed"):
+    with pytest.raises(InputError, match="files have changed"):
         embedded(name, ["never embedded"])
 
 

@@ -1,13 +1,13 @@
 """Finds the sentence-embedding model that a setting names, on the Hugging Face Hub or in a folder.
 
-A *pinned* name is NAME@VERSION, where the version is the Hub's commit or a digest of the folder's weights.
+A *pinned* name is NAME@VERSION, where the version is the Hub's commit or a digest of the folder's files.
 Vectors of two versions cannot be compared, so catalogues and fitted models hold only pinned names.
 """
 
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
@@ -67,7 +67,7 @@ def encoder(pinned_name: str) -> Encoder:
         if not Path(name).is_absolute():
             return Encoder(_snapshot(name, version))
         if _digest(Path(name)) != version:
-            raise InputError("Its weights have changed since the run that named it")
+            raise InputError("Its files have changed since the run that named it")
         return Encoder(Path(name))
 
 
@@ -91,21 +91,35 @@ def _snapshot(repository: str, revision: str | None) -> Path:
 
     for is_local in (True, False):
         for weights in (*ONNX_FILES, SAFETENSORS):
-            with suppress(*[OSError] * is_local):
-                # A large ONNX model keeps its weights in a file beside it.
-                files = [*_DESCRIPTIONS, weights, f"{weights}_data"]
+            try:
                 folder = Path(
                     snapshot_download(
-                        repository, revision=revision, allow_patterns=files, local_files_only=is_local
+                        repository,
+                        revision=revision,
+                        allow_patterns=_files(weights),
+                        local_files_only=is_local,
                     )
                 )
-                if (folder / weights).is_file() and (folder / "tokenizer.json").is_file():
-                    return folder
+            except OSError:
+                if is_local:
+                    continue
+                raise
+            if (folder / weights).is_file() and (folder / "tokenizer.json").is_file():
+                return folder
     raise InputError(f"It lacks tokenizer.json, or has neither {ONNX_FILES[0]} nor {SAFETENSORS}")
 
 
 def _digest(folder: Path) -> str:
     if not (file := weights_file(folder)):
         raise InputError(f"The folder has neither {ONNX_FILES[0]} nor {SAFETENSORS}")
-    with file.open("rb") as weights:
-        return hashlib.file_digest(weights, "sha256").hexdigest()[:16]
+    digest = hashlib.sha256()
+    for name in _files(str(file.relative_to(folder))):
+        if (folder / name).is_file():
+            with (folder / name).open("rb") as content:
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()[:16]
+
+
+def _files(weights: str) -> list[str]:
+    """Return the files that decide a model's vectors. A large ONNX model has a second one of weights."""
+    return [*_DESCRIPTIONS, weights, f"{weights}_data"]

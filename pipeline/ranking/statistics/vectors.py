@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from pipeline.ranking.statistics.spelling import plain_texts
 from pipeline.ranking.statistics.words import COLUMNS, changes_words
 
 _ITEMS_PER_BLOCK = 20_000
+_SECONDS_BETWEEN_TRIES = 60
 _ITEMS_FOR_CENTRE = 10  # With so many items, half of their mean is taken from each vector.
 
 
@@ -39,6 +41,7 @@ class ItemVectors(Statistic):
     _computed: Computed | None = None  # once a text has changed
     _brought: tuple[str, Array] | None = None  # the column's name, and its vectors
     _centred: Array | None = None
+    _next_try = 0.0  # once the embedding model has failed
     _lock = threading.Lock()
 
     def fit(self, log: EventLog) -> Computed:
@@ -76,7 +79,7 @@ class ItemVectors(Statistic):
             hashes = np.append((self._computed or self.learned).hashes, np.uint64(0))
             texts = item_texts(whole or state.catalogue.changed(changes), ids)
             is_changed = _hashes(texts) != hashes[state.items.lookup(ids).clip(max=len(hashes) - 1)]
-            _embedded_or_none(self._model, texts[is_changed & (texts != "")])
+            self._embedded_or_none(texts[is_changed & (texts != "")])
 
     @property
     def _model(self) -> str | None:
@@ -114,12 +117,30 @@ class ItemVectors(Statistic):
         if not is_changed.any():
             return old
         is_due = is_changed & (texts != "")
-        found = _embedded_or_none(self._model, texts[is_due])
+        found = self._embedded_or_none(texts[is_due])
         vectors = _resized(old.vectors, count, (old.vectors if found is None else found).shape[1])
         vectors[items[is_changed]], hashes[items[is_changed]] = 0, 0
         if found is not None:
             vectors[items[is_due]], hashes[items[is_due]] = found, now[is_due]
         return Computed(hashes, vectors)
+
+    def _embedded_or_none(self, texts: Array) -> Array | None:
+        """Return the texts' vectors. Lists and stock must not depend on the model, so a failure only warns.
+
+        A pause follows it. Else `follow_items` would wait for the Hub again, and hold up all lists.
+        """
+        if not self._model or not len(texts) or time.monotonic() < self._next_try:
+            return None
+        try:
+            return embedded(self._model, texts.tolist()).vectors
+        except (InputError, OSError) as error:
+            self._next_try = time.monotonic() + _SECONDS_BETWEEN_TRIES
+            logging.getLogger(__name__).warning(
+                "%d item(s) are known by their words alone, as are those of the next minute. %s",
+                len(texts),
+                error,
+            )
+            return None
 
 
 def item_texts(catalogue: Catalogue, ids: Array) -> Array:
@@ -142,19 +163,6 @@ def embed_catalogue(catalogue: Catalogue | None) -> list[str]:
         return ["No item has a title, a category or a text, so there is nothing to embed."]
     computed = embedded(catalogue.embedding_model, texts).computed
     return [f"Embedded {computed:,} new or changed texts, of {len(set(texts)):,} in the catalogue."]
-
-
-def _embedded_or_none(model: str | None, texts: Array) -> Array | None:
-    """Return the texts' vectors. Lists and stock must not depend on the model, so a failure only warns."""
-    if not model or not len(texts):
-        return None
-    try:
-        return embedded(model, texts.tolist()).vectors
-    except (InputError, OSError) as error:
-        logging.getLogger(__name__).warning(
-            "%d item(s) are known by their words alone. %s", len(texts), error
-        )
-        return None
 
 
 def _hashes(texts: Array) -> Array:
