@@ -3,6 +3,9 @@
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
@@ -92,6 +95,14 @@ class KnownItems:
         return np.sort(items[np.argsort(-self._counts[_TRENDS[-1], items], kind="stable")[:_MOST_COMPARED]])
 
     @cached_property
+    def id_places(self) -> Array:
+        """Each item's place in the order of the log's ids. An item that the log lacks stands between two."""
+        order = _id_order(self.context.state.items.ids[: self.count])
+        places, is_fitted = np.empty(self.count), order < self.fitted
+        places[order] = np.cumsum(is_fitted) - np.where(is_fitted, 1, 0.5)
+        return places
+
+    @cached_property
     def log_prices(self) -> Array:
         """Each item's, or NaN if it has no price above 0."""
         prices = self.context.state.numbers("price")
@@ -144,3 +155,16 @@ class KnownItems:
     @property
     def _counts(self) -> Array:
         return self.context.state.fitted.table[:, : self.fitted]
+
+
+def _id_order(ids: Array) -> Array:
+    """Return the order of the alphabet, except that numbers go by their size, so that p10 follows p9."""
+    texts = pa.array(ids, pa.string())
+    parts = pc.extract_regex(texts, r"^(?P<prefix>\D*)(?P<number>\d{1,20})$")
+    prefix, number = parts.flatten()
+    digits = pd.Series(pc.binary_length(number).fill_null(0))
+    most = digits.groupby(np.asarray(prefix.fill_null("").dictionary_encode().indices)).transform("max")
+    zeros = pc.binary_repeat("0", pa.array(most - digits))
+    return np.asarray(
+        pc.sort_indices(pc.coalesce(pc.binary_join_element_wise(prefix, zeros, number, ""), texts))
+    )

@@ -25,11 +25,7 @@ class Neighbours:
         """`hidden` holds the items that may be nobody's neighbours."""
         self._known, self._items = known, items
         self._is_eligible = known.has_users & ~np.isin(np.arange(known.fitted), hidden)
-        state = known.context.state
-        # The log's ids are sorted, so codes are places in their order. A later item stands between two.
-        self._place = np.where(
-            items < known.fitted, items, np.searchsorted(state.log.items.ids, state.items.ids[items]) - 0.5
-        )
+        self._place = known.id_places[items]
         parts = [self._cosines(items[block]) for block in blocks(max(len(items), 1), _ITEMS_PER_BLOCK)]
         self.cosines = csr_array(vstack(parts))
 
@@ -37,7 +33,7 @@ class Neighbours:
         """Return the weights of the content neighbours. A near id and a like price add to an item's."""
         cosines, prices = self.cosines, self._known.log_prices
         row, other = entry_rows(cosines), cosines.indices
-        gap = self._place[row] - other
+        gap = self._place[row] - self._known.id_places[other]
         nearness = 2 + 2 / (1 + (gap / _NEAR_IDS) ** 2) + 1 / (1 + (gap / _FAR_IDS) ** 2)
         price_gap = np.nan_to_num(np.abs(prices[self._items[row]] - prices[other]))
         likeness = (cosines.data + _LEAST_COSINE) * nearness / 3 * np.exp(-_PRICE_POWER * price_gap)
@@ -50,8 +46,10 @@ class Neighbours:
     def by_id(self) -> csr_array:
         """Return the weights of the id neighbours, which fall with their distance and sum to 1."""
         eligible, steps = np.flatnonzero(self._is_eligible), np.arange(1, _IDS_EACH_SIDE + 1)
-        below = np.searchsorted(eligible, self._place, "left")[:, None] - steps
-        above = np.searchsorted(eligible, self._place, "right")[:, None] + steps - 1
+        eligible = eligible[np.argsort(self._known.id_places[eligible])]
+        places = self._known.id_places[eligible]
+        below = np.searchsorted(places, self._place, "left")[:, None] - steps
+        above = np.searchsorted(places, self._place, "right")[:, None] + steps - 1
         at = np.hstack([below, above])
         row, column = np.nonzero((at >= 0) & (at < len(eligible)))
         weights = 1 / np.tile(steps, 2)[column]

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from pipeline import DLDA, load_model, read_log
+from pipeline.ranking.neighbours import Neighbours
 from pipeline.ranking.new_items import PRIOR_WEIGHTS, Pool
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.reranker.new_item_weights import learned_weights
@@ -62,6 +63,19 @@ def test_an_item_that_stands_in_for_a_new_one_is_in_no_history_and_nobodys_neigh
         dict(Pool(known, own).features(Queries.at_present(state, timelines)))["words"]
         > features["words"] + 0.15
     ).any()
+
+
+@pytest.mark.parametrize("prefix", ["", "sku-"])
+def test_ids_that_are_numbers_are_neighbours_by_their_size(prefix):
+    def numbered(table):
+        return table.assign(item=prefix + table["item"].str[1:].astype(int).astype(str))
+
+    model = DLDA(topics=2, sweeps=2, chains=1, ranker={"windows": 0})
+    model.fit(read_log(numbered(EVENTS), items=numbered(ITEMS)))
+    context = model.restarted_context()
+    items, new = context.state.items, context.state.items.lookup([f"{prefix}10"])
+    weights = Neighbours(model.ranker.known_items(context), new, new[:0]).by_id()
+    assert set(items.ids[weights.indices]) == {f"{prefix}{n}" for n in range(2, 19) if n != 10}
 
 
 def test_the_fit_finds_the_weights_behind_the_choices():
