@@ -29,7 +29,7 @@ _ARM_NOTES: dict[tuple[str, ...], str] = {
     (CHAMPION,): "",
     (CHALLENGER,): "This user is in the experiment, and gets the lists of the version on trial.",
     (BASELINE,): "This user is among those who always get popular items, to show what the lists earn.",
-    (CHAMPION, CHALLENGER): "This user is in the experiment. On the site, their lists also hold items "
+    (CHAMPION, CHALLENGER): "This user is in the experiment. On the site, their lists may also hold items "
     "from the version on trial, which this page leaves out.",
 }
 
