@@ -1,6 +1,6 @@
 """What items' content earns: lists of items without events, and similar items, beside the model's alone.
 
-python -m benchmarks.content new|similar LOG --items CATALOGUE [--at 0.9] [--embedding-model NAME]
+python -m benchmarks.content new|unseen|similar LOG --items CATALOGUE [--at 0.9] [--embedding-model NAME]
 """
 
 import argparse
@@ -27,7 +27,20 @@ def new_items(log, at):
     """A tenth of the window's items lose their earlier events. They are the only targets and candidates."""
     past, window = split(log, at)
     new = pd.Series(window.items.ids).sample(frac=NEW_SHARE, random_state=0).to_numpy()
-    model = DLDA().fit(past.take(~np.isin(past.items.ids, new)[past.item]), exclude_seen=True)
+    yield quality(DLDA(), past.take(~np.isin(past.items.ids, new)[past.item]), window, new)
+
+
+def unseen_items(log, at):
+    """The items whose first event is in the window are the only targets and candidates."""
+    past, window = split(log, at)
+    new = np.setdiff1d(window.items.ids, past.items.ids)
+    for weights, model in (("prior", DLDA(ranker={"windows": 0})), ("learned", DLDA())):
+        yield {"weights": weights, "items": len(new)} | quality(model, past, window, new)
+
+
+def quality(model, past, window, new):
+    """Fit the model, and return the figures of its lists of `new` items."""
+    model.fit(past, exclude_seen=True)
     targets = window.to_frame()[["user", "item"]].astype(str).drop_duplicates()
     targets = targets[targets["item"].isin(new) & targets["user"].isin(model.log.users.ids)]
     counts = targets.groupby("user").size()
@@ -62,16 +75,16 @@ def similar_items(log, at):
 
 
 def main():
+    parts = {"new": new_items, "unseen": unseen_items, "similar": similar_items}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["new", "similar"])
+    parser.add_argument("part", choices=parts)
     parser.add_argument("log")
     parser.add_argument("--items", required=True, help="the catalogue, with titles")
     parser.add_argument("--at", type=float, default=0.9, help="the share of the events to train on")
     parser.add_argument("--embedding-model")
     args = parser.parse_args()
     log = read_log(args.log, items=args.items, catalogue={"embedding_model": args.embedding_model})
-    rows = [new_items(log, args.at)] if args.part == "new" else similar_items(log, args.at)
-    print(pd.DataFrame(rows).round(4).to_string(index=False))
+    print(pd.DataFrame(parts[args.part](log, args.at)).round(4).to_string(index=False))
 
 
 if __name__ == "__main__":

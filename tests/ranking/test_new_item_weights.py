@@ -8,7 +8,7 @@ from pipeline import DLDA, load_model, read_log
 from pipeline.ranking.neighbours import Neighbours
 from pipeline.ranking.new_items import PRIOR_WEIGHTS, Pool
 from pipeline.ranking.queries import Queries
-from pipeline.ranking.reranker.new_item_weights import learned_weights
+from pipeline.ranking.reranker.new_item_weights import learned_weights, new_item_examples
 
 RANDOM = np.random.default_rng(0)
 # Users keep to one range of 40 ids. The titles say nothing of that.
@@ -76,6 +76,14 @@ def test_ids_that_are_numbers_are_neighbours_by_their_size(prefix):
     items, new = context.state.items, context.state.items.lookup([f"{prefix}10"])
     weights = Neighbours(model.ranker.known_items(context), new, new[:0]).by_id()
     assert set(items.ids[weights.indices]) == {f"{prefix}{n}" for n in range(2, 19) if n != 10}
+
+
+def test_items_that_are_really_new_teach_too(model):
+    window = read_log(
+        pd.DataFrame({"user": EVENTS["user"].unique()[:50], "item": NEW * 5, "timestamp": 1_720_000_000})
+    )
+    # Ten items are too few to be split into shares of stand-ins.
+    assert len(new_item_examples(model.restarted_context(), model.ranker.scorer, window, 0)) == 50
 
 
 def test_the_fit_finds_the_weights_behind_the_choices():

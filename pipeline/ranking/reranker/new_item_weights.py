@@ -2,6 +2,9 @@
 
 A log has few new items, so ordinary ones stand in for them. A share of a window's items at a time is treated
 as if it had no earlier event, and the weights are to pick out which of these each user went on to.
+
+The window's really new items make one more share. Stand-ins alone overrate id neighbours: they are of all
+ages, which their ids give away, while new items are all young.
 """
 
 from collections.abc import Sequence
@@ -19,6 +22,7 @@ from pipeline.ranking.reranker.trained import NewItemWeights
 from pipeline.ranking.scorer import Scorer
 
 _SHARES, _MOST_ITEMS, _MOST_USERS = 10, 512, 256  # per window, and in each share
+_MOST_USERS_OF_NEW = 1024  # in the share of really new items
 _CHOICES = 64  # in an example: a target, and other items at random
 _FEWEST_ITEMS = 8  # in a share
 # The prior weights count as much as this share of the examples, and as so many more.
@@ -43,11 +47,14 @@ def new_item_examples(context: Context, scorer: Scorer, window: EventLog, seed: 
     targets = targets[is_usable & state.feedback.is_target(window)].drop_duplicates()
     targets = targets.sample(frac=1, random_state=random)
     items = random.permutation(np.unique(targets["item"]))
-    for share in np.array_split(items, _SHARES) if len(items) >= _SHARES * _FEWEST_ITEMS else ():
+    shares = [(share, _MOST_USERS) for share in np.array_split(items, _SHARES)]
+    for share, most_users in [*shares, (items[items >= known.fitted], _MOST_USERS_OF_NEW)]:
+        if len(share) < _FEWEST_ITEMS:
+            continue
         pool = Pool(known, np.sort(share[:_MOST_ITEMS]), hides_events=True)
         own = targets[targets["item"].isin(pool.items)].drop_duplicates("user")
         examples.append(
-            _examples(context, pool, own.sample(min(len(own), _MOST_USERS), random_state=random), random)
+            _examples(context, pool, own.sample(min(len(own), most_users), random_state=random), random)
         )
     return np.concatenate(examples)
 
