@@ -11,6 +11,7 @@ from pipeline.config.models import entry
 from pipeline.evaluation.intervals import Comparison, compare, compare_with_figure
 from pipeline.evaluation.jobs import AS_GIVEN, GIVEN_LISTS, LISTS, NEXT_LISTS, Job
 from pipeline.evaluation.metrics import RATING_METRICS, loss, metric_label, point_metrics
+from pipeline.words import counted
 
 CHANCE = "chance"
 FEWEST_USERS = 30
@@ -46,6 +47,7 @@ class _Standing(NamedTuple):
     to_champion: Comparison | None
     beats_baseline: bool  # significantly, or the champion's recipe does
     is_noise: bool
+    users: str  # on whom it was tested, in words
 
 
 def judge(
@@ -103,8 +105,9 @@ def judge_code(
         else:
             comparison = compare(ours, measured, job.metric, seeded=2)
         if comparison and _is_loss(comparison, CODE_TOLERATED_IN_RATINGS):
+            words = _words(comparison, version, _users_in_words(ours, job))
             loss_in = f"the code has changed, and its {job.name} are significantly worse on {version}'s cuts"
-            return Verdict(passed=False, reason=f"{loss_in}: {_words(comparison, version)}")
+            return Verdict(passed=False, reason=f"{loss_in}: {words}")
     return Verdict(passed=True, reason=f"the changed code shows no significant loss on {version}'s cuts")
 
 
@@ -119,11 +122,20 @@ def _is_loss(comparison: Comparison, in_ratings: float = TOLERATED_IN_RATINGS) -
     return comparison.is_worse_by(in_ratings if comparison.metric in RATING_METRICS else TOLERATED_IN_LISTS)
 
 
-def _words(comparison: Comparison, other: str, with_interval: bool = True) -> str:
+def _words(comparison: Comparison, other: str, users: str, with_interval: bool = True) -> str:
     gain, metric = comparison.gain, metric_label(comparison.metric)
     interval = f" (gain {gain.value:+z.4f}, 95% interval {gain.low:+z.4f} to {gain.high:+z.4f})"
-    figures = f"{metric} {comparison.ours:.4f} against {comparison.theirs:.4f} for {other}"
+    figures = f"{metric} {comparison.ours:.4f} against {comparison.theirs:.4f} for {other}, on {users}"
     return figures + interval * with_interval
+
+
+def _users_in_words(per_user: pd.DataFrame, job: Job) -> str:
+    tested = per_user.loc[per_user[job.tested] > 0, "user"].nunique()
+    return users_in_words(tested, returning_users(per_user, job))
+
+
+def users_in_words(tested: int, returning: int) -> str:
+    return counted(tested, "user") + f", {returning:,} of them returning" * (returning < tested)
 
 
 def returning_users(per_user: pd.DataFrame, job: Job) -> int:
@@ -167,12 +179,13 @@ def standing_at(
         to_champion,
         beats_baseline and not is_noise,
         is_noise,
+        _users_in_words(ours, job),
     )
 
 
 def _at_leading_job(standing: _Standing, users: int, must_gain: bool) -> Verdict:
     to_baseline, to_champion = standing.to_baseline, standing.to_champion
-    baseline_words = _words(to_baseline, standing.baseline)
+    baseline_words = _words(to_baseline, standing.baseline, standing.users)
     if to_baseline.gain.high < 0:
         return Verdict(passed=False, reason=f"significantly worse than the baseline: {baseline_words}")
     relation = (
@@ -182,7 +195,7 @@ def _at_leading_job(standing: _Standing, users: int, must_gain: bool) -> Verdict
     if to_champion is None:
         return Verdict(passed=True, reason=above_baseline)
 
-    words = _words(to_champion, _INCUMBENT)
+    words = _words(to_champion, _INCUMBENT, standing.users)
     if not must_gain:
         if _is_loss(to_champion):
             return Verdict(passed=False, reason=f"significantly worse than {_INCUMBENT}: {words}")
@@ -208,8 +221,8 @@ def _at_other_job(standing: _Standing) -> Verdict:
         (_INCUMBENT, _INCUMBENT, standing.to_champion),
     ):
         if comparison and _is_loss(comparison):
-            words = _words(comparison, label)
+            words = _words(comparison, label, standing.users)
             return Verdict(passed=False, reason=f"{its} are significantly worse than {what}: {words}")
-    words = _words(standing.to_baseline, standing.baseline, with_interval=False)
+    words = _words(standing.to_baseline, standing.baseline, standing.users, with_interval=False)
     relation = "beat" if standing.to_baseline.gain.low > 0 else "pass too, but are not shown to beat"
     return Verdict(passed=True, reason=f"{its} {relation} the baseline: {words}")

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import pandas as pd
 from markupsafe import Markup
 
-from pipeline.evaluation.gate import FEWEST_USERS
+from pipeline.evaluation.gate import FEWEST_USERS, users_in_words
 from pipeline.evaluation.jobs import GIVEN_LISTS, LISTS, NEXT_LISTS, RATINGS
 from pipeline.evaluation.margins import Finding, Margin
 from pipeline.evaluation.metrics import GIVEN, HIT_RATE, NEXT, metric_label
+from pipeline.evaluation.tested import RETURNING
 from pipeline.reports.page import Tone, bullets, card, folded, heading, paragraph, table
 from pipeline.reports.results import RunResults
 
@@ -31,11 +32,14 @@ def first_screen(results: RunResults) -> Iterator[Markup]:
     yield heading("What ships")
     for shipment in results.shipments:
         if shipment.is_refused:
-            yield card(shipment.headline, bullets(shipment.reasons), tone="bad")
+            advice = paragraph("What answers now, and what you can do:") + bullets(shipment.advice)
+            yield card(shipment.headline, bullets(shipment.reasons) + advice, tone="bad")
         else:
             yield folded(shipment.headline, bullets(shipment.reasons))
 
     yield heading("Is it better than something simple?")
+    if any(shipment.is_refused for shipment in results.shipments):
+        yield paragraph("These figures are of the models that this run trained, refused ones too.")
     by_job = {
         job: {model: m for model, own in results.margins.items() for m in own if m.job == job}
         for job in _JOBS
@@ -56,6 +60,8 @@ def _card(results: RunResults, model: str, margin: Margin | None) -> Markup | No
         return None
     finding, tone = _FINDINGS[margin.finding]
     lines = f"{_in_users_terms(results, model, margin)}\n{_by_how_much(margin)}"
+    if users := results.tested.get(model):
+        lines += f"\nThis rests on {users_in_words(users['all'][margin.job], users[RETURNING][margin.job])}."
     return card(finding.format(margin.floor), paragraph(lines), tone=tone)
 
 

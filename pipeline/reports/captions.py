@@ -9,7 +9,7 @@ _FACTS = {
     "given_ranker_users": "Shown lists with a click that the reranker of given lists learned from",
     "sessions": "Sessions that the histories were cut into",
     "sessions_per_user": "Sessions per user",
-    "delta_days": "Width of a session, in days",
+    "delta_days": "δ, the width of a session in days",
     "topic_coherence": "How often a topic's top items occur together (log scale; higher is better)",
     "user_edges": "Links between similar users, whose factors are pulled together",
     "item_edges": "Links between similar items, whose factors are pulled together",

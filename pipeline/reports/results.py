@@ -11,6 +11,7 @@ from pipeline.evaluation.intervals import Summary
 from pipeline.evaluation.margins import Margin
 from pipeline.evaluation.scenarios import Cost
 from pipeline.evaluation.shipped import Shipped
+from pipeline.evaluation.tested import Tested
 from pipeline.evaluation.variety import Point
 
 
@@ -21,6 +22,7 @@ class Shipment:
     headline: str
     reasons: list[str]
     is_refused: bool
+    advice: list[str]  # after a refusal: what answers, and what to do
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class RunResults:
     margins: dict[str, list[Margin]]
     users: dict[str, int]
     counts: dict[str, int]
+    tested: dict[str, Tested]
+    varied_users: int
     shipments: list[Shipment]
     notes: list[str]
     curves: dict[str, dict[str, list[float]]]

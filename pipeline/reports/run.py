@@ -1,6 +1,7 @@
 """One run's results, as a page and as a table for the terminal."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import pandas as pd
@@ -10,15 +11,17 @@ from pipeline.data.log import iso_time
 from pipeline.evaluation.holdout import LENGTHS
 from pipeline.evaluation.intervals import GROUPS
 from pipeline.evaluation.metrics import GIVEN_METRICS, HIT_RATE, NEXT, NEXT_METRICS, metric_label
+from pipeline.evaluation.tested import counted_under
 from pipeline.evaluation.variety import CONCENTRATION, COVERAGE, NOVELTY, VARIETY_METRICS
 from pipeline.reports.answer import first_screen
 from pipeline.reports.captions import curve_caption, fact_meaning, in_reading_order
 from pipeline.reports.page import captioned, folded, heading, page, paragraph, table
-from pipeline.reports.plots import draw_intervals, image, label_dates, panels
+from pipeline.reports.plots import draw_intervals, images, label_dates, panels
 from pipeline.reports.results import RunResults
 from pipeline.reports.scenarios import scenario_blocks
 from pipeline.reports.served import served_blocks
 from pipeline.reports.shipped import shipped_blocks
+from pipeline.reports.terms import explained, good_way
 from pipeline.reports.variety import variety_curves, variety_notes
 from pipeline.words import counted
 
@@ -45,14 +48,16 @@ _COUNT_WORDS = {
 
 def comparison_text(results: RunResults) -> str:
     frame = _comparison(results, "all", _MAIN)
-    rows = [list(frame.columns), *frame.to_numpy().tolist()]
+    headers = zip_longest(*(name.split("\n") for name in frame.columns), fillvalue="")
+    rows = [*headers, *frame.to_numpy().tolist()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join([_scope(results), *lines])
 
 
 def run_page(results: RunResults) -> str:
-    return page(f"Training run: {results.name}", _blocks(results))
+    first, rest = list(first_screen(results)), list(_details(results))
+    return page(f"Training run: {results.name}", [*first, explained([*first, *rest]), *rest])
 
 
 def _scope(results: RunResults) -> str:
@@ -68,17 +73,17 @@ def _scope(results: RunResults) -> str:
     return (
         f"Tested on {counted(len(results.cuts), 'cut')} in time: "
         f"{counted(counts['events'], 'event')}{apart}; "
-        f"{counted(users['all'], 'user')}, {users.get('new', 0):,} of them new. 95% intervals in brackets."
+        f"{counted(users['all'], 'user')} in all, {users.get('new', 0):,} of them new. "
+        "95% intervals in brackets."
     )
 
 
-def _blocks(results: RunResults) -> Iterator[Markup]:
-    yield from first_screen(results)
+def _details(results: RunResults) -> Iterator[Markup]:
     yield paragraph(
-        f"{_scope(results)} A list holds {LENGTHS[0]} items. Lists for later are made at the cut, and scored "
-        "on all that users interacted with in the window after it. For the next item, the window is "
-        "replayed, and each user gets one list, from everyone's events up to that moment. NDCG counts a hit "
-        "for more the higher it is listed. At each job, a model is compared with the best simple baseline."
+        f"{_scope(results)} A cut is a moment in the log: models learn from the events before it, and are "
+        f"tested on those after it. A list holds {LENGTHS[0]} items. At each job, a model is compared with "
+        "the best simple method, the baseline. Not every user can be tested at every job, so each figure "
+        "has its own number of users."
     )
     yield from map(paragraph, [*results.notes, *variety_notes(results)])
     yield from served_blocks(results.served, results.settings.get("results.keep_days", 0))
@@ -117,8 +122,8 @@ def _comparisons(results: RunResults) -> Iterator[Markup]:
 def _variety(results: RunResults) -> Iterator[Markup]:
     yield heading("Variety")
     yield paragraph(
-        "Concentration is the share of lists that hold the most listed item. Novelty is the mean of "
-        "-log2(a listed item's share of the users), and coverage the share of items in any list."
+        "Concentration is the share of lists that hold the most listed item. Novelty is how little known "
+        "the listed items are, and coverage is the share of items that are in anyone's list."
     )
     yield table(_comparison(results, "all", ["ndcg_at_10", CONCENTRATION, NOVELTY, COVERAGE]), "figures")
     yield from variety_curves(results)
@@ -145,13 +150,12 @@ def _inside(results: RunResults, model: str) -> Iterator[Markup]:
         yield paragraph("The reranker only orders the candidates, so a target outside them is always missed.")
     for name, curve in results.curves[model].items():
         caption = curve_caption(name)
-        figure, (panel,) = panels(1, height=2.1)
-        figure.set_figwidth(3.2)
+        (panel,) = panels(1, height=2.1, width=3.2)
         panel.plot(range(1, len(curve) + 1), curve)
         panel.set_title(caption.title, fontsize="medium")
         panel.set_xlabel(caption.step)
         panel.locator_params(axis="x", integer=True, nbins=5)
-        yield captioned(image(figure, caption.title), caption.meaning)
+        yield captioned(images([panel], caption.title), caption.meaning)
     if top := results.topics.get(model):
         topics = {number: " · ".join(titles) for number, titles in enumerate(top, 1)}
         yield folded("Each topic's top items", table(_pairs(topics, "Topic", "Items")))
@@ -162,12 +166,22 @@ def _pairs(values: dict[Any, Any], *columns: str) -> pd.DataFrame:
 
 
 def _comparison(results: RunResults, group: str, metrics: Sequence[str]) -> pd.DataFrame:
+    """Return a row for each system that has any of these metrics."""
     columns: dict[str, list[str]] = {"System": list(results.summaries)}
     for metric in metrics:
         found = [summary.get(group, {}).get(metric) for summary in results.summaries.values()]
         if any(found):
-            columns[metric_label(metric)] = ["-" if e is None else str(e) for e in found]
-    return pd.DataFrame(columns)
+            header = f"{metric_label(metric)}\n{good_way(metric)}\n{_users(results, group, metric)}"
+            columns[header] = ["-" if e is None else str(e) for e in found]
+    frame = pd.DataFrame(columns)
+    return frame[(frame.iloc[:, 1:] != "-").any(axis=1)]
+
+
+def _users(results: RunResults, group: str, metric: str) -> str:
+    """Say on how many users a metric rests. Systems differ where one of them had to skip a cut."""
+    counts = {users[group].get(counted_under(metric), 0) for users in results.tested.values()} - {0}
+    fewest, most = min(counts, default=0), max(counts, default=0)
+    return f"{fewest:,} to " * (fewest < most) + counted(most, "user")
 
 
 def _interval_plots(results: RunResults) -> Iterator[Markup]:
@@ -180,11 +194,11 @@ def _interval_plots(results: RunResults) -> Iterator[Markup]:
     for metric, (title, caption) in titles.items():
         found = {system: s["all"][metric] for system, s in results.summaries.items() if metric in s["all"]}
         if found:
-            figure, (panel,) = panels(1, height=2.1)
-            figure.set_figwidth(3.4)
+            (panel,) = panels(1, height=2.1, width=3.4)
             draw_intervals(panel, title, found)
             panel.locator_params(axis="x", nbins=3)
-            yield captioned(image(figure, f"{title}: {caption}"), caption)
+            caption += f" Tested: {_users(results, 'all', metric)}."
+            yield captioned(images([panel], f"{title}: {caption}"), caption)
     yield paragraph(
         "Intervals that overlap can still hide a clear difference, as all systems face the same users. "
         "The answers at the top compare them user by user."
@@ -192,8 +206,7 @@ def _interval_plots(results: RunResults) -> Iterator[Markup]:
 
 
 def _timeline(results: RunResults) -> Markup:
-    figure, (panel,) = panels(1, height=2.4)
-    figure.set_figwidth(8)
+    (panel,) = panels(1, height=2.4)
     stray = len(results.log) // 10_000
     times = results.log.time[stray : len(results.log) - stray]
     counts = pd.Series(times).value_counts(bins=120, sort=False)
@@ -201,6 +214,6 @@ def _timeline(results: RunResults) -> Markup:
     panel.fill_between(edges, counts.to_numpy(), step="post")
     for cut in results.cuts:
         panel.axvline(pd.to_datetime(cut.time, unit="us"), color="C3", linestyle="--")  # type: ignore[arg-type]
-    panel.set(title="Events over time, and the cuts", ylabel="events", ylim=(0, None))
+    panel.set(title="Events over time, and the cuts (dashed)", ylabel="events", ylim=(0, None))
     label_dates(panel)
-    return image(figure, "Events over time, with a dashed line at each cut")
+    return images([panel], "Events over time, with a dashed line at each cut")

@@ -6,10 +6,12 @@ import pandas as pd
 from markupsafe import Markup
 from matplotlib.ticker import PercentFormatter
 
+from pipeline.evaluation.gate import FEWEST_USERS
 from pipeline.evaluation.variety import STEPS, Point
 from pipeline.reports.page import folded, paragraph, table
-from pipeline.reports.plots import image, panels
+from pipeline.reports.plots import images, panels
 from pipeline.reports.results import RunResults
+from pipeline.words import counted
 
 _CONCENTRATED = 0.5
 _MEASURES = {"ndcg": "NDCG@10", "concentration": "Concentration", "novelty": "Novelty, in bits"}
@@ -21,9 +23,11 @@ def variety_curves(results: RunResults) -> Iterator[Markup]:
     yield paragraph(
         "rules.variety trades accuracy for variety, and needs no new fit. "
         f"It is {_chosen(results):g} in this run (dashed). The figures above and the gate are at 0. "
-        "The curves are of returning users' lists for later, at the last cut."
+        f"The curves are of the lists for later of {_users(results)}, at the last cut."
+        + " That is too few to choose a setting by."
+        * (results.varied_users < FEWEST_USERS)
     )
-    figure, axes = panels(3, height=2.7)
+    axes = panels(3, height=2.7, width=3.8)
     for panel, (measure, title) in zip(axes, _MEASURES.items(), strict=True):
         for model, points in results.variety.items():
             panel.plot([p.variety for p in points], [getattr(p, measure) for p in points], "o-", label=model)
@@ -31,7 +35,7 @@ def variety_curves(results: RunResults) -> Iterator[Markup]:
         panel.set(title=title, xlabel="rules.variety", xticks=STEPS)
     axes[0].legend(frameon=False)
     axes[1].yaxis.set_major_formatter(PercentFormatter(1))
-    yield image(figure, "NDCG@10, concentration and novelty at each setting of rules.variety")
+    yield images(axes, "NDCG@10, concentration and novelty at each setting of rules.variety")
     rows = [
         (
             model,
@@ -52,15 +56,20 @@ def variety_notes(results: RunResults) -> list[str]:
     """Say what the chosen variety costs or, if one item is in most lists, what more variety would."""
     model, points = next(iter(results.variety.items()), ("", []))
     at, chosen = {point.variety: point for point in points}, _chosen(results)
-    if not at or not (chosen or at[0].concentration > _CONCENTRATED):
+    if not at or results.varied_users < FEWEST_USERS or not (chosen or at[0].concentration > _CONCENTRATED):
         return []
     plain, other = at[0], at[chosen or 0.5]
     if not chosen and other.concentration > 0.9 * plain.concentration:
         return []
     return [
-        f"One item is in {plain.concentration:.0%} of {model}'s lists at the last cut. With rules.variety="
-        f"{other.variety:g} {'that is' if chosen else 'it would be'} {_trade(plain, other)}."
+        f"One item is in {plain.concentration:.0%} of {model}'s lists for {_users(results)} at the last "
+        f"cut. With rules.variety={other.variety:g} {'that is' if chosen else 'it would be'} "
+        f"{_trade(plain, other)}."
     ]
+
+
+def _users(results: RunResults) -> str:
+    return counted(results.varied_users, "returning user")
 
 
 def _trade(plain: Point, other: Point) -> str:

@@ -52,8 +52,12 @@ class Decision(BaseModel):
         return [f"{clause[:1].upper()}{clause[1:]}." for clause in clauses]
 
     def __str__(self) -> str:
+        return self.text([])
+
+    def text(self, advice: list[str]) -> str:
+        """Return the headline, with the reasons and then the `advice` as a list beneath it."""
         wrapper = textwrap.TextWrapper(_WIDTH, "  - ", "    ", break_long_words=False, break_on_hyphens=False)
-        return "\n".join([self.headline, *map(wrapper.fill, self.reasons)])
+        return "\n".join([self.headline, *map(wrapper.fill, [*self.reasons, *advice])])
 
 
 class Decisions(BaseModel):

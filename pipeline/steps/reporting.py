@@ -9,6 +9,7 @@ from pipeline.steps.context import WHOLE, RunContext, title
 from pipeline.steps.decisions import Decision, load_decisions
 from pipeline.steps.exporting import mark_complete
 from pipeline.steps.fitting import load_fitted
+from pipeline.steps.refusals import advice
 from pipeline.steps.scenario_costs import load_scenario_costs
 from pipeline.steps.scoring import load_evaluation, topic_table
 from pipeline.steps.served import record_results
@@ -29,7 +30,7 @@ def report(run: RunContext) -> None:
     run.store.write_text(key, html)
     runs.log_text(run.plan.run_id, html, "report.html")
 
-    summary = summary_text(results, decisions)
+    summary = summary_text(run, results, decisions)
     print(f"{summary}\n\nReport: {run.store.location(key)}")
     if progress.terminal:
         progress.conclusion = f"{summary}\n\n{next_steps(run, decisions, run.store.location(key))}"
@@ -49,7 +50,12 @@ def _results(run: RunContext, decisions: list[Decision]) -> RunResults:
         margins={names[label]: own for label, own in evaluation.margins.items() if label in decided},
         users=evaluation.users,
         counts=evaluation.counts,
-        shipments=[Shipment(each.headline, each.reasons, each.is_refused) for each in decisions],
+        tested={names[label]: users for label, users in evaluation.tested.items()},
+        varied_users=evaluation.varied_users,
+        shipments=[
+            Shipment(each.headline, each.reasons, each.is_refused, advice(run, each, decisions))
+            for each in decisions
+        ],
         notes=run.plan.notes,
         curves={entry(model).label: fit.curves for model, fit in fitted.items()},
         facts={entry(model).label: fit.facts | {"fit_seconds": fit.seconds} for model, fit in fitted.items()},

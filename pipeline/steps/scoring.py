@@ -17,6 +17,7 @@ from pipeline.evaluation.intervals import Summary, summarise
 from pipeline.evaluation.jobs import AS_GIVEN
 from pipeline.evaluation.margins import Margin, margins
 from pipeline.evaluation.metrics import metric_label, point_metrics, user_metrics, user_metrics_by_cut
+from pipeline.evaluation.tested import Tested, count_tested
 from pipeline.evaluation.variety import Point, curve
 from pipeline.steps import reuse
 from pipeline.steps.context import WHOLE, RunContext
@@ -44,6 +45,8 @@ class Evaluation(BaseModel):
     variety: dict[str, list[Point]] = {}  # the same
     users: dict[str, int]  # by group
     counts: dict[str, int]
+    tested: dict[str, Tested] = {}  # by system
+    varied_users: int = 0  # on whom `variety` was measured
 
     def headline(self, label: str) -> dict[str, float]:
         return {metric: estimate.value for metric, estimate in self.summaries[label]["all"].items()}
@@ -52,10 +55,11 @@ class Evaluation(BaseModel):
 def evaluate(run: RunContext) -> None:
     holdouts = [run.holdout_at(cut) for cut in run.cuts]
     systems, earlier = run.systems, load_evaluation(run) if run.plan.reused else None
-    summaries, per_user, run_ids, variety = {}, {}, {}, {}
+    summaries, per_user, run_ids, variety, users = {}, {}, {}, {}, {}
     for system in systems:
         answers = [load_answers(run, system, cut) for cut in run.cuts]
         per_user[system.label] = user_metrics_by_cut(holdouts, answers)
+        users[system.label] = count_tested(per_user[system.label], answers)
         if system.ships:
             keep_measured(run, system, per_user[system.label])
         summaries[system.label] = earlier.summaries[system.label] if earlier else summarise(holdouts, answers)
@@ -90,6 +94,8 @@ def evaluate(run: RunContext) -> None:
         },
         users={"all": tested["user"].nunique(), **tested.groupby("group")["user"].nunique().to_dict()},
         counts=dict(counts),
+        tested=users,
+        varied_users=len(holdouts[-1].varied_users) if variety else 0,
     )
     metrics = {f"test_{key}": float(count) for key, count in counts.items()}
     metrics |= {f"test_users_{group}": count for group, count in evaluation.users.items()}

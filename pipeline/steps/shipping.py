@@ -19,6 +19,7 @@ from pipeline.steps.experiments import renew_baseline
 from pipeline.steps.exporting import shards
 from pipeline.steps.forgotten import forgotten_users
 from pipeline.steps.ranking import load_answers, saved_model
+from pipeline.steps.refusals import with_advice
 from pipeline.steps.regression import add_measured
 from pipeline.steps.scoring import Evaluation, load_evaluation
 from pipeline.steps.snapshots import export_folder
@@ -56,6 +57,7 @@ def promote(run: RunContext) -> list[dict[str, Any]]:
     for decision in made:
         decision.answering = Registered(run.name, decision.model).champion_number()
     save_decisions(run, made)
+    print("\n\n".join(with_advice(run, made)), flush=True)  # for the task's log
     runs.log(run.plan.run_id, tags={f"decision.{decision.system}": str(decision) for decision in made})
     return [
         shard

@@ -13,16 +13,17 @@ from pipeline.reports.variety import variety_notes
 from pipeline.steps.context import RunContext
 from pipeline.steps.decisions import Decision
 from pipeline.steps.forgotten import forgotten_users
+from pipeline.steps.refusals import with_advice
 from pipeline.tracking.registry import Registered
 
 
-def summary_text(results: RunResults, decisions: list[Decision]) -> str:
+def summary_text(run: RunContext, results: RunResults, decisions: list[Decision]) -> str:
     """Return the run's figures and decisions, in a text that names no user."""
     paragraphs = [
         [comparison_text(results)],
         [*results.notes, *variety_notes(results)],
         *([line] for line in shipped_lines(results.shipped)),
-        *([str(decision)] for decision in decisions),
+        *([text] for text in with_advice(run, decisions)),
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs)
 

@@ -12,7 +12,7 @@ from pipeline.evaluation.intervals import Estimate
 from pipeline.models.dlda.sessions import Method, segment
 from pipeline.models.histories import Histories
 from pipeline.reports.page import heading, paragraph, table
-from pipeline.reports.plots import image, label_dates, panels
+from pipeline.reports.plots import images, label_dates, panels
 from pipeline.studies.findings import CLAIM_COLUMNS, FIGURE_COLUMNS, verdict
 from pipeline.studies.folds import StudyData
 from pipeline.studies.report import Report, compose
@@ -97,7 +97,7 @@ class _Activity:
             for number, name in enumerate(PERIODS)
             for row in self._typical(np.flatnonzero(self.period == number), _EXAMPLES)
         ]
-        figure, axes = panels(len(chosen), 1.9)
+        axes = panels(len(chosen), 1.9, 3.8)
         ends, frames = _moments(self.log.time[[0, -1]] // DAY * DAY + [-DAY, DAY]), []
         for panel, (name, row) in zip(axes, chosen, strict=True):
             day, events = np.unique(
@@ -115,11 +115,11 @@ class _Activity:
             )
         self.tables["life-cycles"] = pd.concat(frames, ignore_index=True)
         note = "Events a day, for users at the quartiles of their period's numbers of events."
-        return [heading("Life cycles"), paragraph(note), image(figure, "Life cycles")]
+        return [heading("Life cycles"), paragraph(note), images(axes, "Life cycles")]
 
     def sessions(self, deltas: list[float]) -> list[Markup]:
         title, rows = "Sessions per user against δ", []
-        figure, (spread, extent) = panels(2, 3.4)
+        spread, extent = panels(2, 3.4)
         for delta in deltas:
             counts, x = session_counts(self.histories, delta), f"{delta:g}"
             mean = self._mean(title, "dynamic", x, "mean_sessions", counts)
@@ -146,8 +146,8 @@ class _Activity:
         (narrow, *_, most), (wide, *_, least) = rows[0], rows[-1]
         words = f"At most {most} at δ = {narrow} days, and {least} at {wide}"
         self.claims.append(("A larger δ gives fewer sessions", words, verdict(Estimate(*[most - least] * 3))))
-        shown = pd.DataFrame(rows, columns=["δ, days", "Mean", "Share with 1 to 3", "Most"])
-        return [heading(title), image(figure, title), table(shown.astype({"Mean": str}))]
+        shown = pd.DataFrame(rows, columns=["δ, days", "Mean sessions", "Share of users with 1 to 3", "Most"])
+        return [heading(title), images([spread, extent], title), table(shown.astype({"Mean sessions": str}))]
 
     def timeline(self) -> list[Markup]:
         counts = session_counts(self.histories, self.days)
@@ -156,15 +156,14 @@ class _Activity:
         history = self.histories.take(np.array([row]))
         window, session = self.window[self.histories.events(row)], segment(history, self.days)
         moments = _moments(history.time)
-        figure, (panel,) = panels(1, 2.4)
-        figure.set_figwidth(11)
+        (panel,) = panels(1, 2.4)
         for height, group in ((1, session), (0, segment(history, self.days, "fixed"))):
             panel.scatter(
                 moments, np.full(len(group), height), c=[f"C{n % 10}" for n in group], marker="|", s=500
             )
         edges = np.arange(window[0], window[-1] + 2) * max(1.0, self.days * DAY)
         panel.vlines(_moments(edges), -0.4, 0.4, color="grey", linestyle=":")
-        panel.set_yticks([0, 1], ["Fixed windows", "Dynamic sessions"])
+        panel.set_yticks([0, 1], ["Fixed\nwindows", "Dynamic\nsessions"])
         panel.set_ylim(-0.6, 1.6)
         panel.grid(False)
         label_dates(panel)
@@ -179,7 +178,7 @@ class _Activity:
             f"Fixed windows of that width part the same events into {np.ptp(window) + 1}, of which "
             f"{np.ptp(window) + 1 - self.active[row]} are empty. Each colour is one session or window."
         )
-        return [heading("One user's timeline"), paragraph(note), image(figure, "One user's timeline")]
+        return [heading("One user's timeline"), paragraph(note), images([panel], "One user's timeline")]
 
     def _typical(self, rows: Array, count: int) -> list[int]:
         """Return up to `count` of these users, evenly spaced by their numbers of events."""

@@ -8,6 +8,7 @@ import pandas as pd
 
 from pipeline.evaluation import gate, metrics
 from pipeline.evaluation.intervals import Estimate, compare, estimates
+from pipeline.evaluation.jobs import LISTS, NEXT_LISTS, RATINGS
 from pipeline.evaluation.metrics import RATING_METRICS
 from pipeline.studies.cells import Cell, Result
 from pipeline.studies.design import Claim, Experiment, Point
@@ -43,7 +44,7 @@ class Findings:
                 point: found for point in experiment.points if (found := self.estimate(point, metric))
             }
             for point, estimate in measured.items():
-                row = [experiment.title, point.series, point.x, metric, *estimate, self._users(point)]
+                row = [experiment.title, point.series, point.x, metric, *estimate, self._users(point, metric)]
                 against = point.against
                 if experiment.against_best:
                     rivals = (other for other in measured if other.x == point.x)
@@ -75,10 +76,10 @@ class Findings:
             gain = self._paired_gain(claim.better, claim.worse, claim.metric, other_metric)
         gain = gain or _apart(better, worse, claim.metric)
         words += f"; gain {gain.value:+.4f} [{gain.low:+.4f}, {gain.high:+.4f}]"
-        users = min(self._users(claim.better), self._users(claim.worse))
+        users = min(self._users(claim.better, claim.metric), self._users(claim.worse, other_metric))
         if users < gate.FEWEST_USERS:
             return claim.text, f"{words}, on only {users} users", CLOSE
-        return claim.text, words, verdict(gain)
+        return claim.text, f"{words}, on {users:,} users", verdict(gain)
 
     def estimate(self, point: Point, metric: str) -> Estimate | None:
         per_user, figures = self._per_user(point), self._result(point.cell).figures
@@ -98,9 +99,14 @@ class Findings:
             per_user = per_user[point.among.chosen(per_user)]
         return None if per_user is None or per_user.empty else per_user
 
-    def _users(self, point: Point) -> int:
-        per_user = self._per_user(point)
-        return 0 if per_user is None else per_user["user"].nunique()
+    def _users(self, point: Point, metric: str) -> int:
+        """Count the users who were tested on this metric."""
+        if (per_user := self._per_user(point)) is None:
+            return 0
+        for job in (LISTS, NEXT_LISTS, RATINGS):
+            if metric in job.metrics and job.tested in per_user:
+                per_user = per_user[per_user[job.tested] > 0]
+        return per_user["user"].nunique()
 
     def _paired_gain(self, point: Point, against: Point, metric: str, their_metric: str) -> Estimate | None:
         ours, theirs = self._per_user(point), self._per_user(against)

@@ -15,7 +15,8 @@ from pipeline.evaluation.gate import FEWEST_USERS
 from pipeline.evaluation.holdout import LENGTHS
 from pipeline.models.catalogue import model_type
 from pipeline.reports.page import folded, heading, page, paragraph, table
-from pipeline.reports.plots import draw_intervals, image, panels
+from pipeline.reports.plots import WIDTH, draw_intervals, images, panels
+from pipeline.reports.terms import explained, good_way
 from pipeline.studies.cells import Cell, Result
 from pipeline.studies.design import Design, Experiment
 from pipeline.studies.findings import CLAIM_COLUMNS, Findings, metric_label
@@ -55,9 +56,14 @@ def compose(
     )
     if settings.study.paper_filter:
         about += f" Filtered to users with {LEAST_USER_EVENTS} events and items with {LEAST_ITEM_EVENTS}."
-    blocks = [*(paragraph(warning, "bad") for warning in warnings), paragraph(about), *body]
+    blocks = [*(paragraph(warning, "bad") for warning in warnings), paragraph(about)]
     if len(claims):
-        blocks += [heading("The papers' claims, on this log"), table(claims.rename(columns=str.capitalize))]
+        body = [
+            *body,
+            heading("The papers' claims, on this log"),
+            table(claims.rename(columns=str.capitalize)),
+        ]
+    blocks += [explained([*blocks, *body]), *body]
     return Report(page(f"The {settings.study.kind} study of {settings.name}", blocks), tables, warnings)
 
 
@@ -77,7 +83,7 @@ def report(data: StudyData, design: Design, result: Callable[[Cell], Result]) ->
     for experiment, rows in zip(design.experiments, figures, strict=True):
         if len(rows):
             body += [heading(experiment.title), paragraph(experiment.note), _plot(experiment, rows)]
-            body += map(table, _split(_wide(experiment, rows)))
+            body += (table(part, "figures") for part in _split(_wide(experiment, rows)))
     body.append(
         folded("Recipes, where they differ from a system's defaults", table(_recipes(design, result)))
     )
@@ -126,12 +132,13 @@ def _wide(experiment: Experiment, rows: pd.DataFrame) -> pd.DataFrame:
             "Users": row["users"],
         }
         line, label = lines.setdefault((row["series"], row["x"]), start), metric_label(row["metric"])
-        line[label] = row["value"]
+        column = f"{label}\n{good_way(row['metric'])}"
+        line[column] = row["value"]
         if not np.isnan(row["low"]):
-            line[label] = f"{row['value']:.4f}\xa0[{row['low']:.3f},\xa0{row['high']:.3f}]"
+            line[column] = f"{row['value']:.4f} [{row['low']:.3f}, {row['high']:.3f}]"
         if row["metric"] in experiment.paired:
             star = "*" if row["gain_low"] > 0 or row["gain_high"] < 0 else ""
-            gain = f"{row['gain']:+.4f}{star}\xa0[{row['gain_low']:+.4f},\xa0{row['gain_high']:+.4f}]"
+            gain = f"{row['gain']:+.4f}{star} [{row['gain_low']:+.4f}, {row['gain_high']:+.4f}]"
             line[f"Gain in {label}"] = gain if row["against"] else "best" * experiment.against_best
     return pd.DataFrame(list(lines.values()))
 
@@ -141,41 +148,41 @@ def _split(wide: pd.DataFrame) -> list[pd.DataFrame]:
     gains = [column for column in wide.columns if column.startswith("Gain in ")]
     if not gains or len(wide.columns) <= _MOST_COLUMNS:
         return [wide]
-    return [wide.drop(columns=gains), wide[["", *gains]]]
+    return [wide.drop(columns=gains), wide[[*wide.columns[: list(wide.columns).index("Users") + 1], *gains]]]
 
 
 def _plot(experiment: Experiment, rows: pd.DataFrame) -> Markup:
     if experiment.plot == "precision_recall":
-        figure, (panel,) = panels(1, 4)
-        _draw_precision_recall(panel, rows)
+        axes = panels(1, 4.4)
+        _draw_precision_recall(axes[0], rows)
     elif experiment.plot == "curves":
         curves = {metric_label(metric): rows[rows["metric"] == metric] for metric in experiment.metrics}
         for label in map(metric_label, experiment.paired[:1]):
             some = curves[label]
             gains = some.assign(value=some["gain"].fillna(0), low=some["gain_low"], high=some["gain_high"])
             curves[f"Paired gain in {label}"] = gains
-        figure, axes = panels(len(curves), 3.8)
+        axes = panels(len(curves), 4.2)
         for panel, (title, some) in zip(axes, curves.items(), strict=True):
             _draw_curves(panel, experiment, some)
             panel.set_title(title)
     else:
         first = experiment.paired[:1]
         shown = [(metric, ["value", "low", "high"], "") for metric in first or experiment.metrics]
-        shown += [(metric, ["gain", "gain_low", "gain_high"], "Paired gain in ") for metric in first]
-        figure, axes = panels(len(shown), 0.9 + 0.26 * rows["series"].nunique())
+        shown += [(metric, ["gain", "gain_low", "gain_high"], "Paired gain in") for metric in first]
+        # An ablation's labels are long, and would leave no room for the intervals.
+        width = max(WIDTH, 2 + 0.075 * rows["series"].str.len().max())
+        axes = panels(len(shown), 1.1 + 0.26 * rows["series"].nunique(), width)
         for panel, (metric, columns, prefix) in zip(axes, shown, strict=True):
             some = rows[rows["metric"] == metric].fillna({"gain": 0})
             estimates = dict(zip(some["series"], some[columns].to_numpy().tolist(), strict=True))
-            draw_intervals(panel, prefix + metric_label(metric), estimates)
-            panel.locator_params(axis="x", nbins=5)
-            panel.tick_params(labelleft=panel is axes[0])
+            draw_intervals(panel, f"{prefix}\n{metric_label(metric)}".strip(), estimates)
+            panel.locator_params(axis="x", nbins=3)
             if prefix:
                 panel.axvline(0, color="grey", linewidth=1)
     if experiment.plot != "intervals":
-        figure.legend(
-            *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-        )
-    return image(figure, experiment.title)
+        for panel in axes:
+            panel.figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize="small")
+    return images(axes, experiment.title)
 
 
 def _draw_curves(panel: Axes, experiment: Experiment, rows: pd.DataFrame) -> None:

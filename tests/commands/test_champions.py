@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def champion(temporec, model="dlda"):
     return row
 
 
-def test_a_worse_recipe_is_refused_overridden_and_rolled_back(trained, project):
+def test_a_worse_recipe_is_refused_overridden_and_rolled_back(trained, project, home):
     notifier = (
         '[[notify]]\nclass = "tests.commands.notifier.FileNotifier"\npath = "told"\ntext = "{{ message }}"\n'
     )
@@ -41,6 +42,12 @@ def test_a_worse_recipe_is_refused_overridden_and_rolled_back(trained, project):
         "  - Worse on average than the champion's recipe"
     )
     assert refusal in result.out and (project / "told").read_text().startswith(refusal)
+    report = max(home.glob("reports/default/*-report.html")).read_text()
+    for words in ("Requests for D-LDA still get version 1", "`temporec promote dlda 2`"):
+        assert words in result.out and words in report
+    assert re.search(r"for the champion&#39;s recipe, on \d+ users", report)
+    # Both `promote` and `report` write the verdict to their logs.
+    assert max(home.glob("logs/retrain-*")).read_text().count("dlda version 2: refused.") >= 2
     assert "default-temporalmf version 1: unchanged" in result.out
     assert len(versions(trained, "temporalmf")) == 1 and "temporalmf" not in (project / "told").read_text()
     assert [row["champion"] for row in versions(trained)] == [True, False]

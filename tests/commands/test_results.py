@@ -1,5 +1,6 @@
 """The results of served lists in the commands, the report and MLflow."""
 
+import re
 from contextlib import closing
 
 import pandas as pd
@@ -63,7 +64,7 @@ def test_results_reach_the_commands_the_report_and_mlflow(trained, home, project
         lists.append([served._replace(list="expired", time=time - 100 * DAY)])
     trained("run", "--data", "newer.csv").ok()
     assert set(trained("lists").table()["list"]) == {"one", "two"}
-    report = max(home.glob("reports/default/*report.html")).read_text()
+    report = re.sub(' data-label="[^"]*"', "", max(home.glob("reports/default/*report.html")).read_text())
     assert "<td>&lt;home&gt;</td><td>dlda</td><td>1</td><td>2</td><td>2</td><td>1.0000</td>" in report
     metrics = parent_runs()[-1].data.metrics
     assert (metrics["served/dlda/1/revenue"], metrics["served/dlda/1/_home_/clicks"]) == (25, 2)

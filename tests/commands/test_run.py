@@ -98,6 +98,29 @@ def test_the_report_opens_with_what_ships_and_whether_it_beats_something_simple(
     assert "<figcaption></figcaption>" not in rest
 
 
+def test_the_report_gives_each_figure_its_users_and_explains_its_terms(first_run):
+    html = next(first_run[0].glob("reports/default/*-report.html")).read_text()
+    cards = re.findall(r"This rests on (\d+) users", html)
+    assert len(cards) == 6
+    for header, users in zip(
+        ("NDCG@10\nhigher", "Next-item NDCG@10\nhigher", "RMSE\nlower"), cards[::2], strict=True
+    ):
+        assert f"<th>{header} is better\n{users} users</th>" in html
+    terms = set(re.findall("<dt>(.*?)</dt>", html))
+    assert {"Precision", "Cut", "Fallback", "Gate", "Champion", "δ (delta)", "D-LDA", "TemporalMF"} <= terms
+    assert "BPTF" not in terms
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("width", [450, 700, 1200])
+def test_nothing_in_the_report_is_cut_off(first_run, page, width):
+    page.set_viewport_size({"width": width, "height": 900})
+    page.set_content(next(first_run[0].glob("reports/default/*-report.html")).read_text())
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    excess = page.locator("html, .table").evaluate_all("all => all.map(e => e.scrollWidth - e.clientWidth)")
+    assert len(excess) > 20 and max(excess) == 0
+
+
 def test_the_export_holds_every_users_list(trained, home):
     exported = pd.read_parquet(home / "exports/default/dlda/version-1")
     listed = trained("recommend", "--all").table()

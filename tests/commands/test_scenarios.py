@@ -84,7 +84,9 @@ def test_a_run_exports_a_scenario_and_keeps_all_for_every_version(trained, proje
 
     assert exported["reason_text"].str.contains("[Yy]ou rated “<b>Film</b>").any()
     report = max(home.glob("reports/default/*-report.html")).read_text()
-    costs = pd.DataFrame(re.findall("<tr>" + "<td>(.*?)</td>" * 6, report.partition("rules cost")[2])[:6])
+    costs = pd.DataFrame(
+        re.findall("<tr>" + "<td[^>]*>(.*?)</td>" * 6, report.partition("rules cost")[2])[:6]
+    )
     assert costs[1].tolist() == ["none of its own", "+ where", "+ boost", "+ pin", *["none of its own"] * 2]
     assert costs[4][1] != "0%" and costs[4][3] == "0%" and set(costs[5]) == {"100%"}
 

@@ -114,6 +114,7 @@ def test_trigger_a_run_follow_it_to_mlflow_and_compare(temporec, page, tmp_path)
         assert sent == {"data": "log.csv", "dlda.topics": "12", "dlda.beta": "1e-3", "dlda.decay": "false"}
         run = api.path_of(response.json())
         api.succeeds(run)
+        assert "default-dlda version 2: " in str(api.get(f"{run}/taskInstances/promote/logs/1")["content"])
         first, latest = (Registered("default", "dlda").find(version) for version in ("1", "latest"))
         assert latest.recipe == first.recipe | {"topics": 12, "beta": 0.001, "decay": False}
 
@@ -139,9 +140,9 @@ def test_trigger_a_run_follow_it_to_mlflow_and_compare(temporec, page, tmp_path)
 
         mlflow.goto(re.sub(r"(/runs/\w+)", r"\1/artifacts/report.html", mlflow.url))
         report = mlflow.frame_locator("iframe")
-        expect(report.get_by_text("Of 100 users").first).to_be_in_viewport()
+        expect(report.get_by_text("default-dlda version").first).to_be_in_viewport()
         mlflow.screenshot(path=tmp_path / "artifact.png")
-        assert report.locator(".cards").evaluate("table => table.scrollWidth <= table.clientWidth")
+        assert report.locator(".table").evaluate_all("all => all.every(e => e.scrollWidth <= e.clientWidth)")
 
         client().delete_run(parent_runs()[1].info.run_id)  # The one that failed
         mlflow.goto(re.sub(r"/runs/[^?]+", "/runs", mlflow.url))

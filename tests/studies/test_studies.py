@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from typing import get_args
 
@@ -144,7 +145,10 @@ def test_activity_finds_the_planted_sessions(study_of, planted):
     assert sessions["value"] == pytest.approx((planted.session.max() + 1) / len(planted.log.users))
     figures = report.tables["figures"]
     assert figures.loc[figures["metric"] == "users", "value"].sum() == len(planted.log.users)
-    assert report.html.count("<img") == 3 and report.tables["timeline"]["session"].nunique() == 4
+    assert (
+        len(set(re.findall('<img alt="(.*?)"', report.html))) == 3
+        and report.tables["timeline"]["session"].nunique() == 4
+    )
 
 
 def test_compare_measures_every_system_against_the_best(study_of, side):

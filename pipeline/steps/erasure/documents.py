@@ -32,9 +32,9 @@ def page_charting(table: str) -> str | None:
 
 
 def without_chart(page: Path, table: str) -> bytes:
-    """Return the page's content without the chart that was drawn from `table`, or the note above it."""
+    """Return the page's content without the charts that were drawn from `table`, or their note."""
     title = escape(_CHARTS[_CHARTED_TABLE.findall(table)[0]])
-    chart = rf'<p\b[^>]*>[^<]*</p>\s*<img alt="{title}"[^>]*>'
+    chart = rf'<p\b[^>]*>[^<]*</p>(?:\s*<img alt="{title}"[^>]*>)+'
     return re.sub(chart.encode(), b"<p>This chart showed a user who was forgotten.</p>", page.read_bytes())
 
 
