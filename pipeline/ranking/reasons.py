@@ -4,20 +4,19 @@ A reason names only the reader's own items and the page's. It reads no attribute
 so many other users that it tells of none.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from pipeline.data.log import UNKNOWN, Array
-from pipeline.kernels.arrays import grown
+from pipeline.kernels.arrays import grown, writable
 from pipeline.lazy import lazy
-from pipeline.models.histories import spans
 from pipeline.ranking.context import Context
 from pipeline.ranking.feedback.event_types import Meaning
 from pipeline.ranking.queries import Queries
+from pipeline.ranking.shared_users import shared_users
 from pipeline.ranking.state.counts import USERS
-from pipeline.ranking.state.state import State
 from pipeline.ranking.statistics.words import Words, pair_cosines
 from pipeline.ranking.subjects import best_on_same_subject
 
@@ -60,18 +59,18 @@ class Reasons:
         subjects: what the list goes with. By default those are the user's own items.
         users_first: whether shared users are a better reason than shared words.
         """
-        own = self._own_events(row)
+        own = partial(self._own_events, row)
         sources, weights = self._sources(row) if subjects is None else (subjects, np.ones(len(subjects)))
         links = {"similar_to": self._by_words, "chosen_with": self._by_users}
         found: dict[int, Reason] = {}
         if subjects is None:
-            found = {item: self._own_item(own[item]) for item in items.tolist() if item in own}
+            found = {item: self._own_item(events) for item in items.tolist() if (events := own(item))}
         for kind in sorted(links, reverse=not users_first):
             left = np.array([item for item in items.tolist() if item not in found], np.int32)
             if len(left) and len(sources):
                 for item, place in zip(left.tolist(), links[kind](left, sources, weights), strict=True):
                     if place != UNKNOWN and not self._share_title(item, sources[place]):
-                        found[item] = self._linked(kind, sources[place], own.get(sources[place]))
+                        found[item] = self._linked(kind, sources[place], own(sources[place]))
         return [found.get(item) or self.general(item) for item in items.tolist()]
 
     def general(self, item: int) -> Reason:
@@ -95,14 +94,11 @@ class Reasons:
         events = grown(self._state.store.arrays.length, users)[:users]
         return np.asarray(events / events.sum())
 
-    def _own_events(self, row: int) -> dict[int, list[int]]:
-        """Return the user's events on each item that they never spoke against."""
+    def _own_events(self, row: int, item: int) -> list[int]:
+        """Return the user's events on an item, or none if they ever spoke against it."""
         timelines, events = self._queries.timelines, self._queries.timelines.events(row)
-        items, is_against = timelines.item[events], timelines.weight[events] < 0
-        own: dict[int, list[int]] = {}
-        for at in np.flatnonzero(~np.isin(items, items[is_against])).tolist():
-            own.setdefault(int(items[at]), []).append(events.start + at)
-        return own
+        own: list[int] = (events.start + (timelines.item[events] == item).nonzero()[0]).tolist()
+        return [] if own and timelines.weight[own].min() < 0 else own
 
     def _sources(self, row: int) -> tuple[Array, Array]:
         """Return the user's items that weigh most, less those that they rated below their mean."""
@@ -124,12 +120,12 @@ class Reasons:
         return best_on_same_subject(self._state, items, sources, scores)
 
     def _by_users(self, items: Array, sources: Array, weights: Array) -> Array:
-        listed, given = (_users_of(self._state, each) for each in (items, sources))
-        both = (listed @ given.T).toarray()
-        product = np.outer(np.diff(listed.indptr), np.diff(given.indptr).astype(float)).clip(min=1)
+        both, listed, given, shares = shared_users(
+            self._state.interactions, items, writable(sources, np.int32), self._event_shares
+        )
+        product = np.outer(listed, given).clip(min=1)
         # Busy users choose any two items together, so chance is reckoned from each user's share of events.
-        shares = np.maximum(given @ self._event_shares, np.diff(given.indptr) / given.shape[1])
-        by_chance = np.outer(np.diff(listed.indptr), shares)
+        by_chance = np.outer(listed, np.maximum(shares, given / len(self._state.users)))
         holds = (both > FEWEST_OTHERS) & (both >= LEAST_LIFT * by_chance)  # One of them may be the reader.
         scores = holds * both / np.sqrt(product) * np.sqrt(weights)
         return np.where(holds.any(axis=1), scores.argmax(axis=1), UNKNOWN)
@@ -142,7 +138,7 @@ class Reasons:
     def _own_item(self, events: list[int]) -> Reason:
         return Reason("your_item", reason_text=f"You {self._action(events).format('this')} before")
 
-    def _linked(self, kind: str, source: int, events: list[int] | None) -> Reason:
+    def _linked(self, kind: str, source: int, events: list[int]) -> Reason:
         """Return the reason that names the `source`. It is one of the user's own if it has `events`."""
         item = str(self._state.items.ids[source])
         title = self._state.catalogue.title(item)
@@ -163,16 +159,3 @@ class Reasons:
         return next(
             (words for meaning, words in _ACTIONS.items() if meaning in done), "showed interest in {}"
         )
-
-
-def _users_of(state: State, items: Array) -> csr_array:
-    """Return these distinct items × all users, with 1 where the user has interacted with the item."""
-    log = state.interactions
-    known = np.flatnonzero(items < len(log.fitted_start) - 1)
-    first = log.fitted_start[items[known]]
-    lengths = log.fitted_start[items[known] + 1] - first
-    live = len(log.fitted) + np.flatnonzero(np.isin(log.item[len(log.fitted) : log.size[0]], items))
-    order = np.argsort(items)
-    rows = np.append(known.repeat(lengths), order[items.searchsorted(log.item[live], sorter=order)])
-    users = log.user[np.append(log.fitted[spans(first, lengths)], live)]
-    return csr_array((np.ones(len(rows), np.float32), (rows, users)), (len(items), len(state.users))).sign()

@@ -4,6 +4,7 @@ TF-IDF gives stop words a small weight, which does no harm to a score. But two s
 else, and then nobody should be told that they are alike.
 """
 
+import sys
 from functools import cache
 
 import numpy as np
@@ -15,6 +16,8 @@ from pipeline.ranking.statistics.spelling import split_words, telling_words
 from pipeline.ranking.statistics.words import COLUMNS
 
 _MOST_TRIED = 4  # of an item's best matches
+_TEXTS_KEPT = 32_768
+_kept: dict[int, tuple[str, ...]] = {}  # by the hash of their text, so a changed text is split anew
 
 
 def best_on_same_subject(state: State, items: Array, others: Array, scores: Array) -> Array:
@@ -38,15 +41,21 @@ def _subject_words(state: State, items: Array) -> dict[int, set[str]]:
     """Return the words of each item's title, category and text, less stop words and numbers."""
     catalogue = state.catalogue
     rows = catalogue.ids.lookup(state.items.ids[items])
-    split = split_words(pa.concat_arrays([catalogue.text(column, rows) for column in COLUMNS])).to_pylist()
-    stop_words = _stop_words()
-    return {
-        item: {
-            word for words in split[at :: len(items)] for word in telling_words(words) if not word.isdigit()
-        }
-        - stop_words
-        for at, item in enumerate(items.tolist())
-    }
+    words = _words_of([text for column in COLUMNS for text in catalogue.text(column, rows).to_pylist()])
+    return {item: set().union(*words[at :: len(items)]) for at, item in enumerate(items.tolist())}
+
+
+def _words_of(texts: list[str]) -> list[tuple[str, ...]]:
+    """Return each text's subject words. They are kept, as splitting even one text takes milliseconds."""
+    found = {text: words for text in texts if (words := _kept.get(hash(text))) is not None}
+    if missing := list(set(texts) - found.keys()):
+        if len(_kept) > _TEXTS_KEPT:
+            _kept.clear()
+        split = split_words(pa.array(missing, pa.large_string())).to_pylist()
+        for text, every in zip(missing, split, strict=True):
+            telling = {sys.intern(word) for word in telling_words(every) if not word.isdigit()}
+            found[text] = _kept[hash(text)] = tuple(telling - _stop_words())
+    return [found[text] for text in texts]
 
 
 @cache

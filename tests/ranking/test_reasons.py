@@ -6,6 +6,7 @@ import pytest
 
 from pipeline import DLDA, read_log
 from pipeline.data.generator import generate
+from pipeline.ranking.shared_users import shared_users
 
 RANDOM = np.random.default_rng(0)
 EVENTS = generate(users=400, items=300, events=9000, seed=2).log.to_frame()[["user", "item", "timestamp"]]
@@ -118,3 +119,27 @@ def test_the_explanation_claims_no_repeat_and_no_likeness_that_is_not_there(mode
     assert len(claims) and all((row.user, row.item) in DONE for row in claims.itertuples())
     named = lists.assign(like=lists["explanation"].str.extract(r"described like (\w+)")[0]).dropna()
     assert len(named) and (named["item"].map(SUBJECT) == named["like"].map(SUBJECT)).all()
+
+
+def test_shared_users_are_counted_as_sets_would_count_them(model):
+    model = model.without_users([])
+    model.update(pd.concat([LIVE, TRAINED[:500].assign(timestamp=LIVE["timestamp"].max())]))
+    state = model._live.context.state
+    log, weights = state.interactions, RANDOM.random(len(state.users))
+    user, item = log.user[: log.size[0]], log.item[: log.size[0]]
+    assert len(user) > len(log.fitted) and pd.DataFrame({"user": user, "item": item}).duplicated().any()
+    items, sources = np.arange(len(state.items), dtype=np.int32), item[-20:]
+    users = [set(user[item == each]) for each in items]
+    found = shared_users(log, items, sources, weights)
+    assert found.both.tolist() == [[len(own & users[source]) for source in sources] for own in users]
+    assert found.of_items.tolist() == list(map(len, users))
+    assert found.of_sources.tolist() == [len(users[source]) for source in sources]
+    assert found.source_weights == pytest.approx([weights[list(users[source])].sum() for source in sources])
+
+
+def test_a_subject_follows_a_changed_title(model):
+    model, twin = model.without_users([]), IDS[120]
+    for title, is_similar in ((SUBJECT[IDS[0]], True), ("whereas", False)):
+        model.update_items([{"item": item, "title": f"{title} {n}"} for n, item in enumerate([IDS[0], twin])])
+        row = model.recommend(item=IDS[0], scenario="related", allow=[twin], reasons=True)
+        assert (row["reason"].item() == "similar_to") == is_similar
