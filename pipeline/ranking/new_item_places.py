@@ -46,20 +46,21 @@ def add_new_items(
     score best, as they then displace nothing.
     """
     pool, timelines = new.pool(rules.passes), queries.timelines
-    if not len(pool.items):
+    columns = np.arange(len(pool.items)) if rules.passes is None else rules.passes[pool.items].nonzero()[0]
+    if not len(passing := pool.items[columns]):
         return
-    own, scores = Lists(lists.item[rows], lists.score[rows]), pool.scores(queries)
-    items = np.tile(pool.items, (len(queries), 1))
+    own, scores = Lists(lists.item[rows], lists.score[rows]), pool.scores(queries).take(columns, axis=1)
+    items = np.tile(passing, (len(queries), 1))
     counts = queries.read_counts(np.array([USERS]), in_rows(items))
     is_new = counts.reshape(scores.shape) < ENOUGH_USERS
 
     kept_places = int(own.item.shape[1] * rules.new_items + 1e-9)
     is_drawn = (own.item == UNKNOWN).sum(axis=1) <= kept_places
     if kept_places and is_drawn.any():
-        shown, clicked = queries.state.impressions.totals(pool.items)
-        facts = _facts_of(new, pool)
-        noise = _noise(queries, users, facts.id_hash, int(np.floor(shown).sum()))
-        drawn = drawn_rates(_relevance(queries, scores, facts.usual_score), shown, clicked, noise)
+        shown, clicked = queries.state.impressions.totals(passing)
+        usual_score, id_hash = (each[columns] for each in _facts_of(new, pool))
+        noise = _noise(queries, users, id_hash, int(np.floor(shown).sum()))
+        drawn = drawn_rates(_relevance(queries, scores, usual_score), shown, clicked, noise)
         if (loss := fatigue(queries, items)) is not None:
             drawn -= loss
         scores[is_drawn] = drawn[is_drawn]
@@ -72,9 +73,9 @@ def add_new_items(
         np.append(barred.row, timelines.row[is_against]),
         np.append(barred.item, timelines.item[is_against]),
     )
-    is_pooled = np.isin(item, pool.items)
-    scores[row[is_pooled], np.searchsorted(pool.items, item[is_pooled])] = -np.inf
-    lists.item[rows], lists.score[rows] = with_new_items(own, scores, pool.items, rules)
+    is_pooled = np.isin(item, passing)
+    scores[row[is_pooled], np.searchsorted(passing, item[is_pooled])] = -np.inf
+    lists.item[rows], lists.score[rows] = with_new_items(own, scores, passing, rules)
 
 
 def drawn_rates(relevance: Array, shown: Array, clicked: Array, noise: Array) -> Array:

@@ -42,6 +42,7 @@ PRIOR_WEIGHTS = {
 }
 _YOUNG = 0.02  # as a share of the log
 _MOST_ITEMS = 8192  # that one query scores
+_SHARED_FROM = 0.9  # the share of a full pool that a filter must pass to make do with it
 _POOLS_KEPT, _USUAL_ITEMS = 4, 256
 
 
@@ -57,16 +58,15 @@ class NewItems:
         self._pools = lru_cache(_POOLS_KEPT)(lambda key: Pool(known, np.frombuffer(key, np.int32), weights))
 
     def pool(self, passes: Array | None) -> "Pool":
-        """Return those that pass.
+        """Return a pool that holds those that pass, and perhaps others: filters share one if there is room.
 
         Where they are too many, they are the posted ones and those with the last ids.
         """
-        items = self.items if passes is None else self.items[passes[self.items]]
-        return self._pools(items[-_MOST_ITEMS:].tobytes())
-
-    def pool_with(self, passes: Array | None) -> "Pool":
-        """Return a pool that holds those that pass. As far as there is room, all filters share one."""
-        return self.pool(passes if len(self.items) > _MOST_ITEMS else None)
+        items = self.items[-_MOST_ITEMS:]
+        # Every page bars a few other items, and a pool of its own would cost it far more than they are worth.
+        if passes is not None and len(items) < len(self.items) and passes[items].mean() < _SHARED_FROM:
+            items = self.items[passes[self.items]][-_MOST_ITEMS:]
+        return self._pools(items.tobytes())
 
 
 def described_items(known: KnownItems) -> Array:
@@ -94,7 +94,7 @@ class Pool:
         self.items, self._known, self._weights = items, known, weights
         self._hidden = items if hides_events else items[:0]
         self._near = Neighbours(known, items, self._hidden)
-        self._words, self._vectors = known.words[items], known.vectors[items]
+        self._holders, self._vectors = csr_array(known.words[items].T), known.vectors[items]
 
     @property
     def cosines(self) -> csr_array:
@@ -116,15 +116,15 @@ class Pool:
     def features(self, queries: Queries) -> Iterator[tuple[str, Array]]:
         """Yield each feature's name, and values that broadcast to queries × items."""
         known, profiles = self._known, self._profiles(queries)
-        yield "words", np.log((self._words @ (profiles @ known.words).T).T.toarray() + 0.01)
+        yield "words", np.log((profiles @ known.words @ self._holders).toarray() + 0.01)
         if known.vectors.shape[1]:
             yield "vectors", (profiles @ known.vectors) @ self._vectors.T
         yield "content.model", self._model_scores(queries) * self._by_content.total
-        own = csr_array(profiles[:, : known.fitted])
+        own = profiles[:, : known.fitted]
         linked, embeddings = own @ known.cooccurrence, own @ known.embeddings
         for kind, near in (("content", self._by_content), ("id", self._by_id)):
-            yield f"{kind}.own", np.log((near.weights @ own.T).T.toarray() + 0.001)
-            yield f"{kind}.cooccurrence", np.log((near.weights @ linked.T).T.toarray() + 0.0002)
+            yield f"{kind}.own", np.log((own @ near.transposed).toarray() + 0.001)
+            yield f"{kind}.cooccurrence", np.log((linked @ near.transposed).toarray() + 0.0002)
             yield f"{kind}.embeddings", embeddings @ near.embeddings.T
             for trait in ("trend", "popularity", "lateness"):
                 yield f"{kind}.{trait}", near.traits[trait]
@@ -189,6 +189,7 @@ class _Means:
 
     def __init__(self, known: KnownItems, weights: csr_array) -> None:
         self.weights, self.total = weights, weights.sum(axis=1)
+        self.transposed = csr_array(weights.T)
         self.embeddings = weights @ known.embeddings
         trend, popularity = np.log(weights @ known.demand + 0.1).T
         lateness, youth = weights @ known.lateness, weights @ known.youth

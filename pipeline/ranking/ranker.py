@@ -223,7 +223,8 @@ def fill_with_new_items(context: Context, ranker: Ranker, ranked: Ranked, shape:
     if (shape.rules.new_items or is_short.any()) and (new := ranker.new_items(context)):
         rows = np.flatnonzero(is_short | bool(shape.rules.new_items))
         users = [shape.users[row] if shape.users else "" for row in rows.tolist()]
-        add_new_items(new, ranked.queries.take(rows), users, ranked.lists, rows, shape.rules)
+        queries = ranked.queries if len(rows) == len(ranked.queries) else ranked.queries.take(rows)
+        add_new_items(new, queries, users, ranked.lists, rows, shape.rules)
 
 
 def backfill_for(candidates: Candidates, shape: ListShape) -> list[Offer]:

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from itertools import pairwise
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from pipeline.errors import InputError
 from pipeline.evaluation.backtest import System, walk
 from pipeline.evaluation.holdout import Holdout
 from pipeline.models.top_n import Lists
+from pipeline.ranking import new_items
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.rules import Rules
 from pipeline.ranking.rules.finishing import with_new_items
@@ -96,6 +98,19 @@ def test_they_get_no_place_unless_one_is_empty_or_kept_for_them(fresh):
     assert (shared.groupby("user")["score"].diff().dropna() <= 0).all()
     with pytest.raises(InputError, match="new_items"):
         model.rules = {"new_items": 0.9}
+
+
+@pytest.mark.parametrize("most", [len(NEW), len(NEW) - 1])
+def test_lists_that_bar_a_few_new_items_share_one_pool(fresh, most, monkeypatch):
+    monkeypatch.setattr(new_items, "_MOST_ITEMS", most)
+    monkeypatch.setattr(new_items, "Pool", made := Mock(wraps=new_items.Pool))
+    model = fresh()
+    model.rules = {"new_items": 0.5}
+    for item in NEW[-5:]:
+        listed = model.recommend("toy-fan-0", deny=[item])["item"]
+        assert listed.isin(NEW).sum() == 5 and item not in set(listed)
+    assert made.call_count == 1
+    assert model.recommend("toy-fan-0", allow=NEW[:1])["item"].tolist() == NEW[:1]
 
 
 def test_their_places_follow_the_other_rules(fresh):

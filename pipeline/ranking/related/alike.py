@@ -58,7 +58,7 @@ def alike_lists(context: Context, ranker: Ranker, items: Array, n: int, rules: R
         similarity[~is_known] = ranker.ranking.fallback
         return finish(_without_self(similarity, items, scorer.items), scorer.items, n, rules), is_known
 
-    pool = new.pool_with(rules.passes) if new else None
+    pool = new.pool(rules.passes) if new else None
     # Their union, which `np.union1d` would find by sorting.
     codes = np.bincount(np.append(scorer.items, pool.items)).nonzero()[0] if pool else scorer.items
     scores = np.zeros((len(items), known.count), np.float32)
