@@ -4,6 +4,7 @@ import numpy as np
 
 from pipeline.data.log import GUEST, UNKNOWN, Array, Vocabulary
 from pipeline.errors import InputError
+from pipeline.kernels.order import offsets
 from pipeline.kernels.threads import blocks, run_jobs
 from pipeline.models.top_n import Lists
 from pipeline.ranking.context import Context
@@ -11,12 +12,12 @@ from pipeline.ranking.explanations import explanations
 from pipeline.ranking.given.candidates import GivenCandidates
 from pipeline.ranking.given.scores import Scored, score_given
 from pipeline.ranking.live import LiveContext
-from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries, in_rows
+from pipeline.ranking.queries import QUERIES_PER_BLOCK, ItemSets, Queries, in_rows
 from pipeline.ranking.ranker import Ranked, Ranker
 from pipeline.ranking.reasons import Reason
 from pipeline.ranking.rules import Rules
 from pipeline.ranking.rules.finishing import finish
-from pipeline.ranking.rules.pins import pinnable, with_pins
+from pipeline.ranking.rules.pins import choice_rules, choose_pinned, with_pins
 from pipeline.recommender import tables
 from pipeline.recommender.explaining import PINNED, PINNED_TEXT, reasons_for
 from pipeline.recommender.inputs import distinct_ids
@@ -81,12 +82,11 @@ def _finished(scores: Array, rules: Rules) -> tuple[Lists, Array]:
     lists = finish(scores.copy(), places, n, rules)
     if not rules.pins:
         return lists, np.zeros(lists.item.shape, bool)
-    chosen: list[dict[int, int]] = [{} for _ in scores]
-    for pin in rules.pins:
-        best = finish(scores.copy(), places, n, Rules(pinnable(pin, rules), boost=rules.boost))
-        for pinned, items in zip(chosen, best.item.tolist(), strict=True):
-            free = (item for item in items if item not in (UNKNOWN, *pinned.values()))
-            pinned |= dict(zip((rank for rank in pin.ranks if rank <= n), free, strict=False))
+    is_barred = scores == -np.inf
+    barred = ItemSets(offsets(is_barred.sum(axis=1)), is_barred.nonzero()[1])
+    chosen = choose_pinned(
+        barred, False, n, rules, lambda pin: finish(scores.copy(), places, n, choice_rules(pin, rules))
+    )
     return with_pins(lists, chosen, n, rules)
 
 

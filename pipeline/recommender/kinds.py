@@ -96,10 +96,10 @@ class Kinds(NamedTuple):
             return Made(ranked(shape), scenario, None, subjects)
         rules = _among(is_free, shape).rules
         chosen = choose_pinned(
-            queries,
+            queries.repeatable if shape.only_repeats else queries.barred,
+            shape.only_repeats,
             shape.n,
             rules,
-            shape.only_repeats,
             lambda pin: ranked(_choice(shape, pin)).lists,
         )
         if not any(chosen):

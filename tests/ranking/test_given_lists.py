@@ -128,6 +128,24 @@ def test_a_pinned_item_says_so_and_a_rank_beyond_the_list_moves_nothing():
     assert order(model, items, scenario="ninth") == plain
 
 
+def test_a_pin_passes_over_what_a_limit_or_the_users_past_rules_out():
+    model, items = fresh(), ITEMS[:8]
+    shelf = CATALOGUE.set_index("item")["shelf"]
+    model.scenarios = {
+        "two": {
+            "pin": {"where": "price < 8", "ranks": [1, 2]},
+            "boost": "1 + 99 * shelf",
+            "max_per": {"shelf": 1},
+        },
+        "one": {"pin": {"where": "price = 3", "ranks": [1]}},
+    }
+    rows = model.recommend(["u1"], items=items, scenario="two", reasons=True)
+    assert shelf[rows["item"]].tolist() == [1, 0] and rows["reason"].tolist() == ["pinned"] * 2
+    model.update(shown("fan", "i03", [0], "click"))
+    lists = model.recommend(["fan", "stranger"], items=items, scenario="one", repeats="none")
+    assert lists.loc[lists["item"] == "i03", ["user", "rank"]].to_numpy().tolist() == [["stranger", 1]]
+
+
 def test_a_stored_model_gives_the_same_order(tmp_path):
     fitted(0.6).save(tmp_path)
     users = ["u1", "u2", "stranger"]

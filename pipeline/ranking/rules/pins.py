@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.models.top_n import Lists
-from pipeline.ranking.queries import Queries
+from pipeline.ranking.queries import ItemSets
 from pipeline.ranking.rules import Pinned, Rules
 from pipeline.ranking.rules.finishing import no_lists, shortened
 
@@ -34,22 +34,22 @@ def choice_rules(pin: Pinned, rules: Rules) -> Rules:
 
 
 def choose_pinned(
-    queries: Queries, n: int, rules: Rules, only_repeats: bool, best: Callable[[Pinned], Lists]
+    own: ItemSets, only_own: bool, n: int, rules: Rules, best: Callable[[Pinned], Lists]
 ) -> list[dict[int, int]]:
     """Return each query's pinned items by their ranks.
 
     A pin takes its `best` items, and then any others that it may, such as those that have no events yet.
+    A query may have none of its `own` items, or with `only_own` no others.
     """
-    chosen: list[dict[int, int]] = [{} for _ in range(len(queries))]
-    own = queries.repeatable if only_repeats else queries.barred
+    chosen: list[dict[int, int]] = [{} for _ in own.start[1:]]
     for pin in rules.pins:
         ranks, allowed = [rank for rank in pin.ranks if rank <= n], np.flatnonzero(pinnable(pin, rules))
         if not (ranks and len(allowed)):
             continue
-        preferred = (best(pin) if len(allowed) > 1 else no_lists(len(queries), 0)).item.tolist()
+        preferred = (best(pin) if len(allowed) > 1 else no_lists(len(chosen), 0)).item.tolist()
         for row, pinned in enumerate(chosen):
             items = set(own.item[own.start[row] : own.start[row + 1]].tolist())
-            others = (item for item in map(int, allowed) if (item in items) == only_repeats)
+            others = (item for item in map(int, allowed) if (item in items) == only_own)
             open_ranks = ranks[::-1]
             for item in chain(preferred[row], islice(others, choice_length(rules))):
                 if item != UNKNOWN and _fits(item, list(pinned.values()), rules):
