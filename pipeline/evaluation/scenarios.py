@@ -71,7 +71,7 @@ def scenario_costs(model: "Recommender", holdout: Holdout, scenarios: Mapping[st
 def _growing(scenario: Scenario) -> Iterator[tuple[str, Scenario]]:
     """Yield the scenario without its rules, and then with one more of its settings each time."""
     blank = Scenario()
-    keys = ("deny", "where", "max_per", "variety", "new_items", "boost", "pin")
+    keys = ("deny", "where", "max_per", "max_impressions", "variety", "new_items", "boost", "pin")
     absent = {key: getattr(blank, key) for key in keys if getattr(scenario, key) != getattr(blank, key)}
     yield "", scenario.model_copy(update=absent)
     for key in list(absent):

@@ -8,9 +8,12 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from pipeline import load_model, model_class, read_log
+from pipeline.config.scenarios import as_scenarios
 from pipeline.config.settings import Settings
 from pipeline.data.generator import generate
 from pipeline.errors import InputError
+from pipeline.evaluation.holdout import Holdout
+from pipeline.evaluation.scenarios import scenario_costs
 
 EVENTS = generate(users=300, items=1200, events=12_000, seed=3).log
 IDS, NUMBER = EVENTS.items.ids, np.arange(len(EVENTS.items))
@@ -219,3 +222,16 @@ def test_scenarios_are_saved_and_faulty_ones_change_nothing(model, tmp_path):
 def test_a_faulty_table_is_refused_by_its_name(table, cause):
     with pytest.raises(InputError, match=f"'home'.*{cause}"):
         Settings.parse(tomllib.loads(f"[scenarios.home]\n{table}"))
+
+
+def test_costs_need_no_catalogue_and_have_a_row_for_every_rule_even_if_it_empties_the_lists():
+    log = read_log(EVENTS)
+    train, test = log.take(slice(10_000)), log.take(slice(10_000, None))
+    model = model_class("own_frequent")().fit(train, exclude_seen=True)
+    holdout = Holdout.of(model.log, test, model.feedback, 40)
+    rules = {"where": "item = 'none'", "max_impressions": 3, "pin": SPRING}
+    for cost in scenario_costs(
+        model, holdout, as_scenarios({kind: {"kind": kind} | rules for kind in KINDS})
+    ):
+        assert [step.added for step in cost.steps] == ["", "where", "max_impressions", "pin"]
+        assert [step.full for step in cost.steps] == [1, 0, 0, 0] and cost.steps[1].ndcg == 0
