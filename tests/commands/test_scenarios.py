@@ -4,10 +4,15 @@ import re
 
 import mlflow
 import pandas as pd
+import pytest
 from fastapi.testclient import TestClient
 
+from pipeline import read_log
+from pipeline.config.project import read_project, resolve
+from pipeline.errors import InputError
 from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
+from pipeline.steps.scenarios import settle_scenarios
 from tests.commanding import QUICK_TOML, ratings
 
 USER, ITEM = ratings(0.9).iloc[-1][["user", "item"]]
@@ -103,3 +108,30 @@ def test_a_run_exports_a_scenario_and_keeps_all_for_every_version(trained, proje
     (project / "temporec.toml").write_text(QUICK_TOML)
     assert "no scenario" in trained("recommend", "--user", USER, "--scenario", "popular").err
     assert "Only the project file" in trained("recommend", "--user", 1, "--set", "scenarios.a.n=1").err
+
+
+@pytest.fixture
+def notes_on(project, home, monkeypatch):
+    def settle(text):
+        (project / "temporec.toml").write_text(text)
+        settings = resolve(read_project(), {})
+        items = pd.DataFrame({"item": [ITEM], "published": ["2016-05-01"]})
+        return settle_scenarios(settings, read_project(), settings.rules, read_log(ratings(), items=items))[1]
+
+    monkeypatch.chdir(project)
+    return settle
+
+
+def test_a_run_names_a_scenario_whose_rules_pass_no_item(notes_on):
+    _, week, never = notes_on("""
+        scenarios.week.where = "published >= datetime('now', '-7 days')"
+        scenarios.archive.where = "published < datetime('now', '-7 days')"
+        scenarios.never.where = "item = 'none'"
+    """)
+    assert "scenario week, so its lists are empty" in week and "'now' is the clock" in week
+    assert "scenario never" in never and "clock" not in never
+
+
+def test_an_export_that_its_scenario_cannot_give_is_refused_before_any_fit(notes_on):
+    with pytest.raises(InputError, match="cannot list repeats only"):
+        notes_on("export.scenario = 'top'\nexport.repeats = 'only'\nscenarios.top.kind = 'trending'")
