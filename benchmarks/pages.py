@@ -47,16 +47,19 @@ async def measure(name, pages, visits, is_cold):
     gc.freeze()  # One full collection would otherwise decide a mean.
     for page in pages:
         times, rows = [], []
-        # The list is another user's, or it would leave the page's data in the processor's cache.
-        for user, other, item in zip(users, users[::-1], latest["item"], strict=True):
+        # The lists are other users', or they would leave the page's data in the processor's cache.
+        others = users[::-1], np.roll(users, len(users) // 2).tolist()
+        for user, item, other, third in zip(users, latest["item"], *others, strict=True):
             item = next(items) if is_cold else item
             one, _ = await post(app, "/recommend", {"users": [other]})
             body = {"user": user, "item": item, "scenarios": page.split(",")}
             whole, answer = await post(app, "/page", body)
-            times.append((one, whole))
+            first, _ = await post(app, "/recommend", {"users": [third], "scenario": body["scenarios"][0]})
+            times.append((one, whole, first))
             rows.append(sum(map(len, answer["lists"].values())))
-        one, whole = np.mean(times, axis=0) * 1000
+        one, whole, first = np.mean(times, axis=0) * 1000
         print(f"{page}: {whole:.2f} ms for {np.mean(rows):.1f} rows, {whole / one:.2f} times {one:.2f} ms")
+        print(f"  and {whole / first:.2f} times its first scenario alone, which took {first:.2f} ms")
     champions.stop()
 
 
