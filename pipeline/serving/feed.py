@@ -74,11 +74,10 @@ class Feed:
         return len(added.page.rows)
 
     def post_items(self, changes: Sequence[Change]) -> None:
-        """Store changes to items, and return once they are on disk and in every model here."""
+        """Store changes to items, and return once they are on disk. `follow_items` must follow."""
         with self._noting("writing"):
             self.items.put(changes)
         self._problems.clear("writing", "checking")
-        self.follow_items()
 
     def post_users(self, updates: Sequence[UserUpdate]) -> None:
         """Store attributes and logins, and return once they are on disk and count here."""

@@ -40,6 +40,7 @@ class Service:
         self.settings = settings
         # Apart from the threads that answer, so that posts to a store that hangs cannot use those up.
         self._writer = ThreadPoolExecutor(1, "events")
+        self._embedder = ThreadPoolExecutor(1, "embedding")
         self.lists = ListLog(champions.name, settings.results.keep_days, self.metrics)
         self.arms = Arms(champions, self.lists)
 
@@ -66,6 +67,14 @@ class Service:
                 return await asyncio.get_running_loop().run_in_executor(self._writer, post)
         except TimeoutError:
             raise StoreError("The event store did not answer in time.") from None
+
+    async def follow_items(self) -> None:
+        """Give the models the posted items. Embedding may take long, so no other post waits behind it."""
+        catalogues = [each.packaged.model.log.catalogue for each in list(self.champions.loaded.values())]
+        if any(catalogue and catalogue.embedding_model for catalogue in catalogues):
+            await asyncio.get_running_loop().run_in_executor(self._embedder, self.feed.follow_items)
+        else:
+            await self.written(self.feed.follow_items)
 
     async def with_items(self, records: Sequence[Record]) -> tuple[Sequence[Record], list[str]]:
         """Return the events, with an impression of each item in place of each impression of a whole list.

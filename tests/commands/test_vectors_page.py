@@ -6,6 +6,7 @@ import shlex
 import pandas as pd
 from fastapi.testclient import TestClient
 
+from pipeline.data.vectors import cache
 from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
 from tests.commanding import QUICK
@@ -41,7 +42,16 @@ def test_an_article_finds_its_translation(temporec, project, monkeypatch, capsys
     champions.refresh()
     http = TestClient(create_app(champions), "http://127.0.0.1")
     posted = {"item": "rates-es", "title": "Suben los tipos de interés contra la inflación"}
+    event, statuses, encoder = {"user": "u0-1", "item": "a002", "timestamp": 1_709_000_000}, [], cache.encoder
+
+    def encoder_after_an_event(name):
+        """An event is taken while a text is being embedded, however long that takes."""
+        statuses.append(http.post("/events", json={"events": [event]}).status_code)
+        return encoder(name)
+
+    monkeypatch.setattr(cache, "encoder", encoder_after_an_event)
     http.post("/items", json={"items": [posted]}).raise_for_status()
+    assert set(statuses) == {200}
     rows = http.post("/similar", json={"items": ["rates-en"], "n": 3}).json()["results"]
     champions.stop()
     assert {row["similar"] for row in rows} == {"rates-pt", "rates-es", "a001"}

@@ -40,7 +40,9 @@ def add_posts(app: FastAPI, service: Service) -> None:
                 feed.post_items(changes)
             return len(request.items)
 
-        return schemas.ItemsReceipt(accepted=await service.written(post))
+        accepted = await service.written(post)
+        await service.follow_items()
+        return schemas.ItemsReceipt(accepted=accepted)
 
 
 def post_events(service: Service, records: Sequence[Mapping[str, Any]]) -> int:
