@@ -11,7 +11,7 @@ with sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     page = browser.new_page(viewport={"width": 900, "height": 900}, device_scale_factor=1.5)
     page.goto(Path(report).resolve().as_uri())
-    scope = page.get_by_text("Tested on").bounding_box()
+    scope = page.locator("p", has_text="cuts in time").first.bounding_box()
     page.screenshot(
         path=picture, clip={"x": 0, "y": 0, "width": 900, "height": scope["y"] + scope["height"] + 10}
     )
