@@ -1,8 +1,8 @@
 """What is known of users apart from their events: their attributes and their logins."""
 
-import time
 from collections.abc import Iterable, Sequence
 
+from pipeline.data import clock
 from pipeline.data.attribute_table import NO_ATTRIBUTES
 from pipeline.data.attributes import Attributes
 from pipeline.data.ids import without_float
@@ -38,7 +38,7 @@ class Visitors:
         for user, attributes, anonymous, moment in updates:
             self.set_attributes((user, name, values) for name, values in attributes.items())
             if anonymous:
-                self.logins.add(anonymous, user, moment or time.time_ns() // 1000)
+                self.logins.add(anonymous, user, moment or clock.now())
 
     def set_attributes(self, cells: Iterable[tuple[str, str, tuple[str, ...]]]) -> None:
         """Give users these values. Each cell has the user, the attribute's name and its values."""

@@ -1,10 +1,10 @@
 """Each name's posted changes to the catalogue. Only the newest value of a cell is kept."""
 
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
+from pipeline.data import clock
 from pipeline.data.changes import Change
 from pipeline.data.posted.connections import Connections
 from pipeline.data.posted.databases import Connection, run_in_parts
@@ -49,7 +49,7 @@ class ItemStore(Connections):
             database.run(
                 "INSERT INTO temporec_items VALUES (?, '', '', '', ?)"
                 " ON CONFLICT (name, item_id, field) DO UPDATE SET position = excluded.position",
-                *(self._clearings, time.time_ns() // 1000),
+                *(self._clearings, clock.now()),
             )
 
     def cleared_at(self) -> int:
@@ -94,7 +94,7 @@ class ItemStore(Connections):
 
     def _next_position(self, database: Connection) -> int:
         ((last,),) = database.run("SELECT MAX(position) FROM temporec_items WHERE name = ?", self.name)
-        return int(max((last or 0) + 1, time.time_ns() // 1000))
+        return int(max((last or 0) + 1, clock.now()))
 
 
 def posted_cells(name: str) -> list[Cell]:

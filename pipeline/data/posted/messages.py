@@ -1,9 +1,9 @@
 """Remembers which tracked messages have been stored, so that one that is sent again counts once."""
 
 import hashlib
-import time
 from collections.abc import Mapping, Sequence
 
+from pipeline.data import clock
 from pipeline.data.posted.connections import Connections
 from pipeline.data.posted.databases import in_parts, marks_for, run_in_parts
 from pipeline.data.units import DAY
@@ -34,7 +34,7 @@ class MessageStore(Connections):
         """Return those of these messages that are not confirmed, each with the time of its first claim."""
         if not times:
             return {}
-        now = time.time_ns() // 1000
+        now = clock.now()
         with self._transaction() as database:
             database.run(
                 "DELETE FROM temporec_messages_1 WHERE name = ? AND received < ?", self.name, now - _KEPT

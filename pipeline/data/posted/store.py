@@ -1,7 +1,6 @@
 """Keeps each name's posted events, in the one order in which every reader sees them."""
 
 import os
-import time
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.data import clock
 from pipeline.data.duplicates import stored_key
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
@@ -72,7 +72,7 @@ class EventStore(Connections):
                 del new[key]
             if not new:
                 return None
-            head, now = self._head(database), time.time_ns() // 1000
+            head, now = self._head(database), clock.now()
             end = Place(head.identity or uuid.uuid4().hex, head.position + len(new), now)
             positions = range(head.position + 1, end.position + 1)
             rows = [

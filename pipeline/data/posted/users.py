@@ -1,12 +1,12 @@
 """Keeps each name's posted user attributes and logins. Only the newest value of an attribute is kept."""
 
 import json
-import time
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple
 
+from pipeline.data import clock
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.logins import Login, Logins
 from pipeline.data.posted.connections import Connections, StoreError
@@ -55,7 +55,7 @@ class UserStore(Connections):
     def put(self, updates: Sequence[UserUpdate]) -> None:
         """Store all of the updates or none, and return once they are on disk. Forgotten users are dropped."""
         with self._transaction() as database:
-            forgotten, now = self._list(database), time.time_ns() // 1000
+            forgotten, now = self._list(database), clock.now()
             updates = [update for update in updates if not forgotten or update.user not in forgotten]
             cells = {
                 (update.user, field): json.dumps(values, ensure_ascii=False)
