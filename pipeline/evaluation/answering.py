@@ -26,16 +26,8 @@ def later_lists(
     context: Context, rankers: Rankers, holdout: Holdout, threads: int
 ) -> dict[str, pd.DataFrame]:
     """Return each ranker's lists as of the cut."""
-    rules = _rules(context, holdout)
-    return _at_the_cut(
-        context,
-        rankers,
-        holdout.users.index.tolist(),
-        max(LENGTHS),
-        rules,
-        holdout.rules.max_impressions,
-        threads,
-    )
+    shape = ListShape(max(LENGTHS), _rules(context, holdout))
+    return _at_the_cut(context, rankers, holdout, holdout.users.index.tolist(), shape, threads)
 
 
 def varied_lists(
@@ -46,13 +38,10 @@ def varied_lists(
     They hold no new items, which would hide the effect of variety.
     """
     rules = _rules(context, holdout)._replace(new_items=0)
-    users, cap = holdout.varied_users, holdout.rules.max_impressions
-    found = {
-        variety: _at_the_cut(
-            context, rankers, users, LENGTHS[0], rules._replace(variety=variety), cap, threads
-        )
-        for variety in holdout.varieties
-    }
+    users, found = holdout.varied_users, {}
+    for variety in holdout.varieties:
+        shape = ListShape(LENGTHS[0], rules._replace(variety=variety))
+        found[variety] = _at_the_cut(context, rankers, holdout, users, shape, threads)
     return {
         label: pd.concat(lists[label].assign(variety=variety) for variety, lists in found.items())
         for label in (rankers if found and users else ())
@@ -60,19 +49,13 @@ def varied_lists(
 
 
 def _at_the_cut(
-    context: Context,
-    rankers: Rankers,
-    users: list[str],
-    n: int,
-    rules: Rules,
-    max_impressions: int,
-    threads: int,
+    context: Context, rankers: Rankers, holdout: Holdout, users: list[str], shape: ListShape, threads: int
 ) -> dict[str, pd.DataFrame]:
     state, user = context.state, context.state.users.lookup(users)
 
     def answer(rows: slice) -> Block:
-        queries, shape = Queries.at_present(state, state.timelines(user[rows])), ListShape(n, rules)
-        queries.max_impressions = max_impressions
+        queries = Queries.at_present(state, state.timelines(user[rows]))
+        queries.max_impressions = holdout.rules.max_impressions
         return {k: v for group in groups for k, v in _answered(context, group, queries, shape).items()}
 
     # One block goes ahead, so that what is made on first use is made once.

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,9 +42,8 @@ class ListShape(NamedTuple):
     n: int
     rules: Rules = Rules()
     only_repeats: bool = False
-    users: Sequence[
-        str
-    ] = ()  # each query's id, if known, so that users with no events try different new items
+    # Each query's id, if known, so that users with no events try different new items.
+    users: Sequence[str] = ()
 
 
 class Ranked(NamedTuple):
@@ -72,6 +71,12 @@ class Ranker:
                 self.given_network = Network(rerankers.given, given_components(self.components).features)
         self._new_items: NewItems | None = None
         self._list_shares, self._measuring = ranking.list_shares, threading.Lock()
+
+    @cached_property
+    def network_for_given_lists(self) -> Network:
+        """The reranker that learned from shown lists, or else the next item's."""
+        features = given_components(self.components).features
+        return self.given_network or Network(self.networks[True].reranker, features)
 
     def known_items(self, context: Context) -> KnownItems | None:
         """Return what is known of the items, if there is a catalogue."""

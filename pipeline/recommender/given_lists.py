@@ -43,20 +43,11 @@ def given_lists(
 
     def answer(block: slice) -> tables.Answered:
         with live.reading() as context:
-            queries, codes = (
-                checked.queries(context.state, users[block]),
-                context.state.items.lookup(given.ids),
-            )
-            known_first = np.argsort(codes == UNKNOWN, kind="stable")
-            item, position = (
-                np.tile(each, (len(queries), 1)) for each in (codes[known_first], known_first + 1)
-            )
-            candidates = GivenCandidates.of(queries, in_rows(item), position.reshape(-1))
-            (scored,) = score_given(context, [ranker], candidates)
-            scores = np.ascontiguousarray(scored.scores[:, np.argsort(known_first)])
-            scores[
-                ~_may_hold(queries, np.tile(codes, (len(queries), 1)), request.repeats == "only")
-            ] = -np.inf
+            queries = checked.queries(context.state, users[block])
+            codes = context.state.items.lookup(given.ids)
+            scored, scores = _scored(context, ranker, queries, codes)
+            may_hold = _may_hold(queries, np.tile(codes, (len(queries), 1)), request.repeats == "only")
+            scores[~may_hold] = -np.inf
             lists, is_pinned = _finished(scores, rules)
             pinned, texts = is_pinned[lists.item != UNKNOWN], []
             if request.explain:
@@ -69,6 +60,18 @@ def given_lists(
             return answered._replace(reasons=[PINNED if is_so else reason for reason, is_so in reasons])
 
     return checked.columns(users, run_jobs(answer, blocks(len(users), QUERIES_PER_BLOCK), threads))
+
+
+def _scored(context: Context, ranker: Ranker, queries: Queries, codes: Array) -> tuple[Scored, Array]:
+    """Score the items of these `codes` for each query. The array has their scores in the given order."""
+    known_first = np.argsort(codes == UNKNOWN, kind="stable")
+    item, position = np.tile(codes[known_first], (len(queries), 1)), np.tile(known_first + 1, len(queries))
+    (scored,) = score_given(context, [ranker], GivenCandidates.of(queries, in_rows(item), position))
+    return scored, np.ascontiguousarray(scored.scores[:, np.argsort(known_first)])
+
+
+def _in_state_codes(lists: Lists, codes: Array) -> Array:
+    return np.where(lists.item == UNKNOWN, UNKNOWN, codes[lists.item])
 
 
 def _may_hold(queries: Queries, items: Array, only_repeats: bool) -> Array:
@@ -93,7 +96,7 @@ def _finished(scores: Array, rules: Rules) -> tuple[Lists, Array]:
 def _reasons(
     context: Context, checked: CheckedRequest, queries: Queries, lists: Lists, codes: Array
 ) -> list[Reason]:
-    item = np.where(lists.item == UNKNOWN, UNKNOWN, codes[lists.item])
+    item = _in_state_codes(lists, codes)
     made = Made(Ranked(Lists(item, lists.score), queries.is_known, queries), checked.scenario)
     known = iter(reasons_for(context, made, checked.at))
     return [Reason() if code == UNKNOWN else next(known) for code in item[lists.item != UNKNOWN]]
@@ -102,7 +105,7 @@ def _reasons(
 def _explanations(
     context: Context, queries: Queries, scored: Scored, lists: Lists, codes: Array
 ) -> list[str]:
-    item = np.where(lists.item == UNKNOWN, UNKNOWN, codes[lists.item])
+    item = _in_state_codes(lists, codes)
     queries = queries.for_model(scored.ranker.scorer)
     ranked = Ranked(Lists(item, lists.score), scored.is_personal, queries, scored.table)
     texts = np.full(item.shape, "given, and nothing is known of this item", object)

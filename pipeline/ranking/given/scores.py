@@ -53,7 +53,7 @@ def _for_given_lists(ranker: Ranker) -> Ranker:
         return ranker
     own = copy(ranker)
     own.components = given_components(ranker.components)
-    own.networks = {True: ranker.given_network or ranker.networks[True].reading(own.components.features)}
+    own.networks = {True: ranker.network_for_given_lists}
     return own
 
 

@@ -71,10 +71,6 @@ class Network:
         parts = reranker.low, reranker.high, np.vstack([hidden.T, linear]), bias, output
         self._arrays: list[Array] = [self.rows, *(np.array(part, np.float32, order="C") for part in parts)]
 
-    def reading(self, features: Sequence[str]) -> "Network":
-        """Return the same reranker, for tables with these features."""
-        return Network(self.reranker, features)
-
     def score(self, values: Array, queries: Array, count: Array, scores: Array) -> None:
         """Write into `scores` those of the first `count` candidates of each of these `queries`.
 
