@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from pipeline.config.browser import BrowserSettings
 from pipeline.config.experiment import ExperimentSettings
 from pipeline.config.feedback import FeedbackSettings
+from pipeline.config.memory import FIXED_GB
 from pipeline.config.models import trained_models
 from pipeline.config.plugins import is_for_ranking, named_plugins, plugin_class
 from pipeline.config.reading import DataSettings
@@ -85,6 +86,12 @@ class Settings(FeedbackSettings, DataSettings):
     seed: int = Field(0, ge=0, lt=2**32, description="The same seed and data give the same models.")
     threads: int | None = Field(
         None, ge=1, description="Threads per task. By default the cores, shared among side-by-side tasks."
+    )
+    memory: float | None = Field(
+        None,
+        gt=FIXED_GB,
+        description="The gigabytes that a task may use. Models are fitted on the newest events that have "
+        "room in it. By default a third of the machine's memory, but at least 4 and at most 8.",
     )
     reuse_backtest: float | None = Field(
         None,

@@ -15,7 +15,9 @@ from pipeline.config.scenarios import Scenario, as_scenarios
 from pipeline.config.settings import Settings
 from pipeline.data.cuts import Cut
 from pipeline.data.log import EventLog
+from pipeline.data.parts import PartedLog
 from pipeline.data.place import Place
+from pipeline.data.window import Window
 from pipeline.evaluation.backtest import System
 from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.jobs import AS_GIVEN, Job, jobs_of, own_item_baselines
@@ -88,6 +90,7 @@ class Plan(BaseModel):
     posted: Place | None = None
     edition: Edition | None = None  # which becomes the name's once it has passed validation
     rule_changes: Layer = {}  # the rules that the trigger set
+    window: Window | None = None  # the events that models are fitted on. Without one they get all.
     reused: Backtest | None = None  # an earlier run's, which stands for this one's
 
 
@@ -121,9 +124,15 @@ class RunContext:
         return self.settings.threads or max(1, thread_count(None) // self._side_by_side)
 
     @cached_property
+    def snapshot(self) -> PartedLog:
+        return PartedLog.of(open_snapshot(self.name, self.plan.snapshot))
+
+    @cached_property
     def log(self) -> EventLog:
-        catalogue = open_catalogue(self.name, self.plan.catalogue)
-        return replace(open_snapshot(self.name, self.plan.snapshot), catalogue=catalogue or None)
+        """The events of the window, which models are fitted and tested on."""
+        window, catalogue = self.plan.window, open_catalogue(self.name, self.plan.catalogue)
+        log = self.snapshot.since(window.start) if window else self.snapshot.whole()
+        return replace(log, catalogue=catalogue or None)
 
     @cached_property
     def cuts(self) -> dict[str, Cut]:

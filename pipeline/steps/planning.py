@@ -75,7 +75,7 @@ def digest(*parts: Any) -> str:
 def fingerprint(settings: Settings, snapshot: str, catalogue: str | None, rules: RuleSettings) -> str:
     """Return a hash that is equal for two runs that would give the same models."""
     models = list(trained_models())
-    keys = {*models, *FeedbackSettings.model_fields, "seed", "evaluation"}
+    keys = {*models, *FeedbackSettings.model_fields, "seed", "evaluation", "memory"}
     shaping = settings.model_dump(mode="json", include=keys)
     return digest(shaping, snapshot, catalogue, rules.digest(), all_code(), *map(model_code, models))
 

@@ -1,0 +1,18 @@
+"""The memory that a run may use."""
+
+from pathlib import Path
+
+import psutil
+
+# What a run needs before it holds any event: Python, the libraries and the kernels.
+FIXED_GB = 1.5
+LEAST_DEFAULT_GB, MOST_DEFAULT_GB = 4.0, 8.0
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def default_memory() -> float:
+    """Return a third of the gigabytes of this machine or container, as tasks run side by side."""
+    total = psutil.virtual_memory().total
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        total = min(total, int(limit))
+    return min(max(float(total // 3e9), LEAST_DEFAULT_GB), MOST_DEFAULT_GB)
