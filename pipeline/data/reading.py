@@ -1,6 +1,8 @@
 """Reads a source into an event log, and accounts for every row."""
 
 import logging
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,20 +14,23 @@ import pyarrow as pa
 
 from pipeline.config.reading import DataSettings
 from pipeline.data import named, roles
-from pipeline.data.catalogue import EMPTY
+from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.cells import Cells, gather
 from pipeline.data.cleaning import is_blank
 from pipeline.data.columns import EVENTS, LOG
 from pipeline.data.described import ROLES, described, require_chosen
 from pipeline.data.details import read_details
 from pipeline.data.duplicates import distinct_rows
+from pipeline.data.extent import Extent
 from pipeline.data.facts import ReadingFacts, error_with_rows, share_to_allow
 from pipeline.data.lists import read_catalogue
 from pipeline.data.log import Coded, EventLog, iso_time
 from pipeline.data.names import plain
+from pipeline.data.parts import PartedLog
 from pipeline.data.place import Place
 from pipeline.data.shown import IMPRESSION, with_impressions
 from pipeline.data.sources import Source
+from pipeline.data.spill import Spill
 from pipeline.data.times import UNREADABLE, far_ahead, latest_plausible, matches, placeholders
 from pipeline.data.vectors.models import with_embedding_model
 from pipeline.errors import InputError
@@ -39,6 +44,7 @@ FUTURE = "the timestamp is in the future"
 PLACEHOLDER = "the timestamp is a placeholder"
 # A column of such a name may differ between a row and its repeat, as a request's id does after a retry.
 _OFTEN_UNRELATED = ("list", "position", "value")
+_EXAMPLES = 5
 _CURES = {
     "timestamp": "Check columns.timestamp, or give the format with --set time_format=FORMAT.",
     "rating": "Check columns.rating, or ignore ratings with --set columns.rating=none.",
@@ -49,19 +55,39 @@ _CURES = {
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    log: EventLog
+    """A source's events, and what became of its other rows.
+
+    Those of a large source are on disk until nothing refers to the reading or to its parts.
+    """
+
+    parts: PartedLog  # all the events. Each part has the declared rating scale, and none has a catalogue.
     source: str
     columns: dict[str, str]
     # read = kept + repeats + set_aside, and set_aside = rejected + no_user + no_item. Of those kept, `guest`
     # have a basket and no user. `filtered` rows are not read. These last three appear only above zero.
     counts: dict[str, int]
-    rejects: pd.DataFrame  # every row set aside: file, row, reason and its cells
+    set_aside: Spill[pd.DataFrame]  # every such row: file, row, reason and its cells. It has a table or more.
     notes: list[str]
+    catalogue: Catalogue | None = None  # what the source itself says of its items
     tags: pd.DataFrame | None = None
     posted: Place | None = None  # how far the event store was read, if it is the source
 
+    @cached_property
+    def log(self) -> EventLog:
+        """All events at once, with the catalogue. A run takes the `parts`."""
+        return replace(self.parts.whole(), catalogue=self.catalogue)
+
+    @property
+    def rejects(self) -> pd.DataFrame:
+        """All rows set aside at once."""
+        return pd.concat(self.set_aside, ignore_index=True)
+
+    @cached_property
+    def extent(self) -> Extent:
+        return Extent.of(self.parts)
+
     def summary(self) -> list[str]:
-        log, counts = self.log, self.counts
+        extent, counts, parts = self.extent, self.counts, self.parts.parts
         lines = [
             f"Source: {self.source}",
             "Columns: " + ", ".join(f"{role} = {name!r}" for role, name in self.columns.items()),
@@ -75,19 +101,18 @@ class Reading:
             )
         if "filtered" in counts:
             lines.append(f"Left out by where: {counts['filtered']:,} more rows")
-        guests = np.count_nonzero(log.is_guest)
-        if guests:
+        if guests := extent.guests:
             lines.append(f"Guests: {counts['guest']:,} of the rows kept, in {guests:,} baskets with no user")
-        lines.append(f"Users: {len(log.users) - guests:,}; items: {len(log.items):,}")
-        lines.append(f"Time span: {iso_time(log.time[0])} to {iso_time(log.time[-1])}")
-        if log.scale:
-            declared = " (declared)" if log.declared_scale else ""
-            lines.append(f"Rating scale: {log.scale[0]:g} to {log.scale[1]:g}{declared}")
+        lines.append(f"Users: {extent.users:,}; items: {extent.items:,}")
+        lines.append(f"Time span: {iso_time(parts[0].first)} to {iso_time(parts[-1].last)}")
+        if extent.scale:
+            declared = " (declared)" if extent.declared_scale else ""
+            lines.append(f"Rating scale: {extent.scale[0]:g} to {extent.scale[1]:g}{declared}")
         return lines + self.notes
 
     @cached_property
     def facts(self) -> ReadingFacts:
-        reasons, examples = _tally(self.rejects[~self.rejects["reason"].isin([NO_USER, NO_ITEM])])
+        reasons, examples = _tally(rows[~rows["reason"].isin([NO_USER, NO_ITEM])] for rows in self.set_aside)
         return ReadingFacts(
             source=self.source,
             columns=self.columns,
@@ -112,7 +137,7 @@ def read_source(
         public = named.fetch(source, settings, downloads)
         cells = replace(gather(public.ratings, layout, public.settings), source=source)
         reading = _clean(cells, settings)
-        return replace(reading, log=replace(reading.log, catalogue=public.titles), tags=public.tags)
+        return replace(reading, catalogue=public.titles, tags=public.tags)
     if settings.mirror:
         raise InputError("The setting mirror applies only to a named set, such as movielens:1m. Remove it.")
     reading = _clean(gather(source, layout, settings), settings)
@@ -225,12 +250,12 @@ def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) 
     rejects = cells.describe(aside).drop(columns=list(ROLES), errors="ignore")
     rejects.insert(2, "reason", pa.array(list(faults)).take(reason[aside]).to_pandas())
     if not good.any():
-        raise _nothing_readable(cells.source, rejects)
+        raise _nothing_readable(cells.source, [rejects])
     scale = None if ratings is None else settings.rating_scale
     fields = {"rating": ratings, **details.fields}
     log = EventLog.of(who, Coded(items.vocabulary, items.codes), times, fields, scale)
     catalogue = described(cells, items, who.codes, good, settings.columns)
-    log = replace(log, catalogue=catalogue).ordered(np.flatnonzero(good))
+    log = log.ordered(np.flatnonzero(good))
     log = _without_repeats(log, [name for name in _OFTEN_UNRELATED if not getattr(settings.columns, name)])
     no_user, no_item = (int(np.sum(reason == list(faults).index(why))) for why in (NO_USER, NO_ITEM))
     counts = {
@@ -245,7 +270,8 @@ def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) 
     counts |= {key: count for key, count in more.items() if count}
     left_out = [*details.left_out, *(role for role in ROLES if not (catalogue and catalogue.has(role)))]
     columns = {role: name for role, name in cells.columns.items() if role not in left_out}
-    return Reading(log, cells.source, columns, counts, rejects, notes + details.notes + _file_notes(cells))
+    notes += details.notes + _file_notes(cells)
+    return Reading(PartedLog.of(log), cells.source, columns, counts, Spill([rejects]), notes, catalogue)
 
 
 def _without_repeats(log: EventLog, ignored: list[str]) -> EventLog:
@@ -265,14 +291,18 @@ def _file_notes(cells: Cells) -> list[str]:
     return notes + cells.notes[:10] + (["(and more such notes)"] if len(cells.notes) > 10 else [])
 
 
-def _tally(rejects: pd.DataFrame) -> tuple[dict[str, int], list[dict[str, str]]]:
+def _tally(tables: Iterable[pd.DataFrame]) -> tuple[dict[str, int], list[dict[str, str]]]:
     """Return the count of each reason, and a few rows that show them."""
-    reasons = {str(why): int(count) for why, count in rejects["reason"].value_counts().items()}
-    examples = rejects.groupby("reason", sort=False).head(max(5 // max(len(reasons), 1), 1))
+    counts, first = Counter[str](), pd.DataFrame()
+    for rows in tables:
+        counts.update({str(why): int(n) for why, n in rows["reason"].value_counts(sort=False).items()})
+        first = pd.concat([first, rows]).groupby("reason", sort=False).head(_EXAMPLES)
+    reasons = dict(counts.most_common())
+    examples = first.groupby("reason", sort=False).head(max(_EXAMPLES // max(len(reasons), 1), 1))
     return reasons, [{str(k): str(v)[:200] for k, v in row.items()} for row in examples.to_dict("records")]
 
 
-def _nothing_readable(source: str, rejects: pd.DataFrame) -> InputError:
+def _nothing_readable(source: str, rejects: Iterable[pd.DataFrame]) -> InputError:
     reasons, examples = _tally(rejects)
     commonest = next(iter(reasons))
     cure = next(

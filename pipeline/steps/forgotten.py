@@ -1,16 +1,18 @@
 """Each name's list of forgotten users, and how a run leaves them out."""
 
+from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
+import pandas as pd
 from pydantic import BaseModel
 
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.mentions import rows_of, without_unparsed
 from pipeline.data.posted.store import EventStore
 from pipeline.data.reading import NO_ITEM, NO_USER, Reading
+from pipeline.data.spill import Spill, spilled
 from pipeline.errors import InputError
 from pipeline.store import Store
 
@@ -48,22 +50,27 @@ def is_erasure_pending(name: str) -> bool:
 
 def without_forgotten(reading: Reading, forgotten: Forgotten) -> Reading:
     """Return the reading as if the source lacked the forgotten users' rows."""
-    reading = replace(reading, rejects=without_unparsed(reading.rejects, forgotten)) if forgotten else reading
-    log, gone = forgotten.left_out_of(reading.log), rows_of(reading.rejects, forgotten)
-    events, reasons = len(reading.log) - len(log), reading.rejects["reason"][gone]
-    if not events and not gone.any():
+    if not forgotten:
         return reading
-    if not len(log):
+    parts = spilled(map(forgotten.left_out_of, reading.parts.logs()))
+    if not len(parts):
         raise InputError(f"Every event of {reading.source} is a forgotten user's.")
-    less = {key: int(np.sum(reasons == why)) for key, why in (("no_user", NO_USER), ("no_item", NO_ITEM))}
-    less |= {"rejected": len(reasons) - sum(less.values()), "set_aside": len(reasons)}
-    less |= {"kept": events, "read": events + len(reasons)}
+    set_aside, reasons = Spill[pd.DataFrame](), Counter[str]()
+    for rows in (without_unparsed(rows, forgotten) for rows in reading.set_aside):
+        gone = rows_of(rows, forgotten)
+        reasons.update(rows["reason"][gone])
+        set_aside.append(rows[~gone])
+    events = len(reading.parts) - len(parts)
+    less = {"no_user": reasons[NO_USER], "no_item": reasons[NO_ITEM]}
+    less |= {"rejected": reasons.total() - sum(less.values()), "set_aside": reasons.total()}
+    less |= {"kept": events, "read": events + reasons.total()}
+    notes = [f"Left out as forgotten: {less['read']:,} more rows"] if less["read"] else []
     return replace(
         reading,
-        log=log,
-        rejects=reading.rejects[~gone],
+        parts=parts,
+        set_aside=set_aside,
         counts={key: count - less.get(key, 0) for key, count in reading.counts.items()},
-        notes=[*reading.notes, f"Left out as forgotten: {less['read']:,} more rows"],
+        notes=[*reading.notes, *notes],
     )
 
 

@@ -12,6 +12,7 @@ from pipeline.data.log import UNKNOWN, EventLog
 from pipeline.data.names import listed
 from pipeline.data.posted.users import posted_logins
 from pipeline.data.reading import Reading
+from pipeline.data.spill import spilled
 from pipeline.shop.visitors import publish_table
 from pipeline.steps.forgotten import forgotten_users
 from pipeline.tracking.lock import name_lock
@@ -20,12 +21,19 @@ from pipeline.words import counted
 
 def with_logins(reading: Reading, name: str) -> Reading:
     """Return the reading as if its anonymous events had been recorded under their members' ids."""
-    log = joined_log(reading.log, posted_logins(name))
-    if log is reading.log:
+    if not (logins := posted_logins(name)):
         return reading
-    joined = int((log.users.lookup(reading.log.users.ids) == UNKNOWN).sum())
-    note = f"Joined to members by logins: {counted(joined, 'anonymous id')}"
-    return replace(reading, log=log, notes=[*reading.notes, note])
+    before, after = set[str](), set[str]()
+
+    def under_members(log: EventLog) -> EventLog:
+        joined = joined_log(log, logins)
+        before.update(log.users.ids[joined.users.lookup(log.users.ids) == UNKNOWN])
+        after.update(joined.users.ids[~joined.is_guest])
+        return joined
+
+    parts = spilled(map(under_members, reading.parts.logs()))
+    note = f"Joined to members by logins: {counted(len(before - after), 'anonymous id')}"
+    return replace(reading, parts=parts, notes=[*reading.notes, *[note] * bool(before)])
 
 
 def take_attributes(settings: Settings, log: EventLog) -> list[str]:

@@ -17,10 +17,12 @@ from pipeline.config.settings import POSTED, Settings
 from pipeline.data.events import FIELDS
 from pipeline.data.ids import NULL_MARKS, as_ids
 from pipeline.data.log import Array, Coded, Column, EventLog, Vocabulary, is_all_blank
+from pipeline.data.parts import PartedLog, joined
 from pipeline.data.posted.overlap import held_by
 from pipeline.data.posted.ratings import CURES, unfitting_ratings
 from pipeline.data.posted.store import EventStore
 from pipeline.data.reading import FAR_AHEAD, NO_ITEM, NO_USER, PLACEHOLDER, Reading, read_source
+from pipeline.data.spill import Spill
 from pipeline.data.times import far_ahead, placeholders
 from pipeline.data.validation.new_events import misplaced_events
 from pipeline.data.where import columns_in, rows_meeting
@@ -85,13 +87,15 @@ def _reading(
     counts.update(+Counter(guest=int(log.is_guest[log.user].sum()), filtered=len(wanted) - len(table)))
     if earlier is None:
         columns = {str(name): str(name) for name in log.to_frame().columns}
-        return Reading(log, POSTED, columns, dict(counts), rejects, notes)
+        return Reading(PartedLog.of(log), POSTED, columns, dict(counts), Spill([rejects]), notes)
     return replace(
         earlier,
-        log=replace(_joined(earlier.log, log), catalogue=earlier.log.catalogue),
+        parts=PartedLog.of(replace(_joined(earlier.log, log), catalogue=None)),
         source=f"{earlier.source}, then {POSTED}",
         counts=dict(counts),
-        rejects=pd.concat([earlier.rejects, rejects]).fillna("") if len(aside) else earlier.rejects,
+        set_aside=Spill([pd.concat([earlier.rejects, rejects]).fillna("")])
+        if len(aside)
+        else earlier.set_aside,
         notes=[*earlier.notes, *notes, f"Posted events: {len(table):,}, of which {len(log):,} are added"],
     )
 
@@ -193,25 +197,4 @@ def _added(posted: EventLog, kept: Array, before: EventLog | None) -> EventLog:
 
 def _joined(*logs: EventLog) -> EventLog:
     """Return one log with the events of all."""
-    logs = tuple(log for log in logs if len(log))
-    fields = {name: _joined_field(name, logs) for name in {name for log in logs for name in log.fields}}
-    user = _joined_texts([Coded(log.users, log.user) for log in logs])
-    item = _joined_texts([Coded(log.items, log.item) for log in logs])
-    scale = (logs[0].declared_scale or logs[-1].declared_scale) if "rating" in fields else None
-    return EventLog.of(user, item, np.concatenate([log.time for log in logs]), fields, scale).ordered()
-
-
-def _joined_field(name: str, logs: tuple[EventLog, ...]) -> Column:
-    """Return one column with the field's values in all the logs. It is blank where a log lacks the field."""
-    if OPTIONAL_FIELDS[name].is_text:
-        blank = Vocabulary([""])
-        return _joined_texts([log.texts(name) or Coded(blank, np.zeros(len(log), np.int32)) for log in logs])
-    parts = [(log.numbers(name), len(log)) for log in logs]
-    return np.concatenate([np.full(count, np.nan) if part is None else part for part, count in parts])
-
-
-def _joined_texts(parts: list[Coded]) -> Coded:
-    merged = Coded.of(np.concatenate([part.vocabulary.ids for part in parts]))
-    starts = np.cumsum([0, *(len(part.vocabulary) for part in parts)])
-    codes = [merged.codes[start + part.codes] for start, part in zip(starts, parts, strict=False)]
-    return Coded(merged.vocabulary, np.concatenate(codes))
+    return joined(logs).ordered()
