@@ -1,9 +1,11 @@
 """A list of large things that keeps them on disk, for data that is worked on one piece at a time."""
 
+import mmap
 import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import IO, Any, Generic, TypeVar
 
@@ -54,7 +56,7 @@ class Spill(Generic[Piece]):
     def _write(self, piece: Piece) -> None:
         try:
             if self._file is None:
-                self._file = tempfile.TemporaryFile(dir=home("tmp"), buffering=0)  # noqa: SIM115
+                self._file = tempfile.TemporaryFile(dir=home("tmp"))  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
             _Pickler(self._file, protocol=5).dump(piece)
             self._file.flush()
@@ -70,9 +72,7 @@ def spilled(logs: Iterable[EventLog]) -> PartedLog:
     """Return logs of consecutive stretches of time as the parts of one log. Empty ones are left out."""
     spill, parts = Spill[EventLog](), list[Part]()
     for log in filter(len, logs):
-        parts.append(
-            Part(len(log), int(log.time[0]), int(log.time[-1]), partial(spill.__getitem__, len(spill)))
-        )
+        parts.append(replace(Part.of(log), load=partial(spill.__getitem__, len(spill))))
         spill.append(log)
     return PartedLog(parts)
 
