@@ -63,7 +63,7 @@ class Inspector(NamedTuple):
     def history(self, user: str, most: int) -> tuple[list[PastEvent], int]:
         """Return a user's last events, the newest first, and the number of all. Impressions are none."""
         with self.live.reading() as context:
-            events = OwnEvents(None, self.visiting.visitors.logins).timelines(context.state, [user])
+            events = OwnEvents(None, self.visiting.visitors).timelines(context.state, [user])
             columns = context.state.items.ids[events.item], events.time, events.meaning, events.rating
         last = zip(*(column[::-1][:most].tolist() for column in columns), strict=True)
         return [

@@ -47,7 +47,7 @@ class CheckedRequest:
         self.item = None if request.item is None else as_id(request.item)
         self.at = None if request.at is None else as_time(request.at)
         self.max_impressions = standing.settings.max_impressions
-        self._own_events = OwnEvents(event_log(request.events, log), visiting.visitors.logins)
+        self._own_events = OwnEvents(event_log(request.events, log), visiting.visitors)
         self._visiting = visiting
         self.rules = RequestRules(visiting.rules(standing, request), request, request.variety, self.at)
 
@@ -82,8 +82,11 @@ class CheckedRequest:
 
         A timeline that `at` has cut short may have lost its user's code.
         """
-        logins = self._visiting.visitors.logins
+        visitors = self._visiting.visitors
+        logins, forgotten, users = visitors.logins, visitors.forgotten, visitors.unless_forgotten(users)
         others = [logins.spans(user) if logins else [] for user in users]
+        if forgotten:
+            others = [[span for span in own if span.id not in forgotten] for own in others]
         if any(others) or (self.at is not None and (timelines.user != state.users.lookup(users)).any()):
             return [[Span(user), *own] for user, own in zip(users, others, strict=True)]
         return []

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.log import UNKNOWN
-from pipeline.data.logins import Logins
+from pipeline.data.visitors import Visitors
 from pipeline.errors import InputError
 from pipeline.kernels.threads import blocks, run_jobs
 from pipeline.ranking.live import LiveContext
@@ -19,14 +19,19 @@ _USERS_PER_BLOCK = 256
 
 
 def predicted_ratings(
-    pairs: pd.DataFrame, events: Any, live: LiveContext, scorer: Scorer, threads: int | None, logins: Logins
+    pairs: pd.DataFrame,
+    events: Any,
+    live: LiveContext,
+    scorer: Scorer,
+    threads: int | None,
+    visitors: Visitors,
 ) -> pd.DataFrame:
     """Return each pair's rating, in the order given."""
     model = scorer.model
     if model.log.scale is None:
         raise InputError("This model was fitted on a log without ratings. Ask it to recommend instead.")
     users, items, time = pair_columns(pairs, model.now)
-    own_events = OwnEvents(event_log(events, live.context.state.log), logins)
+    own_events = OwnEvents(event_log(events, live.context.state.log), visitors)
     item = model.log.items.lookup(items)
     user, distinct = pd.factorize(np.array(users, dtype=object))
     order = np.argsort(user, kind="stable")

@@ -393,7 +393,7 @@ class Recommender:
     def answer_audience(self, request: AudienceRequest) -> pd.DataFrame:
         self._require(self.ranks, "does not rank items")
         items = distinct_ids(request.items, self.items)
-        return self._targeting.audience(items, request.n, request.repeats, self.visitors.logins)
+        return self._targeting.audience(items, request.n, request.repeats, self.visitors)
 
     ListRequest.document(recommend)
     PageRequest.document(page)
@@ -407,9 +407,7 @@ class Recommender:
         events: as in `recommend`.
         """
         self._require(self.rates, "does not predict ratings")
-        return predicted_ratings(
-            pairs, events, self._live, self.ranker.scorer, self.threads, self.visitors.logins
-        )
+        return predicted_ratings(pairs, events, self._live, self.ranker.scorer, self.threads, self.visitors)
 
     def save(self, folder: Path | str) -> None:
         """Write the model to `folder`, where `load_model` can read it."""

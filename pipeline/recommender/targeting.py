@@ -10,6 +10,7 @@ import pandas as pd
 from pipeline.config.rules import Repeats
 from pipeline.data.log import GUEST, UNKNOWN, Array
 from pipeline.data.logins import Logins
+from pipeline.data.visitors import Visitors
 from pipeline.errors import InputError
 from pipeline.kernels.threads import serial_blas
 from pipeline.ranking.live import LiveContext
@@ -25,25 +26,26 @@ class Targeting:
         self._live, self._lock = live, threading.Lock()
         self._copy: _StateCopy | None = None
 
-    def audience(self, items: list[str], n: int, repeats: Repeats | None, logins: Logins) -> pd.DataFrame:
+    def audience(self, items: list[str], n: int, repeats: Repeats | None, visitors: Visitors) -> pd.DataFrame:
         """Return the `n` likeliest users of each item: item, user, rank, score.
 
         A member stands in place of their anonymous ids, and has the best score of any of their ids.
         """
-        feedback, parts = self._live.context.state.feedback, []
+        feedback, forgotten, parts = self._live.context.state.feedback, visitors.forgotten, []
         repeats = repeats or ("none" if feedback.exclude_seen else "mixed")
         # A model that stored no regression fits one here, and must not hold up events meanwhile.
         audiences = self._live.context.get(audiences_for(feedback))
         with self._lock, serial_blas():
             copy = self._current(audiences.learned.window)
-            people = _people(copy.user_ids, logins)
+            people = _people(copy.user_ids, visitors.logins)
             for text, item in zip(items, copy.state.items.lookup(items).tolist(), strict=True):
                 if item == UNKNOWN or item >= copy.item_count:
                     raise InputError(f"The item {text!r:.60} is neither in the log nor in the catalogue.")
                 users = copy.eligible_users(item, repeats, people.codes)
                 chance = audiences.chances(copy.habits, item, users)
                 order = np.argsort(-chance, kind="stable")
-                best = order[~pd.Index(people.codes[users[order]]).duplicated()][:n]
+                best = order[~pd.Index(people.codes[users[order]]).duplicated()][: n + len(forgotten)]
+                best = best[~forgotten.among(people.ids[people.codes[users[best]]])][:n]
                 ids = people.ids[people.codes[users[best]]]
                 parts.append((np.full(len(best), text, object), ids, chance[best]))
         empty = np.zeros(0, object), np.zeros(0, object), np.zeros(0)

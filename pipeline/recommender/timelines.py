@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
-from pipeline.data.logins import Logins
+from pipeline.data.visitors import Visitors
 from pipeline.kernels.order import offsets
 from pipeline.ranking.feedback.event_types import Meaning
 from pipeline.ranking.state.state import State
@@ -15,8 +15,8 @@ from pipeline.ranking.state.timelines import NEVER, Events, Timelines
 class OwnEvents:
     """Events that came with a request, and inform only their own users' answers."""
 
-    def __init__(self, log: EventLog | None, logins: Logins) -> None:
-        self._log, self._logins = log, logins
+    def __init__(self, log: EventLog | None, visitors: Visitors) -> None:
+        self._log, self._visitors, self._logins = log, visitors, visitors.logins
         self._last: tuple[State, Timelines] | None = None
 
     def timelines(self, state: State, users: list[str]) -> Timelines:
@@ -36,7 +36,8 @@ class OwnEvents:
         return timelines.joined(replace(others, user=timelines.user, start=start, fresh=fresh))
 
     def _recorded_under(self, state: State, users: list[str]) -> Timelines:
-        timelines, last = state.timelines(state.users.lookup(users)), self._last
+        codes = state.users.lookup(self._visitors.unless_forgotten(users))
+        timelines, last = state.timelines(codes), self._last
         if self._log is None:
             return timelines
         if not last or last[0] is not state:

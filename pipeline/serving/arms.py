@@ -20,7 +20,8 @@ from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.requests import ListRequest
 from pipeline.recommender.tables import joined
 from pipeline.serving.batches import Columns
-from pipeline.serving.champions import Champions, Loaded
+from pipeline.serving.champions import Champions
+from pipeline.serving.held import Loaded
 from pipeline.serving.list_log import ListLog
 from pipeline.serving.units import Units
 from pipeline.tracking.pyfunc import Packaged

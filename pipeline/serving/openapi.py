@@ -39,11 +39,8 @@ def show_known_ids(app: FastAPI, champions: Champions) -> None:
         if loaded := next(iter(champions.loaded.copy().values()), None):
             log = loaded.packaged.model.log
             events = np.bincount(log.user, minlength=len(log.users)) * ~log.is_guest
-            _fill(
-                document,
-                str(log.users.ids[events.argmax()]),
-                str(log.items.ids[np.bincount(log.item).argmax()]),
-            )
+            if (user := str(log.users.ids[events.argmax()])) not in champions.feed.visitors.forgotten:
+                _fill(document, user, str(log.items.ids[np.bincount(log.item).argmax()]))
         return document
 
     app.openapi = with_known_ids  # type: ignore[method-assign]

@@ -20,9 +20,10 @@ from pipeline.errors import InputError
 from pipeline.online.impressions import Record, expanded, whole_lists
 from pipeline.online.served import Served
 from pipeline.serving.arms import Arms
-from pipeline.serving.champions import Champions, Loaded
+from pipeline.serving.champions import Champions
 from pipeline.serving.feed import PATIENCE_SECONDS
 from pipeline.serving.hangups import while_wanted
+from pipeline.serving.held import Loaded
 from pipeline.serving.list_log import UNSETTLED, WRITE_SECONDS, ListLog, lists_in
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.tally import Tally

@@ -12,10 +12,10 @@ from pipeline.config.experiment import ExperimentSettings
 from pipeline.config.project import read_project
 from pipeline.data.units import SECOND
 from pipeline.online.results import results, start_of_last
-from pipeline.serving.champions import Loaded
 from pipeline.serving.console.sources import SharedSource, unless_failing
 from pipeline.serving.console.visits import HEADERS, Visit, address
 from pipeline.serving.environment import AIRFLOW_VARIABLE
+from pipeline.serving.held import Loaded
 from pipeline.serving.service import Service
 from pipeline.shop.editions import edition_or_empty
 from pipeline.steps.experiment_status import Status, read_status

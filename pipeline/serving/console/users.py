@@ -11,10 +11,10 @@ from pipeline.online.experiment import BASELINE, CHALLENGER, CHAMPION
 from pipeline.ranking.feedback.event_types import Meaning
 from pipeline.recommender.recommender import Recommender
 from pipeline.recommender.requests import ListRequest
-from pipeline.serving.champions import Loaded
 from pipeline.serving.console.cards import Card, cards, list_names
 from pipeline.serving.console.sources import unless_failing
 from pipeline.serving.console.visits import Visit
+from pipeline.serving.held import Loaded
 from pipeline.tracking.registry import Registered
 
 _EXAMPLES, _HISTORY = 12, 30

@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from pipeline.config.models import DEFAULT_FOR_LISTS
 from pipeline.data.clock import now
 from pipeline.data.units import DAY, SECOND
-from pipeline.serving.champions import Loaded
+from pipeline.serving.held import Loaded
 from pipeline.serving.service import Service
 from pipeline.words import counted
 

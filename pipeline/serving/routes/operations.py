@@ -1,10 +1,15 @@
 """The routes for those who operate the server: erasure, health and metrics."""
 
+import threading
+
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from pipeline.serving import schemas
 from pipeline.serving.service import Service
+
+# Lists have stopped using the users long before, so an erasure does not wait for a large model to load.
+_SWAP_SECONDS = 10
 
 
 def add_operations(app: FastAPI, service: Service, has_token: bool) -> None:
@@ -16,7 +21,11 @@ def add_operations(app: FastAPI, service: Service, has_token: bool) -> None:
         from pipeline.steps import erasure
 
         done = erasure.forget(request.users, champions.name, yes=request.yes)
-        champions.drop_forgotten()
+        if request.yes:
+            champions.held.follow_forgotten()
+            swap = threading.Thread(target=champions.swap_after_erasure, daemon=True)
+            swap.start()
+            swap.join(_SWAP_SECONDS)
         response.status_code = 500 if done.failed else 200
         return schemas.Erasure(**vars(done))
 
