@@ -94,7 +94,7 @@ def _load(args: argparse.Namespace, settings: Settings) -> tuple[Packaged, int]:
 def _users(log: EventLog, events: EventLog | None) -> Vocabulary:
     """Return everyone who has a history, in the log or in the fresh events."""
     logs = [log] if events is None else [log, events]
-    return Vocabulary(dict.fromkeys(user for one in logs for user in one.users.ids[~one.is_guest]))
+    return Vocabulary(dict.fromkeys(user for one in logs for user in one.all_users()))
 
 
 def _options(

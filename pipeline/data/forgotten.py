@@ -47,7 +47,7 @@ class Forgotten:
 
     def known_to(self, *logs: EventLog) -> list[str]:
         """Their ids, as these logs spell them."""
-        users = (user for log in logs for user in log.users.ids[self.among(log.users.ids)])
+        users = (user for log in logs if self for user in log.all_users() if user in self)
         return list(dict.fromkeys(users))
 
     def left_out_of(self, log: EventLog) -> EventLog:

@@ -1,10 +1,11 @@
 """The event log, which is the form of events that reading, fitting and serving all work on."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, cast
+from pathlib import Path
+from typing import Any, Protocol, cast
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,16 @@ def is_all_blank(column: Column) -> bool:
     return not any(column.vocabulary.ids) if isinstance(column, Coded) else bool(np.isnan(column).all())
 
 
+class Earlier(Protocol):
+    """Users' events from before a log's first. `EarlierEvents` says what each method does."""
+
+    def users(self) -> Iterator[list[str]]: ...
+    def of_users(self, users: Sequence[str]) -> "EventLog": ...
+    def of_item(self, item: str) -> "EventLog": ...
+    def without(self, users: Iterable[str]) -> "Earlier": ...
+    def save(self, path: Path) -> None: ...
+
+
 @dataclass(frozen=True, eq=False, init=False)
 class EventLog:
     """Users' events with items, in order of time and without duplicates.
@@ -45,6 +56,7 @@ class EventLog:
     declared_scale: tuple[float, float] | None
     weight: Array | None  # how much interest each event shows. Only a model's log has it.
     catalogue: Catalogue | None  # It may lack items of the log, and hold others.
+    earlier: Earlier | None  # what users did before, if the log is a window of a longer one
 
     def __init__(
         self,
@@ -57,6 +69,7 @@ class EventLog:
         declared_scale: tuple[float, float] | None = None,
         weight: Array | None = None,
         catalogue: Catalogue | None = None,
+        earlier: Earlier | None = None,
         **changed: Column | None,
     ) -> None:
         """A field given by keyword overrules `fields`, so that `replace(log, rating=None)` drops ratings."""
@@ -68,7 +81,7 @@ class EventLog:
             )
         kept = {name: given[name] for name in OPTIONAL_FIELDS if given.get(name) is not None}
         vars(self).update(users=users, items=items, user=user, item=item, time=time, fields=kept)
-        vars(self).update(declared_scale=declared_scale, weight=weight, catalogue=catalogue)
+        vars(self).update(declared_scale=declared_scale, weight=weight, catalogue=catalogue, earlier=earlier)
 
     @classmethod
     def from_columns(
@@ -164,6 +177,12 @@ class EventLog:
         """Whether each user is a basket with no user. Guests teach about items and get no lists."""
         return np.array([user.startswith(GUEST) for user in self.users.ids], dtype=bool)
 
+    def all_users(self) -> Array:
+        """Return the ids of the users, and then of those who have only earlier events. Guests are none."""
+        earlier = (np.array(users, object) for users in (self.earlier.users() if self.earlier else ()))
+        only_earlier = (users[self.users.lookup(users) == UNKNOWN] for users in earlier)
+        return np.concatenate([self.users.ids[~self.is_guest], *only_earlier])
+
     def take(self, rows: Array | slice) -> "EventLog":
         """Return these rows, with vocabularies that hold only their ids."""
         users, user = self.users.compacted(self.user[rows])
@@ -172,7 +191,8 @@ class EventLog:
         if "rating" in fields and len(user) and is_all_blank(fields["rating"]):
             del fields["rating"]
         time, weight = self.time[rows], None if self.weight is None else self.weight[rows]
-        return EventLog(users, items, user, item, time, fields, self.declared_scale, weight, self.catalogue)
+        others = self.declared_scale, weight, self.catalogue, self.earlier
+        return EventLog(users, items, user, item, time, fields, *others)
 
     def some_users(self, most: int, guests: bool = False) -> Array:
         """Return the rows of up to `most` users. A hash of the id picks them, so logs mostly agree."""

@@ -10,6 +10,7 @@ from pipeline.evaluation.holdout import LENGTHS, Holdout, period_of
 from pipeline.kernels.threads import blocks, run_jobs
 from pipeline.ranking.components import sharing
 from pipeline.ranking.context import Context
+from pipeline.ranking.earlier import with_earlier
 from pipeline.ranking.given.examples import replay_lists
 from pipeline.ranking.given.scores import score_given
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
@@ -54,7 +55,7 @@ def _at_the_cut(
     state, user = context.state, context.state.users.lookup(users)
 
     def answer(rows: slice) -> Block:
-        queries = Queries.at_present(state, state.timelines(user[rows]))
+        queries = Queries.at_present(state, with_earlier(state, state.timelines(user[rows]), users[rows]))
         queries.max_impressions = holdout.rules.max_impressions
         return {k: v for group in groups for k, v in _answered(context, group, queries, shape).items()}
 

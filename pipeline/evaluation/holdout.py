@@ -13,6 +13,7 @@ from pipeline.config.rules import RuleSettings
 from pipeline.data.catalogue import EMPTY
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.data.where.now import reads_the_clock
+from pipeline.ranking.earlier import past_of
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.given.shown_lists import ShownLists, shown_lists
 from pipeline.ranking.reranker.targets import next_moments, window_targets
@@ -85,15 +86,15 @@ class Holdout:
         wanted, rated = tested.take(feedback.is_target(tested)), tested.rated().latest()
         last = wanted.latest()
 
-        interest = np.bincount(train.user, feedback.weight(train) > 0).astype(np.int64)
-        history = np.append(interest, 0)[train.users.lookup(tested.users.ids)]  # UNKNOWN is the last.
+        history, _ = past_of(train, tested, feedback)
         returning = history[history > 0]
         light = history <= (np.median(returning) if len(returning) else 0)
         group = np.select([history == 0, light], ["new", "light"], "heavy")
 
-        user = train.users.lookup(last.users.ids)[last.user]
+        past_interest, is_seen = past_of(train, last, feedback)
+        is_new = (train.users.lookup(last.users.ids) == UNKNOWN) & (past_interest == 0)
         item = train.items.lookup(last.items.ids)[last.item]
-        left_out = feedback.has_seen(train, user, item) & feedback.exclude_seen
+        left_out = is_seen & feedback.exclude_seen
         barred = ~in_test[0][test.items.lookup(last.items.ids)][last.item] & ~left_out
         is_kept = ~left_out & ~barred
         has_pairs = rated.rating is not None and len(rated) > 0
@@ -113,7 +114,7 @@ class Holdout:
                 "already_had": int(left_out.sum()),
                 "barred": int(barred.sum()),
                 "targets": int(is_kept.sum()),
-                "targets_of_new_users": int((user[is_kept] == UNKNOWN).sum()),
+                "targets_of_new_users": int(is_new[last.user[is_kept]].sum()),
                 "targets_of_new_items": int((item[is_kept] == UNKNOWN).sum()),
             },
             train=train,

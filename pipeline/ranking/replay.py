@@ -6,6 +6,7 @@ import numpy as np
 
 from pipeline.data.log import Array, EventLog
 from pipeline.kernels.threads import blocks
+from pipeline.ranking.earlier import with_earlier
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
 from pipeline.ranking.state.counts import count
 from pipeline.ranking.state.moments import Moments
@@ -29,7 +30,8 @@ def replay(
             count(state.counts, state.interactions, batch, counted, due[rows.start], True)
             state.impressions.count(before=now[rows.start])
             moments = Moments.counting(state.counts, state.interactions, batch, due[rows])
-            counted, timelines = due[rows.stop - 1], state.timelines(user[rows], now[rows])
+            counted = due[rows.stop - 1]
+            timelines = with_earlier(state, state.timelines(user[rows], now[rows]), users[rows].tolist())
             yield (
                 rows,
                 Queries(state, timelines, is_next[rows], now[rows], now[rows], exclude_seen[rows], moments),

@@ -28,6 +28,7 @@ class Scorer:
     def __init__(self, model: Model[Any, Any], log: EventLog) -> None:
         """`log` gives the state's first codes. The model's own log may lack some of its users and items."""
         self.model = model
+        self._first = log.time[0] if log.earlier else None  # The model was not fitted on events before it.
         self._names: Array | None = None
         same = len(model.log.users) == len(log.users)
         user = np.arange(len(log.users)) if same else model.log.users.lookup(log.users.ids)
@@ -57,7 +58,8 @@ class Scorer:
             self.to_model(timelines.item),
             self._user[np.minimum(timelines.user, len(self._user) - 1)],
         )
-        columns = timelines.time, timelines.rating, timelines.weight, timelines.fresh
+        fresh = timelines.fresh if self._first is None else timelines.fresh | (timelines.time < self._first)
+        columns = timelines.time, timelines.rating, timelines.weight, fresh
         histories = Histories(user, timelines.start, item, *columns)
         kept = (timelines.weight > 0) & (item != UNKNOWN)
         return histories if np.count_nonzero(kept) == len(kept) else histories.only(kept)

@@ -247,10 +247,13 @@ class Recommender:
         until it is fitted again.
         """
         self._require_fitted()
-        gone = np.isin(self.log.user, self.log.users.lookup(distinct_ids(users)))
+        log, ids = self.log, distinct_ids(users)
+        if log.earlier and len(log.earlier.of_users(ids)):
+            log = replace(log, earlier=log.earlier.without(ids))
+        gone = np.isin(log.user, log.users.lookup(ids))
         other, ranking = copy(self), self.ranker.ranking
-        if gone.any():
-            other.assemble(*parts_for(self.log.take(~gone), self.feedback, self.model, ranking, self.threads))
+        if gone.any() or log is not self.log:
+            other.assemble(*parts_for(log.take(~gone), self.feedback, self.model, ranking, self.threads))
         else:
             other.assemble(self.restarted_context(), self.model, ranking)
         other.visitors = Visitors()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.data.catalogue import Catalogue
+from pipeline.data.earlier import EarlierEvents
 from pipeline.data.log import Array, Coded, EventLog, Vocabulary
 from pipeline.data.writing import replacing
 from pipeline.errors import InputError
@@ -18,6 +19,7 @@ from pipeline.models.learned import Arrays
 FORMAT = 3
 MANIFEST = "manifest.json"
 _DESCRIPTION, _IDS, _CATALOGUE, _COMPRESSED = "model.json", "ids.json", "catalogue.parquet", "compressed.npz"
+_EARLIER = "earlier.arrow"
 _LEAST_MAPPED_BYTES = 1 << 18
 
 
@@ -56,6 +58,9 @@ def write_model(folder: Path, stored: Stored) -> None:
     if log.catalogue:
         log.catalogue.save(folder / _CATALOGUE)
         files.append(_CATALOGUE)
+    if log.earlier:
+        log.earlier.save(folder / _EARLIER)
+        files.append(_EARLIER)
     # Last, so that a save that was cut short cannot be loaded.
     manifest = {"format": FORMAT, "sha256": {name: checksum(folder / name) for name in files}}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1))
@@ -81,6 +86,7 @@ def read_model(folder: Path, mapped: bool = False) -> Stored:
         {name: Coded(ids[name], column) if name in ids else column for name, column in columns.items()},
         scale and tuple(scale),
         catalogue=Catalogue.load(folder / _CATALOGUE) if _CATALOGUE in files else None,
+        earlier=EarlierEvents.open(folder / _EARLIER) if _EARLIER in files else None,
     )
     return Stored(description, log, arrays_under(arrays, "model"), arrays_under(arrays, "ranking"))
 

@@ -97,6 +97,16 @@ class _StateCopy:
         if repeats != "mixed":
             rows = np.flatnonzero((events.item == item) & events.seen)
             rows = rows[events.weight[rows] > 0] if repeats == "only" else rows
-            is_repeat = np.bincount(person[events.row[rows]], minlength=len(person))[person] > 0
+            users = np.append(events.row[rows], self._earlier_users(item, repeats))
+            is_repeat = np.bincount(person[users], minlength=len(person))[person] > 0
             is_eligible &= is_repeat == (repeats == "only")
         return np.flatnonzero(is_eligible)
+
+    def _earlier_users(self, item: int, repeats: Repeats) -> Array:
+        """Return the users for whom the item is a repeat by their events from before the log."""
+        if (earlier := self.state.log.earlier) is None:
+            return np.zeros(0, np.int32)
+        log, feedback = earlier.of_item(self.state.items.ids[item]), self.state.feedback
+        is_repeat = feedback.is_target(log) if repeats == "only" else feedback.is_seen(log)
+        users = self.state.users.lookup(log.users.ids[log.user[is_repeat]])
+        return users[(users != UNKNOWN) & (users < len(self.user_ids))]

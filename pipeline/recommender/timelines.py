@@ -7,6 +7,7 @@ import numpy as np
 from pipeline.data.log import UNKNOWN, Array, EventLog
 from pipeline.data.visitors import Visitors
 from pipeline.kernels.order import offsets
+from pipeline.ranking.earlier import with_earlier
 from pipeline.ranking.feedback.event_types import Meaning
 from pipeline.ranking.state.state import State
 from pipeline.ranking.state.timelines import NEVER, Events, Timelines
@@ -36,8 +37,8 @@ class OwnEvents:
         return timelines.joined(replace(others, user=timelines.user, start=start, fresh=fresh))
 
     def _recorded_under(self, state: State, users: list[str]) -> Timelines:
-        codes = state.users.lookup(self._visitors.unless_forgotten(users))
-        timelines, last = state.timelines(codes), self._last
+        ids = self._visitors.unless_forgotten(users)
+        timelines, last = with_earlier(state, state.timelines(state.users.lookup(ids)), ids), self._last
         if self._log is None:
             return timelines
         if not last or last[0] is not state:

@@ -3,8 +3,7 @@
 from pipeline.config.project import resolve
 from pipeline.errors import InputError
 from pipeline.steps import planning
-from pipeline.steps.context import RunContext, Trigger
-from pipeline.steps.fitting import SCRATCH
+from pipeline.steps.context import SCRATCH, RunContext, Trigger
 from pipeline.steps.forgotten import is_erasure_pending
 from pipeline.steps.layers import layers
 from pipeline.steps.progress import say

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import pyarrow as pa
 from pydantic import BaseModel
 
 from pipeline.config.models import entry
@@ -14,6 +15,8 @@ from pipeline.config.rules import RuleSettings
 from pipeline.config.scenarios import Scenario, as_scenarios
 from pipeline.config.settings import Settings
 from pipeline.data.cuts import Cut
+from pipeline.data.earlier import EarlierEvents, mapped
+from pipeline.data.earlier_writing import write_earlier
 from pipeline.data.log import EventLog
 from pipeline.data.parts import PartedLog
 from pipeline.data.place import Place
@@ -31,6 +34,9 @@ from pipeline.store import Store
 
 # The last cut: the whole log, for the model that ships.
 WHOLE = "whole"
+# The folder of files that are large, and of no use once the run has finished.
+SCRATCH = "scratch"
+_EARLIER = f"{SCRATCH}/earlier.arrow"
 
 
 @dataclass(frozen=True)
@@ -132,7 +138,18 @@ class RunContext:
         """The events of the window, which models are fitted and tested on."""
         window, catalogue = self.plan.window, open_catalogue(self.name, self.plan.catalogue)
         log = self.snapshot.since(window.start) if window else self.snapshot.whole()
-        return replace(log, catalogue=catalogue or None)
+        earlier = EarlierEvents(self._earlier_file) if window and window.left_out else None
+        return replace(log, catalogue=catalogue or None, earlier=earlier)
+
+    def keep_earlier_events(self) -> None:
+        """Store the events before the window by user, unless there are none or that is done."""
+        if (window := self.plan.window) and window.left_out and not self.store.exists(self.key(_EARLIER)):
+            with self.store.writing(self.key(_EARLIER)) as path:
+                write_earlier(self.snapshot, window.start, self._feedback.has_weight, path)
+
+    def _earlier_file(self) -> pa.Buffer:
+        with self.store.reading(self.key(_EARLIER)) as path:
+            return mapped(path)
 
     @cached_property
     def cuts(self) -> dict[str, Cut]:

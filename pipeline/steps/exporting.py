@@ -87,5 +87,5 @@ def _exporter_of(run: RunContext, model: str, version: int) -> _Exporter:
 def _users_by_shard(log: EventLog, settings: ExportSettings) -> list[Array]:
     if not settings.top:
         return []
-    users, size = log.users.ids[~log.is_guest], settings.shard_users
+    users, size = log.all_users(), settings.shard_users
     return [users[start : start + size] for start in range(0, len(users), size)]

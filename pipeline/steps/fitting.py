@@ -13,10 +13,7 @@ from pipeline.kernels.threads import serial_blas
 from pipeline.models.base import Model
 from pipeline.models.learned import Arrays, to_arrays
 from pipeline.ranking.feedback import Feedback
-from pipeline.steps.context import WHOLE, RunContext
-
-# Large, and of no use once the run has finished.
-SCRATCH = "scratch"
+from pipeline.steps.context import SCRATCH, WHOLE, RunContext
 
 
 class Fitted(BaseModel):

@@ -23,8 +23,8 @@ from pipeline.models.base import Model
 from pipeline.models.learned import from_arrays, to_arrays
 from pipeline.ranking.reranker.trained import Ranking
 from pipeline.recommender.recommender import Recommender
-from pipeline.steps.context import WHOLE, RunContext
-from pipeline.steps.fitting import SCRATCH, Fitted, fitted_key, load_fitted, load_model
+from pipeline.steps.context import SCRATCH, WHOLE, RunContext
+from pipeline.steps.fitting import Fitted, fitted_key, load_fitted, load_model
 from pipeline.steps.scenario_costs import measure_scenarios
 
 _PARTS = ("lists", "predictions", "next_lists", "varied", "given")

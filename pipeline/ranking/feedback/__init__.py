@@ -92,6 +92,10 @@ class Feedback:
             weight = np.where(size < 0, -abs(weight), weight * (abs(size) ** 0.25).clip(0.5, 2))
         return weight.astype(np.float32, copy=False)
 
+    def has_weight(self, log: EventLog) -> Array:
+        """Tell for each event whether it says anything of its user, as an impression does not."""
+        return np.asarray(self.weight(log) != 0)
+
     def is_target(self, log: EventLog) -> Array:
         """Tell for each event whether a list is right to hold its item."""
         return self._is_target(log, self.weight(log))

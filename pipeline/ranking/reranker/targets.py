@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.data.log import Array, EventLog
+from pipeline.ranking.earlier import past_of
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.state.impressions import CLICK_WINDOW
 from pipeline.ranking.state.timelines import FOREVER, NEVER
@@ -18,14 +19,12 @@ def window_targets(past: EventLog, window: EventLog, feedback: Feedback) -> pd.D
     first = np.full(len(window.users), FOREVER)
     interest = feedback.weight(window) > 0
     np.minimum.at(first, window.user[interest], window.time[interest])
-    user = past.users.lookup(window.users.ids)
-    first[np.append(np.bincount(past.user, feedback.weight(past) > 0), 0)[user] > 0] = NEVER
+    past_interest, is_seen = past_of(past, window, feedback)
+    first[past_interest > 0] = NEVER
 
     wanted = feedback.is_target(window) & ~window.is_guest[window.user]
     if feedback.exclude_seen:
-        wanted &= ~feedback.has_seen(
-            past, user[window.user], past.items.lookup(window.items.ids)[window.item]
-        )
+        wanted &= ~is_seen
         seen = pd.Series(np.where(feedback.is_seen(window), window.time, FOREVER))
         wanted &= (
             seen.groupby(window.user.astype(np.int64) << 32 | window.item).transform("min") == window.time

@@ -63,13 +63,15 @@ def model(uri: str, title: str, forgotten: Forgotten, delete_unloadable: bool = 
         except InputError:
             yield Removal(f"the files of {title}, which is damaged", partial(_delete, stored, folder, title))
             return
-        if (left := forgotten.left_out_of(log)) is log:
+        if not (users := forgotten.known_to(log)):
             return
         if delete_unloadable and _is_deletable(stored, folder):
             yield Removal(f"the files of {title}, which no longer loads", stored.delete)
         else:
-            what = f"{counted(len(log) - len(left), 'event')} of {title}, and what it learned of each user"
-            yield Removal(what, partial(_rewrite, stored, folder, forgotten.known_to(log), title))
+            events = len(log) - len(forgotten.left_out_of(log))
+            events += len(log.earlier.of_users(users)) if log.earlier else 0
+            what = f"{counted(events, 'event')} of {title}, and what it learned of each user"
+            yield Removal(what, partial(_rewrite, stored, folder, users, title))
 
 
 def _rewrite(stored: StoredFiles, folder: Path, users: list[str], title: str) -> None:

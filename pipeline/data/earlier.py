@@ -1,0 +1,118 @@
+"""Users' events from before the window that a model was fitted on. They are read from disk as needed.
+
+They are an Arrow file with a row for each user, who is in the batch that `batch_of` names. A batch is in
+order of user, so a user is found without an index in memory, and processes share the file's pages.
+"""
+
+import zlib
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.data.log import Array, Coded, Column, EventLog, Vocabulary
+from pipeline.data.writing import replacing
+
+
+def batch_of(user: str, batches: int) -> int:
+    return zlib.crc32(user.encode(errors="replace")) % batches
+
+
+def mapped(path: Path) -> pa.Buffer:
+    """Return a file's bytes without reading them. They stay readable after the file is deleted."""
+    with pa.memory_map(str(path)) as file:
+        return file.read_buffer()
+
+
+class _Batch:
+    """A record batch as NumPy views. The events of row r are at start[r]:start[r + 1]."""
+
+    def __init__(self, batch: pa.RecordBatch) -> None:
+        self.arrow, self.users, self.start = batch, batch["user"], np.asarray(batch["events"].offsets)
+        events = batch["events"].values
+        columns = {field.name: events.field(field.name) for field in events.type}
+        self.ids = {name: c.dictionary for name, c in columns.items() if pa.types.is_dictionary(c.type)}
+        self.columns = {name: np.asarray(c.indices if name in self.ids else c) for name, c in columns.items()}
+
+    def events_of(self, user: str) -> slice:
+        row = bisect_left(self.users, user, key=pa.StringScalar.as_py)
+        is_found = row < len(self.users) and self.users[row].as_py() == user
+        return slice(self.start[row], self.start[row + 1]) if is_found else slice(0, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class EarlierEvents:
+    """The logs that it returns are in order of user and then of time, and their ids may repeat."""
+
+    load: Callable[[], pa.Buffer]  # gives the file's bytes, when they are first needed
+    removed: frozenset[str] = frozenset()  # users who are still in the file, but not in what is read of it
+
+    @classmethod
+    def open(cls, path: Path) -> "EarlierEvents":
+        content = mapped(path)
+        return cls(lambda: content)
+
+    def without(self, users: Iterable[str]) -> "EarlierEvents":
+        return replace(self, removed=self.removed.union(users))
+
+    def users(self) -> Iterator[list[str]]:
+        """Yield the ids of all users, some at a time."""
+        for batch in self._batches:
+            yield [user for user in batch.users.to_pylist() if user not in self.removed]
+
+    def of_users(self, users: Sequence[str]) -> EventLog:
+        """Return the events of these users, who are the log's `users` in the order given."""
+        batches = [self._batches[batch_of(user, len(self._batches))] for user in users]
+        places = [
+            (batch, slice(0, 0) if user in self.removed else batch.events_of(user))
+            for batch, user in zip(batches, users, strict=True)
+        ]
+        lengths = [rows.stop - rows.start for _, rows in places]
+        return self._log(
+            Coded(Vocabulary(users), np.arange(len(users), dtype=np.int32).repeat(lengths)), places
+        )
+
+    def of_item(self, item: str) -> EventLog:
+        """Return all users' events with an item. It reads through the whole file."""
+        code = self._batches[0].ids["item"].index(item).as_py()
+        places = [(batch, np.flatnonzero(batch.columns["item"] == code)) for batch in self._batches]
+        users = [
+            user
+            for batch, rows in places
+            for user in batch.users.take(np.searchsorted(batch.start, rows, "right") - 1).to_pylist()
+        ]
+        log = self._log(Coded(Vocabulary(users), np.arange(len(users), dtype=np.int32)), places)
+        return log.take(np.array([user not in self.removed for user in users], bool))
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as file, pa.ipc.new_file(file, self._batches[0].arrow.schema) as writer:
+            for batch in self._batches:
+                is_kept = [user not in self.removed for user in batch.users.to_pylist() if self.removed]
+                writer.write_batch(batch.arrow if all(is_kept) else batch.arrow.filter(is_kept))
+
+    @cached_property
+    def _batches(self) -> list[_Batch]:
+        file = pa.ipc.open_file(self.load())
+        return [_Batch(file.get_batch(number)) for number in range(file.num_record_batches)]
+
+    def _log(self, users: Coded, places: Sequence[tuple[_Batch, slice | Array]]) -> EventLog:
+        first = self._batches[0]
+        columns = {
+            name: np.concatenate([empty[:0], *(batch.columns[name][rows] for batch, rows in places)])
+            for name, empty in first.columns.items()
+        }
+        texts = {name: _decoded(ids, columns.pop(name)) for name, ids in first.ids.items()}
+        item, time, details = texts.pop("item"), columns.pop("time"), columns.pop("details")
+        fields: dict[str, Column] = {name: column.astype(np.float64) for name, column in columns.items()}
+        log = EventLog.of(users, item, time, fields | texts)
+        vars(log)["details_hash"] = details  # It also covers the fields that are not kept here.
+        return log
+
+
+def _decoded(ids: pa.Array, codes: Array) -> Coded:
+    used, codes = np.unique(codes, return_inverse=True)
+    return Coded(Vocabulary(ids.take(used).to_numpy(zero_copy_only=False)), codes.astype(np.int32))
