@@ -1,6 +1,7 @@
 """The log of served lists, which is a table in the event store's database."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -163,15 +164,13 @@ class ServedLists(Connections):
 
     def of_forgotten(self, forgotten: Forgotten) -> dict[str, int]:
         """Return the number of lists of each forgotten user who has some."""
-        query = "SELECT user_id, COUNT(*) FROM temporec_lists WHERE name = ? GROUP BY user_id"
-        return {user: count for user, count in self._query(query, self.name) if user in forgotten}
+        rows = self._paged("SELECT user_id FROM temporec_lists WHERE name = ?", "user_id")
+        return {user: len(list(own)) for (user,), own in groupby(rows) if user in forgotten}
 
     def forget(self, forgotten: Forgotten) -> None:
-        """Delete these users' lists, to the last byte. `EventStore.forget` must come first."""
-        if users := list(self.of_forgotten(forgotten)):
+        """Delete these users' lists, between `EventStore.refuse` and `purge`."""
+        for users in in_parts(list(self.of_forgotten(forgotten))):
             self._delete("user_id", users)
-            with self._connection() as database:
-                database.rewrite()
 
     def _delete(self, column: str, values: Sequence[str]) -> None:
         with self._transaction() as database:

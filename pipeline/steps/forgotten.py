@@ -32,7 +32,7 @@ def forgotten_users(name: str) -> Forgotten:
 
 
 def save_forgotten(name: str, forgotten: Forgotten, is_erased: bool) -> None:
-    """Store the list of forgotten users. The caller must hold the name's lock."""
+    """Store the list of forgotten users. The caller must hold the list's lock."""
     store = Store()
     store.write_text(_key(name, "key"), forgotten.key)
     store.write(_key(name, "users.json"), _List(hashes=sorted(forgotten.hashes), is_erased=is_erased))

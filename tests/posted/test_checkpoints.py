@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from pipeline.data.events import as_events
-from pipeline.data.forgotten import Forgotten
 from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
+from pipeline.data.posted.databases import Listed
 from pipeline.data.posted.store import EventStore
 
 
@@ -23,7 +23,7 @@ def view(user):
     [
         ("COMMIT", lambda store: store.append(view("b"))),
         ("wal_checkpoint", lambda store: store.prune(store.read(Place(), 1), [0])),
-        ("wal_checkpoint", lambda store: store.forget(Forgotten().adding(["a"]))),
+        ("wal_checkpoint", lambda store: store.purge(Listed(frozenset("a"), 0, 1))),
     ],
     ids=["post", "prune", "forget"],
 )

@@ -9,6 +9,7 @@ import pytest
 from pipeline.data.events import as_events
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.posted.connections import StoreError
+from pipeline.data.posted.databases import Listed
 from pipeline.data.posted.store import EventStore
 from pipeline.data.posted.users import UserStore
 from pipeline.data.user_updates import as_user_updates
@@ -43,6 +44,7 @@ def post(admin, *users, name="shop"):
 def forget():
     with closing(EventStore("shop")) as store:
         store.forget(FORGOTTEN)
+        store.purge(Listed(frozenset([LEAVER]), 0, 1))
 
 
 def holders(admin, text):
@@ -78,6 +80,7 @@ def test_neither_files_nor_statistics_keep_attributes_or_logins(admin):
         users.put(as_user_updates(records))
         assert all(trace.encode() in content() for trace in traces)
         users.forget(FORGOTTEN)
+    forget()
     assert not any(trace.encode() in content() for trace in traces) and b"Ribe" in content()
 
 

@@ -10,6 +10,7 @@ from pipeline.data.changes import Change
 from pipeline.data.events import as_events
 from pipeline.data.posted import databases
 from pipeline.data.posted.connections import StoreError
+from pipeline.data.posted.databases import Listed
 from pipeline.data.posted.items import ItemStore
 from pipeline.data.posted.store import EventStore
 from pipeline.data.reading import read_log
@@ -63,7 +64,7 @@ def test_a_locked_table_fails_a_read_and_a_rewrite_in_place_of_hanging(database_
         other.rollback()
         other.execute("SELECT count(*) FROM temporec_events")
         with pytest.raises(StoreError, match="lock timeout"):
-            store.forget(store.forgotten().adding(["a"]))
+            store.purge(Listed(frozenset("a"), 0, 1))
 
 
 def test_a_store_in_sql_ascii_keeps_every_id(database_in):

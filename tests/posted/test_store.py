@@ -11,6 +11,7 @@ from pipeline.data.events import as_events
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
+from pipeline.data.posted.databases import Listed
 from pipeline.data.posted.items import ItemStore
 from pipeline.data.posted.store import EventStore
 from pipeline.errors import InputError
@@ -123,7 +124,10 @@ def test_a_forgotten_user_is_deleted_and_refused(store):
     store.prune(page, range(200, 600))
     with closing(EventStore(store.name)) as other:
         other.append(views("stayer", [400]))  # A server, whose connection stays open.
-        store.forget(Forgotten().adding(["leaver-4711", "12"]))
+        forgotten = Forgotten().adding(["leaver-4711", "12"])
+        assert store.of_forgotten(forgotten) == {"leaver-4711": 400}
+        store.forget(forgotten)
+        store.purge(Listed(frozenset(["leaver-4711", "12"]), 0, 2))
         assert [other.append(views(user, [401])) for user in ("leaver-4711", "12.0", "stayer")] == [0, 0, 1]
         assert store.everything()["user"].to_pylist() == ["stayer"] * 402
         for path in Path(store.label).parent.glob(f"{store.name}*"):

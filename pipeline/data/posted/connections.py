@@ -2,8 +2,9 @@
 
 import os
 import re
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import ClassVar
 
@@ -15,9 +16,29 @@ from pipeline.errors import UnreachableError
 from pipeline.home import EVENT_STORE_VARIABLE
 from pipeline.migrations.event_store import additions
 
+_PAGE = 20_000
+_PATIENCE_SECONDS, _PAUSE_SECONDS = 60, 0.5
+
 
 class StoreError(UnreachableError):
     """The event store is locked, down, full or damaged."""
+
+
+class StoreBusy(StoreError):
+    """Another client of the event store was in the way for too long."""
+
+
+def patiently(step: Callable[[], object]) -> None:
+    """Run a step that may safely be repeated, and try it again for a while if the store is busy."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            step()
+            return
+        except StoreBusy:
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(_PAUSE_SECONDS)
 
 
 class Connections:
@@ -69,6 +90,18 @@ class Connections:
         with self._reading() as database:
             return database.run(query, *values)
 
+    def _paged(self, query: str, column: str) -> Iterator[Row]:
+        """Yield the rows of a query on the name, with few in memory. It selects the indexed `column` first.
+
+        Rows that leave it empty are left out.
+        """
+        last, following = "", f"{query} AND {column} > ? ORDER BY {column} LIMIT ?"
+        while rows := self._query(following, self.name, last, _PAGE):
+            last = rows[-1][0]
+            yield from (row for row in rows if row[0] != last)
+            # The page may have ended among the rows with this value.
+            yield from self._query(f"{query} AND {column} = ?", self.name, last)
+
     @contextmanager
     def _connection(self) -> Iterator[Connection]:
         with self._named_errors():
@@ -112,7 +145,8 @@ class Connections:
             yield
         except self._database.errors as error:
             cause = self._database.cause(error).rstrip(".")
-            raise StoreError(f"The event store {self.label} cannot be used: {cause}.") from None
+            kind = StoreBusy if self._database.is_busy(error) else StoreError
+            raise kind(f"The event store {self.label} cannot be used: {cause}.") from None
 
 
 def database_of(name: str) -> Database:

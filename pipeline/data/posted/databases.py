@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence, Sized
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 Value = TypeVar("Value")
 LOCK_SECONDS = 2
@@ -30,6 +30,14 @@ CREATE TABLE IF NOT EXISTS temporec_forgotten (
 """
 
 
+class Listed(NamedTuple):
+    """The ids that one erasure put on the list of forgotten users, and the list's length before and after."""
+
+    users: frozenset[str]
+    before: int
+    after: int
+
+
 class Connection(Protocol):
     """A connection to the store. It must be closed after an error, which rolls its transaction back."""
 
@@ -53,7 +61,7 @@ class Connection(Protocol):
     def shrink(self) -> None:
         """Free the space of deleted rows. It runs outside a transaction."""
 
-    def rewrite(self) -> None:
+    def purge(self, listed: Listed) -> None:
         """Remove the bytes of deleted rows from the database's files. It runs outside a transaction."""
 
     def is_current(self) -> bool:
@@ -73,6 +81,9 @@ class Database(Protocol):
     def connect(self) -> Connection:
         """Return a new connection, after making the tables if they are missing."""
 
+    def is_busy(self, error: Exception) -> bool:
+        """Tell whether one of `errors` means only that another client was in the way."""
+
     def cause(self, error: Exception) -> str:
         """Return one of `errors` in words that hold no password."""
 
@@ -87,10 +98,10 @@ def run_in_parts(
     return found
 
 
-def in_parts(values: Sequence[Value]) -> Iterator[Sequence[Value]]:
+def in_parts(values: Sequence[Value], size: int = _VALUES_PER_STATEMENT) -> Iterator[Sequence[Value]]:
     """Yield the values or rows, as many at a time as one statement should hold."""
-    for start in range(0, len(values), _VALUES_PER_STATEMENT):
-        yield values[start : start + _VALUES_PER_STATEMENT]
+    for start in range(0, len(values), size):
+        yield values[start : start + size]
 
 
 def marks_for(rows: Sequence[Sized]) -> str:

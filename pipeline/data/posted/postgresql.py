@@ -10,7 +10,7 @@ from typing import Any
 
 import psycopg
 
-from pipeline.data.posted.databases import LOCK_SECONDS, TABLES, Connection
+from pipeline.data.posted.databases import LOCK_SECONDS, TABLES, Connection, Listed
 from pipeline.data.posted.postgresql_erasure import remove_deleted_rows
 from pipeline.data.secrets import redact, scrub
 from pipeline.errors import InputError
@@ -52,6 +52,9 @@ class PostgreSQL:
 
     def connect(self) -> Connection:
         return _PostgreSQLConnection(self._url)
+
+    def is_busy(self, error: Exception) -> bool:
+        return isinstance(error, psycopg.errors.LockNotAvailable)
 
     def cause(self, error: Exception) -> str:
         return scrub(str(error), self._url).partition("\n")[0]
@@ -116,7 +119,7 @@ class _PostgreSQLConnection:
     def shrink(self) -> None:
         """Leave it to autovacuum."""
 
-    def rewrite(self) -> None:
+    def purge(self, listed: Listed) -> None:
         remove_deleted_rows(self)
 
     def is_current(self) -> bool:

@@ -11,10 +11,16 @@ from typing import Any
 
 from filelock import Timeout, lock_descriptor, unlock_descriptor
 
-from pipeline.data.posted.databases import LOCK_SECONDS, TABLES, Connection
+from pipeline.data.posted.databases import LOCK_SECONDS, TABLES, Connection, Listed
+from pipeline.data.posted.sqlite_erasure import has_remains
 from pipeline.home import home, home_path, local_lock
 
 _LOCK_POLL_SECONDS = 0.002
+_CHECKPOINT_MILLISECONDS = 250  # Writers wait while a checkpoint waits for readers.
+
+
+class _LogInUse(sqlite3.OperationalError):
+    sqlite_errorcode = sqlite3.SQLITE_BUSY
 
 
 class SQLite:
@@ -34,6 +40,9 @@ class SQLite:
             self._create()
         return _SQLiteConnection(self._path)
 
+    def is_busy(self, error: Exception) -> bool:
+        return isinstance(error, Timeout) or getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+
     def cause(self, error: Exception) -> str:
         return "it is locked by another writer" if isinstance(error, Timeout) else str(error)
 
@@ -51,6 +60,7 @@ class SQLite:
             with closing(sqlite3.connect(draft)) as database:
                 tables = TABLES.format(storage=" WITHOUT ROWID")
                 database.executescript(f"PRAGMA auto_vacuum=INCREMENTAL; {tables} PRAGMA journal_mode=WAL;")
+                database.execute("PRAGMA user_version = 1")  # See `purge`.
             draft.replace(self._path)
 
 
@@ -58,7 +68,7 @@ class _SQLiteConnection:
     def __init__(self, path: Path) -> None:
         self._path, self._file = path, path.stat()
         self._database = sqlite3.connect(path, LOCK_SECONDS, isolation_level=None, check_same_thread=False)
-        self._database.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;")
+        self._database.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON;")
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -90,12 +100,16 @@ class _SQLiteConnection:
         with self._alone():
             self._database.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
 
-    def rewrite(self) -> None:
-        # Deleted rows stay in free pages and in the write-ahead log.
+    def purge(self, listed: Listed) -> None:
+        # `user_version` is one more than the length of the list of forgotten users whose bytes are known to
+        # be gone. It is 0 in a file that an earlier release made, which may not have zeroed deleted rows.
+        ((version,),) = self.run("PRAGMA user_version")
+        needs_rewrite = version <= listed.before or has_remains(self._database, listed.users)
         with self._alone():
-            self.run("VACUUM")
-            if self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-                raise sqlite3.OperationalError("a reader keeps its write-ahead log from being emptied")
+            if needs_rewrite:
+                self.run("VACUUM")  # Writers wait for this, which takes seconds for each million rows.
+            self.run(f"PRAGMA user_version = {max(version, listed.after + 1)}")
+        self._empty_log()
 
     def is_current(self) -> bool:
         # SQLite goes on writing to a file that was deleted, and those events would be lost.
@@ -106,6 +120,14 @@ class _SQLiteConnection:
 
     def close(self) -> None:
         self._database.close()
+
+    def _empty_log(self) -> None:
+        """Empty the write-ahead log, which holds earlier states of pages."""
+        self.run(f"PRAGMA busy_timeout = {_CHECKPOINT_MILLISECONDS}")
+        with self._alone():
+            if self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                raise _LogInUse("a reader keeps its write-ahead log from being emptied")
+        self.run(f"PRAGMA busy_timeout = {LOCK_SECONDS * 1000}")
 
     @contextmanager
     def _alone(self) -> Iterator[None]:

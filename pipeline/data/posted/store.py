@@ -2,13 +2,14 @@
 
 import os
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.data import clock
@@ -17,12 +18,13 @@ from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
 from pipeline.data.place import Place
 from pipeline.data.posted.connections import Connections, StoreError
-from pipeline.data.posted.databases import Connection, run_in_parts
+from pipeline.data.posted.databases import Connection, Listed, in_parts, marks_for, run_in_parts
 from pipeline.data.posted.rows import SCHEMA, SQL_COLUMNS, Row, log_of, rows_of, table_of, with_every_field
 from pipeline.migrations.event_store import unknown_fields
 
 FORMAT_VERSION = 1
 _LARGE_PAGE = 20_000
+_STRETCH, _BATCHES_AT_ONCE = 100_000, 50
 _BATCH_BYTES = 2_000_000
 _DELETION = "DELETE FROM temporec_events WHERE name = ? AND position"
 
@@ -139,8 +141,7 @@ class EventStore(Connections):
 
     def pruned_tables(self) -> Iterator[pa.Table]:
         """Yield the pruned events, in the batches in which they were pruned."""
-        if self._exists():
-            yield from (with_every_field(_unpacked(parquet)) for parquet in self._pruned())
+        return (with_every_field(_unpacked(parquet)) for parquet in self._pruned())
 
     def prune(self, page: Page, chosen: Sequence[int]) -> None:
         """Drop these rows of the page from what servers replay. A compressed copy stays, for runs."""
@@ -163,25 +164,46 @@ class EventStore(Connections):
         with self._reading() as database:
             return self._list(database)
 
-    def forget(self, forgotten: Forgotten) -> None:
-        """Refuse these users' events from now on, and then delete those that it has, to the last byte."""
+    def refuse(self, forgotten: Forgotten) -> None:
+        """Refuse these users' events from now on. Servers stop using the users when they see this."""
         with self._transaction() as database:
+            current = self._list(database)
+            if current.key == forgotten.key and current.hashes >= forgotten.hashes:
+                return  # A later erasure may have been first.
             database.run("DELETE FROM temporec_forgotten WHERE name = ?", self.name)
             row = self.name, len(forgotten), forgotten.key, " ".join(forgotten.hashes)
             database.run("INSERT INTO temporec_forgotten VALUES (?, ?, ?, ?)", *row)
-        for page in self.pages():
-            is_theirs = forgotten.among(page.log.users.ids)[page.log.user]
-            if positions := list(compress(page.positions, is_theirs)):
-                with self._transaction() as database:
-                    run_in_parts(database, _DELETION, positions, self.name)
+
+    def of_forgotten(self, forgotten: Forgotten) -> Counter[str]:
+        """Return the number of events of each forgotten user who has some."""
+        counts = Counter(user for events in self._events_of(forgotten) for _, user in events)
         for parquet in self._pruned():
-            table = _unpacked(parquet)
-            if (is_theirs := forgotten.among(table["user"].to_pylist())).any():
+            users = _unpacked(parquet, ["user"])["user"]
+            counts.update(users.filter(_is_theirs(users, forgotten)).to_pylist())
+        return counts
+
+    def forget(self, forgotten: Forgotten) -> None:
+        """Refuse these users' events from now on, and then delete those that it has. `purge` must follow."""
+        self.refuse(forgotten)
+        for events in self._events_of(forgotten):
+            for part in in_parts([position for position, _ in events]):
                 with self._transaction() as database:
-                    change = "UPDATE temporec_pruned SET parquet = ? WHERE name = ? AND parquet = ?"
-                    database.run(change, _packed(table.filter(~is_theirs)), self.name, parquet)
+                    run_in_parts(database, _DELETION, part, self.name)
+        for parquet in self._pruned():
+            is_theirs = _is_theirs(_unpacked(parquet, ["user"])["user"], forgotten)
+            if pc.any(is_theirs).as_py():
+                left = _packed(_unpacked(parquet).filter(pc.invert(is_theirs)))
+                with self._transaction() as database:
+                    database.run(
+                        "UPDATE temporec_pruned SET parquet = ?"
+                        " WHERE name = ? AND length(parquet) = ? AND parquet = ?",
+                        *(left, self.name, len(parquet), parquet),
+                    )
+
+    def purge(self, listed: Listed) -> None:
+        """Remove the last bytes of the forgotten users' deleted rows, from all of the database's tables."""
         with self._connection() as database:
-            database.rewrite()
+            database.purge(listed)
 
     def check(self, room: bool = False) -> None:
         """Raise unless a writer could begin now and, with `room`, store a large batch."""
@@ -193,10 +215,31 @@ class EventStore(Connections):
                 database.run("DELETE FROM temporec_events WHERE name = ? AND position = 0", self.name)
                 database.run("DELETE FROM temporec_pruned WHERE name = ''")
 
-    def _pruned(self) -> list[bytes]:
-        with self._reading() as database:
-            found = database.run("SELECT parquet FROM temporec_pruned WHERE name = ?", self.name)
-        return [parquet for (parquet,) in found]
+    def _events_of(self, forgotten: Forgotten) -> Iterator[list[Row]]:
+        """Yield the positions and users of the forgotten users' events, for one stretch after another."""
+        stretch = "FROM temporec_events WHERE name = ? AND position > ? AND position <= ?"
+        for start in range(0, self.head().position, _STRETCH):
+            bounds = self.name, start, start + _STRETCH
+            users = self._query(f"SELECT DISTINCT user_id {stretch}", *bounds)
+            for part in in_parts([user for (user,) in users if user in forgotten]):
+                query = f"SELECT position, user_id {stretch} AND user_id IN {marks_for([part])}"
+                yield self._query(query, *bounds, *part)
+
+    def _pruned(self) -> Iterator[bytes]:
+        """Yield the batches of pruned events, with few in memory and no transaction open meanwhile.
+
+        They have no key, so they are asked for by their lengths. One that an erasure changes meanwhile has a
+        new length, and may come twice.
+        """
+        seen: set[int] = set()
+        query = "SELECT {} FROM temporec_pruned WHERE name = ?"
+        while lengths := [
+            n for (n,) in self._query(query.format("length(parquet)"), self.name) if n not in seen
+        ]:
+            seen.update(lengths)
+            for part in in_parts(list(dict.fromkeys(lengths)), _BATCHES_AT_ONCE):
+                chosen = f"{query.format('parquet')} AND length(parquet) IN {marks_for([part])}"
+                yield from (parquet for (parquet,) in self._query(chosen, self.name, *part))
 
     def _head(self, database: Connection) -> Place:
         found = database.run("SELECT format, identity, head FROM temporec_stores WHERE name = ?", self.name)
@@ -237,6 +280,11 @@ def _packed(table: pa.Table) -> bytes:
     return bytes(packed.getvalue().to_pybytes())
 
 
-def _unpacked(parquet: bytes) -> pa.Table:
+def _is_theirs(users: pa.ChunkedArray, forgotten: Forgotten) -> pa.ChunkedArray:
+    theirs = [user for user in users.unique().to_pylist() if user in forgotten]
+    return pc.is_in(users, pa.array(theirs, users.type))
+
+
+def _unpacked(parquet: bytes, columns: list[str] | None = None) -> pa.Table:
     # An Arrow thread that still holds Python's bytes when the process ends aborts it.
-    return pq.ParquetFile(pa.BufferReader(parquet), pre_buffer=False).read(use_threads=False)
+    return pq.ParquetFile(pa.BufferReader(parquet), pre_buffer=False).read(columns, use_threads=False)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pipeline.data import clock
 from pipeline.data.forgotten import Forgotten
+from pipeline.data.ids import without_float
 from pipeline.data.logins import Login, Logins
 from pipeline.data.posted.connections import Connections, StoreError
 from pipeline.data.posted.databases import Connection, in_parts, marks_for, run_in_parts
@@ -109,14 +110,25 @@ class UserStore(Connections):
         """Return all logins. Their `member` tells whose an event is, whatever id it was recorded under."""
         return Logins(self.read(with_attributes=False).logins)
 
+    def logins_around(self, users: Iterable[str]) -> Logins:
+        """Return the logins that name these ids, and every id that those lead to in either direction."""
+        if not self._exists():
+            return Logins()
+        with self._reading() as database:
+            return self._logins_from(database, map(without_float, users), ("anonymous_id", "user_id"))
+
     def holdings(self, forgotten: Forgotten) -> tuple[list[str], list[Login]]:
         """Return those of these users who have attributes, and the logins that name any of them."""
-        news = self.read()
-        users = [user for user in dict.fromkeys(cell[0] for cell in news.attributes) if user in forgotten]
-        return users, [each for each in news.logins if each.user in forgotten or each.anonymous in forgotten]
+        pages = self._paged("SELECT user_id FROM temporec_attributes WHERE name = ?", "user_id")
+        users = dict.fromkeys(user for (user,) in pages if user in forgotten)
+        return list(users), self.logins_naming(forgotten)
+
+    def logins_naming(self, forgotten: Forgotten) -> list[Login]:
+        rows = self._paged(_LOGINS, "anonymous_id")
+        return [Login(*row) for row in rows if row[0] in forgotten or row[1] in forgotten]
 
     def forget(self, forgotten: Forgotten) -> None:
-        """Delete these users' attributes and logins, to the last byte. Call `EventStore.forget` first."""
+        """Delete these users' attributes and logins, between `EventStore.refuse` and `purge`."""
         users, logins = self.holdings(forgotten)
         if users or logins:
             with self._transaction() as database:
@@ -127,19 +139,22 @@ class UserStore(Connections):
                     database, deletion.format("temporec_logins", "anonymous_id"), anonymous, self.name
                 )
                 self._set_revision(database, Revision(uuid.uuid4().hex, self._revision(database).number))
-            with self._connection() as database:
-                database.rewrite()
 
-    def _logins_from(self, database: Connection, users: Iterable[str]) -> Logins:
-        """Return the logins from these ids, and from every id that those lead to."""
+    def _logins_from(
+        self, database: Connection, users: Iterable[str], columns: Sequence[str] = ("anonymous_id",)
+    ) -> Logins:
+        """Return the logins that have these ids in one of `columns`, and those of the ids they lead to."""
         logins, waiting = Logins(), set(users)
         asked: set[str] = set()
         while waiting:
             asked |= waiting
-            rows = run_in_parts(database, f"{_LOGINS} AND anonymous_id", list(waiting), self.name)
+            queries = (f"{_LOGINS} AND {column}" for column in columns)
+            rows = [
+                row for query in queries for row in run_in_parts(database, query, list(waiting), self.name)
+            ]
             for row in rows:
                 logins.take(Login(*row))
-            waiting = {row[1] for row in rows} - asked
+            waiting = {user for row in rows for user in row[:2]} - asked
         return logins
 
     def _revision(self, database: Connection) -> Revision:

@@ -5,9 +5,7 @@ from contextlib import closing
 from functools import partial
 
 from pipeline.data.forgotten import Forgotten
-from pipeline.data.logins import Logins
 from pipeline.data.posted.users import UserStore
-from pipeline.errors import RunError
 from pipeline.shop.visitors import publish_table, stored_table, table_key
 from pipeline.steps.removal import Removal
 from pipeline.store import Store
@@ -20,21 +18,12 @@ def has_any(name: str) -> bool:
         return bool(store.read(with_attributes=False).revision.number) or Store().exists(table_key(name))
 
 
-def with_other_ids(forgotten: Forgotten, logins: Logins) -> Forgotten:
-    """Return the list with all ids that logins have joined to its users."""
-    named = (user for login in logins for user in (login.anonymous, login.user))
-    return forgotten.adding(logins.same_people(user for user in named if user in forgotten))
-
-
-def in_posts(name: str, forgotten: Forgotten) -> Iterator[Removal]:
+def ids_joined_to(name: str, forgotten: Forgotten) -> list[str]:
+    """Return the users on the list whom a login names, and all ids that logins have joined to them."""
     with closing(UserStore(name)) as store:
-        if len(with_other_ids(forgotten, store.logins())) > len(forgotten):
-            raise RunError("A login has joined another id to one of these users meanwhile.")
-        users, logins = store.holdings(forgotten)
-        parts = [f"the posted attributes of {counted(len(users), 'user')}"] * bool(users)
-        parts += [counted(len(logins), "login")] * bool(logins)
-        if parts:
-            yield Removal(" and ".join(parts), partial(store.forget, forgotten))
+        named = (user for login in store.logins_naming(forgotten) for user in (login.anonymous, login.user))
+        users = [user for user in named if user in forgotten]
+        return store.logins_around(users).same_people(users)
 
 
 def in_table(name: str, forgotten: Forgotten) -> Iterator[Removal]:
