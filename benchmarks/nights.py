@@ -11,7 +11,7 @@ from pipeline.config.models import trained_models
 from pipeline.config.settings import Settings
 from pipeline.data.cuts import Cut
 from pipeline.evaluation.answering import later_lists, next_lists
-from pipeline.evaluation.backtest import System, with_rerankers
+from pipeline.evaluation.backtest import AtCut, System
 from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.metrics import point_metrics, user_metrics
 from pipeline.ranking.context import Context
@@ -44,10 +44,9 @@ def scores(recommenders, past, window, threads):
 def with_earlier_rerankers(tonight, earlier, settings):
     """As a run makes it. Its model would be the same as that of the fit from scratch."""
     system = System("kept", tonight.kind, {}, settings.feedback, ships=True)
-    (outcome,) = with_rerankers(
-        [system], tonight.log, lambda *_: tonight.model, lambda _: earlier.ranker.ranking, tonight.threads
-    )
-    return outcome.recommenders["kept"]
+    whole = AtCut([system], tonight.log, None, lambda *_: tonight.model)
+    rankings = whole.with_rerankers(lambda _: earlier.ranker.ranking)
+    return whole.outcome(whole.context(tonight.threads), rankings, None, tonight.threads).recommenders["kept"]
 
 
 def simulate(log, kind, nights, share, threads):

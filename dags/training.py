@@ -38,7 +38,9 @@ def train_and_ship(after: Step) -> None:
         return Step(task_id=task_id, step=f"{module}:{task_id}", **options)
 
     split = task("split", "intake")
-    rank = task("rank", "ranking", trigger_rule=PAST_SKIPS)
+    fit_baselines = task("fit_baselines", "fitting")
+    collect = mapped("collect_examples", "ranking:collect_examples", split.output, PAST_SKIPS)
+    rank = mapped("rank", "ranking:rank", fit_baselines.output)
     evaluate = task("evaluate", "scoring")
     promote = task("promote", "shipping")
     report = task("report", "reporting", trigger_rule=PAST_SKIPS)
@@ -48,8 +50,9 @@ def train_and_ship(after: Step) -> None:
         fit = mapped(f"fit_{model}", "fitting:fit", split.output, model=model)
         if task_id := entry(model).prepare_task:
             mapped(task_id, "fitting:prepare", split.output, model=model) >> fit
-        fit >> rank
-    split >> task("fit_baselines", "fitting") >> rank >> evaluate
+        fit >> collect
+    split >> fit_baselines
+    collect >> rank >> evaluate
     split >> task("score_champions", "scoring") >> evaluate
     evaluate >> task("register", "shipping") >> promote
     promote >> Announce(task_id="notify", step="shipping:refusals") >> report

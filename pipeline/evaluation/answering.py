@@ -1,6 +1,9 @@
 """Makes a holdout's lists for several models at once, so that what they share is computed once."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -15,8 +18,8 @@ from pipeline.ranking.given.examples import replay_lists
 from pipeline.ranking.given.scores import score_given
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
 from pipeline.ranking.ranker import ListShape, Ranker, rank
-from pipeline.ranking.replay import replay
-from pipeline.ranking.rules import Rules
+from pipeline.ranking.replay import in_stretches, replay
+from pipeline.ranking.rules import Rulebook, Rules
 from pipeline.recommender import tables
 
 Rankers = Mapping[str, Ranker]
@@ -27,7 +30,7 @@ def later_lists(
     context: Context, rankers: Rankers, holdout: Holdout, threads: int
 ) -> dict[str, pd.DataFrame]:
     """Return each ranker's lists as of the cut."""
-    shape = ListShape(max(LENGTHS), _rules(context, holdout))
+    shape = ListShape(max(LENGTHS), _rules(context, holdout.rulebook, holdout.rule_times[0]))
     return _at_the_cut(context, rankers, holdout, holdout.users.index.tolist(), shape, threads)
 
 
@@ -38,7 +41,7 @@ def varied_lists(
 
     They hold no new items, which would hide the effect of variety.
     """
-    rules = _rules(context, holdout)._replace(new_items=0)
+    rules = _rules(context, holdout.rulebook, holdout.rule_times[0])._replace(new_items=0)
     users, found = holdout.varied_users, {}
     for variety in holdout.varieties:
         shape = ListShape(LENGTHS[0], rules._replace(variety=variety))
@@ -65,53 +68,63 @@ def _at_the_cut(
 
 
 def next_lists(
-    context: Context, rankers: Rankers, holdout: Holdout, window: EventLog
+    context: Context, rankers: Rankers, holdout: Holdout, window: EventLog, threads: int = 1
 ) -> dict[str, pd.DataFrame]:
     """Return each user's list as of their moment in `window`, whose events the context takes in."""
     targets = holdout.next_targets.drop_duplicates("user")
-    frames: dict[str, pd.DataFrame] = {}
-    users, now = targets["user"].tolist(), targets["time"].to_numpy(np.int64, copy=True)
+    users, now = targets["user"].to_numpy(object), targets["time"].to_numpy(np.int64, copy=True)
     flags = np.ones(len(users), bool), np.full(len(users), context.state.feedback.exclude_seen)
-    for number, group in enumerate(_groups(rankers)):
-        own = context.restarted() if number else context
-        queries = replay(own.state, window, np.array(users, object), now, *flags)
-        answers = []
-        for _, block in queries:
+
+    def answer(group: Rankers, own: Context, stretch: slice) -> list[Block]:
+        # Rankers and rulebooks keep what they made for the last context, so each stretch has its own.
+        group, rulebook, answers = {k: copy(v) for k, v in group.items()}, Rulebook(holdout.rules), []
+        for _, block in replay(own.state, window, *(column[stretch] for column in (users, now, *flags))):
             block.max_impressions = holdout.rules.max_impressions
             periods = period_of(holdout.rule_times, block.now)
             for period in np.unique(periods):
                 rows = np.flatnonzero(periods == period)
                 part = block if len(rows) == len(block) else block.take(rows)
-                shape = ListShape(LENGTHS[0], _rules(own, holdout, int(period)))
-                answers.append(_answered(own, group, part, shape))
-        frames |= _frames(group, users, answers)
+                rules = _rules(own, rulebook, holdout.rule_times[period])
+                answers.append(_answered(own, group, part, ListShape(LENGTHS[0], rules)))
+        return answers
+
+    frames: dict[str, pd.DataFrame] = {}
+    for number, group in enumerate(_groups(rankers)):
+        own = context.restarted() if number else context
+        found = in_stretches(partial(answer, group), own, len(users), threads)
+        frames |= _frames(group, users.tolist(), list(chain(*found)))
     return frames
 
 
 def given_lists(
-    context: Context, rankers: Rankers, holdout: Holdout, window: EventLog
+    context: Context, rankers: Rankers, holdout: Holdout, window: EventLog, threads: int = 1
 ) -> dict[str, pd.DataFrame]:
     """Return each ranker's score for each row of the holdout's shown lists, as of that list's moment.
 
     A model that has not learned from shown lists is left out. It cannot know how much of a click is owed to
     the position, so the site's own order would always seem better.
     """
-    if holdout.shown is None:
+    if (shown := holdout.shown) is None:
         return {}
+
+    def score(group: Rankers, own: Context, stretch: slice) -> list[list[Array]]:
+        lists = shown.take(np.arange(stretch.start, stretch.stop))
+        return [
+            [found.scores[candidates.is_listed] for found in score_given(own, [*group.values()], candidates)]
+            for _, candidates in replay_lists(own.state, window, lists)
+        ]
+
     able = {k: own for k, own in rankers.items() if own.given_network or own.model.follows_popularity}
-    parts: dict[str, list[Array]] = {label: [] for label in able}
+    frames = {}
     for group in _groups(able):
-        own = context.restarted()
-        for _, candidates in replay_lists(own.state, window, holdout.shown):
-            for label, scored in zip(group, score_given(own, list(group.values()), candidates), strict=True):
-                parts[label].append(scored.scores[candidates.is_listed])
-    return {label: pd.DataFrame({"score": np.concatenate(scores)}) for label, scores in parts.items()}
+        found = in_stretches(partial(score, group), context.restarted(), len(shown.time), threads)
+        for label, scores in zip(group, zip(*chain(*found), strict=True), strict=True):
+            frames[label] = pd.DataFrame({"score": np.concatenate(scores)})
+    return frames
 
 
-def _rules(context: Context, holdout: Holdout, period: int = 0) -> Rules:
-    """Return the holdout's rules at one of its `rule_times`, by default the cut's."""
-    now = int(holdout.rule_times[period])
-    return holdout.rulebook.standing(context.state.items, context.state.catalogue, now)
+def _rules(context: Context, rulebook: Rulebook, now: int) -> Rules:
+    return rulebook.standing(context.state.items, context.state.catalogue, int(now))
 
 
 def _groups(rankers: Rankers) -> list[Rankers]:

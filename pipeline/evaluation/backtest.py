@@ -1,7 +1,7 @@
 """The backtest. At each cut, models are tested on the next window, which also trains later rerankers."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -17,10 +17,18 @@ from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.metrics import user_metrics_by_cut
 from pipeline.models.base import Model
 from pipeline.models.catalogue import model_type
+from pipeline.models.learned import Arrays
 from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.reranker.trained import Ranking
-from pipeline.ranking.reranker.training import Trainer, earlier_cuts, fallbacks, windows_of
+from pipeline.ranking.reranker.training import (
+    WindowExamples,
+    collect_examples,
+    earlier_cuts,
+    fallbacks,
+    train_rankings,
+    windows_of,
+)
 from pipeline.recommender.classes import model_class
 from pipeline.recommender.recommender import Recommender
 
@@ -61,6 +69,86 @@ def has_ratings(log: EventLog, feedback: FeedbackSettings) -> bool:
     return log.rating is not None and Feedback.given(log, feedback).interactions(log).rating is not None
 
 
+class AtCut:
+    """The models of systems that read events alike, at a cut or, for None, on the whole log.
+
+    They share the state, the candidates and their features.
+    """
+
+    def __init__(self, systems: Sequence[System], log: EventLog, cut: Cut | None, fit: Fit) -> None:
+        self.cut, self._shipping = cut, {system.label for system in systems if system.ships}
+        self.past, self.window = cut.split(log) if cut else (log, None)
+        self.feedback = Feedback.given(log, systems[0].feedback).as_of(self.past)
+        interactions = self.feedback.interactions(self.past)
+        able = [system for system in systems if system.model().can_learn_from(interactions)]
+        self.models = {system.label: fit(system, cut, interactions) for system in able}
+
+    def context(self, threads: int, stored: Arrays | None = None) -> Context:
+        return Context.of(self.past, self.feedback, threads, stored)
+
+    def outcome(
+        self, context: Context, rankings: dict[str, Ranking], holdout: Holdout | None, threads: int
+    ) -> Outcome:
+        """Join the models to their `rankings`, and test them if there is a `holdout`."""
+        recommenders = {
+            label: model_class(model.kind)().assemble(context, model, rankings[label])
+            for label, model in self.models.items()
+        }
+        if holdout is None or self.window is None:
+            return Outcome(self.cut, recommenders, {})
+        rankers = {label: found.ranker for label, found in recommenders.items() if found.ranks}
+        shipping = {label: ranker for label, ranker in rankers.items() if label in self._shipping}
+        lists, predictions = later_lists(context, rankers, holdout, threads), {}
+        varied = varied_lists(context, shipping, holdout, threads)
+        for label, recommender in recommenders.items():
+            recommender.threads = threads
+            predictions[label] = holdout.answers_of(recommender, ranking=False).predictions
+        soon = next_lists(context, rankers, holdout, self.window, threads)
+        given = given_lists(context, rankers, holdout, self.window, threads)
+        answers = {
+            k: Answers(lists.get(k), predictions[k], soon.get(k), varied.get(k), given.get(k))
+            for k in self.models
+        }
+        return Outcome(self.cut, recommenders, answers)
+
+    def with_rerankers(self, earlier: Callable[[str], Ranking]) -> dict[str, Ranking]:
+        """Return the models' rankings, which keep the rerankers of each label's `earlier` one."""
+        found = fallbacks(self.models, self.feedback.exclude_seen)
+        return {label: earlier(label)._replace(fallback=found[label]) for label in self.models}
+
+
+class Schedule:
+    """Says which systems have what to do at each cut. None stands for the whole log."""
+
+    def __init__(self, systems: Sequence[System], log: EventLog, tested: Sequence[Cut]) -> None:
+        self._systems = systems
+        self._cuts = {s.label: [*s.cuts(log, tested), *[None] * s.ships] for s in systems}
+
+    @property
+    def cuts(self) -> list[Cut | None]:
+        """All cuts, in order of time."""
+        cuts = {cut for own in self._cuts.values() for cut in own}
+        return [*sorted(filter(None, cuts)), *cuts & {None}]
+
+    def fitted(self, cut: Cut | None) -> list[System]:
+        return [system for system in self._systems if cut in self._cuts[system.label]]
+
+    def learning(self, cut: Cut | None) -> list[System]:
+        """Return the systems whose later rerankers learn from the cut's window."""
+        return [s for s in self._systems if cut in self._cuts[s.label][:-1] and windows_of(s.model())]
+
+    def before(self, system: System, cut: Cut | None) -> list[Cut | None]:
+        """Return the cuts whose windows a system's reranker at `cut` may learn from."""
+        own = self._cuts[system.label]
+        return own[: own.index(cut)]
+
+
+def by_feedback(systems: Sequence[System]) -> list[list[System]]:
+    """Group the systems that read events alike."""
+    settings = dict.fromkeys(system.feedback for system in systems)
+    return [[system for system in systems if system.feedback == each] for each in settings]
+
+
 def walk(
     systems: Sequence[System],
     log: EventLog,
@@ -71,83 +159,24 @@ def walk(
 ) -> Iterator[Outcome]:
     """Yield the outcome at each cut of `holdouts`, and then on the whole log for the systems that ship.
 
-    Systems that read events alike share the state, the candidates and their features.
+    It does in one process what a run's tasks do for a cut each.
     """
-    shipping = {system.label for system in systems if system.ships}
-    for settings in dict.fromkeys(system.feedback for system in systems):
-        due: dict[str, list[Cut | None]] = {
-            s.label: [*s.cuts(log, list(holdouts)), *[None] * s.ships]
-            for s in systems
-            if s.feedback == settings
-        }
-        given, trainer = Feedback.given(log, settings), Trainer(seed, threads)
-        cuts = {cut for own in due.values() for cut in own}
-        for cut in [*sorted(filter(None, cuts)), *cuts & {None}]:
-            past, window = cut.split(log) if cut else (log, None)
-            feedback = given.as_of(past)
-            interactions = feedback.interactions(past)
-            models = {
-                system.label: fit(system, cut, interactions)
-                for system in systems
-                if cut in due.get(system.label, ()) and system.model().can_learn_from(interactions)
-            }
-            context = Context.of(past, feedback, threads)
-            # The last window gives examples only to the models that ship.
-            learning = {label: m for label, m in models.items() if windows_of(m) and due[label][-1] != cut}
-            if cut and window is not None and cut not in holdouts:
-                trainer.collect_examples(context, learning, window)
-            else:
-                test = partial(_tested, cut, context, models, holdouts, window, shipping)
-                yield trainer.while_collecting(test, context, learning, window)
-                del test
-            del past, interactions, models, learning, context  # Or two cuts would be in memory at once.
-
-
-def with_rerankers(
-    systems: Sequence[System], log: EventLog, fit: Fit, earlier: Callable[[System], Ranking], threads: int
-) -> Iterator[Outcome]:
-    """Yield only the whole log's outcomes, for systems that keep the rerankers of `earlier` rankings."""
-    for settings in dict.fromkeys(system.feedback for system in systems if system.ships):
-        feedback = Feedback.given(log, settings).as_of(log)
-        interactions = feedback.interactions(log)
-        due = [s for s in systems if s.ships and s.feedback == settings]
-        models = {s.label: fit(s, None, interactions) for s in due if s.model().can_learn_from(interactions)}
-        found = fallbacks(models, feedback.exclude_seen)
-        rankings = {s.label: earlier(s)._replace(fallback=found[s.label]) for s in due if s.label in models}
-        yield Outcome(None, _assembled(Context.of(log, feedback, threads), models, rankings), {})
-
-
-def _assembled(
-    context: Context, models: dict[str, Fitted], rankings: dict[str, Ranking]
-) -> dict[str, Recommender]:
-    return {k: model_class(m.kind)().assemble(context, m, rankings[k]) for k, m in models.items()}
-
-
-def _tested(
-    cut: Cut | None,
-    context: Context,
-    models: dict[str, Fitted],
-    holdouts: dict[Cut, Holdout],
-    window: EventLog | None,
-    shipping: set[str],
-    trainer: Trainer,
-    threads: int,
-) -> Outcome:
-    recommenders = _assembled(context, models, trainer.rankings(models, context.state.feedback))
-    if cut is None or window is None:
-        return Outcome(cut, recommenders, {})
-    rankers = {label: found.ranker for label, found in recommenders.items() if found.ranks}
-    lists, predictions = later_lists(context, rankers, holdouts[cut], threads), {}
-    varied = varied_lists(context, {k: rankers[k] for k in rankers if k in shipping}, holdouts[cut], threads)
-    for label, recommender in recommenders.items():
-        recommender.threads = threads
-        predictions[label] = holdouts[cut].answers_of(recommender, ranking=False).predictions
-    soon = next_lists(context, rankers, holdouts[cut], window)
-    given = given_lists(context, rankers, holdouts[cut], window)
-    answers = {
-        k: Answers(lists.get(k), predictions[k], soon.get(k), varied.get(k), given.get(k)) for k in models
-    }
-    return Outcome(cut, recommenders, answers)
+    for group in by_feedback(systems):
+        schedule = Schedule(group, log, list(holdouts))
+        windows: dict[str, list[WindowExamples]] = defaultdict(list)
+        for cut in schedule.cuts:
+            at = AtCut(schedule.fitted(cut), log, cut, fit)
+            context, is_answering = at.context(threads), cut is None or cut in holdouts
+            # Before the cut's own window joins the examples.
+            rankings = train_rankings(at.models, windows, at.feedback, seed, threads) if is_answering else {}
+            learning = {s.label: at.models[s.label] for s in schedule.learning(cut) if s.label in at.models}
+            if learning and at.window is not None:
+                for label, found in collect_examples(context, learning, at.window, seed, threads).items():
+                    windows[label].append(found)
+                context = context.restarted() if is_answering else context
+            if is_answering:
+                yield at.outcome(context, rankings, holdouts[cut] if cut else None, threads)
+            del at, context, learning  # Or two cuts would be in memory at once.
 
 
 def backtest(

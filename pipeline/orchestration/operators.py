@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator, BaseOperatorLink, Context, conf
+from airflow.sdk import BaseOperator, BaseOperatorLink, Context, TriggerRule, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.execution_time.xcom import XCom
 
@@ -156,13 +156,19 @@ class Notifying(_Task):
         return step(partial(notify, context))
 
 
-def mapped(task_id: str, step: str, parts: Any, **keywords: str) -> Any:
+def mapped(
+    task_id: str, step: str, parts: Any, trigger_rule: TriggerRule = TriggerRule.ALL_SUCCESS, **keywords: str
+) -> Any:
     """Return a task for each of `parts`, the output of a `Step`.
 
     Where they are many, a task takes several.
     """
     task = Batch.partial(
-        task_id=task_id, step=step, keywords=keywords, map_index_template="{{ task.part_name }}"
+        task_id=task_id,
+        step=step,
+        keywords=keywords,
+        trigger_rule=trigger_rule,
+        map_index_template="{{ task.part_name }}",
     )
     return task.expand(parts=parts)
 

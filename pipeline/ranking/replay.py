@@ -1,16 +1,21 @@
 """Replays a window of events, and makes queries that each know only what came before their moment."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
 from pipeline.data.log import Array, EventLog
-from pipeline.kernels.threads import blocks
+from pipeline.kernels.threads import blocks, run_jobs
+from pipeline.ranking.context import Context
 from pipeline.ranking.earlier import with_earlier
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
 from pipeline.ranking.state.counts import count
 from pipeline.ranking.state.moments import Moments
 from pipeline.ranking.state.state import State
+
+Result = TypeVar("Result")
 
 
 def replay(
@@ -38,3 +43,22 @@ def replay(
             )
 
     return in_blocks()
+
+
+def in_stretches(
+    replayed: Callable[[Context, slice], Result], context: Context, queries: int, threads: int
+) -> list[Result]:
+    """Cut so many queries into stretches of whole blocks, and replay these side by side.
+
+    The first stretch gets `context`, and the others get restarted ones, which share what it has fitted.
+    """
+    count = -(-queries // QUERIES_PER_BLOCK)
+    if not count:
+        return []
+    stretches = min(threads, context.most_replays, count)
+    ends = [min(count * at // stretches * QUERIES_PER_BLOCK, queries) for at in range(stretches + 1)]
+
+    def work(bounds: tuple[int, int]) -> Result:
+        return replayed(context.restarted() if bounds[0] else context, slice(*bounds))
+
+    return run_jobs(work, pairwise(ends), threads)

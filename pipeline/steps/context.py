@@ -21,7 +21,7 @@ from pipeline.data.log import EventLog
 from pipeline.data.parts import PartedLog
 from pipeline.data.place import Place
 from pipeline.data.window import Window
-from pipeline.evaluation.backtest import System
+from pipeline.evaluation.backtest import Schedule, System
 from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.jobs import AS_GIVEN, Job, jobs_of, own_item_baselines
 from pipeline.migrations.records import PlanFormat
@@ -158,11 +158,17 @@ class RunContext:
         return {f"cut-{number}": cut for number, cut in enumerate(cuts, 1)}
 
     @cached_property
+    def schedule(self) -> Schedule:
+        return Schedule(self.systems, self.log, list(self.cuts.values()))
+
+    @cached_property
     def all_cuts(self) -> dict[str, Cut]:
         """The tested cuts, after the earlier ones that only give a reranker its examples."""
-        tested = list(self.cuts.values())
-        earlier = {cut for system in self.systems for cut in system.cuts(self.log, tested)} - {*tested}
+        earlier = {*filter(None, self.schedule.cuts)} - {*self.cuts.values()}
         return {f"warm-up-{number}": cut for number, cut in enumerate(sorted(earlier), 1)} | self.cuts
+
+    def cut_at(self, label: str) -> Cut | None:
+        return None if label == WHOLE else self.all_cuts[label]
 
     def training_log(self, cut: str) -> EventLog:
         return self.log if cut == WHOLE else self.log.until(self.all_cuts[cut].time)

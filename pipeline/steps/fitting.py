@@ -1,4 +1,4 @@
-"""The steps that are mapped over cuts. Each leaves a model for the step `rank`."""
+"""The steps that fit models at each cut, for the steps in `ranking`."""
 
 import time
 from typing import Any
@@ -11,9 +11,10 @@ from pipeline.errors import NothingToDo
 from pipeline.evaluation.backtest import System
 from pipeline.kernels.threads import serial_blas
 from pipeline.models.base import Model
-from pipeline.models.learned import Arrays, to_arrays
+from pipeline.models.learned import to_arrays
 from pipeline.ranking.feedback import Feedback
-from pipeline.steps.context import SCRATCH, WHOLE, RunContext
+from pipeline.steps import scratch
+from pipeline.steps.context import WHOLE, RunContext
 
 
 class Fitted(BaseModel):
@@ -28,16 +29,20 @@ def prepare(run: RunContext, cut: str, model: str) -> None:
         started = time.perf_counter()
         with serial_blas():
             arrays = unfitted.prepare(unfitted.capped(log), run.settings.seed, run.threads)
-        _save(run, system, f"{cut}-prepared", arrays | {"_seconds": np.array(time.perf_counter() - started)})
+        arrays |= {"_seconds": np.array(time.perf_counter() - started)}
+        scratch.save(run, f"{system.label}-{cut}-prepared", arrays)
 
 
 def fit(run: RunContext, cut: str, model: str) -> None:
     _fit(run, _contenders(run, model), cut)
 
 
-def fit_baselines(run: RunContext) -> None:
-    for cut in () if run.plan.reused else run.cuts:
+def fit_baselines(run: RunContext) -> list[str]:
+    """Fit the baselines at each tested cut, and return the labels that `rank` maps over."""
+    tested = [] if run.plan.reused else list(run.cuts)
+    for cut in tested:
         _fit(run, run.baselines, cut)
+    return [WHOLE, *reversed(tested)]  # The longest first, so that workers finish together.
 
 
 def load_fitted(run: RunContext, system: System, cut: str) -> Fitted:
@@ -48,7 +53,7 @@ def load_fitted(run: RunContext, system: System, cut: str) -> Fitted:
 
 def load_model(run: RunContext, system: System, cut: str, interactions: EventLog) -> Model[Any, Any]:
     unfitted, fitted = system.model(), load_fitted(run, system, cut)
-    model = unfitted.restored(unfitted.capped(interactions), _load(run, system, cut))
+    model = unfitted.restored(unfitted.capped(interactions), scratch.load(run, f"{system.label}-{cut}"))
     model.facts, model.curves = fitted.facts, fitted.curves
     return model
 
@@ -69,11 +74,7 @@ def _due(
     """Return the systems that are fitted at this cut, each with what it learns from."""
     past, due = run.training_log(cut), []
     for system in systems:
-        if (
-            system.ships
-            if cut == WHOLE
-            else run.all_cuts[cut] in system.cuts(run.log, list(run.cuts.values()))
-        ):
+        if system in run.schedule.fitted(run.cut_at(cut)):
             feedback = Feedback.given(run.log, system.feedback).as_of(past)
             due.append((system, system.model(), feedback.interactions(past), feedback))
     return [each for each in due if each[1].can_learn_from(each[2])]
@@ -81,14 +82,13 @@ def _due(
 
 def _fit(run: RunContext, systems: list[System], cut: str) -> None:
     for system, unfitted, log, feedback in _due(run, systems, cut):
-        is_prepared = run.store.exists(_key(run, system, f"{cut}-prepared"))
-        prepared = _load(run, system, f"{cut}-prepared") if is_prepared else None
+        prepared = scratch.load_if_any(run, f"{system.label}-{cut}-prepared")
         started = time.perf_counter() - (float(prepared.pop("_seconds")) if prepared else 0)
         model = unfitted.fitted(log, run.settings.seed, run.threads, feedback.exclude_seen, prepared)
         fitted = Fitted(seconds=time.perf_counter() - started, facts=model.facts, curves=model.curves)
         if cut == WHOLE:
             _record_topics(model, fitted)
-        _save(run, system, cut, to_arrays(model.learned))
+        scratch.save(run, f"{system.label}-{cut}", to_arrays(model.learned))
         run.store.write(fitted_key(run, system, cut), fitted)
 
 
@@ -97,17 +97,3 @@ def _record_topics(model: Model[Any, Any], fitted: Fitted) -> None:
         fitted.topics = model.log.items.ids[top].tolist()
     if (coherence := model.coherence()) is not None:
         fitted.facts["topic_coherence"] = coherence
-
-
-def _save(run: RunContext, system: System, name: str, arrays: Arrays) -> None:
-    with run.store.writing(_key(run, system, name)) as path:
-        np.savez(path, allow_pickle=False, **arrays)
-
-
-def _load(run: RunContext, system: System, name: str) -> Arrays:
-    with run.store.reading(_key(run, system, name)) as path, np.load(path) as archive:
-        return dict(archive)
-
-
-def _key(run: RunContext, system: System, name: str) -> str:
-    return run.key(SCRATCH, f"{system.label}-{name}.npz")

@@ -1,69 +1,108 @@
-"""The step rank: one pass through the cuts, which leaves each one's answers and the models that ship."""
+"""The steps collect_examples and rank, each mapped over cuts. They leave answers and the models that ship."""
 
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pipeline.config.models import DEFAULT_FOR_LISTS
 from pipeline.data.cuts import Cut
-from pipeline.data.log import EventLog
-from pipeline.evaluation.backtest import System, walk, with_rerankers
+from pipeline.evaluation.backtest import AtCut, System, by_feedback
 from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.variety import STEPS
 from pipeline.home import home
-from pipeline.models.base import Model
 from pipeline.models.learned import from_arrays, to_arrays
+from pipeline.ranking.reranker import training
 from pipeline.ranking.reranker.trained import Ranking
+from pipeline.ranking.reranker.training import WindowExamples
 from pipeline.recommender.recommender import Recommender
+from pipeline.steps import scratch
 from pipeline.steps.context import SCRATCH, WHOLE, RunContext
 from pipeline.steps.fitting import Fitted, fitted_key, load_fitted, load_model
+from pipeline.steps.planning import digest
 from pipeline.steps.scenario_costs import measure_scenarios
 
 _PARTS = ("lists", "predictions", "next_lists", "varied", "given")
 _RANKING = "ranking"
 
 
-def rank(run: RunContext) -> None:
-    systems = {system.label: system for system in run.systems}
-    labels: dict[Cut | None, str] = {cut: label for label, cut in run.all_cuts.items()}
-    labels[None] = WHOLE
+def collect_examples(run: RunContext, cut: str) -> None:
+    """Store the examples of the cut's window, and what its context has fitted, which `rank` needs too."""
+    if cut == WHOLE:
+        return  # No window follows it.
+    for systems in by_feedback(run.schedule.learning(run.cut_at(cut))):
+        _collect_examples(run, systems, cut)
 
-    def stored(system: System, cut: Cut | None, interactions: EventLog) -> Model[Any, Any]:
-        model = load_model(run, system, labels[cut], interactions)
-        if run.plan.reused:  # What was measured of the rerankers comes with them.
-            then = load_fitted(run, system, _RANKING)
-            model.facts, model.curves = then.facts | model.facts, then.curves | model.curves
-        return model
 
-    holdouts = {} if run.plan.reused else _holdouts(run)
+def rank(run: RunContext, cut: str) -> None:
+    """Train rerankers on the windows before the cut. Test the cut's models, or store those that ship."""
+    for systems in by_feedback(run.schedule.fitted(run.cut_at(cut))):
+        _rank(run, systems, cut)
+
+
+def _collect_examples(run: RunContext, systems: list[System], cut: str) -> None:
+    at = _at_cut(run, systems, cut)
+    if not at.models or at.window is None:
+        return
+    context = at.context(run.threads)
+    found = training.collect_examples(context, at.models, at.window, run.settings.seed, run.threads)
+    for label, examples in found.items():
+        scratch.save(run, f"{label}-{cut}-examples", to_arrays(examples))
+    if cut in run.cuts:
+        scratch.save(run, _context_name(systems[0], cut), context.to_arrays(context.kinds))
+
+
+def _rank(run: RunContext, systems: list[System], cut: str) -> None:
+    at, holdout = _at_cut(run, systems, cut), None if cut == WHOLE else _holdout(run, cut)
+    able = {system.label: system for system in systems if system.label in at.models}
+    # First, so that the examples are never in memory beside the context.
+    rankings = _rankings(run, able, at)
+    context = at.context(run.threads, scratch.load_if_any(run, _context_name(systems[0], cut)))
+    _, recommenders, answers = at.outcome(context, rankings, holdout, run.threads)
+    for label, recommender in recommenders.items():
+        system = able[label]
+        fitted = load_fitted(run, system, cut)
+        fitted.facts, fitted.curves = recommender.facts, recommender.curves
+        if holdout:
+            _save_answers(run, system, cut, answers[label])
+            if cut == list(run.cuts)[-1] and label == DEFAULT_FOR_LISTS:
+                measure_scenarios(run, recommender, holdout)
+        else:
+            recommender.rules, recommender.scenarios = run.plan.rules, run.scenarios
+            _save_model(run, system, recommender)
+            _save_ranking(run, system, recommender.ranker.ranking, fitted)
+        run.store.write(fitted_key(run, system, cut), fitted)
+
+
+def _at_cut(run: RunContext, systems: list[System], cut: str) -> AtCut:
+    return AtCut(systems, run.log, run.cut_at(cut), lambda system, _, log: load_model(run, system, cut, log))
+
+
+def _rankings(run: RunContext, systems: dict[str, System], at: AtCut) -> dict[str, Ranking]:
     if run.plan.reused:
-        outcomes = with_rerankers(run.systems, run.log, stored, partial(_load_ranking, run), run.threads)
-    else:
-        outcomes = walk(run.systems, run.log, holdouts, stored, run.settings.seed, run.threads)
-    for cut, recommenders, answers in outcomes:
-        for label, recommender in recommenders.items():
-            system = systems[label]
-            fitted = load_fitted(run, system, labels[cut])
-            fitted.facts, fitted.curves = recommender.facts, recommender.curves
-            if cut:
-                _save_answers(run, system, labels[cut], answers[label])
-                if cut == max(holdouts) and label == DEFAULT_FOR_LISTS:
-                    measure_scenarios(run, recommender, holdouts[cut])
-            else:
-                recommender.rules, recommender.scenarios = run.plan.rules, run.scenarios
-                _save_model(run, system, recommender)
-                _save_ranking(run, system, recommender.ranker.ranking, fitted)
-            run.store.write(fitted_key(run, system, labels[cut]), fitted)
-            del recommender
-        recommenders.clear()  # Or two cuts would be in memory at once.
+        for label, model in at.models.items():  # What was measured of the rerankers comes with them.
+            then = load_fitted(run, systems[label], _RANKING)
+            model.facts, model.curves = then.facts | model.facts, then.curves | model.curves
+        return at.with_rerankers(lambda label: _load_ranking(run, systems[label]))
+    windows = {label: _load_examples(run, system, at.cut) for label, system in systems.items()}
+    return training.train_rankings(at.models, windows, at.feedback, run.settings.seed, run.threads)
+
+
+def _load_examples(run: RunContext, system: System, until: Cut | None) -> list[WindowExamples]:
+    """Return the examples of the windows before a cut. There are none where the system could not learn."""
+    before = run.schedule.before(system, until)
+    names = (f"{system.label}-{label}-examples" for label, cut in run.all_cuts.items() if cut in before)
+    found = (scratch.load_if_any(run, name) for name in names)
+    return [from_arrays(WindowExamples, arrays) for arrays in found if arrays]
+
+
+def _context_name(system: System, cut: str) -> str:
+    return f"context-{digest(system.feedback.flat())}-{cut}"
 
 
 def load_answers(run: RunContext, system: System, cut: str) -> Answers:
@@ -80,17 +119,16 @@ def load_answers(run: RunContext, system: System, cut: str) -> Answers:
 @contextmanager
 def saved_model(run: RunContext, system: System, folder_name: str) -> Iterator[Path]:
     """Give a scratch folder that holds the model that was fitted on the whole log."""
-    with run.store.reading(_model_key(run, system)) as path, _scratch_folder() as scratch:
+    with run.store.reading(_model_key(run, system)) as path, _scratch_folder() as folder:
         with zipfile.ZipFile(path) as archive:
-            archive.extractall(Path(scratch, folder_name))
-        yield Path(scratch, folder_name)
+            archive.extractall(Path(folder, folder_name))
+        yield Path(folder, folder_name)
 
 
-def _holdouts(run: RunContext) -> dict[Cut, Holdout]:
-    holdouts = {cut: run.holdout_at(label) for label, cut in run.cuts.items()}
-    last = max(holdouts)
-    holdouts[last] = replace(holdouts[last], varieties=tuple(sorted({*STEPS, run.plan.rules.variety})))
-    return holdouts
+def _holdout(run: RunContext, cut: str) -> Holdout:
+    """Return the cut's holdout. Variety is measured at the last cut."""
+    varieties = sorted({*STEPS, run.plan.rules.variety}) if cut == list(run.cuts)[-1] else []
+    return replace(run.holdout_at(cut), varieties=tuple(varieties))
 
 
 def _save_ranking(run: RunContext, system: System, ranking: Ranking, fitted: Fitted) -> None:
@@ -113,10 +151,10 @@ def _save_answers(run: RunContext, system: System, cut: str, answers: Answers) -
 
 
 def _save_model(run: RunContext, system: System, model: Recommender) -> None:
-    with _scratch_folder() as scratch, run.store.writing(_model_key(run, system)) as path:
-        model.save(scratch)
+    with _scratch_folder() as folder, run.store.writing(_model_key(run, system)) as path:
+        model.save(folder)
         with zipfile.ZipFile(path, "w") as archive:
-            for file in Path(scratch).iterdir():
+            for file in Path(folder).iterdir():
                 archive.write(file, file.name)
 
 

@@ -24,6 +24,8 @@ STEPS = [
     "build_networks",
     "fit_temporalmf",
     "fit_baselines",
+    "collect_examples",
+    "rank",
     "evaluate",
     "register",
     "promote",

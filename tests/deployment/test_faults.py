@@ -25,6 +25,7 @@ STEPS = [
     "score_champions",
     "fit_dlda",
     "fit_temporalmf",
+    "collect_examples",
     "rank",
     "evaluate",
     "register",

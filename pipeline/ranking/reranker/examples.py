@@ -4,7 +4,7 @@ moment.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,12 @@ import pandas as pd
 
 from pipeline.data.log import Array, EventLog
 from pipeline.kernels.order import offsets
-from pipeline.kernels.threads import run_jobs
 from pipeline.models.ndcg import ndcg
 from pipeline.ranking.components import Components
 from pipeline.ranking.context import Context
 from pipeline.ranking.feature_tables import feature_tables
 from pipeline.ranking.features.base import HORIZONS, Horizon
-from pipeline.ranking.queries import QUERIES_PER_BLOCK
-from pipeline.ranking.replay import replay
+from pipeline.ranking.replay import in_stretches, replay
 from pipeline.ranking.reranker.network import prior_weights
 from pipeline.ranking.reranker.samples import Examples, Targets, sample_examples
 from pipeline.ranking.reranker.targets import next_moments, window_targets
@@ -51,15 +49,10 @@ def window_examples(
     The context takes in the window's events.
     """
     queries = _training_queries(context.state, window, seed)
-    blocks = -(-len(queries.user) // QUERIES_PER_BLOCK)
-    if not blocks:
+    if not len(queries.user):
         return [{} for _ in models]
-    stretches = min(threads, context.most_replays, blocks)
-    ends = [blocks * at // stretches * QUERIES_PER_BLOCK for at in range(stretches + 1)]
     context.fit(kind for _, components in models for kind in components.kinds)
-    contexts = [context, *(context.restarted() for _ in range(stretches - 1))]
-    jobs = zip(contexts, (slice(*pair) for pair in pairwise(ends)), strict=True)
-    found = run_jobs(lambda job: _replayed(job[0], models, window, queries, job[1]), jobs, threads)
+    found = in_stretches(partial(_replayed, models, window, queries), context, len(queries.user), threads)
     return [
         {
             horizon: Examples.joined([e for part in found for e in part.pop((at, horizon))])
@@ -70,7 +63,7 @@ def window_examples(
 
 
 def _replayed(
-    context: Context, models: Models, window: EventLog, all_queries: _TrainingQueries, stretch: slice
+    models: Models, window: EventLog, all_queries: _TrainingQueries, context: Context, stretch: slice
 ) -> dict[tuple[int, Horizon], list[Examples]]:
     """Return the examples of a stretch of the queries, by the model's place and the horizon."""
     state, targets = context.state, all_queries.targets
