@@ -22,6 +22,9 @@ from pipeline.recommender.scenarios import lists_within
 from pipeline.recommender.timelines import OwnEvents
 from pipeline.recommender.visiting import Visiting
 
+# Unicode does not split these into a plain letter and an accent.
+_PLAIN_LETTERS = {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "ß": "ss", "æ": "ae", "œ": "oe"}
+
 _LATEST_INTERACTIONS = 1000
 
 
@@ -72,13 +75,16 @@ class Inspector(NamedTuple):
         ], len(events.item)
 
     def search(self, words: Sequence[str], most: int) -> tuple[list[str], int]:
-        """Return the items whose title or id has all the words, the most used first, and their number."""
+        """Return the items whose title or id has all the words, the most used first, and their number.
+
+        Case and accents do not matter.
+        """
         with self.live.reading() as context:
             ids, catalogue = context.state.items.ids, context.state.catalogue
             users = context.state.counts.table[USERS, : len(ids)].copy()
         titles = catalogue.text("title", catalogue.ids.lookup(ids))
-        texts, found = (titles, pa.array(ids, titles.type)), np.ones(len(ids), bool)
-        for word in words:
+        texts, found = (_unaccented(titles), _unaccented(pa.array(ids, titles.type))), np.ones(len(ids), bool)
+        for word in _unaccented(pa.array(words, titles.type)).to_pylist():
             in_title, in_id = (np.asarray(pc.match_substring(text, word, ignore_case=True)) for text in texts)
             found &= in_title | in_id
         places: Array = np.flatnonzero(found)
@@ -112,3 +118,12 @@ class Inspector(NamedTuple):
         limited = [column for each in limits for column, most in each.items() if most]
         with self.live.reading() as context:
             return diagnosed(checked, checked.kinds(context, self.ranker, self.together), item, limited)
+
+
+def _unaccented(texts: pa.Array) -> pa.Array:
+    """Return the texts in small letters and without accents."""
+    texts = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFKD"), r"[\x{300}-\x{36f}]", "")
+    texts = pc.utf8_lower(texts)
+    for letter, plain in _PLAIN_LETTERS.items():
+        texts = pc.replace_substring(texts, letter, plain)
+    return texts

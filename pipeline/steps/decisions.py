@@ -1,6 +1,7 @@
 """Records what a run decided for each model, and puts it into words."""
 
 import textwrap
+from collections.abc import Mapping
 
 from pydantic import BaseModel
 
@@ -9,6 +10,7 @@ from pipeline.migrations.records import DecisionsFormat
 from pipeline.steps.context import RunContext
 
 _WIDTH = 110
+_TAG, _REFUSED = "decision.", ": refused."
 
 
 class Decision(BaseModel):
@@ -42,8 +44,8 @@ class Decision(BaseModel):
         if self.is_challenger:
             return f"{what}: it is now the challenger. See `temporec experiment status`."
         if self.answering is None:
-            return f"{what}: refused. There is no champion to answer."
-        return f"{what}: refused. Version {self.answering} is the one that answers."
+            return f"{what}{_REFUSED} There is no champion to answer."
+        return f"{what}{_REFUSED} Version {self.answering} is the one that answers."
 
     @property
     def reasons(self) -> list[str]:
@@ -63,6 +65,16 @@ class Decision(BaseModel):
 class Decisions(BaseModel):
     format: DecisionsFormat = 3
     made: list[Decision]
+
+
+def as_tags(made: list[Decision]) -> dict[str, str]:
+    return {f"{_TAG}{decision.system}": str(decision) for decision in made}
+
+
+def refusals_in(tags: Mapping[str, str]) -> list[str]:
+    """Return the headline of each refusal among an MLflow run's tags."""
+    headlines = (text.partition("\n")[0] for key, text in sorted(tags.items()) if key.startswith(_TAG))
+    return [headline for headline in headlines if _REFUSED in headline]
 
 
 def save_decisions(run: RunContext, made: list[Decision]) -> None:

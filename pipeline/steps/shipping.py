@@ -13,7 +13,7 @@ from pipeline.home import home
 from pipeline.models.catalogue import model_type
 from pipeline.steps.baseline import baseline_case, baseline_for, fit_baseline
 from pipeline.steps.context import RunContext
-from pipeline.steps.decisions import Decision, load_decisions, save_decisions
+from pipeline.steps.decisions import Decision, as_tags, load_decisions, save_decisions
 from pipeline.steps.erasure import in_mlflow
 from pipeline.steps.experiments import renew_baseline
 from pipeline.steps.exporting import shards
@@ -58,7 +58,7 @@ def promote(run: RunContext) -> list[dict[str, Any]]:
         decision.answering = Registered(run.name, decision.model).champion_number()
     save_decisions(run, made)
     print("\n\n".join(with_advice(run, made)), flush=True)  # for the task's log
-    runs.log(run.plan.run_id, tags={f"decision.{decision.system}": str(decision) for decision in made})
+    runs.log(run.plan.run_id, tags=as_tags(made))
     return [
         shard
         for decision in made

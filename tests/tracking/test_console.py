@@ -29,6 +29,7 @@ from pipeline.orchestration.stack import admin_password
 from pipeline.serving.access import Secrets
 from pipeline.serving.console.cards import cards
 from pipeline.serving.console.sources import SharedSource
+from pipeline.steps.decisions import Decision, as_tags
 from pipeline.store import Store
 from pipeline.tracking import runs
 from pipeline.tracking.promotion import promote
@@ -294,6 +295,40 @@ def test_the_overview_says_how_things_stand(serve, add_version, small_models, te
     assert words(report) == "Too few rows" and "sandbox" in report.headers["content-security-policy"]
 
 
+def test_all_is_not_well_with_an_old_champion_or_after_a_refusal(shop, serve, monkeypatch):
+    http, _ = serve()
+    with monkeypatch.context() as patch:
+        patch.setattr("pipeline.serving.console.overview._OLD_DAYS", 0)
+        assert re.search("needs attention. The model was trained .* out of date", words(http.get("/console")))
+    assert "needs attention" not in words(http.get("/console"))
+
+    refused = Decision(
+        model="dlda",
+        title="shop-dlda",
+        version=2,
+        promoted=False,
+        reason="worse",
+        is_refresh=False,
+        answering=1,
+    )
+    tags = {"airflow.dag_id": "retrain"} | as_tags([refused])
+    runs.close_run(runs.open_run("shop", "k-1", "retrain", tags).info.run_id)
+    page = words(http.get("/console"))
+    assert "needs attention. The last training run refused" in page
+    assert "and refused a new version. shop-dlda version 2: refused. Version 1 is the one" in page
+
+
+def test_the_search_ignores_case_and_accents(shop, serve):
+    http, _ = serve()
+    titles = ["Amélie in KØBENHAVN", "Creme brulee"]
+    items = [{"item": item, "title": title} for item, title in zip(shop[1], titles, strict=False)]
+    http.post("/items", json={"items": items}).raise_for_status()
+    for query, title in (("amelie kobenhavn", titles[0]), ("AMÉLIE", titles[0]), ("crème brûlée", titles[1])):
+        page = words(http.get("/console/items", params={"q": query}))
+        assert "1 item," in page and title in page
+    assert "Story" in words(http.get("/console/items"))
+
+
 @pytest.mark.parametrize("is_baseline", [False, True])
 def test_a_user_in_an_experiment_is_shown_their_own_lists(
     shop, serve, add_version, temporec, tmp_path, monkeypatch, is_baseline
@@ -353,7 +388,8 @@ def test_visits_share_a_slow_reading_and_keep_a_costly_one(monkeypatch):
 
 def test_the_first_event_after_a_pause_ends_the_warning(shop, serve):
     http, _ = serve()
-    assert "not arriving" in words(http.get("/console"))
+    page = words(http.get("/console"))
+    assert "not arriving" in page and "All is well" not in page
     event = {"user": shop[0][0], "item": shop[1][0], "timestamp": datetime.now(UTC).isoformat()}
     http.post("/events", json={"events": [event]}).raise_for_status()
     page = words(http.get("/console"))

@@ -63,7 +63,7 @@ def test_an_editors_jobs_by_keyboard(
     type_in(page, "Your name", "Desk")
     type_in(page, "Password", TOKEN)
     press(page, button("Sign in"))
-    expect(page.get_by_text("All is well")).to_be_visible()
+    expect(page.get_by_text("the server reports no fault")).to_be_visible()
 
     press(page, link("Users"))
     type_in(page, "User id", users[0])

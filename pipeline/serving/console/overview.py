@@ -18,6 +18,7 @@ from pipeline.serving.environment import AIRFLOW_VARIABLE
 from pipeline.serving.held import Loaded
 from pipeline.serving.service import Service
 from pipeline.shop.editions import edition_or_empty
+from pipeline.steps.decisions import refusals_in
 from pipeline.steps.experiment_status import Status, read_status
 from pipeline.steps.experiment_words import design, earnings, finding
 from pipeline.steps.snapshots import last_with_lists
@@ -26,7 +27,7 @@ from pipeline.tracking import location, runs
 from pipeline.tracking.client import client, has_store
 from pipeline.tracking.registry import Registered
 
-_DAYS, _QUIET_DAYS = 7, 3
+_DAYS, _QUIET_DAYS, _OLD_DAYS = 7, 3, 14
 _REPORT_POLICY = (
     "default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'none'; sandbox"
 )
@@ -45,6 +46,7 @@ class Run(NamedTuple):
     started: int
     outcome: str
     has_failed: bool
+    refusals: list[str]
     links: dict[str, str]
     is_in_airflow: bool
 
@@ -74,6 +76,7 @@ def show(figures: Figures, visit: Visit) -> Response:
         challengers=list(champions.challengers.copy().values()),
         newest_event=newest_event,
         is_quiet=newest_event is not None and newest_event < start_of_last(_QUIET_DAYS),
+        is_old=main is not None and main.created * 1000 < start_of_last(_OLD_DAYS),
         catalogue_read=unless_failing(lambda: round(edition_or_empty(name).stock.read_at * SECOND)),
         runs=unless_failing(lambda: _runs(visit)),
         days=figures.days,
@@ -141,8 +144,10 @@ def _run(name: str, run_id: str) -> Run:
     else:
         links["Airflow"] = f"{airflow}/dags/retrain"
     links["MLflow run"] = location.run_url(info.experiment_id, info.run_id)
-    outcome = _OUTCOMES.get(info.status, "failed")
-    return Run(info.start_time * 1000, outcome, info.status not in _OUTCOMES, links, is_in_airflow)
+    outcome, refusals = _OUTCOMES.get(info.status, "failed"), refusals_in(tags)
+    if refusals and info.status == "FINISHED":
+        outcome = "refused a new version"
+    return Run(info.start_time * 1000, outcome, info.status not in _OUTCOMES, refusals, links, is_in_airflow)
 
 
 def _report_key(name: str, run: str) -> str | None:
