@@ -33,11 +33,14 @@ REFUSED = [
     ({"name": "no spaces"}, "Letters, digits"),
     ({"where": "price <"}, "'where' is not a valid SQL condition."),
     ({"rules.where": "brand = 'Acme"}, "'rules.where' is not a valid SQL condition."),
-    ({"data": "absent.csv"}, "'data': there is no file or folder"),
+    ({"data": "absent.csv"}, "absent.csv. Check the setting 'data'."),
+    ({"data": "log.csv", "where": "contry = 'DK'"}, "contry"),
+    ({"data": "log.csv", "columns.user": "customer"}, "customer"),
     ({"data": "postgresql://me:hunter2xyz@127.0.0.1/db"}, "holds a password"),
 ]
 ACCEPTED = [
     {"data": "log.csv", "items": "*.csv", "user_attributes": "none"},
+    {"data": "log.csv", "where": "Country = 'DK'", "columns.user": "1", "columns.title": "in the catalogue"},
     {"data": "demo", "rules.max_per.brand": 2, "rules.where": "none", "dlda.topics": "12", "seed": None},
     {"data": "events:posted", "history": "${TEMPOREC_SECRET_LOG}", "items": "s3://bucket/items.csv"},
     {"where": "\"unit price\" > 0 AND type IN ('a', 'b');", "rules.where": "country = user.country -- why"},
@@ -45,7 +48,7 @@ ACCEPTED = [
 
 
 def test_the_form_refuses_wrong_settings_in_plain_words_and_describes_each_study(tmp_path):
-    (tmp_path / "log.csv").touch()
+    (tmp_path / "log.csv").write_text("user,item,timestamp,country\n7,a,2024-01-01,DK\n")
     plugins = Path(pipeline.orchestration.__file__).with_name("plugins")
     judged = subprocess.run(
         [sys.executable, "-c", JUDGE],

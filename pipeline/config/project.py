@@ -1,5 +1,6 @@
 """The project file, and how layers of settings combine."""
 
+import glob
 import json
 import os
 import re
@@ -59,6 +60,17 @@ def anchored(layer: Layer, folder: Path) -> Layer:
         layer = layer | {_EMBEDDING_MODEL: str(folder / str(model))}
     paths = [key for key in _PATHS if (key, layer.get(key)) != ("user_attributes", NO_COLUMN)]
     return {key: anchor(value) if key in paths else value for key, value in layer.items()}
+
+
+def missing_file(key: str, source: Any) -> str | None:
+    """Return a sentence if a source's setting names a file or folder that this machine lacks."""
+    if not isinstance(source, str) or (key, source) == ("user_attributes", NO_COLUMN):
+        return None
+    path = anchored({key: source}, Path.cwd())[key]
+    is_local = path.startswith("/") and "${" not in path
+    if is_local and not os.path.exists(path) and not glob.has_magic(path):  # noqa: PTH110
+        return f"There is no file or folder {path}. Check the setting {key!r}."
+    return None
 
 
 def resolve(project: Layer, changes: Layer, champions: Mapping[str, Recipe] | None = None) -> Settings:

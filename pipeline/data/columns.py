@@ -69,7 +69,7 @@ class Layout:
 
         A role gets the column with the surest name whose contents agree, unless another fits as well.
         """
-        positions = self._settled(names, where) | dict(keys)
+        positions = self.chosen_positions(names, where) | dict(keys)
         for role in self._open_roles(positions, self.roles + self.details):
             groups = self.candidates(role, names) or self._nested(role, names, positions)
             groups = [free for group in groups if (free := [a for a in group if a not in positions.values()])]
@@ -93,7 +93,7 @@ class Layout:
 
     def by_position(self, rows: Sequence[Sequence[str]], width: int, where: str) -> dict[str, int]:
         """Return each role's position in a table with no header."""
-        settled = self._settled([""] * width, where)
+        settled = self.chosen_positions([""] * width, where)
         if (
             self.is_log
             and width == 5
@@ -158,7 +158,7 @@ class Layout:
         exact = [at for at, name in enumerate(names) if name.strip() == wanted]
         return exact or [at for at, name in enumerate(names) if plain(name) == plain(wanted) != ""]
 
-    def _settled(self, names: Sequence[str], where: str) -> dict[str, int]:
+    def chosen_positions(self, names: Sequence[str], where: str) -> dict[str, int]:
         """Return the positions of the roles that the settings `columns.*` fix."""
         positions: dict[str, int] = {}
         for role in self._open_roles({}, self.roles + self.details):

@@ -1,11 +1,8 @@
 """Airflow's trigger form, made from the settings' schema. Every field starts empty, meaning "keep"."""
 
-import glob
-import os
 import re
 from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from airflow.sdk import DAG, Param, get_parsing_context
@@ -15,8 +12,7 @@ from pydantic.fields import FieldInfo
 
 from pipeline.config.feedback import FeedbackSettings
 from pipeline.config.models import entry, trained_models
-from pipeline.config.project import Layer, anchored
-from pipeline.config.reading import NO_COLUMN
+from pipeline.config.project import Layer, missing_file
 from pipeline.config.section import flatten
 from pipeline.config.settings import PROJECT_ONLY, SOURCE_KEYS, SOURCES, Settings
 from pipeline.data.secrets import redact
@@ -85,13 +81,19 @@ def changes_in(conf: Mapping[str, Any]) -> Layer:
 def faults_in(conf: Mapping[str, Any], sees_files: bool = False) -> list[str]:
     """Return a sentence for each value that is wrong whatever the others are. None repeats a password.
 
-    `sees_files` says that this process has the tasks' files and working folder.
+    `sees_files` says that this process has the tasks' files and working folder. Files and their columns
+    are then checked too.
     """
-    fields = dict(Settings.fields())
-    faults = (
-        _fault(key, value, fields.get(key)) or (sees_files and _missing_file(key, value))
-        for key, value in changes_in(conf).items()
-    )
+    fields, changes = dict(Settings.fields()), changes_in(conf)
+    faults = [
+        _fault(key, value, fields.get(key)) or (sees_files and key in SOURCES and missing_file(key, value))
+        for key, value in changes.items()
+    ]
+    names_columns = any(key == "where" or key.startswith("columns.") for key in changes)
+    if sees_files and names_columns and not any(faults):
+        from pipeline.steps.header_check import unknown_column
+
+        faults.append(unknown_column(changes))
     return [fault for fault in faults if fault]
 
 
@@ -127,7 +129,7 @@ def _in_plain_words(key: str, field: FieldInfo | None) -> str:
 
 
 def _broken_condition(key: str, condition: str) -> str | None:
-    """Check a condition's grammar. Its columns are known only once a task has read the source."""
+    """Check a condition's grammar. Its columns are known only from the source."""
     from pipeline.data.where import columns_in
     from pipeline.data.where.parameters import parametrised
 
@@ -136,16 +138,6 @@ def _broken_condition(key: str, condition: str) -> str | None:
     except InputError as error:
         if _SQL_GRAMMAR.search(str(error)):
             return f"Setting {key!r} is not a valid SQL condition. One is: price < 50 AND brand = 'Acme'"
-    return None
-
-
-def _missing_file(key: str, value: Any) -> str | None:
-    if key not in SOURCES or not isinstance(value, str) or (key, value) == ("user_attributes", NO_COLUMN):
-        return None
-    path = anchored({key: value}, Path.cwd())[key]
-    is_local = path.startswith("/") and "${" not in path
-    if is_local and not os.path.exists(path) and not glob.has_magic(path):  # noqa: PTH110
-        return f"Setting {key!r}: there is no file or folder {path}."
     return None
 
 

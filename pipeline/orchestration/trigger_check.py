@@ -10,6 +10,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 from airflow.sdk import conf
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse
@@ -30,7 +31,7 @@ class TriggerCheck:
         if not (self._is_ours and scope.get("method") == "POST" and _TRIGGER.search(scope["path"])):
             return await self._app(scope, receive, send)
         body = await Request(scope, receive).body()
-        refusal = _refusal(body)
+        refusal = await run_in_threadpool(_refusal, body)  # It may read a file.
         if not refusal:
             return await self._app(scope, _replay(body, receive), send)
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pipeline.config.advice import as_settings
 from pipeline.config.models import entry, trained_models
-from pipeline.config.project import resolve, with_secrets
+from pipeline.config.project import missing_file, resolve, with_secrets
 from pipeline.config.ranker import RankerSettings
 from pipeline.config.settings import POSTED, Settings
 from pipeline.data.catalogue import EMPTY
@@ -58,6 +58,9 @@ def ingest(trigger: Trigger) -> str:
     for model in champions:
         Registered(name, model).copy_files_out_of_runs()
     try:
+        for key in ("items", "user_attributes"):  # They are read after the log, which may take long.
+            if fault := missing_file(key, getattr(settings, key)):
+                raise InputError(fault)
         for key in (key for key in [*project, *changes] if key.endswith(".ranker.without")):
             require_known_names(RankerSettings(without=settings.flat()[key]))
         reading, forgotten = _read(trigger, settings), forgotten_users(name)

@@ -67,11 +67,11 @@ class CatalogueLayout(Layout):
         ignored = [role for role in self.optional if self.own.get(role, "").lower() == NO_COLUMN]
         return [role for role in super()._open_roles(settled, roles) if role not in ignored]
 
-    def _settled(self, names: Sequence[str], where: str) -> dict[str, int]:
+    def chosen_positions(self, names: Sequence[str], where: str) -> dict[str, int]:
         for role in self._open_roles({}, self.roles + self.details):
             if role in self.own and not self.named(role, names):
                 raise no_such_column(role, self.own[role], names, where)
-        return super()._settled(names, where)
+        return super().chosen_positions(names, where)
 
 
 def catalogue_layout(chosen: CatalogueColumns) -> Layout:
