@@ -16,10 +16,10 @@ def scenario_blocks(costs: list[Cost]) -> Iterator[Markup]:
     yield heading("What the scenarios' rules cost")
     yield paragraph(
         f"These are lists for later of {counted(costs[0].users, 'returning user')} at the last cut. Each "
-        "scenario starts under the standing rules alone, and each row adds one of its own settings. "
-        "Conditions have no context, and their clock stands at the cut. The catalogue is today's, with items "
-        "that came after the cut. A related or together list goes with the user's last item. The log cannot "
-        "tell what a campaign would have earned."
+        "scenario starts under the rules that hold for all lists, and each row adds one of its own settings. "
+        "Conditions are tested without a request's context, and take the cut as the present time. The "
+        "catalogue is today's, with items that came after the cut. A related or together list is made for "
+        "the user's last item. The log cannot tell what a campaign would have earned."
     )
     rows = [
         [
@@ -36,10 +36,10 @@ def scenario_blocks(costs: list[Cost]) -> Iterator[Markup]:
     columns = [
         "Scenario",
         "Rules",
-        "NDCG@10",
-        "Change so far, with 95% interval",
-        "Items replaced",
-        "Full lists",
+        "NDCG@10\nhigher is better",
+        "Change so far, with 95% interval\nbelow 0 is a cost",
+        "Items replaced\nhigher means a stricter rule",
+        "Lists that are full\nhigher is better",
     ]
     yield table(pd.DataFrame(rows, columns=columns), "figures")
 

@@ -9,9 +9,16 @@ from pipeline.data.log import iso_time
 from pipeline.reports.page import heading, paragraph, table
 
 _CAUTION = (
-    "Clicks are all the positive events that were credited, conversions included. Revenue is less refunds. "
-    "Rows had different users and times, so only an experiment can tell which version is better."
+    "A click is any sign of interest that was credited to a list, and a conversion is a purchase among them. "
+    "Refunds are taken off the revenue. More clicks, conversions and revenue are better, and so are fewer "
+    "refunds. But the rows have different users and times, so only an experiment can tell which version is "
+    "better."
 )
+
+_WITH_GOOD_WAYS = {
+    name: f"{name}\n{'lower' if name == 'Refunds' else 'higher'} is better"
+    for name in ("Clicks", "Clicks per list", "Conversions", "Revenue", "Refunds")
+}
 
 
 def served_text(results: pd.DataFrame, since: int) -> str:
@@ -24,7 +31,7 @@ def served_blocks(results: pd.DataFrame | None, days: float) -> Iterator[Markup]
     if results is not None and not results.empty:
         yield heading("What the served lists led to")
         yield paragraph(f"These are the results of the last {days:g} days. {_CAUTION}")
-        yield table(_worded(results), "figures")
+        yield table(_worded(results).rename(columns=_WITH_GOOD_WAYS), "figures")
 
 
 def _worded(results: pd.DataFrame) -> pd.DataFrame:

@@ -40,10 +40,10 @@ def shipped_blocks(shipped: list[Shipped]) -> Iterator[Markup]:
         "Lists of",
         "Tested",
         "Metric",
-        "Exported",
+        "Exported lists' score\nhigher is better",
         "Baseline",
-        "Baseline's",
-        "Difference, with 95% interval",
+        "Baseline's score",
+        "Difference, with 95% interval\nabove 0 favours the exported lists",
     ]
     yield table(pd.DataFrame(rows, columns=columns))
 

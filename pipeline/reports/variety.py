@@ -14,7 +14,11 @@ from pipeline.reports.results import RunResults
 from pipeline.words import counted
 
 _CONCENTRATED = 0.5
-_MEASURES = {"ndcg": "NDCG@10", "concentration": "Concentration", "novelty": "Novelty, in bits"}
+_MEASURES = {
+    "ndcg": "NDCG@10\nhigher is better",
+    "concentration": "Concentration\nlower is more varied",
+    "novelty": "Novelty, in bits\nhigher is more varied",
+}
 
 
 def variety_curves(results: RunResults) -> Iterator[Markup]:
@@ -48,7 +52,7 @@ def variety_curves(results: RunResults) -> Iterator[Markup]:
         for model, points in results.variety.items()
         for p in points
     ]
-    columns = ["Model", "rules.variety", "NDCG@10", "Concentration", "Novelty", "Coverage"]
+    columns = ["Model", "rules.variety", *_MEASURES.values(), "Coverage\nhigher is more varied"]
     yield folded("The curves' figures", table(pd.DataFrame(rows, columns=columns), "figures"))
 
 

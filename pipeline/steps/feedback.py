@@ -28,7 +28,7 @@ def settle(
         settings = settings.changed({"exclude_seen": "auto"})
     feedback = Feedback.of(log, settings.feedback)
     share, most = feedback.repeat_share(log), feedback.most_repeat_share
-    why = f"users come back to an item on a later day {share:.0%} of the time"
+    why = f"users come back to an item on a later day {share:.1%} of the time"
     if settings.exclude_seen == "auto":
         side = "at most" if feedback.exclude_seen else "over"
         why = f"Chosen from the log: {why}, which is {side} {most:.0%}"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pipeline.config.ranker import FEATURE_GROUPS
+from pipeline.config.ranker import FEATURE_GROUPS, RankerSettings
 from pipeline.config.recipes import Recipe
 from pipeline.config.temporalmf import ADDITIONS
 from pipeline.studies.activity import narrow_window
@@ -62,6 +62,9 @@ LISTS: Changes = {
     "No network": {"networks": "none"},
 }
 _BASE = "The recipe"
+_GROUPS = "Each group of features is a setting of the reranker:\n" + "".join(
+    f"{group}: {RankerSettings.model_fields[group].description}\n" for group in FEATURE_GROUPS
+)
 
 
 def design(data: StudyData, tuned: Tuned) -> Design:
@@ -97,7 +100,9 @@ def design(data: StudyData, tuned: Tuned) -> Design:
     experiments = [
         *sessions,
         rankings,
-        _rows("D-LDA: the reranker's features", dlda, ranker if data.feedback.exclude_seen else RANKER),
+        _rows(
+            "D-LDA: the reranker's features", dlda, ranker if data.feedback.exclude_seen else RANKER, _GROUPS
+        ),
         _rows("D-LDA: ratings from neighbours", replace(dlda, task="rating"), NEIGHBOURS),
         *networks,
         _rows("TemporalMF: what it adds to the paper's model", temporalmf, FACTORIZATION),

@@ -161,22 +161,24 @@ def _plot(experiment: Experiment, rows: pd.DataFrame) -> Markup:
             some = curves[label]
             gains = some.assign(value=some["gain"].fillna(0), low=some["gain_low"], high=some["gain_high"])
             curves[f"Paired gain in {label}"] = gains
+        ways = {metric_label(metric): good_way(metric) for metric in experiment.metrics}
         axes = panels(len(curves), 4.2)
         for panel, (title, some) in zip(axes, curves.items(), strict=True):
             _draw_curves(panel, experiment, some)
-            panel.set_title(title)
+            panel.set_title(f"{title}\n{ways.get(title, 'above 0 is better')}")
     else:
         first = experiment.paired[:1]
         shown = [(metric, ["value", "low", "high"], "") for metric in first or experiment.metrics]
         shown += [(metric, ["gain", "gain_low", "gain_high"], "Paired gain in") for metric in first]
         # An ablation's labels are long, and would leave no room for the intervals.
         width = max(WIDTH, 2 + 0.075 * rows["series"].str.len().max())
-        axes = panels(len(shown), 1.1 + 0.26 * rows["series"].nunique(), width)
+        axes = panels(len(shown), 1.3 + 0.26 * rows["series"].nunique(), width)
         for panel, (metric, columns, prefix) in zip(axes, shown, strict=True):
             some = rows[rows["metric"] == metric].fillna({"gain": 0})
             estimates = dict(zip(some["series"], some[columns].to_numpy().tolist(), strict=True))
             draw_intervals(panel, f"{prefix}\n{metric_label(metric)}".strip(), estimates)
             panel.locator_params(axis="x", nbins=3)
+            panel.set_xlabel("above 0 is better" if prefix else good_way(metric))
             if prefix:
                 panel.axvline(0, color="grey", linewidth=1)
     if experiment.plot != "intervals":
