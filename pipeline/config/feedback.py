@@ -15,8 +15,8 @@ class FeedbackSettings(Section):
 
     exclude_seen: bool | Literal["auto"] = Field(
         "auto",
-        description="Leave items that a user has had out of their lists and test targets: true, false, or "
-        "auto, which decides by how often users come back to an item on a later day.",
+        description="Leave items that a user has already chosen out of their lists and test targets: true, "
+        "false, or auto, which decides by how often users come back to an item on a later day.",
     )
     event_weights: tuple[str, ...] = Field(
         (),

@@ -10,17 +10,18 @@ from pipeline.config.section import Section, names_in
 class RankerSettings(Section):
     taste: bool = Field(True, description="Use the model's own view of the user: topics or factors.")
     kinship: bool = Field(
-        True, description="Use how near an item is, in topics or factors, to what the user last had or liked."
+        True,
+        description="Use how near an item is, in topics or factors, to the user's last or best rated items.",
     )
-    company: bool = Field(True, description="Use whether an item's users also had the user's last items.")
-    agreement: bool = Field(True, description="Use what a small TemporalMF makes of the user's ratings.")
+    company: bool = Field(True, description="Use whether an item's users also chose the user's last items.")
+    agreement: bool = Field(True, description="Use what a small TemporalMF predicts from the ratings.")
     words: bool = Field(
         True, description="Use whether an item's title, category and text are like those of the user's items."
     )
     momentum: bool = Field(True, description="Use an item's age, and its popularity at several half-lives.")
-    audience: bool = Field(True, description="Use who has an item: returning, light or seasoned users.")
-    together: bool = Field(True, description="Use what others had together with the user's items.")
-    following: bool = Field(True, description="Use what others had right after the user's last items.")
+    audience: bool = Field(True, description="Use an item's popularity among returning and light users.")
+    together: bool = Field(True, description="Use what others chose together with the user's items.")
+    following: bool = Field(True, description="Use what others chose right after the user's last items.")
     habits: bool = Field(True, description="Let the user's activity and idle time change how features count.")
     repeats: bool = Field(
         True, description="Use the user's own past with an item, if lists may repeat items."

@@ -46,7 +46,7 @@ class ExportSettings(Section):
     shard_users: int = Field(100_000, ge=1, description="Users per exported file.")
     repeats: Repeats | None = Field(
         None,
-        description="Whether exported lists hold what a user has had. By default, as `exclude_seen` says.",
+        description="Whether exported lists hold a user's own items. By default, as `exclude_seen` says.",
     )
     scenario: str | None = Field(
         None, description="The scenario that exported lists follow. Its `n` replaces the default of `top`."

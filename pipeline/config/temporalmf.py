@@ -69,7 +69,7 @@ class TemporalMFSettings(FactorizationSettings):
     sweeps: int = Field(60, ge=1, le=100_000, description="Gibbs sweeps, or steps of gradient descent.")
     loss: Literal["auto", "implicit"] = Field(
         "auto",
-        description="What lists are learned from. `implicit` is who had what. "
+        description="What lists are learned from. `implicit` is who interacted with what. "
         "`auto` is the same, unless every event has a rating.",
     )
     als: ALSSettings = ALSSettings()

@@ -77,7 +77,7 @@ class OwnFrequent(_OwnItems):
     """The items that the user has had most often come first."""
 
     kind = "own_frequent"
-    reason = "had often by this user, or popular lately"
+    reason = "often chosen by this user, or popular lately"
 
     def score(self, users: Histories, items: Items) -> Array:
         scores = self._popularity(len(users))

@@ -88,10 +88,10 @@ def test_the_docs_model_is_run_tuned_and_served(temporec, project, home, monkeyp
         with WarmCommands() as plugged:
             arguments = ["--data", "log.csv"]
             result = plugged.run(project, ["run", *arguments, "--set", "together.damping=0.4"]).ok()
-            assert "] fit_together" in result.err and "Had together" in result.out
+            assert "] fit_together" in result.err and "Chosen together" in result.out
             assert "default-together version 1: promoted" in result.out
             assert re.search("default-rater version 1: promoted.*\n.*MAE", result.out)
-            assert "Had together: the best of 3 trials" in plugged.run(project, ["tune"]).ok().err
+            assert "Chosen together: the best of 3 trials" in plugged.run(project, ["tune"]).ok().err
             rows = plugged.run(project, ["models", "--json"]).json()
             lists = plugged.run(project, ["recommend", "--all", "--model", "together"]).table()
             ratings().drop(columns="rating").to_csv(project / "plays.csv", index=False)

@@ -64,7 +64,7 @@ def test_the_page_does_what_it_says(temporec, project, monkeypatch):
     assert (lists["item"] == "NEW-1").sum() > lists["user"].nunique() / 3, "Some have their fill of mugs."
 
     bought = set(orders.query("CustomerID == 17850 and Quantity > 0")["StockCode"])
-    assert page.table()["explanation"].str.contains("had before").any()
+    assert page.table()["explanation"].str.contains("chosen before").any()
     assert set(again.table()["item"]) <= bought and not set(other.table()["item"]) & bought
     assert len(guest.table()) == len(together.table()) == 10 and len(audience.table()) == 20
     assert alike.table()["title"][:3].str.endswith("MUG").all()

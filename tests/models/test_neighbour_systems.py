@@ -152,7 +152,7 @@ def test_the_walk_folds_in_events_and_names_where_it_came_from(planted, walker):
         events = pd.DataFrame({"user": "new", "item": theirs, "timestamp": "2020-12-30T00:00:00Z"})
         listed = walker.recommend(["new"], n=8, events=events, deny=theirs, explain=True)
         assert (planted.item_topic[log.items.lookup(listed["item"])] == topic).mean() >= 0.75
-        assert listed["explanation"].str.contains("|".join([*theirs, "like profile"])).all()
+        assert listed["explanation"].str.contains("|".join([*theirs, "similar profile"])).all()
 
 
 def all_scores(kind, log, **settings):

@@ -214,7 +214,7 @@ def test_explanations_name_the_users_own_events_and_their_influencers_only_as_a_
     model, named = TemporalMFModel(**PAPER | {"neighbours": 1, "loss": loss}).fitted(log), 0
     for user in range(20):
         own = [(log.items.ids[log.item[at]], log.rating[at]) for at in np.flatnonzero(log.user == user)]
-        true = {f"rated {item} ({rating:g})" if loss == "auto" else f"had {item}" for item, rating in own}
+        true = {f"rated {item} ({rating:g})" if loss == "auto" else f"chose {item}" for item, rating in own}
         for reason in model.explain(model.histories.take(np.array([user])), np.arange(10), log.items.ids):
             assert set(reason.split(", ")) <= {*true, group} or reason.startswith("none of")
             named += group in reason

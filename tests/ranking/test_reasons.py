@@ -115,7 +115,7 @@ def test_a_reason_uses_no_event_after_the_requests_moment(model):
 
 def test_the_explanation_claims_no_repeat_and_no_likeness_that_is_not_there(model):
     lists = model.recommend(USERS, 50, repeats="mixed", explain=True)
-    claims = lists[lists["explanation"].str.contains("had before|had again")]
+    claims = lists[lists["explanation"].str.contains("chosen before")]
     assert len(claims) and all((row.user, row.item) in DONE for row in claims.itertuples())
     named = lists.assign(like=lists["explanation"].str.extract(r"described like (\w+)")[0]).dropna()
     assert len(named) and (named["item"].map(SUBJECT) == named["like"].map(SUBJECT)).all()

@@ -88,9 +88,9 @@ def test_what_follows_is_learned_and_named():
 def test_a_repeat_is_not_explained_by_its_likeness_to_itself():
     log = walks(lambda first, turn: first + turn % 2)
     lists = DLDA(**QUICK).fit(log, exclude_seen=False).recommend(log.users.ids[:100], 2, explain=True)
-    assert lists["explanation"].str.contains("had before").mean() > 0.5
+    assert lists["explanation"].str.contains("chosen before").mean() > 0.5
     for item, text in zip(lists["item"], lists["explanation"], strict=True):
-        assert f"who had {item} " not in text and f"similar to {item} " not in text
+        assert f"who chose {item} " not in text and f"similar to {item} " not in text
 
 
 def test_directions_span_the_leading_singular_vectors():

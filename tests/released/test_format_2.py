@@ -54,6 +54,14 @@ def assert_equal(found, expected, label):
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-4, atol=1e-4, obj=label)
 
 
+REWORDED = {
+    "often had with": "often chosen with",
+    "had by those who had": "chosen by those who chose",
+    "had before": "chosen before",
+    r"(^|[;,] )had (?!by those|before)": r"\1chose ",
+}
+
+
 def without_false_repeat(then, now):
     """The release said "often had again" of items that the user never had. The next phrase may move up."""
     phrases = then.split("; ")
@@ -73,6 +81,7 @@ def assert_answers(model, questions):
         found = getattr(model, question["call"])(**arguments)
         expected = pd.DataFrame(**question["answer"])
         if "explanation" in expected:
+            expected["explanation"] = expected["explanation"].replace(REWORDED, regex=True)
             expected["explanation"] = list(
                 map(without_false_repeat, expected["explanation"], found["explanation"])
             )

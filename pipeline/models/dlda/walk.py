@@ -76,8 +76,8 @@ class Walk:
             return "its topics are like this user's"
         node = nodes[visits.argmax()]
         if node < len(self._ids):
-            return f"a walk reaches it from {self._ids[node]}, which this user had"
-        return "a walk reaches it through users with a like profile"
+            return f"a walk reaches it from {self._ids[node]}, which this user chose"
+        return "a walk reaches it through users with a similar profile"
 
     def _first_step(self, histories: Histories, profiles: Array) -> csr_array:
         vectors = unit_rows(profiles)

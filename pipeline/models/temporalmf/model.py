@@ -126,7 +126,7 @@ class TemporalMFModel(Factorization[TemporalMFSettings, Factors]):
             own, place = np.unique(history.item, return_inverse=True)
             contributions = np.zeros((len(own) + 1, len(items)))
             np.add.at(contributions, np.append(place, len(own)), by_event)
-            causes = [f"had {name}" for name in names[own]]
+            causes = [f"chose {name}" for name in names[own]]
         else:
             rated, contributions = self._predictor.contributions(history, items)
             causes = [

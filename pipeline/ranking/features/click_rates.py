@@ -16,9 +16,14 @@ _SHRINKAGE = 1.0  # clicks that an item starts with, at the rate of the next lon
 
 
 class ClickRates(FeatureGroup):
-    """The log of the item's showings at each half-life, and of its click rate over the usual one.
+    """How often the item is shown to anyone, and how often it is then clicked.
 
-    `age` and `idle` are the logs of the minutes since it was first and last shown.
+    Features:
+        shown_*: The log of its showings, at six half-lives from 4 minutes to 22 days.
+        rate_*: The log of its click rate over the usual one, at the same half-lives.
+        was_shown: Whether it was ever shown.
+        age: The log of the minutes since it was first shown.
+        idle: The log of the minutes since it was last shown.
     """
 
     name = "click_rates"

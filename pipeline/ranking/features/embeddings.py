@@ -11,7 +11,12 @@ from pipeline.ranking.statistics.user_embeddings import UserEmbeddings
 
 
 class EmbeddingSimilarity(FeatureGroup):
-    """The item's cosine with the user's last and recent items, and how like the user its latest users are."""
+    """How near the item is to the user, by the SVD embeddings of who interacted with what.
+
+    Features:
+        last, recent: Its mean cosine with the user's items, by each of these history weights.
+        users_last, users_lasting: How similar its latest users are to this user, by these history weights.
+    """
 
     name, needs = "company", (SvdEmbeddings, UserEmbeddings)
     is_always_finite = True
@@ -25,4 +30,5 @@ class EmbeddingSimilarity(FeatureGroup):
 
     def explain(self, listed: Listed) -> Sequence[str | None]:
         vectors = self.shared(SvdEmbeddings).learned.vectors
-        return listed.naming("had by those who had", listed.most_similar(vectors, listed.weights.recent))
+        sources = listed.most_similar(vectors, listed.weights.recent)
+        return listed.naming("chosen by those who chose", sources)

@@ -12,7 +12,17 @@ from pipeline.ranking.statistics.matches import Matches
 
 
 class Exposure(FeatureGroup):
-    """How often and how lately the user was shown the item. All are 0 if they never were."""
+    """How often and how lately this user was shown the item. Each value x is given as log(1 + x).
+
+    Features:
+        shown: The user's impressions of it.
+        ignored: The impressions since the user last showed interest in it.
+        in_session: The impressions of the last half hour.
+        recency: A value that falls with the time since the last impression.
+        in_last_list: 1 if it was in the user's last list, 1/2 if in the one before, and so on.
+        prominence: The sum of 1 / position over the ignored impressions.
+        clicked: Whether the user showed interest in it within half an hour after an impression.
+    """
 
     name = "exposure"
     is_always_finite, scale_in_given_lists = True, 0.6

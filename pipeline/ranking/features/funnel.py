@@ -22,21 +22,23 @@ _VIEW, _CART, _CHECKOUT = int(Meaning.VIEW), int(Meaning.CART), int(Meaning.CHEC
 
 
 class Funnel(FeatureGroup):
-    """An event is *pending* if it shows interest, is no target, and no target or negative event on
-    its item follows.
+    """What the user did with the item short of a target event, such as a purchase.
+
+    Such an event is *pending* until a target or a negative event on its item follows.
+
+    Features:
+        is_pending: Whether the item has a pending event. If not, all features but `targets` are 0.
+        rank: The log of its place among the user's pending items, latest first.
+        events: The log of the number of its pending events.
+        in_cart: Whether a pending event put it in the cart.
+        is_saved: Whether a pending event is neither that nor a view, such as a favourite.
+        is_passed_over: Whether the user has had a target event on another item since.
+        targets: The log of the number of the user's target events on it.
     """
 
     name = "funnel"
     is_always_finite = True
-    features = (
-        "is_pending",  # This and the next five are 0 for an item without a pending event.
-        "rank",  # the log of its place among the user's pending items, latest first
-        "events",  # the log of its pending events
-        "in_cart",  # whether one of them put it in the cart
-        "is_saved",  # whether one of them is neither that nor a view, such as a favourite
-        "is_passed_over",  # whether the user has had a target event on another item since
-        "targets",  # the log of the user's target events on it
-    )
+    features = ("is_pending", "rank", "events", "in_cart", "is_saved", "is_passed_over", "targets")
     priors = {"later": _PRIOR, "next": _PRIOR}
     absent_at_zero = True
 

@@ -16,19 +16,31 @@ _LONGEST_TENURE_DAYS = 3650
 
 
 class Habits(FeatureGroup):
-    """How active the user is, and what kind of items they choose."""
+    """How active the user is, and what kind of items they choose.
+
+    Features:
+        events: The log of the number of the user's events.
+        recent_events: The same, within the last sixteenth of the training log's length.
+        idle: The log of everyone's interactions since the user's last event, as a share of the log.
+        idle_time: The log of the seconds since the user's last event.
+        tenure: The log of the days from their first event to their last.
+        session_length: The log of the number of events in their last session.
+        item_popularity: The mean log popularity of their items.
+        item_age: The mean age of their items, as a share of the log.
+        sessions_per_item: The mean number of sessions in which they chose each of their items.
+    """
 
     name = "habits"
     is_always_finite = True
     features = (
-        "events",  # the log of their number
-        "recent_events",  # the same within the last sixteenth of a log's length
-        "idle",  # the log of everyone's interactions since the user's last event, as a share of the log
-        "idle_time",  # the log of the seconds since then
-        "tenure",  # the log of the days from their first event to their last
-        "session_length",  # the log of their last session's events
-        "item_popularity",  # the mean log share of users that their items have
-        "item_age",  # their items' mean age, as a share of the log
+        "events",
+        "recent_events",
+        "idle",
+        "idle_time",
+        "tenure",
+        "session_length",
+        "item_popularity",
+        "item_age",
         "sessions_per_item",
     )
 

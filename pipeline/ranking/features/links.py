@@ -28,7 +28,13 @@ def _with_shares(*sums: str) -> tuple[str, ...]:
 
 
 class LinkedTogether(FeatureGroup):
-    """Co-occurrence with the user's items, by three of their history weights, and among the latest users."""
+    """How often other users chose the item together with this user's items.
+
+    Features:
+        lasting, last, liked: The log of its co-occurrence with the user's items, by these history weights.
+        live: The same, counted among the latest users. It is 0 in lists for later.
+        *_share: Each of those as a share of the highest among the query's candidates.
+    """
 
     name, needs = "together", (Cooccurrence, LiveLinks)
     is_always_finite = True
@@ -44,13 +50,19 @@ class LinkedTogether(FeatureGroup):
     def explain(self, listed: Listed) -> Sequence[str | None]:
         links = self.shared(Cooccurrence).learned
         return _phrases(
-            "often had with", links, listed, listed.weights.lasting, listed.values["together.live"]
+            "often chosen with", links, listed, listed.weights.lasting, listed.values["together.live"]
         )
 
 
 class LinkedAfter(FeatureGroup):
-    """Transitions from the user's items: as counted at the fit, among the latest users, and as a
-    recent lift.
+    """How often other users chose the item after this user's items.
+
+    Features:
+        recent, last: The log of the transitions to it from the user's items, by these history weights.
+        soon_after: The same, for the latest users who chose it within a few events.
+        right_after: The same, for the latest users who chose it as their very next item.
+        *_share: Each of those as a share of the highest among the query's candidates.
+        lift_last, lift: How much more often than by chance it lately came after the user's last items.
     """
 
     name, needs = "following", (Transitions, LiveLinks, PairLift)

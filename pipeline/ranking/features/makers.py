@@ -21,7 +21,12 @@ _SCALE = 20
 
 
 class SameMaker(FeatureGroup):
-    """The log of the share of the user's last items, and of all theirs, with the item's brand or author."""
+    """Whether the item has the same brand or author as the user's items.
+
+    Features:
+        brand_*: The log of the share of the user's items with its brand, by each of these history weights.
+        author_*: The same, for its author.
+    """
 
     name, is_always_finite, absent_at_zero = "makers", True, True
     features = tuple(f"{kind}_{weights}" for kind in _COLUMNS for weights in ("last", "lasting"))

@@ -16,7 +16,12 @@ _MOST_DEVIATIONS = 8
 
 
 class ModelScore(FeatureGroup):
-    """The model's score, and the same standardised among the query's candidates."""
+    """What the model, such as D-LDA, predicts for this user and item.
+
+    Features:
+        score: The model's score.
+        standardised: The score, standardised among the query's candidates.
+    """
 
     name, uses_model = "taste", True
     is_always_finite = True
@@ -35,7 +40,11 @@ class ModelScore(FeatureGroup):
 
 
 class ModelSimilarity(FeatureGroup):
-    """The cosine, in the model's item vectors, with the user's last, recent and best rated items."""
+    """How near the item is to the user's items, in the model's topics or factors.
+
+    Features:
+        last, recent, liked: Its mean cosine with the user's items, by each of these history weights.
+    """
 
     name, uses_model = "kinship", True
     is_always_finite = True

@@ -16,7 +16,11 @@ _COUNTS = ["popularity.count", *(f"momentum.count_{trend}" for trend in _OTHER_T
 
 
 class Popularity(FeatureGroup):
-    """The log2 of the item's share of recent users, at the middle half-life."""
+    """How popular the item is.
+
+    Features:
+        count: The log of its share of recent users, at the middle one of eight half-lives.
+    """
 
     name = "popularity"
     is_always_finite = True
@@ -37,10 +41,14 @@ class Popularity(FeatureGroup):
 
 
 class Momentum(FeatureGroup):
-    """The same share at the other half-lives, its rise from a longer one to a shorter, and the item's age.
+    """Whether the item is rising or falling, and how old it is.
 
-    `age` and `idle` are the logs of the interactions since the item's first and last. `is_new` marks an item
-    that came after the fit.
+    Features:
+        count_*: The log of its share of recent users at the other half-lives, from the shortest up.
+        rise*: By how much that is higher at a shorter half-life than at a longer one.
+        age: The log of everyone's interactions since its first, as a share of the log.
+        idle: The log of everyone's interactions since its last.
+        is_new: Whether its first interaction came after the fit.
     """
 
     name, counts_with = "momentum", "popularity"
@@ -62,9 +70,12 @@ class Momentum(FeatureGroup):
 
 
 class UserKinds(FeatureGroup):
-    """The same share among returning users and among light users, each at two half-lives.
+    """Among which kinds of user the item is popular.
 
-    `depth` is the mean log2 of the events that the item's users had before it.
+    Features:
+        returning_*: The log of its share among returning users, at a short and a long half-life.
+        light_*: The same, among users with few events.
+        depth: The mean log of the number of events that its users made before they chose it.
     """
 
     name, counts_with = "audience", "popularity"

@@ -35,12 +35,16 @@ class Factors(NamedTuple):
 
 
 class RatingFactors(FeatureGroup):
+    """How much the user should like the item, by a small matrix factorisation of the ratings.
+
+    Features:
+        liked: Its mean cosine with the user's best rated items.
+        preference: Its product with the user's items, each weighted by its rating less its usual rating.
+    """
+
     name = "agreement"
     is_always_finite = True
-    features = (
-        "liked",  # the cosine with the user's best rated items
-        "preference",  # the product with the user's items, each weighted by its rating less its usual one
-    )
+    features = ("liked", "preference")
     learned_type = Factors
     learned: Factors
 

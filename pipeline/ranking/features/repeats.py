@@ -16,20 +16,32 @@ _MOST_NEGATIVES = 3
 
 
 class Repeats(FeatureGroup):
-    """How often and how lately the user interacted with the item, and how often its users come back to it."""
+    """How often and how lately the user interacted with the item, and how often its users come back to it.
+
+    Features:
+        is_own: Whether the user has shown interest in it.
+        sessions: The log of the number of the user's sessions with it.
+        frequency: The share of the user's sessions with it, the recent ones counting more.
+        recency: The log of the number of those sessions, each fading with its age.
+        last_time: A value that falls with the time since the last of them.
+        due: The log of that time over the user's usual gap for the item.
+        weight: The weight of the user's strongest event on it.
+        negatives: The number of the user's events that speak against it, up to three.
+        repeat_rate: The log of the share of its users who came back to it.
+    """
 
     name = "repeats"
     is_always_finite = True
     features = (
-        "is_own",  # This and the next seven are 0 for an item that is new to the user.
-        "sessions",  # the log of those with the item
-        "frequency",  # their share of the user's sessions, the recent ones counting more
-        "recency",  # the log of their decayed number
-        "last_time",  # falls with the log of the time since the last one
-        "due",  # the log of that time over the user's usual gap for the item
-        "weight",  # that of the strongest event
-        "negatives",  # the events that speak against the item
-        "repeat_rate",  # the log of the share of the item's users who came back to it
+        "is_own",
+        "sessions",
+        "frequency",
+        "recency",
+        "last_time",
+        "due",
+        "weight",
+        "negatives",
+        "repeat_rate",
     )
     item_features = ("repeat_rate",)
     priors = {"later": _PRIOR, "next": _PRIOR}
@@ -41,7 +53,7 @@ class Repeats(FeatureGroup):
         np.log(0.1 + counts.returned / (counts.users + 5), out=out[-1])
 
     def explain(self, listed: Listed) -> Sequence[str | None]:
-        return ["had before" if is_own else None for is_own in listed.values["repeats.is_own"]]
+        return ["chosen before" if is_own else None for is_own in listed.values["repeats.is_own"]]
 
 
 @kernel

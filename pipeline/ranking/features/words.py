@@ -16,7 +16,11 @@ _SCALE = np.float32(20)
 
 
 class WordSimilarity(FeatureGroup):
-    """The log of the item's TF-IDF cosine with the user's last items, and with all of theirs."""
+    """How similar the item's title, category and text are to those of the user's items.
+
+    Features:
+        last, lasting: The log of its mean TF-IDF cosine with them, by each of these history weights.
+    """
 
     name, needs = "words", (Words,)
     is_always_finite = True

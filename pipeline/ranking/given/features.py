@@ -20,17 +20,18 @@ class GivenOrder(FeatureGroup):
 
     Where temporec itself ordered a list, a click on its first item says nothing of any caller's order. So
     those positions have a feature of their own, which takes their effect in training and is 0 afterwards.
+
+    Features:
+        length: The log of the list's length.
+        position: The log of the item's position.
+        is_first: Whether it is the first item.
+        closeness: 1 / its position.
+        served_position: The log of its position in a list that temporec ordered.
     """
 
     name, reason = "given_order", "its place in the given list"
     is_always_finite, scale_in_given_lists = True, 3.0
-    features = (
-        "length",  # the log of the list's
-        "position",  # its log
-        "is_first",
-        "closeness",  # 1 / position
-        "served_position",  # its log
-    )
+    features = ("length", "position", "is_first", "closeness", "served_position")
 
     def compute(self, queries: Queries, candidates: Candidates, out: Array) -> None:
         assert isinstance(candidates, GivenCandidates)
@@ -41,26 +42,43 @@ class GivenOrder(FeatureGroup):
 
 
 class OwnInList(FeatureGroup):
-    """What the user did with the list's items, and how far an item is from the last two of those."""
+    """What the user did with the list's items, and how far an item is from the last two of those.
+
+    The *latest item* is the one in the list that the user last showed interest in.
+
+    Features:
+        rank: 1 / its place among the list's items that the user showed interest in, latest first.
+        is_last: Whether the user's very last event was on it.
+        recency: A value that falls with the time since the user's last interest in it.
+        events: The log of the number of the user's events that show interest in it.
+        duration: The log of the seconds from the first of those events to the last.
+        weight: The weight of the last of those events.
+        items: The log of the number of the list's items that the user showed interest in.
+        last_recency, last_weight: The `recency` and the `weight` of the latest item.
+        below, above: 1 / the number of places by which it is below or above the latest item.
+        distance_*: The logs of those numbers of places.
+        past_lowest: 1 / the number of places by which it is below all that the user showed interest in.
+        direction: Whether it lies further in the direction in which the user last moved through the list.
+    """
 
     name, reason = "own_in_list", "what the user did with this list's items"
     is_always_finite, scale_in_given_lists = True, 1.0
     features = (
-        "rank",  # 1 / its place among the list's items that the user showed interest in, latest first
-        "is_last",  # whether the user's very last interest was in it
-        "recency",  # falls with the log of the seconds since their last interest in it
-        "events",  # the log of their number
-        "duration",  # the log of the seconds from the first of them to the last
-        "weight",  # that of the last
-        "items",  # the log of the number of such items in the list
-        "last_recency",  # the `recency` of the latest of them
-        "last_weight",  # and its `weight`
-        "below",  # 1 / the places by which the item is below that one
+        "rank",
+        "is_last",
+        "recency",
+        "events",
+        "duration",
+        "weight",
+        "items",
+        "last_recency",
+        "last_weight",
+        "below",
         "above",
-        "distance_below",  # the logs of those places
+        "distance_below",
         "distance_above",
-        "past_lowest",  # 1 / the places by which it is below all such items
-        "direction",  # whether it lies the way that the user went from the one before the latest
+        "past_lowest",
+        "direction",
     )
     absent_at_zero = True
 
@@ -82,11 +100,23 @@ class _Ranks(FeatureGroup):
 
 
 class ClickRateRanks(_Ranks):
+    """How the item's showings and click rates compare with those of the list's other items.
+
+    Features:
+        *: Each feature of `click_rates` as a rank within the list, from 0 for the lowest to 1.
+    """
+
     name, counts_with = "click_rate_ranks", ClickRates.name
     needs, features = (ClickRates,), ClickRates.features
 
 
 class ExposureRanks(_Ranks):
+    """How the user's impressions of the item compare with those of the list's other items.
+
+    Features:
+        *: Each feature of `exposure` as a rank within the list, from 0 for the lowest to 1.
+    """
+
     name, counts_with = "exposure_ranks", Exposure.name
     needs, features = (Exposure,), Exposure.features
 

@@ -24,10 +24,20 @@ _LISTS, _LENGTH, _OVERLAP, _ALIKE, _ALIKE_CLICKS, _SAME, _SAME_CLICKS = range(7)
 
 
 class SimilarLists(FeatureGroup):
-    """Sums over the item's last lists, at most one for each user, at a short and a long half-life.
+    """How the item did in the last lists that showed it, at most one for each user.
 
     A list's *overlap* is the number of items that it shares with the given one, over the number in either.
-    Each feature is also given as a rank within the list.
+    The short half-life is half an hour, and the long one is a day.
+
+    Features:
+        lists_short, lists_long: The log of the number of those lists.
+        length_short, length_long: The mean log of their length over the given list's.
+        overlap_short, overlap_long: Their mean overlap.
+        alike_short, alike_long: The log of the sum of their squared overlaps.
+        alike_rate_short, alike_rate_long: The log of its click rate in them, weighted by squared overlap.
+        same_short, same_long: The log of the sum of their overlaps' fourth powers.
+        same_rate_short, same_rate_long: The log of its click rate in them, weighted by those fourth powers.
+        *_rank: Each of those as a rank within the given list.
     """
 
     name, reason = "similar_lists", "how it did in similar lists"
@@ -36,12 +46,12 @@ class SimilarLists(FeatureGroup):
         f"{feature}_{span}{form}"
         for form in ("", "_rank")
         for feature in (
-            "lists",  # the log of their number
-            "length",  # the mean log of their length over the given list's
-            "overlap",  # the mean
-            "alike",  # the log of the sum of their overlaps' squares
-            "alike_rate",  # the log of the item's click rate, with those as weights
-            "same",  # the same two for the fourth powers
+            "lists",
+            "length",
+            "overlap",
+            "alike",
+            "alike_rate",
+            "same",
             "same_rate",
         )
         for span in ("short", "long")
