@@ -22,7 +22,7 @@ _ITEM_COLUMNS = ["list", "user", "time", "scenario", "model", "experiment", "ver
 def show(args: argparse.Namespace) -> None:
     name, settings = chosen_name(args), settings_from(args)
     since = _since(args) or start_of_last(settings.results.keep_days)
-    log = last_with_lists(name)
+    log = last_with_lists(name, since, settings)
     if args.events:
         write_table([_with_dates(credited(name, since, settings, with_refunds=True, log=log))], args.output)
     elif args.output:

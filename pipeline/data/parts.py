@@ -1,7 +1,7 @@
 """A log of any size, as stretches of time that each fit in memory."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Part:
     first: int
     last: int
     load: Callable[[], EventLog]
+    digest: str | None = None  # Only a snapshot's parts have one. Parts with the same one are equal.
 
     @classmethod
     def of(cls, log: EventLog) -> "Part":
@@ -52,6 +53,24 @@ class PartedLog:
         logs = (part.load() for part in self.parts if part.last >= time)
         return joined(log if log.time[0] >= time else log.between(time - 1, log.time[-1]) for log in logs)
 
+    def changed(self, change: Callable[[EventLog], EventLog]) -> "PartedLog":
+        """Return the log with a change that is made to each part as it is loaded. Counts and digests stay."""
+
+        def load(part: Part) -> Callable[[], EventLog]:
+            return lambda: change(part.load())
+
+        return PartedLog([replace(part, load=load(part)) for part in self.parts])
+
+    def events_between(self, after: int, until: int) -> int:
+        """Count the events after one time and up to another. Only a part that lies across one is loaded."""
+        count = 0
+        for part in self.parts:
+            if after < part.first and part.last <= until:
+                count += part.events
+            elif after < min(part.last, until) and part.first <= until:
+                count += int(np.diff(np.searchsorted(part.load().time, [after, until], side="right"))[0])
+        return count
+
 
 def joined(logs: Iterable[EventLog]) -> EventLog:
     """Return one log with the rows of all, in the order given. It has the first catalogue and scale."""
@@ -64,6 +83,12 @@ def joined(logs: Iterable[EventLog]) -> EventLog:
     scale = next((log.declared_scale for log in logs if log.declared_scale and "rating" in fields), None)
     time = np.concatenate([log.time for log in logs])
     return EventLog(users, items, user, item, time, fields, scale, catalogue=logs[0].catalogue)
+
+
+def with_fields(log: EventLog, names: Iterable[str]) -> EventLog:
+    """Return a part with a blank column for each of these fields that it lacks."""
+    blank = {name: _joined_field(name, [log]) for name in names if name not in log.fields}
+    return replace(log, fields={**log.fields, **blank})
 
 
 def _joined_field(name: str, logs: list[EventLog]) -> Column:

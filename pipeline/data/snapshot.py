@@ -1,10 +1,11 @@
-"""Stores a log as one Parquet file, which any tool can read. Its ids are dictionary-coded to load fast."""
+"""Stores a log, or a part of one, as a Parquet file. Its ids are dictionary-coded to load fast."""
 
 import json
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from pipeline.data.log import Array, Coded, Column, EventLog, Vocabulary
@@ -44,7 +45,9 @@ def load_snapshot(path: Path) -> EventLog:
             table = file.read()
         about = json.loads((table.schema.metadata or {})[_KEY])
     except (OSError, pa.ArrowException, KeyError):
-        raise InputError(f"The snapshot {path} is missing or damaged. Run again to write it anew.") from None
+        raise InputError(
+            f"The snapshot {path} is missing or damaged. Delete it, and run again to write it anew."
+        ) from None
     if about["format"] not in (1, FORMAT_VERSION):
         raise InputError(
             f"The snapshot {path} has format {about['format']}, and this temporec reads formats up to "
@@ -79,5 +82,8 @@ def _decoded(column: pa.ChunkedArray) -> Coded:
     """Return a column of text, with the empty text for each null."""
     coded = column.combine_chunks()
     texts = pa.concat_arrays([coded.dictionary, pa.array([""] * bool(coded.null_count), pa.string())])
+    codes = np.array(coded.indices.fill_null(len(texts) - 1))
+    if pc.all(pc.less(texts[:-1], texts[1:])).as_py():  # As a vocabulary was, when it was saved.
+        return Coded(Vocabulary(texts.to_numpy(zero_copy_only=False)), codes)
     vocabulary, position = Vocabulary.encode(texts.to_pandas())
-    return Coded(vocabulary, position[np.asarray(coded.indices.fill_null(len(texts) - 1))])
+    return Coded(vocabulary, position[codes])

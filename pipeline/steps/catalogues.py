@@ -129,8 +129,8 @@ def refreshed(changes: Layer) -> list[str]:
     refuse_project_only(changes)
     project, changes = read_project(), anchored(changes, Path.cwd())
     name = chosen_name(project, changes)
-    last, log = snapshots.accepted(name), snapshots.last_accepted(name)
-    if last is None or log is None:
+    last, snapshot = snapshots.accepted(name), snapshots.last_accepted(name)
+    if last is None or snapshot is None:
         raise InputError(f"{name} has no log to check a catalogue against. Begin with `temporec run`.")
     edition = editions.edition_or_empty(name)
     settings = resolve(last.source | edition.stock.source | {"name": name} | project, changes)
@@ -138,7 +138,7 @@ def refreshed(changes: Layer) -> list[str]:
         raise InputError("No catalogue to read. Give --items a source, or set it in the project file.")
 
     described = editions.open_catalogue(name, edition.described)
-    gathered = gather(settings, replace(log, catalogue=described or None))
+    gathered = gather(settings, replace(snapshots.in_window(snapshot, settings), catalogue=described or None))
     _, standing, kept, notes = rules.settle(settings, project, changes, gathered.log)
     scenarios, scenario_notes = settle_scenarios(settings, project, standing, gathered.log)
     warnings = _check(gathered.log, settings, gathered.given)
@@ -153,7 +153,7 @@ def refreshed(changes: Layer) -> list[str]:
 
 def refresh_without_run(trigger: Trigger, settings: Settings) -> None:
     """Read and accept the catalogue of a run that ends before it has a plan."""
-    if trigger.dag_id != "study" and settings.items and (log := snapshots.last_accepted(settings.name)):
+    if trigger.dag_id != "study" and settings.items and (log := snapshots.last_window(settings)):
         try:
             stock = gather(settings, log).published(settings.name)
         except (InputError, RunError) as error:

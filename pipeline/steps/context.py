@@ -131,7 +131,7 @@ class RunContext:
 
     @cached_property
     def snapshot(self) -> PartedLog:
-        return PartedLog.of(open_snapshot(self.name, self.plan.snapshot))
+        return open_snapshot(self.name, self.plan.snapshot)
 
     @cached_property
     def log(self) -> EventLog:

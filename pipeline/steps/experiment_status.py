@@ -94,7 +94,9 @@ def read_status(name: str, settings: Settings) -> Status:
     if own.baseline_share:
         since = min(since, now() - round(settings.results.keep_days * DAY))
     with closing(ServedLists(name)) as lists:
-        credits = credited(name, since, settings, with_refunds=True, log=last_with_lists(name))
+        credits = credited(
+            name, since, settings, with_refunds=True, log=last_with_lists(name, since, settings)
+        )
         traffic = Traffic(lists, credits, posted_logins(name))
         standing = _standing(name, experiment, traffic) if experiment else None
         return Status(

@@ -31,6 +31,14 @@ def forgotten_users(name: str) -> Forgotten:
     return Forgotten(store.read_text(_key(name, "key")), frozenset(hashes))
 
 
+def unerased_users(name: str) -> Forgotten:
+    """Return the forgotten users while the store may still hold some of them, and otherwise nobody."""
+    store, key = Store(), _key(name, "users.json")
+    return (
+        forgotten_users(name) if store.exists(key) and not store.read(key, _List).is_erased else Forgotten()
+    )
+
+
 def save_forgotten(name: str, forgotten: Forgotten, is_erased: bool) -> None:
     """Store the list of forgotten users. The caller must hold the list's lock."""
     store = Store()

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import redirect_stderr
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -14,11 +15,13 @@ from pipeline.config.settings import POSTED, Settings
 from pipeline.data.catalogue import EMPTY
 from pipeline.data.facts import ReadingFacts
 from pipeline.data.joined_log import joined_log
-from pipeline.data.log import EventLog, iso_time
+from pipeline.data.log import iso_time
+from pipeline.data.parts import PartedLog
 from pipeline.data.posted.source import NothingPosted, read_data
 from pipeline.data.posted.users import posted_logins
 from pipeline.data.reading import Reading
 from pipeline.data.secrets import redact
+from pipeline.data.window import window_of
 from pipeline.data.writing import write_table
 from pipeline.errors import InputError, NothingToDo, RunError
 from pipeline.evaluation.backtest import has_ratings
@@ -65,26 +68,29 @@ def ingest(trigger: Trigger) -> str:
             require_known_names(RankerSettings(without=settings.flat()[key]))
         reading, forgotten = _read(trigger, settings), forgotten_users(name)
         reading = with_logins(without_forgotten(reading, forgotten), name)
-        gathered = catalogues.gather(settings, reading.log)
+        window = window_of(reading.parts, settings.memory)
+        log = replace(reading.parts.since(window.start), catalogue=reading.catalogue)
+        gathered = catalogues.gather(settings, log)
         log = gathered.log
         settings, notes = feedback.settle(settings, [*project, *changes], origins, log)
         settings, standing, kept, rule_notes = rules.settle(settings, project, changes, log)
         scenarios, scenario_notes = settle_scenarios(settings, project, standing, log)
         notes += gathered.notes + rule_notes + scenario_notes + embed_catalogue(log.catalogue)
-        notes += take_attributes(settings, log)
+        notes += take_attributes(settings, log) + window.notes()
     except InputError as error:
         if trigger.unattended and isinstance(error, NothingPosted):
             raise NothingToDo(str(error)) from None
         _record_unreadable(trigger, settings, error)
         raise
-    is_rated = has_ratings(reading.log, settings)
+    is_rated = has_ratings(log, settings)
     able = {model: bool(jobs_of(model, is_rated)) for model in trained_models()}
     code = {model: model_code(model) for model in able if able[model]}
     notes += [
         f"{entry(model).label} was skipped: the log has no ratings." for model in able if not able[model]
     ]
     say(*reading.summary(), *notes)
-    snapshot, catalogue = snapshots.snapshot_of(name, log), editions.publish_catalogue(name, log.catalogue)
+    new = snapshots.NewSnapshot(name, reading.parts)
+    snapshot, catalogue = new.id, editions.publish_catalogue(name, log.catalogue)
     stock = gathered.published(name)
     if trigger.unattended and planning.is_unchanged(
         name, planning.fingerprint(settings, snapshot, catalogue, standing)
@@ -101,7 +107,7 @@ def ingest(trigger: Trigger) -> str:
             raise RunError("Users were forgotten while the log was read. It must be read again.")
         run_id, url = _open_run(trigger, name, key)
     run = RunContext(f"work/{name}/{key}")
-    snapshots.publish_snapshot(name, reading.log)
+    new.publish()
     run.store.write(run.key("reading.json"), reading.facts)
     if not run.store.exists(run.key("plan.json")):
         run.plan = Plan(
@@ -111,6 +117,7 @@ def ingest(trigger: Trigger) -> str:
             settings=planning.storable(settings) | {"data": redact(with_secrets(settings.data or ""))},
             named=[*project, *changes],
             snapshot=snapshot,
+            window=window,
             items=stock.items,
             catalogue=catalogue,
             rules=standing,
@@ -125,7 +132,7 @@ def ingest(trigger: Trigger) -> str:
                 stock=stock,
                 rules=kept,
                 scenarios=scenarios,
-                described=editions.publish_catalogue(name, reading.log.catalogue),
+                described=editions.publish_catalogue(name, reading.catalogue),
             ),
             rule_changes={key: value for key, value in changes.items() if key.startswith("rules.")},
         )
@@ -136,21 +143,25 @@ def ingest(trigger: Trigger) -> str:
     return run.folder
 
 
-def check(run: RunContext, previous: EventLog | None) -> None:
+def check(run: RunContext, previous: PartedLog | None) -> None:
     """Run the suites and write their report. A failed check raises."""
     from pipeline.data.validation import validate as run_suites
     from pipeline.reports.validation import validation_page
     from pipeline.steps.new_events import score_champion
 
-    previous = previous and joined_log(previous, posted_logins(run.name))  # A login loses no event.
+    if previous and (logins := posted_logins(run.name)):  # A login loses no event.
+        previous = previous.changed(partial(joined_log, logins=logins))
+    catalogue = editions.open_catalogue(run.name, run.plan.catalogue)
+    log = run.snapshot.changed(lambda part: replace(part, catalogue=catalogue or None))
     facts, run_id = run.store.read(run.key("reading.json"), ReadingFacts), run.plan.run_id
     items = (
         editions.open_catalogue(run.name, run.plan.items),
         catalogues.last_items(run.name) if previous else EMPTY,
     )
-    champion = score_champion(run, previous) if previous else None
     impressions = partial(impressions_in, weights=run.settings.weights)
-    validation = run_suites(facts, run.log, run.settings, previous, items, champion, impressions)
+    validation = run_suites(
+        facts, log, run.settings, previous, items, partial(score_champion, run), impressions
+    )
     runs.log(run_id, metrics=validation.drift)
     html = validation_page(run.name, facts, validation, _publish_examples(run, validation.users_rows))
     report = _publish_validation(run_id, run.report_key("validation.html"), html)
@@ -178,7 +189,9 @@ def validate(run: RunContext) -> None:
         check(run, previous)
     except InputError:
         if previous and plan.edition and run.settings.items:
-            catalogues.accept_stock_alone(run.settings, plan.edition.stock, previous)
+            catalogues.accept_stock_alone(
+                run.settings, plan.edition.stock, snapshots.in_window(previous, run.settings)
+            )
         raise
     if not overtaken:
         if plan.edition is None:
@@ -204,7 +217,7 @@ def split(run: RunContext) -> list[str]:
 
 
 def _read(trigger: Trigger, settings: Settings) -> Reading:
-    previous = snapshots.last_accepted(settings.name) if settings.data == POSTED else None
+    previous = snapshots.last_window(settings) if settings.data == POSTED else None
     try:
         with redirect_stderr(bar_stream()):
             return read_data(settings, home("downloads"), previous)
@@ -226,24 +239,24 @@ def _open_run(trigger: Trigger, name: str, key: str) -> tuple[str, str]:
 
 
 def _log_reading(run: RunContext, reading: Reading) -> None:
-    log, run_id, models = reading.log, run.plan.run_id, trained_models()
-    sizes = {"events": len(log), "users": int((~log.is_guest).sum()), "items": len(log.items)}
+    run_id, models = run.plan.run_id, trained_models()
+    sizes = {"events": len(reading.parts), "users": reading.extent.users, "items": reading.extent.items}
     runs.log(
         run_id,
         params={key: value for key, value in run.plan.settings.items() if key.split(".")[0] not in models},
         metrics=sizes | {f"rows_{key}": count for key, count in reading.counts.items()},
     )
     log_snapshot(run, run_id)
-    if len(reading.rejects):
+    if reading.counts["set_aside"]:
         key = run.report_key("rejects.csv")
         with run.store.writing(key) as path:
-            write_table([reading.rejects], path)
+            write_table(reading.set_aside, path)
         say(f"Rows set aside, with their reasons: {run.store.location(key)}")
 
 
 def log_snapshot(run: RunContext, run_id: str) -> None:
     uri = run.store.location(snapshots.snapshot_key(run.name, run.plan.snapshot))
-    runs.log_dataset(run_id, run.name, run.plan.snapshot, uri, len(run.log))
+    runs.log_dataset(run_id, run.name, run.plan.snapshot, uri, len(run.snapshot))
 
 
 def _publish_examples(run: RunContext, rows: list[dict[str, str]]) -> str:

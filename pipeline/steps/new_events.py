@@ -4,7 +4,8 @@ from mlflow.exceptions import MlflowException
 
 from pipeline.config.models import DEFAULT_FOR_LISTS
 from pipeline.data.log import EventLog
-from pipeline.data.validation.continuity import drift, steady_times
+from pipeline.data.parts import joined
+from pipeline.data.validation.outline import steady_times
 from pipeline.errors import RunError
 from pipeline.evaluation.collapse import champion_figures
 from pipeline.online.impressions import impressions_in
@@ -12,11 +13,10 @@ from pipeline.steps.context import RunContext
 from pipeline.tracking.registry import Registered
 
 
-def score_champion(run: RunContext, previous: EventLog) -> dict[str, float]:
-    """Return the `champion_figures` on the new events, or none if there is no champion fit to judge them."""
+def score_champion(run: RunContext, end: int, activity_ratio: float) -> dict[str, float]:
+    """Return the `champion_figures` on the events after `end`, or none if no champion can judge them."""
     champion, registered = run.plan.champions.get(DEFAULT_FOR_LISTS), Registered(run.name, DEFAULT_FOR_LISTS)
-    end = int(steady_times(previous.time)[-1])
-    if champion is None or run.log.time[-1] <= end:
+    if champion is None or run.snapshot.parts[-1].last <= end:
         return {}
     version = registered.find(str(champion.number))
     try:
@@ -24,14 +24,20 @@ def score_champion(run: RunContext, previous: EventLog) -> dict[str, float]:
     except (RunError, MlflowException):
         return {}  # `score_champions` reports it, and the run is to replace it.
     model.threads = run.threads
-    log, previous, trained = (_actions(run, each) for each in (run.log, previous, model.log))
-    if not (len(log) and len(previous)):
-        return {}  # The suites refuse a log of impressions alone.
     # Its backtest vouches for one window. Past that a low score may be mere age, which a run cures.
-    since = log.between(int(steady_times(model.log.time)[-1]), int(log.time[-1]))
-    vouched = since.take(slice(round(run.settings.evaluation.window * len(trained))))
-    events = vouched.take(vouched.time > end)
-    return champion_figures(model, version.metrics, events, drift(log, previous).get("activity_ratio", 1))
+    count = round(run.settings.evaluation.window * len(_actions(run, model.log)))
+    vouched = _first_actions(run, int(steady_times(model.log.time)[-1]), count)
+    return champion_figures(model, version.metrics, vouched.take(vouched.time > end), activity_ratio)
+
+
+def _first_actions(run: RunContext, after: int, count: int) -> EventLog:
+    """Return the first `count` actions after a time."""
+    logs = []
+    for part in run.snapshot.parts:
+        if part.last > after and count > 0:
+            logs.append(_actions(run, part.load().between(after, part.last)).take(slice(count)))
+            count -= len(logs[-1])
+    return joined(logs)
 
 
 def _actions(run: RunContext, log: EventLog) -> EventLog:

@@ -1,12 +1,15 @@
 """Frees the versions, files and posted events that no champion and no rollback needs."""
 
 from contextlib import closing
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
+from operator import call
 
 import numpy as np
 
 from pipeline.config.models import trained_models
-from pipeline.data.log import Array
+from pipeline.data.log import SECOND, Array, EventLog
+from pipeline.data.parts import PartedLog
 from pipeline.data.place import Place
 from pipeline.data.posted.overlap import held_by
 from pipeline.data.posted.store import EventStore
@@ -38,13 +41,16 @@ def removals(name: str, keep: int) -> list[Removal]:
             kept.add(experiment.challenger)
         for version in versions:
             if version.number in kept:
-                needed.add(snapshots.snapshot_key(name, version.origin.snapshot))
+                needed |= snapshots.snapshot_keys(name, version.origin.snapshot)
                 origins.append(version.origin)
             else:
                 what = f"{registered.title} version {version.number}"
                 found.append(Removal(what, partial(registered.delete, version)))
                 keys.append(snapshots.export_folder(name, model, version.number))
-    for folder in (snapshots.snapshot_folder(name), editions.catalogue_folder(name), f"work/{name}"):
+    # Manifests go before their parts, so that a prune that stops leaves no snapshot that lacks some.
+    parts = f"{snapshots.snapshot_folder(name)}/{snapshots.PARTS}"
+    needed.add(parts)
+    for folder in (snapshots.snapshot_folder(name), parts, editions.catalogue_folder(name), f"work/{name}"):
         keys += [f"{folder}/{entry}" for entry in store.list(folder)]
     found += [
         Removal(f"{key} ({store.size(key) / 1e6:.1f} MB)", partial(store.remove, key))
@@ -64,12 +70,23 @@ def _covered_events(name: str, origins: list[Origin]) -> Array:
         are_known = all(Store().exists(snapshots.snapshot_key(name, o.snapshot)) for o in origins)
         if not (stored and origins and are_known):
             return np.empty(0, np.int64)
-        lacking = [np.empty(0, np.int64)]
+        lacking, load = [np.empty(0, np.int64)], lru_cache(2)(call)
         for snapshot, posted in {(origin.snapshot, origin.posted) for origin in origins}:
             log = snapshots.open_snapshot(name, snapshot)
+            # Consecutive pages mostly fall in the same part or two.
+            log = PartedLog([replace(part, load=partial(load, part.load)) for part in log.parts])
             pages = events.pages(posted or Place())
-            lacking += [np.array(page.positions)[~held_by(log, page.log)] for page in pages]
+            lacking += [np.array(page.positions)[~_held(log, page.log)] for page in pages]
     return np.setdiff1d(np.concatenate(stored), np.concatenate(lacking))
+
+
+def _held(log: PartedLog, events: EventLog) -> Array:
+    """Do what `held_by` does, with the parts that lie within a second of some event."""
+    held = np.zeros(len(events), bool)
+    for part in log.parts:
+        if ((events.time >= part.first - SECOND) & (events.time <= part.last + SECOND)).any():
+            held |= held_by(part.load(), events)
+    return held
 
 
 def _drop_events(name: str, positions: Array) -> None:

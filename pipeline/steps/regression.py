@@ -23,7 +23,7 @@ from pipeline.ranking.feedback import Feedback
 from pipeline.recommender.storage import FORMAT, MANIFEST
 from pipeline.steps.context import Champion, RunContext
 from pipeline.steps.progress import say
-from pipeline.steps.snapshots import open_snapshot, snapshot_key
+from pipeline.steps.snapshots import in_window, open_snapshot, snapshot_key
 from pipeline.tracking import files
 from pipeline.tracking.registry import MODEL_FOLDER, Registered, Version
 
@@ -73,7 +73,7 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
         return Verdict(passed=True, reason=reason, verified=False)
 
     is_same_log = champion.snapshot == run.plan.snapshot
-    log = run.log if is_same_log else open_snapshot(run.name, champion.snapshot)
+    log = run.log if is_same_log else in_window(open_snapshot(run.name, champion.snapshot), run.settings)
     if champion.tested_until is not None:
         log = log.until(champion.tested_until)
     is_same_log &= int(log.time[-1]) == max(run.cuts.values()).until

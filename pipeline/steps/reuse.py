@@ -10,7 +10,7 @@ from pipeline.evaluation.backtest import System
 from pipeline.steps.code import all_code
 from pipeline.steps.context import WHOLE, Backtest, RunContext
 from pipeline.steps.planning import digest
-from pipeline.steps.snapshots import snapshot_of
+from pipeline.steps.snapshots import id_until
 
 _RECORD = "backtest.json"
 # A smaller log is quick to test, and its rerankers have so little to learn from that new events help them.
@@ -23,7 +23,7 @@ def offer(run: RunContext, *also: str) -> None:
     files = [*also, *(key.removeprefix(run.key("")) for key in keys)]
     files = [file for file in files if "/." not in file and f"/{WHOLE}." not in file]
     tested = run.plan.reused or Backtest(
-        snapshot=run.plan.snapshot, events=len(run.log), cuts=list(run.cuts.values())
+        snapshot=run.plan.snapshot, events=len(run.snapshot), cuts=list(run.cuts.values())
     )
     systems = [_digest(run, system) for system in run.systems]
     run.store.write(run.key(_RECORD), tested.model_copy(update={"systems": systems, "files": files}))
@@ -44,7 +44,7 @@ def take_over(run: RunContext) -> None:
     run.plan.reused = last
     run.plan.notes.append(
         f"The test results and rerankers are an earlier run's, on the events up to {iso_time(last.until)}.\n"
-        f"  The log has grown by {len(run.log) / last.events - 1:.1%} since. "
+        f"  The log has grown by {len(run.snapshot) / last.events - 1:.1%} since. "
         "With reuse_backtest=0, every run tests anew."
     )
 
@@ -52,12 +52,12 @@ def take_over(run: RunContext) -> None:
 def _holds(run: RunContext, last: Backtest) -> bool:
     share = run.settings.reuse_backtest
     if share is None:
-        share = USUAL_SHARE * (len(run.log) >= _MANY_EVENTS)
+        share = USUAL_SHARE * (len(run.snapshot) >= _MANY_EVENTS)
     return (
         share > 0
-        and len(run.log) <= (1 + share) * last.events
+        and len(run.snapshot) <= (1 + share) * last.events
         and all(_digest(run, system) in last.systems for system in run.systems)
-        and snapshot_of(run.name, run.log.until(last.until)) == last.snapshot
+        and id_until(run.name, run.snapshot, last.until) == last.snapshot
     )
 
 
@@ -66,4 +66,5 @@ def _digest(run: RunContext, system: System) -> str:
     plan, settings = run.plan, run.settings
     own = system.label, system.recipe, system.feedback.flat(), system.ships, plan.code.get(system.kind)
     common = settings.feedback.flat(), settings.seed, settings.evaluation.flat(), all_code()
-    return digest(*own, *common, plan.catalogue, plan.rules.digest(), as_tables(run.scenarios))
+    memory = plan.window.memory if plan.window and plan.window.left_out else None
+    return digest(*own, *common, memory, plan.catalogue, plan.rules.digest(), as_tables(run.scenarios))

@@ -12,6 +12,7 @@ from pipeline.online.results import ORIGIN, results, start_of_last
 from pipeline.online.served import ServedLists
 from pipeline.steps.context import RunContext
 from pipeline.steps.progress import say
+from pipeline.steps.snapshots import with_lists
 from pipeline.tracking import runs
 from pipeline.tracking.registry import Registered
 
@@ -19,10 +20,11 @@ from pipeline.tracking.registry import Registered
 def record_results(run: RunContext) -> pd.DataFrame | None:
     """Return the results of the lists that are kept, and log them to this run and to each version's own."""
     since = start_of_last(run.settings.results.keep_days)
+    log = with_lists(run.name, run.plan.snapshot, since, run.settings)
     try:
         with closing(ServedLists(run.name)) as lists:
             lists.expire(since)  # Servers do so too, but none may be running.
-        table = results(run.name, run.settings, since, run.log)
+        table = results(run.name, run.settings, since, log)
     except StoreError as error:
         say(f"The report lacks the results of served lists. {error}")
         return None  # A run on a file needs no event store.

@@ -46,7 +46,7 @@ def test_a_prune_drops_what_every_kept_version_has_and_the_next_run_loses_nothin
     whole[: first - 300].to_csv(project / "history.csv", index=False)
     post(whole[first + 200 :])
     trained("run", "--data", "events:posted", "--history", "history.csv").ok()
-    pd.testing.assert_frame_equal(snapshots.last_accepted("default").to_frame(), whole)
+    pd.testing.assert_frame_equal(snapshots.last_accepted("default").whole().to_frame(), whole)
     assert Registered("default", "dlda").champion().origin.posted.position == len(whole) - first + 300
     assert snapshots.accepted("default").source["history"] == str(project / "history.csv")
 

@@ -8,6 +8,7 @@ import pandas as pd
 from pipeline.data.clock import now
 from pipeline.data.events import as_events
 from pipeline.data.list_ids import new_list_id
+from pipeline.data.parts import PartedLog
 from pipeline.data.posted.store import EventStore
 from pipeline.data.units import DAY
 from pipeline.online.served import Served, ServedLists
@@ -77,7 +78,7 @@ def test_a_click_that_only_a_runs_file_has_is_credited(trained):
     with closing(ServedLists("default")) as lists:
         lists.append([served])
     click = {"user": "ann", "item": "a", "timestamp": served.time + 1, "list": served.list}
-    snapshot = snapshots.publish_snapshot("default", as_events([click]))
+    snapshot = snapshots.NewSnapshot("default", PartedLog.of(as_events([click]))).publish()
     record = snapshots.accepted("default").model_copy(update={"snapshot": snapshot})
     Store().write(snapshots.accepted_key("default"), record)
     assert trained("results", "--events").table()["list"].tolist() == [served.list]

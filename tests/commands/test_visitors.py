@@ -75,7 +75,7 @@ def test_attributes_and_a_login_count_everywhere_until_either_id_is_forgotten(
     assert early.post("/users", json={"users": [login]}).json() == {"accepted": 1}
     run = temporec("run", "--data", "log.csv", "--items", "items.csv", "--user-attributes", "users.csv").ok()
     assert "Attributes of 2 users, 2 of them in the log" in run.err and "1 anonymous id" in run.err
-    trained = last_accepted("default").to_frame()["user"]
+    trained = last_accepted("default").whole().to_frame()["user"]
     assert (trained == MEMBER).sum() == (log["user"] == LAPTOP).sum() and LAPTOP not in set(trained)
     exported = pd.read_parquet(home / "exports/default/dlda/version-1")
     sides = exported["item"].map(side).groupby(exported["user"]).agg(set)

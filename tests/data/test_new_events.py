@@ -89,7 +89,9 @@ def failures(scheme, change, champion=None, **settings):
     old, night = SCHEMES[scheme][:OLD], SCHEMES[scheme][OLD:]
     parsed = DataSettings.parse(settings)
     reading = read_source(pd.concat([old, change(night)]), parsed)
-    validation = validate(reading.facts, reading.log, parsed, read_log(old), champion=champion)
+    validation = validate(
+        reading.facts, reading.log, parsed, read_log(old), champion=lambda *_: champion or {}
+    )
     assert "{" not in validation.message
     return {check.name for check in validation.checks if not check.passed}
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pipeline.data.log import EventLog
+from pipeline.data.parts import PartedLog
 from pipeline.steps import snapshots
 
 NUMBERS, TEXTS = np.arange(6) % 3 + 1.0, list("ababab")
@@ -23,6 +24,11 @@ def test_the_same_values_in_other_columns_have_another_digest():
 
 @pytest.mark.parametrize(("first", "second"), [("rating", "quantity"), ("event", "basket")])
 def test_a_column_that_is_read_in_another_role_does_not_overwrite_the_first_snapshot(first, second):
-    stored = {role: snapshots.publish_snapshot("shop", log_with([role])) for role in (first, second)}
+    stored = {
+        role: snapshots.NewSnapshot("shop", PartedLog.of(log_with([role]))).publish()
+        for role in (first, second)
+    }
     for role, snapshot in stored.items():
-        assert snapshots.open_snapshot("shop", snapshot).to_frame().equals(log_with([role]).to_frame())
+        assert (
+            snapshots.open_snapshot("shop", snapshot).whole().to_frame().equals(log_with([role]).to_frame())
+        )

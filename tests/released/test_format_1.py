@@ -77,7 +77,7 @@ def test_the_accepted_snapshot_holds_the_log_and_its_titles(shop):
     accepted = snapshots.accepted("shop")
     assert accepted.source == {"data": "/tmp/shop/log.csv"}
     assert catalogues.last_items("shop").title("i07") == "Book 07"
-    assert snapshots.last_accepted("shop").to_frame().equals(read_log(shop / "log.csv").to_frame())
+    assert snapshots.last_accepted("shop").whole().to_frame().equals(read_log(shop / "log.csv").to_frame())
 
 
 @pytest.mark.parametrize("model", ["dlda", "temporalmf"])

@@ -184,7 +184,7 @@ def test_a_batch_that_is_sent_again_adds_nothing(shop, http):
 def test_it_trains_on_with_the_posted_events_and_without_the_forgotten_user(shop, temporec):
     assert FORGOTTEN in (shop / "export.csv").read_text()
     temporec("run").ok()
-    log = snapshots.last_accepted("shop")
+    log = snapshots.last_accepted("shop").whole()
     assert "joiner" in log.users and holders(shop / ".temporec", FORGOTTEN) == []
     lists = temporec("recommend", "--user", "u000", "--version", "latest", "--repeats", "mixed", "-n", 100)
     titles = lists.table().set_index("item")["title"]

@@ -358,7 +358,7 @@ def test_the_overviews_sums_have_the_logs_events_and_lack_refunds(shop, serve, t
     events = [click(row, event="purchase", value=12.5), click(row, event="refund", value=2.5)]
     log = as_events(events, None)
     for module in ("serving.console.overview", "steps.experiment_status"):
-        monkeypatch.setattr(f"pipeline.{module}.last_with_lists", lambda name: log)
+        monkeypatch.setattr(f"pipeline.{module}.last_with_lists", lambda *given: log)
     wait_until(lambda: "Lists served 1" in words(http.get("/console")), 10)
     page = words(http.get("/console"))
     assert "Conversions 1 Revenue 10.00" in page and f"{row['arm'].capitalize()} 1 1 10.00" in page

@@ -31,5 +31,5 @@ def test_stored_ratings_do_not_stop_the_runs_of_a_log_without_any(mlflow_home, t
         changes = {"data": "events:posted"}
         trigger = Trigger("retrain", f"day {day}", f"2024010{day}-030000", changes, False, owner="test")
         validate(RunContext(ingest(trigger)))
-        accepted = snapshots.last_accepted("default")
+        accepted = snapshots.last_accepted("default").whole()
         assert len(accepted) == len(log) and accepted.rating is None

@@ -14,6 +14,7 @@ from pipeline.data.posted.overlap import held_by
 from pipeline.data.reading import OFF_SCALE
 from pipeline.data.validation import continuity
 from pipeline.data.validation.measures import rating_bounds
+from pipeline.data.validation.outline import Outline
 from pipeline.errors import InputError
 
 # The bound of the check "keeps its rating scale" in expectations/continuity.json.
@@ -118,7 +119,7 @@ def _is_unrated(posted: EventLog, history: EventLog | None, previous: EventLog |
 
 
 def _keeps_scale(log: EventLog, earlier: EventLog) -> bool:
-    measures = continuity.compare(log, earlier, is_posted=True).measures
+    measures = continuity.compare(Outline.of(log), Outline.of(earlier), is_posted=True).measures
     return measures.get("off_scale_share", 0) <= _MOST_OFF_SCALE
 
 

@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.data.id_set import IdSet, id_hashes
 from pipeline.data.ids import GUEST_WORDS, NO_ID, NULL_MARKS
 from pipeline.data.log import DAY, UNKNOWN, Array, EventLog, Vocabulary, iso_time
+from pipeline.data.parts import Part
 from pipeline.data.validation.measures import usual_ratings
+from pipeline.data.validation.outline import Outline, Sample
 from pipeline.data.validation.suites import example_rows
 
 _STRETCH = 65_536
@@ -20,50 +23,76 @@ class Change:
     lost_examples: list[dict[str, str]]
 
 
-def steady_times(time: Array) -> Array:
-    """The times without the few strays that lie far outside the rest."""
-    few = min(max(2, len(time) // 1000), (len(time) - 1) // 2)
-    low, high = time[few], time[-few - 1]
-    reach = max((high - low) // 10, DAY)
-    return time[np.searchsorted(time, low - reach) : np.searchsorted(time, high + reach, side="right")]
-
-
-def compare(log: EventLog, previous: EventLog, is_posted: bool = False) -> Change:
+def compare(log: Outline, previous: Outline, is_posted: bool = False) -> Change:
     """Return the figures that `continuity.json` judges. `is_posted` says that the new events were posted."""
-    times, before = steady_times(log.time), steady_times(previous.time)
+    times, before = log.steady_times, previous.steady_times
     # One step in from each end, since a stray may also lie close by.
-    start, end = times[min(1, len(times) - 1)], times[max(len(times) - 2, 0)]
-    held = _held(log, previous)
-    # Rows whose id stands for none are no loss.
-    held |= np.isin(previous.user, _standing_for_none(previous.users, log.users))
-    held |= np.isin(previous.item, _standing_for_none(previous.items, log.items))
-    shared = (previous.time >= start) & (previous.time <= min(end, before[-1]))
-    lost_end = ~held & (previous.time > end) & (previous.time <= before[-1])
+    start, end = int(times[min(1, len(times) - 1)]), int(times[max(len(times) - 2, 0)])
+    shared = previous.log.events_between(start - 1, min(end, previous.end))
+    lost, lost_at_end, examples = _losses(log, previous, start, end)
+    ratings, earlier_ratings = log.sample.rating, previous.sample.rating
     measures = {
-        "held_share": float(held[shared].mean()) if shared.any() else 0.0,
-        "events_lost_at_end": float(lost_end.sum()),
+        "held_share": max(shared - lost, 0) / shared if shared else 0.0,
+        "events_lost_at_end": float(lost_at_end),
         "size_ratio": len(log) / len(previous),
-        "ratings_came_or_went": float((log.rating is None) != (previous.rating is None)),
+        "ratings_came_or_went": float((ratings is None) != (earlier_ratings is None)),
     }
     words: dict[str, object] = {
         "span": f"{iso_time(times[0])} to {iso_time(times[-1])}",
         "previous_span": f"{iso_time(before[0])} to {iso_time(before[-1])}",
     }
-    if log.rating is not None and previous.rating is not None:
-        off_scale, unused = _scale_shares(log, previous, before[-1])
+    if ratings is not None and earlier_ratings is not None:
+        off_scale, unused = _scale_shares(log, previous)
         if is_posted:  # Such ratings are on the scale, and nobody can mend them, so they only get a warning.
             measures["unused_scale_share"], unused = unused, 0
         measures["off_scale_share"] = max(off_scale, unused / 10)
-        for key, ratings in (("scale", log.rating), ("previous_scale", previous.rating)):
-            words[key] = f"{np.nanmin(ratings):g} to {np.nanmax(ratings):g}"
-    lost = np.flatnonzero(shared & ~held)[:5]
-    return Change(measures, words, example_rows(previous.take(lost).to_frame()))
+        for key, values in (("scale", ratings), ("previous_scale", earlier_ratings)):
+            words[key] = f"{np.nanmin(values):g} to {np.nanmax(values):g}"
+    return Change(measures, words, example_rows(examples.to_frame()))
 
 
-def _standing_for_none(before: Vocabulary, now: Vocabulary) -> Array:
+def _losses(log: Outline, previous: Outline, start: int, end: int) -> tuple[float, int, EventLog]:
+    """Return how many earlier events the log lacks from `start` to `end`, how many after that, and examples.
+
+    An event that is not where it was is sought in all later parts. If very many are, a sample of them is.
+    """
+    missing, lost_at_end = Sample(), 0
+    for part in previous.parts_not_in(log):
+        if part.last < start or part.first > previous.end:
+            continue
+        events = part.load()
+        # Rows whose id stands for none are no loss.
+        sought = (events.time >= start) & (events.time <= previous.end)
+        sought &= ~np.isin(events.user, _standing_for_none(events.users, log.users))
+        sought &= ~np.isin(events.item, _standing_for_none(events.items, log.items))
+        near = [
+            other
+            for other in log.log.parts
+            if other.last >= part.first and (other.first <= part.last or part.last > end)
+        ]
+        lacking = _lacking(near, events, sought)
+        lost_at_end += int(np.sum(lacking & (events.time > end)))
+        missing.add(events.take(lacking & (events.time <= end)))
+    events = missing.log()
+    later = [part for part in log.log.parts if len(events) and part.first > events.time[0]]
+    lost = np.flatnonzero(_lacking(later, events, np.ones(len(events), bool)))
+    return len(lost) / missing.share, lost_at_end, events.take(lost[:5])
+
+
+def _lacking(parts: list[Part], events: EventLog, sought: Array) -> Array:
+    """Tell for each event whether it is `sought`, and none of the parts has it."""
+    lacking = sought.copy()
+    for part in parts:
+        if len(rows := np.flatnonzero(lacking & (events.time <= part.last))):
+            lacking[rows] = ~_held(part.load(), events.take(rows))
+    return lacking
+
+
+def _standing_for_none(before: Vocabulary, now: IdSet) -> Array:
     """Return the codes of the earlier ids, such as NULL, that are no longer read as ids."""
     spellings = {text.lower() for text in (*NO_ID, *NULL_MARKS, *GUEST_WORDS)}
-    return before.lookup(text for text in before.ids if text.lower() in spellings and text not in now)
+    codes = np.array([code for code, text in enumerate(before.ids) if text.lower() in spellings], np.int32)
+    return np.asarray(codes[~now.has(id_hashes(before.ids[codes]))])
 
 
 def _held(log: EventLog, previous: EventLog) -> Array:
@@ -92,12 +121,13 @@ def _held(log: EventLog, previous: EventLog) -> Array:
     return held
 
 
-def _scale_shares(log: EventLog, previous: EventLog, previous_end: int) -> tuple[float, float]:
+def _scale_shares(outline: Outline, earlier: Outline) -> tuple[float, float]:
     """Return two signs of another rating scale.
 
     The first is the largest share of one log's ratings that lies outside the other's range. The second is
     the share of the earlier ratings that lies outside the range of the new ones.
     """
+    log, previous = outline.sample, earlier.sample
     assert log.rating is not None and previous.rating is not None
     if log.declared_scale and log.declared_scale != previous.declared_scale:
         return 0.0, 0.0
@@ -109,14 +139,20 @@ def _scale_shares(log: EventLog, previous: EventLog, previous_end: int) -> tuple
     ratings, before = usual_ratings(log), usual_ratings(previous)
     shares = [outside(ratings, previous.rating, log.declared_scale), outside(before, log.rating)]
     # A change that only the newest events show would drown in a long history.
-    fresh = usual_ratings(log, previous_end)
+    fresh = np.empty(0) if outline.newest.rating is None else usual_ratings(outline.newest, earlier.end)
     if len(fresh) >= 30:
         shares.append(outside(fresh, previous.rating, log.declared_scale) / 2)
     return max(shares), outside(before, fresh) if len(fresh) >= 200 else 0.0
 
 
+def _ratings_between(log: EventLog, after: int, until: int) -> Array:
+    """Return the ratings that were given in this period, sorted."""
+    rows = slice(*np.searchsorted(log.time, [after, until], side="right"))
+    ratings = np.empty(0) if log.rating is None else log.rating[rows]
+    return np.sort(ratings[~np.isnan(ratings)])
+
+
 def _rating_drift(new: Array, old: Array) -> dict[str, float]:
-    new, old = (np.sort(side[~np.isnan(side)]) for side in (new, old))
     if not len(new) or not len(old):
         return {}
     values = np.union1d(new, old)
@@ -125,20 +161,22 @@ def _rating_drift(new: Array, old: Array) -> dict[str, float]:
     return {"rating_mean_change": new.mean() - old.mean(), "rating_ks_distance": distance}
 
 
-def drift(log: EventLog, previous: EventLog) -> dict[str, float]:
+def drift(log: Outline, previous: Outline) -> dict[str, float]:
     """The events since the previous snapshot, against its own last stretch of the same length."""
-    end, latest = steady_times(previous.time)[-1], steady_times(log.time)[-1]
+    end, latest = previous.end, log.end
     figures: dict[str, Any] = {
         "events_ratio": len(log) / len(previous),
-        "new_user_share": np.mean(previous.users.lookup(log.users.ids) == UNKNOWN),
-        "new_item_share": np.mean(previous.items.lookup(log.items.ids) == UNKNOWN),
+        "new_user_share": np.mean(~previous.users.has(log.users.hashes)),
+        "new_item_share": np.mean(~previous.items.has(log.items.hashes)),
     }
-    fresh = slice(*np.searchsorted(log.time, [end, latest], side="right"))
-    figures["new_events"] = count = len(log.time[fresh])
+    figures["new_events"] = count = log.log.events_between(end, latest)
     if count:
-        since = max(end - max(latest - end, 7 * DAY), steady_times(previous.time)[0])
-        recent = slice(*np.searchsorted(previous.time, [since - 1, end], side="right"))
-        figures["activity_ratio"] = count / len(previous.time[recent]) * ((end - since) / (latest - end))
-        if log.rating is not None and previous.rating is not None:
-            figures |= _rating_drift(log.rating[fresh], previous.rating[recent])
+        since = max(end - max(latest - end, 7 * DAY), int(previous.steady_times[0]))
+        usual = previous.log.events_between(since - 1, end)
+        figures["activity_ratio"] = count / usual * ((end - since) / (latest - end))
+        if log.sample.rating is not None and previous.sample.rating is not None:
+            figures |= _rating_drift(
+                _ratings_between(log.covering(end + 1), end, latest),
+                _ratings_between(previous.covering(since), since - 1, end),
+            )
     return {name: float(value) for name, value in figures.items()}

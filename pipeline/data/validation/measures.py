@@ -6,7 +6,6 @@ import numpy as np
 
 from pipeline.config.reading import DataSettings
 from pipeline.data.log import DAY, SECOND, Array, EventLog
-from pipeline.data.times import placeholders
 
 
 class Repeats(NamedTuple):
@@ -57,8 +56,6 @@ def summarise(log: EventLog, settings: DataSettings) -> dict[str, float]:
         "returning_users": np.count_nonzero(returning),
         "commonest_time_share": np.diff(changes, prepend=0, append=len(log)).max() / len(log),
     }
-    # One is a stray, however small the log.
-    measures["placeholder_time_share"] = max(placeholders(log.time).sum() - 1, 0) / len(log)
     busiest = np.bincount(log.user).max() / len(log)
     if len(log.users) >= 50 or busiest > _outsize_share(log):
         measures["busiest_user_share"] = busiest

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.data.log import UNKNOWN, Array, EventLog, Vocabulary
-from pipeline.data.validation.continuity import steady_times
+from pipeline.data.id_set import IdSet, id_hashes
+from pipeline.data.log import Array, EventLog, Vocabulary
+from pipeline.data.validation.outline import Outline
 
 # With fewer users behind it, an oddity may be one customer's doing.
 _FEWEST_USERS, _FEWEST_MISPLACED = 20, 10
@@ -18,6 +19,22 @@ _FEWEST_KNOWN_ITEMS = 30
 # Users and items may share ids, as when both count from 1. A match must be less likely than this to count.
 _MOST_CHANCE = 0.005
 _MOST_IDS = 50_000  # that are looked at to learn a column's forms
+
+
+class _Known(NamedTuple):
+    """The snapshot's users, or its items."""
+
+    own: IdSet
+    other: IdSet  # the ids of the other column
+    forms: set[tuple[frozenset[str], int]]
+    chance: float  # that one of the ids is in the other column too
+
+    @classmethod
+    def of(cls, some: Vocabulary, own: IdSet, other: IdSet) -> "_Known":
+        sample = some.ids[:: 1 + len(some) // _MOST_IDS]
+        # Numbers that count up gain a digit now and then.
+        forms = {(kinds, length + more) for kinds, length in set(map(_form, sample)) for more in (0, 1)}
+        return cls(own, other, forms, float(np.mean(other.has(id_hashes(sample)))))
 
 
 class _Column(NamedTuple):
@@ -28,15 +45,13 @@ class _Column(NamedTuple):
     chance: float  # of that, going by the snapshot's ids
 
     @classmethod
-    def of(cls, ids: Vocabulary, codes: Array, own: Vocabulary, other: Vocabulary) -> "_Column":
+    def of(cls, ids: Vocabulary, codes: Array, known: _Known) -> "_Column":
         is_foreign, is_crossed = np.zeros((2, len(ids)), bool)
-        unknown = np.flatnonzero(own.lookup(ids.ids) == UNKNOWN)
-        sample = own.ids[:: 1 + len(own) // _MOST_IDS]
-        # Numbers that count up gain a digit now and then.
-        forms = {(kinds, length + more) for kinds, length in set(map(_form, sample)) for more in (0, 1)}
-        is_foreign[unknown] = [_form(text) not in forms for text in ids.ids[unknown]]
-        is_crossed[unknown] = other.lookup(ids.ids[unknown]) != UNKNOWN
-        return cls(is_foreign[codes], is_crossed[codes], float(np.mean(other.lookup(sample) != UNKNOWN)))
+        hashes = id_hashes(ids.ids)
+        unknown = np.flatnonzero(~known.own.has(hashes))
+        is_foreign[unknown] = [_form(text) not in known.forms for text in ids.ids[unknown]]
+        is_crossed[unknown] = known.other.has(hashes[unknown])
+        return cls(is_foreign[codes], is_crossed[codes], known.chance)
 
     def is_misplaced(self, other: "_Column") -> Array:
         """Tell for each event whether its id is one of the `other` column, with a second sign of a fault."""
@@ -45,47 +60,68 @@ class _Column(NamedTuple):
         return np.asarray(self.is_crossed & second_sign)
 
 
-def measure(log: EventLog, previous: EventLog) -> dict[str, float]:
+def measure(log: Outline, previous: Outline) -> dict[str, float]:
     """Return the figures that `new_events.json` judges. One that too few events would rest on is left out."""
-    first_new, (user, item) = _first_new(log, previous), _columns(log, previous)
-    figures = _misplaced_share(log, previous, user, item)
-    if len(np.unique(log.user[first_new:])) >= _FEWEST_USERS:
-        figures["foreign_user_share"] = user.is_foreign[first_new:].mean()
-        figures["foreign_item_share"] = item.is_foreign[first_new:].mean()
-    if kept := _known_items_kept(log, previous, len(log) - first_new):
+    figures = _id_shares(log, previous)
+    if kept := _known_items_kept(log, previous):
         figures["known_items_kept"] = min(kept)
-    return {name: float(value) for name, value in figures.items()}
+    return figures
 
 
-def measure_misplaced(log: EventLog, previous: EventLog) -> dict[str, float]:
-    """Return only the figure for swapped or shifted columns, if there are such events."""
-    return _misplaced_share(log, previous, *_columns(log, previous))
+def misplaced_share(log: Outline, previous: Outline) -> float:
+    """Return only the figure for swapped or shifted columns."""
+    return _id_shares(log, previous).get("misplaced_share", 0)
+
+
+def _id_shares(log: Outline, previous: Outline) -> dict[str, float]:
+    """Return the shares of new events with misplaced ids and with foreign ones."""
+    known, misplaced, foreign_users, foreign_items = _known(previous), 0, 0, 0
+    new_users: set[str] = set()
+    misplaced_users: set[str] = set()
+    for part in log.parts_not_in(previous):
+        events = part.load()
+        (user, item), is_new = _columns(events, *known), events.time > previous.end
+        # At any time, as a backfill can be broken too.
+        is_misplaced = _is_misplaced(events, user, item)
+        misplaced += int(is_misplaced.sum())
+        misplaced_users |= _some_users(events, is_misplaced)
+        foreign_users += int(user.is_foreign[is_new].sum())
+        foreign_items += int(item.is_foreign[is_new].sum())
+        new_users |= _some_users(events, is_new)
+    figures, new = {}, _new_events(log, previous)
+    if len(misplaced_users) >= _FEWEST_MISPLACED:
+        figures["misplaced_share"] = misplaced / max(misplaced, new, len(log) - len(previous))
+    if len(new_users) >= _FEWEST_USERS:
+        figures |= {"foreign_user_share": foreign_users / new, "foreign_item_share": foreign_items / new}
+    return figures
 
 
 def misplaced_events(log: EventLog, previous: EventLog) -> Array:
     """Return for each event whether its columns look swapped or shifted, going by the ids of `previous`."""
-    return _misplaced(log, *_columns(log, previous.without_guests()))
+    found = _is_misplaced(log, *_columns(log, *_known(Outline.of(previous.without_guests()))))
+    return np.asarray(found & (len(_some_users(log, found)) >= _FEWEST_MISPLACED))
 
 
-def _first_new(log: EventLog, previous: EventLog) -> int:
-    return int(np.searchsorted(log.time, steady_times(previous.time)[-1], side="right"))
+def _new_events(log: Outline, previous: Outline) -> int:
+    return log.log.events_between(previous.end, log.log.parts[-1].last)
 
 
-def _misplaced_share(log: EventLog, previous: EventLog, user: _Column, item: _Column) -> dict[str, float]:
-    # At any time, as a backfill can be broken too.
-    count = int(_misplaced(log, user, item).sum())
-    new = max(count, len(log) - _first_new(log, previous), len(log) - len(previous))
-    return {"misplaced_share": count / new} if count else {}
+def _some_users(log: EventLog, rows: Array) -> set[str]:
+    """Return the users of these rows, or as many of them as any figure needs."""
+    return set(log.users.ids[np.unique(log.user[rows])[:_FEWEST_USERS]])
 
 
-def _columns(log: EventLog, previous: EventLog) -> tuple[_Column, _Column]:
-    user = _Column.of(log.users, log.user, previous.users, previous.items)
-    return user, _Column.of(log.items, log.item, previous.items, previous.users)
+def _known(previous: Outline) -> tuple[_Known, _Known]:
+    users = _Known.of(previous.sample.users, previous.users, previous.items)
+    return users, _Known.of(previous.sample.items, previous.items, previous.users)
 
 
-def _misplaced(log: EventLog, user: _Column, item: _Column) -> Array:
-    found = (user.is_misplaced(item) | item.is_misplaced(user)) & ~log.is_guest[log.user]
-    return np.asarray(found & (len(np.unique(log.user[found])) >= _FEWEST_MISPLACED))
+def _columns(log: EventLog, users: _Known, items: _Known) -> tuple[_Column, _Column]:
+    return _Column.of(log.users, log.user, users), _Column.of(log.items, log.item, items)
+
+
+def _is_misplaced(log: EventLog, user: _Column, item: _Column) -> Array:
+    return np.asarray((user.is_misplaced(item) | item.is_misplaced(user)) & ~log.is_guest[log.user])
 
 
 def _form(text: str) -> tuple[frozenset[str], int]:
@@ -93,18 +129,17 @@ def _form(text: str) -> tuple[frozenset[str], int]:
     return frozenset(re.sub(r"[^\W\d_]", "a", re.sub(r"\d", "0", text))), len(text)
 
 
-def _known_items_kept(log: EventLog, previous: EventLog, new_events: int) -> list[float]:
+def _known_items_kept(outline: Outline, earlier: Outline) -> list[float]:
     """Return how many known items the new events name, as a share of the usual number.
 
     There is one share for all the new events, one for their later half, and so on, as a fault may begin at
     any time. A stretch that is taken up by a few items, as in a launch, gets none.
     """
-    first_time = np.full(len(previous.items), np.iinfo(np.int64).max)
-    np.minimum.at(first_time, previous.item, previous.time)
-    is_known, end = previous.items.lookup(log.items.ids) != UNKNOWN, steady_times(previous.time)[-1]
+    log, previous, end = outline.newest, earlier.newest, earlier.end
+    is_known = earlier.items.has(id_hashes(log.items.ids))
     # Items go out of use, on news within a day. So the usual number counts only those that were as old.
-    is_old = first_time <= end - (steady_times(log.time)[-1] - end)
-    shares, count = [], new_events
+    is_old = earlier.items.time_of(id_hashes(previous.items.ids)) <= end - (outline.end - end)
+    shares, count = [], min(_new_events(outline, earlier), len(log))
     while count:
         items, usual = np.unique(log.item[-count:]), np.unique(previous.item[-count:])
         usual_known = int(is_old[usual].sum())

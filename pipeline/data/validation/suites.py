@@ -5,11 +5,11 @@ import json
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -39,26 +39,68 @@ def example_rows(events: pd.DataFrame) -> Examples:
     return [{str(key): text(value) for key, value in row.items()} for row in events.to_dict("records")]
 
 
+@dataclass(frozen=True)
+class Events:
+    """A log as the tables that a suite is run on."""
+
+    count: int
+    sample: pd.DataFrame  # all events of a small log
+    parts: Callable[[], Iterable[pd.DataFrame]]
+
+
+class _Outcome(NamedTuple):
+    success: bool
+    result: Mapping[str, Any]  # as Great Expectations gives it
+    problem: str | None  # why the expectation could not be evaluated
+    examples: Examples
+
+
 @dataclass
 class Runner:
     parameters: dict[str, Any]  # for {"$PARAMETER": name} in a suite
     words: dict[str, Any]  # for {name} in an expectation's cause and cure
 
-    def on_events(self, path: Path, events: pd.DataFrame, skip_missing: bool = False) -> list[Check]:
-        checks = []
-        for expectation, outcome in self._run(path, events, skip_missing):
-            rows = outcome.result.get("partial_unexpected_index_list") or []
-            examples = example_rows(events.iloc[rows[:5]])
-            column = expectation["kwargs"].get("column")
-            checks.append(self._check(expectation, outcome, column, {}, examples))
-        return checks
+    def on_events(self, path: Path, events: Events, skip_missing: bool = False) -> list[Check]:
+        """Judge a log's events. If `events.sample` lacks some, only what sums up a column goes by it."""
+        expectations = _applying(_load(path), events.sample, skip_missing)
+        outcomes = self._run(path, expectations, events.sample)
+        if len(events.sample) < events.count:
+            by_row = [at for at, outcome in enumerate(outcomes) if "unexpected_count" in outcome.result]
+            totals = self._on_each_row(path, [expectations[at] for at in by_row], events)
+            for at, total in zip(by_row, totals, strict=True):
+                outcomes[at] = total
+            for at, expectation in enumerate(expectations):
+                if str(expectation["type"]).startswith("expect_table_row_count_to_"):
+                    outcomes[at] = self._on_row_count(path, expectation, events.count)
+        return [
+            self._check(expectation, outcome, expectation["kwargs"].get("column"), {}, outcome.examples)
+            for expectation, outcome in zip(expectations, outcomes, strict=True)
+        ]
+
+    def _on_each_row(self, path: Path, expectations: list[dict[str, Any]], events: Events) -> list[_Outcome]:
+        """Run expectations that judge single rows on every part, and add up what they find."""
+        found: list[list[_Outcome]] = [[] for _ in expectations]
+        for frame in events.parts() if expectations else ():
+            for outcomes, outcome in zip(found, self._run(path, expectations, frame), strict=True):
+                outcomes.append(outcome)
+        return [
+            _total(outcomes, expectation["kwargs"].get("mostly", 1))
+            for expectation, outcomes in zip(expectations, found, strict=True)
+        ]
+
+    def _on_row_count(self, path: Path, expectation: dict[str, Any], count: int) -> _Outcome:
+        given = expectation["kwargs"]
+        bounds = dict.fromkeys(("min_value", "max_value"), given["value"]) if "value" in given else given
+        on_figure = {"type": "expect_column_max_to_be_between", "kwargs": {**bounds, "column": "rows"}}
+        return self._run(path, [on_figure], pd.DataFrame({"rows": [count]}))[0]
 
     def on_measures(
         self, path: Path, measures: dict[str, float], examples: Mapping[str, Examples]
     ) -> list[Check]:
         """Judges a table of one row. An expectation on a figure that does not apply is left out."""
-        checks = []
-        for expectation, outcome in self._run(path, pd.DataFrame([measures]), skip_missing=True):
+        checks, frame = [], pd.DataFrame([measures])
+        expectations = _applying(_load(path), frame, skip_missing=True)
+        for expectation, outcome in zip(expectations, self._run(path, expectations, frame), strict=True):
             figure, column = expectation["kwargs"].get("column"), expectation.get("meta", {}).get("column")
             words = {"observed": measures.get(figure)}
             checks.append(self._check(expectation, outcome, column, words, examples.get(figure, [])))
@@ -78,17 +120,11 @@ class Runner:
         asset = context.data_sources.add_pandas("log").add_dataframe_asset("table")
         return asset.add_batch_definition_whole_dataframe("all")
 
-    def _run(
-        self, path: Path, frame: pd.DataFrame, skip_missing: bool
-    ) -> Iterator[tuple[dict[str, Any], Any]]:
+    def _run(self, path: Path, expectations: list[dict[str, Any]], frame: pd.DataFrame) -> list[_Outcome]:
+        """Return the outcome of each expectation, in their order."""
         import great_expectations as gx
 
         batches = self._batches
-        expectations = _load(path)
-        if skip_missing:
-            expectations = [
-                one for one in expectations if one["kwargs"].get("column", "user") in {*frame, "user"}
-            ]
         try:
             built = [_build(expectation, number) for number, expectation in enumerate(expectations)]
             outcomes = batches.get_batch({"dataframe": frame}).validate(
@@ -98,15 +134,17 @@ class Runner:
             )
         except Exception as error:  # Great Expectations raises many kinds for a mistake in a suite.
             raise InputError(f"The suite {path} cannot be run: {' '.join(str(error).split())}") from None
-        for outcome in sorted(
-            outcomes.results, key=lambda outcome: outcome.expectation_config.meta["number"]
-        ):
-            yield expectations[outcome.expectation_config.meta["number"]] | {"suite": path.name}, outcome
+        found = []
+        for each in sorted(outcomes.results, key=lambda each: each.expectation_config.meta["number"]):
+            rows = frame.iloc[(each.result.get("partial_unexpected_index_list") or [])[:5]]
+            problem = _exception_in(each.exception_info)
+            found.append(_Outcome(bool(each.success), each.result, problem, example_rows(rows)))
+        return found
 
     def _check(
         self,
         expectation: dict[str, Any],
-        outcome: Any,
+        outcome: _Outcome,
         column: str | None,
         words: dict[str, Any],
         rows: Examples,
@@ -120,7 +158,7 @@ class Runner:
             ids = known["observed"] if isinstance(known["observed"], list) else [known["observed"]]
             known["observed"], rows = "user", rows or [{"user": str(user)[:200]} for user in ids[:5]]
         words = defaultdict(str, self.words | self.parameters | expectation["kwargs"] | known | words)
-        if problem := _exception_in(outcome.exception_info):
+        if problem := outcome.problem:
             cause, cure = (
                 problem,
                 f"The columns are user, item, timestamp and perhaps {', '.join(OPTIONAL_FIELDS)}.",
@@ -141,12 +179,34 @@ class Runner:
 def _load(path: Path) -> list[dict[str, Any]]:
     try:
         listed = json.loads(path.read_text(encoding="utf-8-sig"))["expectations"]
-        return [{"kwargs": {}, "type": one.get("expectation_type"), **one} for one in listed]
+        return [
+            {"kwargs": {}, "type": one.get("expectation_type"), **one, "suite": path.name} for one in listed
+        ]
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} is not a Great Expectations suite ({type(error).__name__}: {error}). "
             'It must be JSON of the form {"expectations": [{"type": ..., "kwargs": {...}}]}.'
         ) from None
+
+
+def _applying(
+    expectations: list[dict[str, Any]], frame: pd.DataFrame, skip_missing: bool
+) -> list[dict[str, Any]]:
+    """Return the expectations, and with `skip_missing` only those whose column the table has."""
+    columns = {*frame, "user"}
+    return [one for one in expectations if not skip_missing or one["kwargs"].get("column", "user") in columns]
+
+
+def _total(outcomes: list[_Outcome], mostly: float) -> _Outcome:
+    """Return an expectation's outcome on a log, from those on its parts. The share `mostly` must meet it."""
+    rows, blank, unexpected = (
+        sum(outcome.result.get(key) or 0 for outcome in outcomes)
+        for key in ("element_count", "missing_count", "unexpected_count")
+    )
+    problem = next((outcome.problem for outcome in outcomes if outcome.problem), None)
+    holds = not unexpected or (rows - blank - unexpected) / (rows - blank) >= mostly
+    examples = [row for outcome in outcomes for row in outcome.examples][:5]
+    return _Outcome(holds and not problem, {"unexpected_count": unexpected}, problem, examples)
 
 
 def _build(expectation: dict[str, Any], number: int) -> Any:

@@ -108,8 +108,8 @@ def _status(service: Service) -> Status:
 
 def _earned(service: Service, days: float) -> list[dict[str, object]]:
     """Return the results of each scenario over all versions, without the site's own lists."""
-    name = service.champions.name
-    table = results(name, service.settings, start_of_last(days), last_with_lists(name))
+    name, since = service.champions.name, start_of_last(days)
+    table = results(name, service.settings, since, last_with_lists(name, since, service.settings))
     own = table[table["model"] != ""].groupby("scenario")[["lists", "clicks", "conversions", "revenue"]].sum()
     return [{str(key): value for key, value in row.items()} for row in own.reset_index().to_dict("records")]
 

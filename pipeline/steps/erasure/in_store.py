@@ -7,7 +7,6 @@ import pandas as pd
 
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
-from pipeline.data.snapshot import load_snapshot, save_snapshot
 from pipeline.data.writing import write_table
 from pipeline.errors import InputError
 from pipeline.steps import snapshots
@@ -30,8 +29,8 @@ def removals(name: str, forgotten: Forgotten, is_busy: bool) -> Iterator[Removal
                 yield from _document(store, key, forgotten)
             elif folder == "exports" and key.endswith(".parquet"):
                 yield from _export(store, key, forgotten)
-            elif key == snapshots.snapshot_key(name, snapshot := key.rpartition("/")[2].partition(".")[0]):
-                yield from _snapshot(store, name, snapshot, forgotten)
+            elif folder == "snapshots" and key.endswith(".parquet"):
+                yield from _snapshot_file(store, name, key, forgotten)
     if work:
         what = f"{counted(len(work), 'work file')} of runs and studies that have ended"
         yield Removal(what, lambda: list(map(store.remove, work)))
@@ -68,28 +67,51 @@ def _export(store: Store, key: str, forgotten: Forgotten) -> Iterator[Removal]:
         yield Removal(f"{counted(int(gone.sum()), 'row')} of {key}", partial(write, lists[~gone]))
 
 
-def _snapshot(store: Store, name: str, snapshot: str, forgotten: Forgotten) -> Iterator[Removal]:
-    """Yield the removal from one snapshot. It keeps its id, by which versions and runs refer to it."""
-    key = snapshots.snapshot_key(name, snapshot)
-
-    def write(log: EventLog) -> None:
-        with store.writing(key) as path:
-            save_snapshot(log, path)
-
-    def delete() -> None:
-        if (last := snapshots.accepted(name)) and last.snapshot == snapshot:
-            store.remove(snapshots.accepted_key(name))
-        store.remove(key)
-
+def _snapshot_file(store: Store, name: str, key: str, forgotten: Forgotten) -> Iterator[Removal]:
+    """Yield the removal from a snapshot's file. Snapshots keep their ids, by which versions refer to them."""
     try:
-        with store.reading(key) as path:
-            log = load_snapshot(path)
+        log = snapshots.load_file(key)
     except InputError as error:
         yield Removal("", partial(_fail, InputError(f"{key} cannot be read, so delete it. {error}")))
         return
     if (left := forgotten.left_out_of(log)) is not log:
         what = f"{counted(len(log) - len(left), 'event')} of {key}"
-        yield Removal(what, partial(write, left) if len(left) else delete)
+        yield Removal(what, partial(_rewrite, store, name, key, left))
+
+
+def _rewrite(store: Store, name: str, key: str, left: EventLog) -> None:
+    if key.startswith(f"{snapshots.snapshot_folder(name)}/{snapshots.PARTS}/"):
+        _replace_part(store, name, key, left)
+    elif len(left):
+        snapshots.save_file(key, left)
+    else:
+        _delete_snapshot(store, name, key)
+
+
+def _replace_part(store: Store, name: str, key: str, left: EventLog) -> None:
+    """Store what is `left` of a part under the name that the next run seeks, and point manifests to it.
+
+    The old file goes last, so that an erasure that stops halfway is finished by the next.
+    """
+    folder, new = snapshots.snapshot_folder(name), [snapshots.StoredPart.of(left)] if len(left) else []
+    for part in new:
+        snapshots.save_file(snapshots.part_key(name, part), left)
+    for file in (file for file in store.list(folder) if file.endswith(snapshots.MANIFEST)):
+        manifest = snapshots.read_manifest(f"{folder}/{file}")
+        keys = [snapshots.part_key(name, part) for part in manifest.parts]
+        if key in keys:
+            manifest.parts[keys.index(key) : keys.index(key) + 1] = new
+            if manifest.parts:
+                store.write(f"{folder}/{file}", manifest)
+            else:
+                _delete_snapshot(store, name, f"{folder}/{file}")
+    store.remove(key)
+
+
+def _delete_snapshot(store: Store, name: str, key: str) -> None:
+    if (last := snapshots.accepted(name)) and snapshots.snapshot_key(name, last.snapshot) == key:
+        store.remove(snapshots.accepted_key(name))
+    store.remove(key)
 
 
 def _fail(error: Exception) -> None:
