@@ -204,6 +204,7 @@ def validate(run: RunContext) -> None:
 
 def split(run: RunContext) -> list[str]:
     """Return the labels of the cuts that the fitting tasks map over."""
+    run.keep_earlier_events()
     if not run.cuts:
         raise InputError("All events share one time, so the log cannot be cut into a past and a future.")
     times = {label: iso_time(cut.time) for label, cut in run.cuts.items()}

@@ -56,6 +56,7 @@ def ingest(trigger: Trigger) -> str:
 def validate(run: RunContext) -> None:
     """Run a run's checks, except that the log need not continue the last one."""
     intake.check(run, previous=None)
+    run.keep_earlier_events()
 
 
 def plan(run: RunContext, phase: Phase) -> list[str]:

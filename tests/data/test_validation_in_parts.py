@@ -37,7 +37,10 @@ CASES = {
     "another scale": (changed(NEW, "rating", 6.5, LOG), "keeps its rating scale"),
     "off the scale": (changed([7, 1111], "rating", 99.0, LOG), "ratings on the scale"),
     "placeholders": (changed(slice(200), "timestamp", 0, LOG), "times are not placeholders"),
-    "in the future": (changed([3, 4], "timestamp", 1_600_000_000 + 90 * YEAR, LOG), "no times in the future"),
+    "in the future": (
+        changed(slice(1900, None), "timestamp", 1_600_000_000 + 90 * YEAR, LOG),
+        "no times in the future",
+    ),
 }
 
 

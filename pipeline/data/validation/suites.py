@@ -92,7 +92,8 @@ class Runner:
         given = expectation["kwargs"]
         bounds = dict.fromkeys(("min_value", "max_value"), given["value"]) if "value" in given else given
         on_figure = {"type": "expect_column_max_to_be_between", "kwargs": {**bounds, "column": "rows"}}
-        return self._run(path, [on_figure], pd.DataFrame({"rows": [count]}))[0]
+        [outcome] = self._run(path, [on_figure], pd.DataFrame({"rows": [count]}))
+        return outcome._replace(result={"observed_value": count})
 
     def on_measures(
         self, path: Path, measures: dict[str, float], examples: Mapping[str, Examples]

@@ -83,7 +83,8 @@ def _not_in_last_log(name: str, users: list[str]) -> list[str]:
     """Return the users who have no events there, so that a misspelt id does not pass for an erased one."""
     with suppress(InputError, RunError):  # The search of the store reports these.
         if users and (last := accepted(name)):
-            users = _not_among(open_snapshot(name, last.snapshot).users.ids, users)
+            for part in reversed(open_snapshot(name, last.snapshot).parts):
+                users = users and _not_among(part.load().users.ids, users)
     return users
 
 
