@@ -13,8 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.data.log import Array, Coded, Column, EventLog, Vocabulary
+from pipeline.data.parts import joined
 from pipeline.data.writing import replacing
 
 
@@ -46,7 +48,7 @@ class _Batch:
 
 @dataclass(frozen=True, eq=False)
 class EarlierEvents:
-    """The logs that it returns are in order of user and then of time, and their ids may repeat."""
+    """The logs that it returns are in order of user, and then of time."""
 
     load: Callable[[], pa.Buffer]  # gives the file's bytes, when they are first needed
     removed: frozenset[str] = frozenset()  # users who are still in the file, but not in what is read of it
@@ -79,14 +81,14 @@ class EarlierEvents:
     def of_item(self, item: str) -> EventLog:
         """Return all users' events with an item. It reads through the whole file."""
         code = self._batches[0].ids["item"].index(item).as_py()
-        places = [(batch, np.flatnonzero(batch.columns["item"] == code)) for batch in self._batches]
-        users = [
-            user
-            for batch, rows in places
-            for user in batch.users.take(np.searchsorted(batch.start, rows, "right") - 1).to_pylist()
-        ]
-        log = self._log(Coded(Vocabulary(users), np.arange(len(users), dtype=np.int32)), places)
-        return log.take(np.array([user not in self.removed for user in users], bool))
+        return joined(self._some(batch, batch.columns["item"] == code) for batch in self._batches)
+
+    def newest(self, count: int) -> Iterator[EventLog]:
+        """Yield about so many of the newest events, as logs of different users."""
+        share = count / max(sum(len(batch.columns["time"]) for batch in self._batches), 1)
+        sample = self._batches[0].columns["time"]  # A hash chose its users.
+        start = np.quantile(sample, 1 - share) if share < 1 and len(sample) else -np.inf
+        return (self._some(batch, batch.columns["time"] >= start) for batch in self._batches)
 
     def save(self, path: Path) -> None:
         with replacing(path) as file, pa.ipc.new_file(file, self._batches[0].arrow.schema) as writer:
@@ -98,6 +100,13 @@ class EarlierEvents:
     def _batches(self) -> list[_Batch]:
         file = pa.ipc.open_file(self.load())
         return [_Batch(file.get_batch(number)) for number in range(file.num_record_batches)]
+
+    def _some(self, batch: _Batch, is_chosen: Array) -> EventLog:
+        rows = np.flatnonzero(is_chosen)
+        user = np.searchsorted(batch.start, rows, "right") - 1
+        is_removed = np.asarray(pc.is_in(batch.users, pa.array(self.removed, pa.string())), bool)
+        is_kept = ~is_removed[user]
+        return self._log(_decoded(batch.users, user[is_kept]), [(batch, rows[is_kept])])
 
     def _log(self, users: Coded, places: Sequence[tuple[_Batch, slice | Array]]) -> EventLog:
         first = self._batches[0]

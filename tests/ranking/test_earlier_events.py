@@ -18,6 +18,8 @@ from pipeline.data.parts import Part, PartedLog
 from pipeline.data.window import EVENT_BYTES, ITEM_BYTES, USER_BYTES, window_of
 from pipeline.evaluation.holdout import Holdout
 from pipeline.ranking.feedback import Feedback
+from pipeline.ranking.state.state import State
+from pipeline.ranking.statistics.counted_events import longer_histories
 from tests.searching import holders
 
 DORMANT = "dörmant"
@@ -146,6 +148,16 @@ def test_forgetting_reaches_the_earlier_events(model, tmp_path):
     assert holders(tmp_path, DORMANT)
     load_model(tmp_path).without_users([DORMANT]).save(tmp_path)
     assert not holders(tmp_path, DORMANT)
-    less, others = load_model(tmp_path), model.log.users.ids[:20]
+    less, others = load_model(tmp_path), model.log.users.ids.tolist()
     assert set(less.recommend([DORMANT])["source"]) == {"fallback"}
-    pd.testing.assert_frame_equal(less.recommend(others), model.recommend(others))
+    pd.testing.assert_frame_equal(*(own.log.earlier.of_users(others).to_frame() for own in (less, model)))
+
+
+def test_links_are_counted_on_the_newest_earlier_events_too(whole, tmp_path):
+    log = windowed(whole, tmp_path, share=0.1)
+    counted = longer_histories(State(log, Feedback(weights={"view": 1, "refund": -1})))
+    views = whole.between(counted.time.min() - 1, whole.time[-1]).to_frame().query("event == 'view'")
+    assert sorted(log.items.ids[counted.item]) == sorted(views.loc[views["item"].isin(log.items.ids), "item"])
+    assert 2.5 * len(log) < len(counted.item) < 4.5 * len(log)
+    by_time = counted.weight[np.argsort(counted.time)]
+    assert (np.diff(by_time) >= 0).all() and by_time[[0, -1]] == pytest.approx([1 / 16, 1], rel=0.02)

@@ -10,7 +10,7 @@ from pipeline.kernels.threads import kernel
 from pipeline.ranking.component import Statistic
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.state.history import HistoryWeights
-from pipeline.ranking.statistics.counted_events import counted_histories
+from pipeline.ranking.statistics.counted_events import longer_histories
 from pipeline.ranking.statistics.links import Links, find_links
 from pipeline.ranking.statistics.matches import Matches, Sums, collect, no_matches
 
@@ -24,7 +24,7 @@ class ItemNetwork(Statistic):
     directed: ClassVar[bool]
 
     def fit(self, log: EventLog) -> Links:
-        everyone, closeness = counted_histories(self.state), np.arange(self.reach + 1).clip(1) ** -self.fall
+        everyone, closeness = longer_histories(self.state), np.arange(self.reach + 1).clip(1) ** -self.fall
         return find_links(everyone, len(log.items), everyone.weight, closeness, self.directed, self.threads)
 
     def weightings(self, weights: HistoryWeights) -> tuple[Array, Array, Array]:
