@@ -1,7 +1,9 @@
 """The cells that a source holds for each role, as text, gathered from all its tables."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.config.reading import DataSettings
+from pipeline.data.chunks import ALL_ROWS, Chunk, Chunks, Texts, blanks
 from pipeline.data.columns import Layout, clock_column
 from pipeline.data.keys import keyed
 from pipeline.data.log import Array
@@ -16,6 +19,7 @@ from pipeline.data.names import folded, plain
 from pipeline.data.sources import Source, label, tables
 from pipeline.data.sources.limits import Limits
 from pipeline.data.sources.table import Job, Table
+from pipeline.data.spill import Spill
 from pipeline.data.times import matches
 from pipeline.data.where import columns_in, rows_meeting
 from pipeline.errors import InputError
@@ -31,125 +35,147 @@ _APPLIES_TO = {
 @dataclass(frozen=True)
 class Cells:
     source: str
-    text: dict[str, pa.ChunkedArray]
+    chunks: Chunks
     columns: dict[str, str]  # role → the name taken
     unused: list[str]
-    row: Array
     files: list[str]
-    file_ends: Array
-    malformed: dict[int, str]  # position → the whole row, where it could not be cut into cells
     notes: list[str]
     filtered: int = 0  # rows that `where` left out
-    others: dict[str, pa.ChunkedArray] = field(
-        default_factory=dict
-    )  # by folded name, if the layout keeps all
     header: tuple[str, ...] = ()  # the names of the last file's columns
+    spent: tuple[str, ...] = ()  # roles whose column became rows, and so has no cells
 
     def __len__(self) -> int:
-        return len(self.row)
+        return sum(self.chunks.sizes)
 
-    def describe(self, positions: Array) -> pd.DataFrame:
-        """Where these rows are in the source, and what they hold."""
-        file = pa.array(self.files, pa.string()).take(np.searchsorted(self.file_ends, positions, "right"))
-        frame = {"file": file, "row": self.row[positions]}
-        frame |= {role: column.take(positions) for role, column in self.text.items()}
-        if self.malformed:
-            frame["text"] = pa.array([self.malformed.get(at, "") for at in positions.tolist()], pa.string())
+    def __iter__(self) -> Iterator[Chunk]:
+        return self.chunks.each(self.roles)
+
+    @property
+    def roles(self) -> list[str]:
+        """The roles that have cells."""
+        return [role for role in self.columns if role not in self.spent]
+
+    @cached_property
+    def whole(self) -> Chunk:
+        """All rows of a source that was gathered in one chunk."""
+        (chunk,) = self
+        return chunk
+
+    def with_rows(self, pieces: Iterable[Chunk]) -> "Cells":
+        """Return the same source with these rows in place of its own."""
+        return replace(self, chunks=Chunks(pieces, self.chunks.most))
+
+    def describe(self, positions: Array, at: int = 0) -> pd.DataFrame:
+        """Return where these rows of the chunk `at` are in the source, and what they hold."""
+        chunk = self.chunks.chunk(at)
+        frame = {
+            "file": pa.array(self.files, pa.string()).take(chunk.file[positions]),
+            "row": chunk.row[positions],
+        }
+        for role in self.roles:
+            frame[role] = self.chunks.cells(role, at).take(positions) if len(positions) else blanks(0)
+        if self.chunks.has_malformed:
+            frame["text"] = pa.array(
+                [chunk.malformed.get(row, "") for row in positions.tolist()], pa.string()
+            )
         return pd.DataFrame(pa.table(frame).to_pandas())
 
 
-def gather(source: Source, layout: Layout, settings: DataSettings) -> Cells:
+def gather(source: Source, layout: Layout, settings: DataSettings, most_rows: int = ALL_ROWS) -> Cells:
+    """Return the source's cells, in chunks of at most `most_rows` rows."""
     job = Job(layout.choosing(settings.columns), settings, Limits(settings))
     is_the_log = layout.is_log and not layout.is_addition
-    condition = settings.where if is_the_log else None
-    chunks: dict[str, list[pa.Array]] = {role: [] for role in layout.roles + layout.details}
-    tested: dict[str, list[pa.Array]] = {}
-    taken: dict[str, dict[str, None]] = {}
-    rows: list[Array] = [np.empty(0, np.int64)]
-    files: list[str] = []
-    unused: list[str] = []
-    names: list[str] = []
-    malformed: dict[int, str] = {}
-    ends: list[int] = []
-    count = 0
+    gathering = _Gathering(job, settings.where if is_the_log else None)
     with closing(tables(source, job)) as found:
-        for table in found:
-            table, keys = keyed(table, job) if layout.known and table.sample is None else (table, {})
-            positions = _positions(table, keys, job)
-            if files and (odd := (positions.keys() ^ taken.keys()) & set(layout.roles)):
-                raise InputError(
-                    f"Only one of {files[0]} and {table.name} has a {odd.pop()} column. "
-                    "Give the files the same columns, or choose some with a glob such as 'logs/2024-*.csv'."
-                )
-            files.append(table.name)
-            unused = [name for at, name in enumerate(table.names) if name and at not in positions.values()]
-            names = [name.strip() or f"column {at + 1}" for at, name in enumerate(table.names)]
-            for role in (role for role in chunks if role in positions):
-                clock = (
-                    f" + {names[positions['clock']]}" if role == "timestamp" and "clock" in positions else ""
-                )
-                taken.setdefault(role, {})[names[positions[role]] + clock] = None
-            needed = max(at for role, at in positions.items() if role not in layout.details)
-            asked = columns_in(condition, names) if condition else []
-            if layout.keeps_all:
-                distinct = {folded(name): at for at, name in reversed(list(enumerate(names)))}
-                asked = sorted(set(distinct.values()) - set(positions.values()))
-            wanted = list(dict.fromkeys([*positions.values(), *asked]))
-            for block in table.blocks(wanted):
-                job.limits.hold(table.name, block.columns)
-                cells = {at: c.cast(pa.large_string()) for at, c in zip(wanted, block.columns, strict=True)}
-                text = {role: cells[at] for role, at in positions.items()}
-                if "clock" in text:
-                    text["timestamp"] = _with_clock(text["timestamp"], text.pop("clock"))
-                for role, parts in chunks.items():
-                    parts.append(text[role] if role in text else pa.nulls(len(block.rows)))
-                named = {folded(names[at]): cells[at] for at in asked}
-                for name in tested | named:
-                    parts = tested.setdefault(name, [pa.nulls(count)])
-                    parts.append(named[name] if name in named else pa.nulls(len(block.rows)))
-                bad = (at for at in block.malformed if block.short.get(at, 0) <= needed)
-                malformed |= {count + at: block.malformed[at] for at in bad}
-                rows.append(block.rows)
-                count += len(block.rows)
-            if count - (ends[-1] if ends else 0) == _FULL_SHEET:
-                job.notes.append(
-                    f"{table.name} has exactly as many rows as fit a spreadsheet. Was it cut off?"
-                )
-            ends.append(count)
+        chunks = Chunks((piece for table in found for piece in gathering.pieces(table)), most_rows)
     for key, kind in _APPLIES_TO.items():
         if is_the_log and getattr(settings, key) and key not in job.applied:
             raise InputError(
                 f"The setting {key} applies only to {kind}, and {label(source)} is none. Remove it. "
                 "To choose rows of any source, use where."
             )
-    columns = {role: _joined(parts) for role, parts in chunks.items() if role in taken}
-    shown = {role: " / ".join(taken[role]) for role in columns}
-    row, notes = np.concatenate(rows), list(dict.fromkeys(job.notes))
-    gathered = Cells(label(source), columns, shown, unused, row, files, np.array(ends), malformed, notes)
-    others = {name: _joined(parts) for name, parts in tested.items()}
-    if not condition or not count:
-        return replace(gathered, others=others, header=tuple(names))
-    return _only(gathered, rows_meeting(condition, others, count, settings))
-
-
-def _joined(parts: list[pa.Array]) -> pa.ChunkedArray:
-    """Blank where a file lacks the column."""
-    return pa.chunked_array([part.cast(pa.large_string()).fill_null("") for part in parts], pa.large_string())
-
-
-def _only(cells: Cells, rows: Array) -> Cells:
-    if not rows.any():
-        raise InputError(f"None of the {len(cells):,} rows of {cells.source} meets the condition in where.")
-    rows[list(cells.malformed)] = True  # Their cells cannot be trusted, so they stay to be rejected.
-    before = np.concatenate([[0], np.cumsum(rows)])
-    return replace(
-        cells,
-        text={role: column.filter(rows) for role, column in cells.text.items()},
-        row=cells.row[rows],
-        file_ends=before[cells.file_ends],
-        malformed={int(before[at]): line for at, line in cells.malformed.items()},
-        filtered=len(cells) - int(before[-1]),
+    taken, notes = gathering.taken, list(dict.fromkeys(job.notes))
+    columns = {role: " / ".join(taken[role]) for role in layout.roles + layout.details if role in taken}
+    cells = Cells(
+        label(source),
+        chunks,
+        columns,
+        gathering.unused,
+        gathering.files,
+        notes,
+        header=tuple(gathering.names),
     )
+    return _only(cells, gathering.condition, settings) if gathering.condition and len(cells) else cells
+
+
+@dataclass
+class _Gathering:
+    """Reads one table after another, and notes their columns."""
+
+    job: Job
+    condition: str | None
+    files: list[str] = field(default_factory=list)
+    taken: dict[str, dict[str, None]] = field(default_factory=dict)  # role → its names in the files
+    unused: list[str] = field(default_factory=list)  # of the last file, as are the names
+    names: list[str] = field(default_factory=list)
+
+    def pieces(self, table: Table) -> Iterator[Chunk]:
+        job, layout = self.job, self.job.layout
+        table, keys = keyed(table, job) if layout.known and table.sample is None else (table, {})
+        positions = _positions(table, keys, job)
+        self._note_columns(table, positions)
+        needed = max(at for role, at in positions.items() if role not in layout.details)
+        asked = columns_in(self.condition, self.names) if self.condition else []
+        if layout.keeps_all:
+            distinct = {folded(name): at for at, name in reversed(list(enumerate(self.names)))}
+            asked = sorted(set(distinct.values()) - set(positions.values()))
+        wanted, count = list(dict.fromkeys([*positions.values(), *asked])), 0
+        for block in table.blocks(wanted):
+            job.limits.hold(table.name, block.columns)
+            cells = {at: c.cast(pa.large_string()) for at, c in zip(wanted, block.columns, strict=True)}
+            text = {role: cells[at] for role, at in positions.items()}
+            if "clock" in text:
+                text["timestamp"] = _with_clock(text["timestamp"], text.pop("clock"))
+            bad = {at: line for at, line in block.malformed.items() if block.short.get(at, 0) <= needed}
+            file = np.full(len(block.rows), len(self.files) - 1, np.int32)
+            others = {folded(self.names[at]): cells[at] for at in asked}
+            yield Chunk(_filled(text), file, block.rows, bad, _filled(others))
+            count += len(block.rows)
+        if count == _FULL_SHEET:
+            job.notes.append(f"{table.name} has exactly as many rows as fit a spreadsheet. Was it cut off?")
+
+    def _note_columns(self, table: Table, positions: dict[str, int]) -> None:
+        if self.files and (odd := (positions.keys() ^ self.taken.keys()) & set(self.job.layout.roles)):
+            raise InputError(
+                f"Only one of {self.files[0]} and {table.name} has a {odd.pop()} column. "
+                "Give the files the same columns, or choose some with a glob such as 'logs/2024-*.csv'."
+            )
+        self.files.append(table.name)
+        self.unused = [name for at, name in enumerate(table.names) if name and at not in positions.values()]
+        self.names = [name.strip() or f"column {at + 1}" for at, name in enumerate(table.names)]
+        for role in positions.keys() - {"clock"}:
+            has_clock = role == "timestamp" and "clock" in positions
+            clock = f" + {self.names[positions['clock']]}" if has_clock else ""
+            self.taken.setdefault(role, {})[self.names[positions[role]] + clock] = None
+
+
+def _filled(columns: dict[str, pa.Array]) -> Texts:
+    return {name: pa.chunked_array([column.fill_null("")]) for name, column in columns.items()}
+
+
+def _only(cells: Cells, condition: str, settings: DataSettings) -> Cells:
+    """Return the rows that meet the condition."""
+    meeting = Spill(
+        rows_meeting(condition, lambda: (c.others for c in cells.chunks.each()), cells.chunks.sizes, settings)
+    )
+    if not any(rows.any() for rows in meeting):
+        raise InputError(f"None of the {len(cells):,} rows of {cells.source} meets the condition in where.")
+    # The cells of a malformed row cannot be trusted, so it stays to be rejected.
+    kept = cells.with_rows(
+        replace(chunk, others={}).take(np.flatnonzero(rows | chunk.is_malformed))
+        for chunk, rows in zip(cells, meeting, strict=True)
+    )
+    return replace(kept, filtered=len(cells) - len(kept))
 
 
 def _positions(table: Table, keys: dict[str, int], job: Job) -> dict[str, int]:

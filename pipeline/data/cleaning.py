@@ -26,6 +26,7 @@ from pipeline.data.vocabulary import Vocabulary
 from pipeline.kernels import Array
 
 _MISSING = pa.array([word.lower() for word in (*NO_ID, *NULL_MARKS, *NULL_WORDS, "#na")], pa.large_string())
+_ZEROS = r"^-?\d+\.0+$"
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+|\d+,(\d{1,2}|\d{4,}))([eE][-+]?\d+)?")
 
 
@@ -39,24 +40,53 @@ class Ids:
     def texts(self) -> Array:
         return np.asarray(self.vocabulary.ids[self.codes])
 
+    def take(self, rows: Array) -> "Ids":
+        """Return these rows, with the same vocabulary."""
+        faults = {why: faulty[rows] for why, faulty in self.faults.items()}
+        return Ids(self.vocabulary, self.codes[rows], self.blank[rows], faults)
+
 
 def _distinct(column: pa.ChunkedArray) -> tuple[pa.Array, Array]:
     encoded = column.dictionary_encode().combine_chunks()
     return pc.utf8_trim_whitespace(encoded.dictionary), np.asarray(encoded.indices)
 
 
-def clean_ids(column: pa.ChunkedArray, known: Vocabulary | None = None) -> Ids:
-    """The rule of `ids`, for a whole column. With `known`, the ids are spelled as they are there."""
+def clean_ids(
+    column: pa.ChunkedArray, known: Vocabulary | None = None, drops_zeros: bool | None = None
+) -> Ids:
+    """Apply the rule of `ids` to a column. See `clean_distinct_ids`."""
     text, codes = _distinct(column)
-    text = pc.utf8_trim_whitespace(pc.utf8_trim(text, INVISIBLE))
-    text = _changed(text, ~np.asarray(pc.string_is_ascii(text), dtype=bool), tidy)
+    return clean_distinct_ids(text, known, drops_zeros).take(codes)
+
+
+def are_whole_floats(cells: pa.Array) -> bool:
+    """Tell from a column's distinct cells whether its 1.0 means 1. Beside 1.1 and 1.2, it is an id."""
+    text = _tidied(cells.filter(pc.match_substring(cells, ".")))
+    return bool(matches(text, _ZEROS).sum() > 10 * matches(text, r"^\d+\.\d*[1-9]\d*$").sum())
+
+
+def _tidied(text: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(pc.utf8_trim(pc.utf8_trim_whitespace(text), INVISIBLE))
+    return _changed(text, ~np.asarray(pc.string_is_ascii(text), dtype=bool), tidy)
+
+
+def clean_distinct_ids(
+    cells: pa.Array, known: Vocabulary | None = None, drops_zeros: bool | None = None
+) -> Ids:
+    """Apply the rule of `ids` to distinct cells.
+
+    Args:
+        cells: The cells.
+        known: If given, the ids are spelled as they are there.
+        drops_zeros: What `are_whole_floats` says of the column, if these are only some of its cells.
+    """
+    text = _tidied(cells)
     if known is not None:
         text = _changed(text, np.ones(len(text), bool), known.spelling)
     else:
-        floats, zeros = matches(text, FLOAT), matches(text, r"^-?\d+\.0+$")
-        # Beside 1.1 and 1.2, the id 1.0 is no spreadsheet's doing.
-        if zeros.sum() <= 10 * matches(text, r"^\d+\.\d*[1-9]\d*$").sum():
-            floats &= ~zeros
+        floats = matches(text, FLOAT)
+        if floats.any() and not (are_whole_floats(cells) if drops_zeros is None else drops_zeros):
+            floats &= ~matches(text, _ZEROS)
         text = _changed(text, floats, without_float)
     faults = {TOO_LONG: np.asarray(pc.binary_length(text)) > MAX_ID_BYTES}
     faults |= {why: matches(text, pattern) for why, pattern in FAULTS.items()}
@@ -65,8 +95,7 @@ def clean_ids(column: pa.ChunkedArray, known: Vocabulary | None = None) -> Ids:
         for rows in (blank, *faults.values()):
             rows[rows] = [cell not in known for cell in text.filter(rows).to_pylist()]
     vocabulary, merged = Vocabulary.encode(text.to_pandas())
-    found = {why: faulty[codes] for why, faulty in faults.items() if faulty.any()}
-    return Ids(vocabulary, merged[codes], blank[codes], found)
+    return Ids(vocabulary, merged, blank, {why: faulty for why, faulty in faults.items() if faulty.any()})
 
 
 def _changed(text: pa.Array, rows: Array, change: Callable[[str], str]) -> pa.Array:

@@ -46,12 +46,12 @@ def read_user_attributes(
         cells, frame = _read(source, replace(columns.USERS, keeps_all=True), settings, user=known)
     except InputError as error:
         raise InputError(error.stored) from None
-    if not cells.others:
+    if not cells.whole.others:
         raise InputError(
             f"{cells.source} has no column beside the users' ids. Give it a header and attributes."
         )
     is_named = (frame["user"] != "").to_numpy()
-    others = {name: column.filter(is_named) for name, column in cells.others.items()}
+    others = {name: column.filter(is_named) for name, column in cells.whole.others.items()}
     return AttributeTable.of(frame["user"].to_numpy(object)[is_named], others)
 
 
@@ -72,8 +72,8 @@ def read_pairs(
     source: Source, settings: DataSettings, users: Vocabulary | None = None, items: Vocabulary | None = None
 ) -> pd.DataFrame:
     cells, pairs = _read(source, columns.PAIRS, settings, user=users, item=items)
-    if "timestamp" in cells.text and not is_blank(cells.text["timestamp"]).all():
-        times, _ = parse_times(cells.text["timestamp"], settings)
+    if "timestamp" in cells.whole.text and not is_blank(cells.whole.text["timestamp"]).all():
+        times, _ = parse_times(cells.whole.text["timestamp"], settings)
         _refuse(cells, times == UNREADABLE, "the timestamp is not a time")
         pairs["timestamp"] = pd.DatetimeIndex(times.view("datetime64[us]"), tz="UTC")
     return pairs
@@ -83,7 +83,7 @@ def read_catalogue(source: Source, settings: DataSettings, known: Vocabulary | N
     """Return the catalogue in a shop's export, or in any table with a column of ids."""
     cells, frame = _read(source, catalogue_layout(settings.catalogue.columns), settings, item=known)
     roles = {role: folded(name.split(" / ")[0]) for role, name in cells.columns.items()}
-    found = {name: cells.text[role] for role, name in roles.items()} | cells.others
+    found = {name: cells.whole.text[role] for role, name in roles.items()} | cells.whole.others
     chosen = {
         role: _chosen_column(cells, role, wanted)
         for role, wanted in settings.catalogue.columns
@@ -144,7 +144,9 @@ def read_tags(source: Source, settings: DataSettings, log: EventLog | None = Non
 def read_trust(source: Source, settings: DataSettings, known: Vocabulary | None = None) -> pd.DataFrame:
     """Weights are 1 where the table has none."""
     cells, trust = _read(source, columns.TRUST, settings, truster=known, trusted=known)
-    weight = clean_numbers(cells.text["weight"]) if "weight" in cells.text else np.ones(len(cells))
+    weight = (
+        clean_numbers(cells.whole.text["weight"]) if "weight" in cells.whole.text else np.ones(len(cells))
+    )
     _refuse(cells, np.isnan(weight), "the weight is not a number")
     return trust.assign(weight=weight)
 
@@ -161,9 +163,7 @@ def _read(
         if layout is columns.ITEMS:
             return cells, pd.DataFrame({"item": []})
         raise InputError(f"{cells.source} is empty. It needs rows of {', '.join(layout.required)}.")
-    _refuse(
-        cells, np.isin(np.arange(len(cells)), list(cells.malformed)), "it does not fit the table's columns"
-    )
+    _refuse(cells, cells.whole.is_malformed, "it does not fit the table's columns")
     frame = pd.DataFrame({role: _ids(cells, role, known[role]) for role in known}, dtype="str")
     # Each answer to a question says whether it is the fallback, so newcomers cannot pass unseen.
     is_question = layout.roles in (columns.USERS.roles, columns.PAIRS.roles)
@@ -183,9 +183,9 @@ def _read(
 
 
 def _ids(cells: Cells, role: str, known: Vocabulary | None) -> Array:
-    ids = clean_ids(cells.text[role], known)
+    ids = clean_ids(cells.whole.text[role], known)
     # In a shop's export, a row that is known by another id may lack this one, as a picture's row does.
-    has_other = [~is_blank(cells.others[name]) for name in named("row_key", cells.others)]
+    has_other = [~is_blank(cells.whole.others[name]) for name in named("row_key", cells.whole.others)]
     _refuse(cells, ids.blank & (ids.blank.all() | ~np.any(has_other, axis=0)), f"no {role}")
     for why, rows in ids.faults.items():
         _refuse(cells, rows, f"the {role} id {why}")
@@ -193,7 +193,7 @@ def _ids(cells: Cells, role: str, known: Vocabulary | None) -> Array:
 
 
 def _with_text(cells: Cells, frame: pd.DataFrame, role: str) -> pd.DataFrame:
-    frame[role] = pc.utf8_trim_whitespace(cells.text[role]).to_pandas().str.normalize("NFC")
+    frame[role] = pc.utf8_trim_whitespace(cells.whole.text[role]).to_pandas().str.normalize("NFC")
     if (blank := frame[role] == "").any():
         logging.getLogger(__name__).warning("%s: %d row(s) have no %s.", cells.source, blank.sum(), role)
     return frame[~blank].reset_index(drop=True)

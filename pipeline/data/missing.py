@@ -14,13 +14,13 @@ from pipeline.data.times import matches
 _FEWEST_ROWS = 10
 
 
-def missing_ids(ids: Ids, words: Sequence[str]) -> Array:
-    """Return the codes of the ids that stand for none.
+def missing_ids(ids: Ids, rows: Array, words: Sequence[str]) -> Array:
+    """Return the codes of the ids that stand for none, given how many `rows` have each of the cells `ids`.
 
     These are the marks that only programs write, and those of `words` that have more rows than an id would.
     """
     text = pa.array(ids.vocabulary.ids, pa.string())
-    counts = np.bincount(ids.codes[~ids.blank], minlength=len(text))
+    counts = np.bincount(ids.codes, rows * ~ids.blank, minlength=len(text))
     is_mark = np.asarray(pc.is_in(text, pa.array(NULL_MARKS)))
     is_word = np.asarray(pc.is_in(pc.ascii_lower(text), pa.array(words, pa.string()))) & ~is_mark
     is_other = ~is_mark & ~is_word & (counts > 0)

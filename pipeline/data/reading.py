@@ -16,32 +16,25 @@ from pipeline.config.reading import DataSettings
 from pipeline.data import named, roles
 from pipeline.data.catalogue import EMPTY, Catalogue
 from pipeline.data.cells import Cells, gather
-from pipeline.data.cleaning import is_blank
+from pipeline.data.chunks import ALL_ROWS
 from pipeline.data.columns import EVENTS, LOG
-from pipeline.data.described import ROLES, described, require_chosen
+from pipeline.data.described import ROLES, Kept, described, require_chosen
 from pipeline.data.details import read_details
-from pipeline.data.duplicates import distinct_rows
 from pipeline.data.extent import Extent
 from pipeline.data.facts import ReadingFacts, error_with_rows, share_to_allow
+from pipeline.data.faults import NO_ITEM, NO_USER, Judge
 from pipeline.data.lists import read_catalogue
-from pipeline.data.log import Coded, EventLog, iso_time
-from pipeline.data.names import plain
-from pipeline.data.parts import PartedLog
+from pipeline.data.log import Array, Coded, EventLog, iso_time
+from pipeline.data.parting import Sorter
+from pipeline.data.parts import PART_EVENTS, PartedLog
 from pipeline.data.place import Place
 from pipeline.data.shown import IMPRESSION, with_impressions
 from pipeline.data.sources import Source
-from pipeline.data.spill import Spill
-from pipeline.data.times import UNREADABLE, far_ahead, latest_plausible, matches, placeholders
+from pipeline.data.spill import Spill, spilled
+from pipeline.data.times import latest_plausible
 from pipeline.data.vectors.models import with_embedding_model
 from pipeline.errors import InputError
 
-NO_USER = "no user"
-NO_ITEM = "the event is about no item"
-MALFORMED = "the row does not fit the table's columns"
-FAR_AHEAD = "the timestamp is over a year after the rest of the log"
-OFF_SCALE = "the rating is off the scale"
-FUTURE = "the timestamp is in the future"
-PLACEHOLDER = "the timestamp is a placeholder"
 # A column of such a name may differ between a row and its repeat, as a request's id does after a retry.
 _OFTEN_UNRELATED = ("list", "position", "value")
 _EXAMPLES = 5
@@ -124,23 +117,29 @@ class Reading:
 
 
 def read_source(
-    source: Source, settings: DataSettings, downloads: Path | None = None, has_catalogue: bool = False
+    source: Source,
+    settings: DataSettings,
+    downloads: Path | None = None,
+    has_catalogue: bool = False,
+    most_rows: int | None = None,
 ) -> Reading:
     """Read every row that can be read. Validation decides whether too many were bad.
 
     has_catalogue: whether `columns.title` and `columns.category` may name a catalogue's columns instead.
+    most_rows: how many rows are worked on at once, and how many events a part may have.
     """
+    most_rows = most_rows or PART_EVENTS
     layout = replace(LOG, shared=ROLES if has_catalogue else ())
     if isinstance(source, str) and named.is_named(source):
         if odd := [key for key in ("table", "query", "sheet") if getattr(settings, key)]:
             raise InputError(f"The setting {odd[0]} does not apply to {source}. Remove it, or use where.")
         public = named.fetch(source, settings, downloads)
-        cells = replace(gather(public.ratings, layout, public.settings), source=source)
+        cells = replace(gather(public.ratings, layout, public.settings, most_rows), source=source)
         reading = _clean(cells, settings)
         return replace(reading, catalogue=public.titles, tags=public.tags)
     if settings.mirror:
         raise InputError("The setting mirror applies only to a named set, such as movielens:1m. Remove it.")
-    reading = _clean(gather(source, layout, settings), settings)
+    reading = _clean(gather(source, layout, settings, most_rows), settings)
     pa.default_memory_pool().release_unused()  # Arrow would keep the cells' memory from the fits.
     return reading
 
@@ -167,7 +166,7 @@ def _read_log(source: Source | EventLog, parsed: DataSettings, has_catalogue: bo
         if odd := [key for key in ("where", "table", "query", "sheet") if getattr(parsed, key)]:
             raise InputError(f"The setting {odd[0]} does not apply to a log that is read already.")
         return replace(source, declared_scale=parsed.rating_scale) if parsed.rating_scale else source
-    reading = read_source(source, parsed, has_catalogue=has_catalogue)
+    reading = read_source(source, parsed, has_catalogue=has_catalogue, most_rows=ALL_ROWS)
     if reading.log.is_guest.all():
         raise InputError(f"No row of {reading.source} has a user. {_CURES['user']}")
     if (share := reading.facts.rejected_share) > parsed.max_rejected_share:
@@ -217,73 +216,67 @@ def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) 
     details = read_details(cells, users, items, settings.columns)
     cells = replace(cells, unused=[*cells.unused, *(cells.columns[role] for role in details.left_out)])
     times = roles.read_times(cells, settings, notes)
-    ratings, unread = roles.read_ratings(cells, settings, notes)
+    ratings = roles.read_ratings(cells, settings, notes)
 
-    malformed = np.zeros(len(cells), bool)
-    malformed[list(cells.malformed)] = True
-    # A row gets the first reason that applies. Guests are settled below.
-    faults = {MALFORMED: malformed, NO_USER: users.blank, NO_ITEM: roles.itemless(cells, items, details)}
-    faults["no item"] = items.blank
-    for role, ids in (("user", users), ("item", items)):
-        faults |= {f"the {role} id {why}": rows for why, rows in ids.faults.items()}
-    if plain(cells.columns["item"]) in ("items", "itemids"):
-        faults["the item is a list"] = matches(cells.text["item"], "[,;|]")
-    if (timeless := times == UNREADABLE).any():
-        faults |= {"no timestamp": is_blank(cells.text["timestamp"]), "the timestamp is not a time": timeless}
-    faults |= {"the rating is not a number": unread, **details.faults}
-    if ratings is not None and settings.rating_scale and settings.off_scale == "reject":
-        low, high = settings.rating_scale
-        faults[OFF_SCALE] = (ratings < low) | (ratings > high)
-    # A few impossible times are strays. Many stay in the log, where validation names them.
-    timed, allowed = ~users.blank & ~timeless, settings.max_rejected_share * np.count_nonzero(~users.blank)
-    for why, rows in ((FUTURE, times > latest_plausible()), (PLACEHOLDER, placeholders(times))):
-        faults[why] = rows if np.count_nonzero(rows & timed) <= allowed else rows & users.blank
-    faults[FAR_AHEAD] = far_ahead(times, ~timeless & (times <= latest_plausible()))
-    others = [rows for why, rows in faults.items() if why != NO_USER]
-    who, is_guest = roles.with_guests(users, details.texts("basket"), others, ratings)
-    faults[NO_USER] = users.blank & ~is_guest
-    reason = np.full(len(cells), -1, np.int8)
-    for number, rows in reversed(list(enumerate(faults.values()))):
-        reason[rows] = number
+    sorter, kept, set_aside = Sorter(cells.chunks.most), Spill[Kept](), Spill[pd.DataFrame]()
+    reasons = Counter[str]()
+    for at, judged in enumerate(Judge(cells, users, items, times, ratings, details, settings)):
+        good, aside = np.flatnonzero(judged.reason < 0), np.flatnonzero(judged.reason >= 0)
+        rejects = cells.describe(aside, at).drop(columns=list(ROLES), errors="ignore")
+        rejects.insert(2, "reason", pa.array(judged.reasons).take(judged.reason[aside]).to_pandas())
+        set_aside.append(rejects)
+        reasons.update(rejects["reason"].value_counts().to_dict())
+        sorter.add(judged.log, good)
+        if cells.columns.keys() & ROLES:
+            kept.append(Kept(good, judged.log.item[good], judged.who()[good]))
+    if reasons.total() == len(cells):
+        raise _nothing_readable(cells.source, set_aside)
+    catalogue = described(cells, items.distinct.vocabulary, kept, settings.columns)
 
-    good, aside = reason < 0, np.flatnonzero(reason >= 0)
-    rejects = cells.describe(aside).drop(columns=list(ROLES), errors="ignore")
-    rejects.insert(2, "reason", pa.array(list(faults)).take(reason[aside]).to_pandas())
-    if not good.any():
-        raise _nothing_readable(cells.source, [rejects])
-    scale = None if ratings is None else settings.rating_scale
-    fields = {"rating": ratings, **details.fields}
-    log = EventLog.of(who, Coded(items.vocabulary, items.codes), times, fields, scale)
-    catalogue = described(cells, items, who.codes, good, settings.columns)
-    log = log.ordered(np.flatnonzero(good))
-    log = _without_repeats(log, [name for name in _OFTEN_UNRELATED if not getattr(settings.columns, name)])
-    no_user, no_item = (int(np.sum(reason == list(faults).index(why))) for why in (NO_USER, NO_ITEM))
+    nobody = users.distinct.codes[users.distinct.blank]
+    ignored = [name for name in _OFTEN_UNRELATED if not getattr(settings.columns, name)]
+    parts = spilled(
+        _without_repeats(with_guests(log, np.isin(log.user, nobody)).ordered(), ignored)
+        for log in sorter.stretches()
+    )
     counts = {
         "read": len(cells),
-        "kept": len(log),
-        "repeats": len(cells) - len(aside) - len(log),
-        "set_aside": len(aside),
-        "rejected": len(aside) - no_user - no_item,
-        "no_user": no_user,
+        "kept": len(parts),
+        "repeats": len(cells) - reasons.total() - len(parts),
+        "set_aside": reasons.total(),
+        "rejected": reasons.total() - reasons[NO_USER] - reasons[NO_ITEM],
+        "no_user": reasons[NO_USER],
     }
-    more = {"no_item": no_item, "guest": int(log.is_guest[log.user].sum()), "filtered": cells.filtered}
-    counts |= {key: count for key, count in more.items() if count}
+    guest = sum(int(log.is_guest[log.user].sum()) for log in parts.logs()) if len(nobody) else 0
+    counts |= +Counter(no_item=reasons[NO_ITEM], guest=guest, filtered=cells.filtered)
     left_out = [*details.left_out, *(role for role in ROLES if not (catalogue and catalogue.has(role)))]
     columns = {role: name for role, name in cells.columns.items() if role not in left_out}
     notes += details.notes + _file_notes(cells)
-    return Reading(PartedLog.of(log), cells.source, columns, counts, Spill([rejects]), notes, catalogue)
+    return Reading(parts, cells.source, columns, counts, set_aside, notes, catalogue)
+
+
+def with_guests(log: EventLog, rows: Array) -> EventLog:
+    """Return the log with the guest of its basket as the user of each of these rows."""
+    if log.basket is None or not rows.any():
+        return log
+    user = Coded(log.users, log.user).take(slice(None)).with_guests(rows, log.basket)
+    return replace(log, users=user.vocabulary, user=user.codes)
 
 
 def _without_repeats(log: EventLog, ignored: list[str]) -> EventLog:
-    """Return the log with one of the events that differ only in these fields. Impressions all stay."""
+    """Return the log with the first of the events that differ only in these fields. Impressions all stay."""
     others = {name: column for name, column in log.fields.items() if name not in ignored}
     if len(others) == len(log.fields):
         return log
-    kept = np.zeros(len(log), bool)
+    keys = {"time": log.time, "user": log.user, "item": log.item}
+    is_as_next = np.logical_and.reduce([key[1:] == key[:-1] for key in keys.values()])
+    is_tied = np.append(is_as_next, False) | np.append(False, is_as_next)
     if log.event:
-        kept = (log.event.vocabulary.ids == IMPRESSION)[log.event.codes]
-    kept[distinct_rows(log.user, log.item, log.time, others, np.flatnonzero(~kept))] = True
-    return log if kept.all() else log.take(kept)
+        is_tied &= (log.event.vocabulary.ids != IMPRESSION)[log.event.codes]
+    keys |= {name: column.codes if isinstance(column, Coded) else column for name, column in others.items()}
+    is_repeat = is_tied.copy()
+    is_repeat[is_tied] = pd.DataFrame({name: key[is_tied] for name, key in keys.items()}).duplicated()
+    return log.take(~is_repeat) if is_repeat.any() else log
 
 
 def _file_notes(cells: Cells) -> list[str]:

@@ -1,46 +1,75 @@
-"""Reads users, items, times and ratings from a log's cells, and finds the rows that lack them."""
+"""Reads users, items, times and ratings from a log's cells. Each column is understood as a whole."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from pipeline.config.reading import DataSettings
 from pipeline.data.cells import Cells
-from pipeline.data.cleaning import Ids, clean_ids, clean_numbers, is_blank, is_missing
+from pipeline.data.cleaning import Ids, clean_distinct_ids, clean_numbers, is_missing
 from pipeline.data.columns import setting_line
-from pipeline.data.details import Details, has_text
 from pipeline.data.ids import GUEST_WORDS, MISSING_WORDS, as_ids
-from pipeline.data.log import Array, Coded, Vocabulary
+from pipeline.data.log import Array, Vocabulary
 from pipeline.data.missing import missing_ids
 from pipeline.data.names import NAMES, by_sureness
-from pipeline.data.times import matches, parse_times
+from pipeline.data.spill import Spill
+from pipeline.data.tallies import encoded
+from pipeline.data.times import settled_times, time_candidates
 from pipeline.errors import InputError
 
 # For each role: the setting that names its ids for none, and the words that may be such ids.
 _NO_IDS = {"user": ("guest_ids", GUEST_WORDS), "item": ("no_item_ids", MISSING_WORDS)}
 
 
-def read_user_ids(cells: Cells, settings: DataSettings, known: Vocabulary | None, notes: list[str]) -> Ids:
+@dataclass(frozen=True)
+class IdColumn:
+    """The ids of a whole column. All its chunks share one vocabulary."""
+
+    distinct: Ids  # of each distinct cell
+    rows: Array  # how many rows have each of those cells
+    places: Spill[Array]  # for each chunk, its rows' places among them
+
+    @classmethod
+    def of(cls, columns: Iterable[pa.ChunkedArray], known: Vocabulary | None) -> "IdColumn":
+        distinct, places = encoded(columns)
+        return cls(clean_distinct_ids(distinct.cells, known), distinct.counts, places)
+
+    def __iter__(self) -> Iterator[Ids]:
+        return map(self.distinct.take, self.places)
+
+    @property
+    def blanks(self) -> int:
+        """The number of rows that have no id."""
+        return int(self.rows[self.distinct.blank].sum())
+
+
+def read_user_ids(
+    cells: Cells, settings: DataSettings, known: Vocabulary | None, notes: list[str]
+) -> IdColumn:
     """Return the users, with blanks for the ids that stand for no user."""
-    users = clean_ids(cells.text["user"], known)
-    blank = users.blank | _standing_for_none("user", users, settings, known, notes)
-    if blank.mean() > 0.1 and (others := by_sureness(NAMES["user"], cells.unused)):
+    users = _with_blanks("user", IdColumn.of(cells.chunks.column("user"), known), settings, known, notes)
+    if (share := users.blanks / len(cells)) > 0.1 and (others := by_sureness(NAMES["user"], cells.unused)):
         other = setting_line("user", cells.unused[others[0][0]])
-        notes.append(f"{blank.mean():.0%} of the rows have no user. If another column has theirs: {other}")
-    return replace(users, blank=blank)
+        notes.append(f"{share:.0%} of the rows have no user. If another column has theirs: {other}")
+    return users
 
 
-def read_item_ids(cells: Cells, settings: DataSettings, known: Vocabulary | None, notes: list[str]) -> Ids:
+def read_item_ids(
+    cells: Cells, settings: DataSettings, known: Vocabulary | None, notes: list[str]
+) -> IdColumn:
     """Return the items, with blanks for the ids that stand for no item."""
-    items = clean_ids(cells.text["item"], known)
-    if known is None and _are_lists(items.vocabulary.ids[:: len(items.vocabulary) // 1000 + 1]):
+    items = IdColumn.of(cells.chunks.column("item"), known)
+    ids = items.distinct.vocabulary.ids
+    if known is None and _are_lists(ids[:: len(ids) // 1000 + 1]):
         raise InputError(
             f"In {cells.source}, each cell of {cells.columns['item']!r} is a list of ids, and not one item. "
             "Give each item a row of its own, or check columns.item."
         )
-    return replace(items, blank=items.blank | _standing_for_none("item", items, settings, known, notes))
+    return _with_blanks("item", items, settings, known, notes)
 
 
 def _are_lists(cells: Iterable[str]) -> bool:
@@ -60,77 +89,87 @@ def _are_lists(cells: Iterable[str]) -> bool:
     return is_telling and 2 * len(first & later) > len(first)
 
 
-def _standing_for_none(
-    role: str, ids: Ids, settings: DataSettings, known: Vocabulary | None, notes: list[str]
-) -> Array:
-    """Return which rows have an id that stands for none, by the role's setting or else by the column."""
-    setting, words = _NO_IDS[role]
+def _with_blanks(
+    role: str, column: IdColumn, settings: DataSettings, known: Vocabulary | None, notes: list[str]
+) -> IdColumn:
+    """Make blanks of the ids that stand for none, by the role's setting or else by the column."""
+    (setting, words), ids = _NO_IDS[role], column.distinct
     if given := getattr(settings, setting):
-        return np.isin(ids.codes, ids.vocabulary.lookup(as_ids(() if given == ("none",) else given)))
-    # A few fresh events cannot show which words stand out, and the log has settled the ids that it holds.
-    found = missing_ids(ids, words if known is None else ())
-    found = found[[known is None or text not in known for text in ids.vocabulary.ids[found]]]
-    for code in found:
-        text, rows = ids.vocabulary.ids[code], np.count_nonzero(ids.codes == code)
-        notes.append(
-            f"Took the {role} {text!r}, with {rows:,} rows, to mean no {role}. "
-            f"If it is one, set {setting}=none."
-        )
-    return np.isin(ids.codes, found)
+        found = ids.vocabulary.lookup(as_ids(() if given == ("none",) else given))
+    else:
+        # A few fresh events cannot show which words stand out, and the log has settled the ids that it holds.
+        found = missing_ids(ids, column.rows, words if known is None else ())
+        found = found[[known is None or text not in known for text in ids.vocabulary.ids[found]]]
+        for code in found:
+            text, rows = ids.vocabulary.ids[code], column.rows[ids.codes == code].sum()
+            notes.append(
+                f"Took the {role} {text!r}, with {rows:,} rows, to mean no {role}. "
+                f"If it is one, set {setting}=none."
+            )
+    return replace(column, distinct=replace(ids, blank=ids.blank | np.isin(ids.codes, found)))
 
 
-def read_times(cells: Cells, settings: DataSettings, notes: list[str]) -> Array:
+def read_times(cells: Cells, settings: DataSettings, notes: list[str]) -> Spill[Array]:
+    """Return each chunk's times, with UNREADABLE where a row has none."""
     if re.search(r"(^|[\W_])(?i:utc|gmt)|(?i:utc|gmt)\W*$", cells.columns["timestamp"]):
         settings = settings.model_copy(update={"timezone": "UTC"})
-    times, spelling = parse_times(cells.text["timestamp"], settings)
+    candidates = Spill(time_candidates(column, settings) for column in cells.chunks.column("timestamp"))
+    times, spelling = settled_times(candidates, settings)
     zone = "" if spelling.startswith("Unix") else f", in {settings.timezone} unless they name a zone"
     notes.append(f"Times: read as {spelling}{zone}")
-    return times
+    return Spill(times)
 
 
-def read_ratings(cells: Cells, settings: DataSettings, notes: list[str]) -> tuple[Array | None, Array]:
-    """Return the ratings, with NaN where a row has none, and the rows whose rating cannot be read."""
-    if "rating" not in cells.text:
+class Ratings(NamedTuple):
+    """The ratings of one chunk."""
+
+    values: Array  # NaN where a row has none
+    is_unread: Array  # where the cell holds something else
+
+
+def read_ratings(cells: Cells, settings: DataSettings, notes: list[str]) -> Spill[Ratings] | None:
+    """Return each chunk's ratings, or None if the source has no such column."""
+    if "rating" not in cells.columns:
         others = ", ".join(repr(name[:40]) for name in cells.unused[:12])
         notes.append(
             "Ratings: none." + (f" If one of {others} holds them, set columns.rating." * bool(others))
         )
-        return None, np.zeros(len(cells), bool)
-    ratings, unrated = clean_numbers(cells.text["rating"]), is_missing(cells.text["rating"])
-    unread, zeros = np.isnan(ratings) & ~unrated, np.count_nonzero(ratings == 0)
+        return None
+    chunks = Spill(map(_ratings, cells.chunks.column("rating")))
+
+    def count(test: Callable[[Array], Array]) -> int:
+        return sum(int(np.count_nonzero(test(chunk.values))) for chunk in chunks)
+
     # On a scale that starts at 0, its lowest step is about as rare as the next.
-    if zeros >= max(0.05 * len(cells), 10) and not settings.rating_scale and np.nanmin(ratings) == 0:
-        top = np.nanmax(ratings)
-        if top >= 4 and zeros > 3 * np.count_nonzero((ratings > 0) & (ratings <= max(1, top / 10))):
-            unrated |= ratings == 0
-            ratings[unrated] = np.nan
+    if (zeros := count(lambda values: values == 0)) >= max(
+        0.05 * len(cells), 10
+    ) and not settings.rating_scale:
+        low, top = number_range(chunk.values for chunk in chunks)
+        if (
+            low == 0
+            and top >= 4
+            and zeros > 3 * count(lambda values: (values > 0) & (values <= max(1, top / 10)))
+        ):
+            chunks = Spill(
+                Ratings(np.where(values == 0, np.nan, values), unread) for values, unread in chunks
+            )
             notes.append(
                 f"Took {zeros:,} ratings of 0 to mean not rated. If not, set rating_scale=0,{top:g}."
             )
-    if unrated.any():
-        notes.append(f"Ratings: {np.count_nonzero(unrated):,} of {len(cells):,} rows have none")
-    return (None if np.isnan(ratings).all() else ratings), unread
+    if unrated := sum(np.count_nonzero(np.isnan(values) & ~is_unread) for values, is_unread in chunks):
+        notes.append(f"Ratings: {unrated:,} of {len(cells):,} rows have none")
+    return chunks
 
 
-def itemless(cells: Cells, items: Ids, details: Details) -> Array:
-    """Return the rows that say that they have no item, or whose type never has one, as with a search."""
-    if not items.blank.any():
-        return items.blank
-    rows = ~is_blank(cells.text["item"]) & ~matches(cells.text["item"], r"\\N")
-    if types := details.texts("event"):
-        rows |= has_text(types) & ~np.isin(types.codes, types.codes[~items.blank])
-    return np.asarray(items.blank & rows)
+def _ratings(column: pa.ChunkedArray) -> Ratings:
+    values = clean_numbers(column)
+    is_unread = np.isnan(values)
+    return Ratings(values, is_unread & ~is_missing(column) if is_unread.any() else is_unread)
 
 
-def with_guests(
-    users: Ids, basket: Coded | None, faults: Iterable[Array], ratings: Array | None
-) -> tuple[Coded, Array]:
-    """Return each row's user, and which rows are kept as a guest's. A row with any fault is not."""
-    if basket is None or not users.blank.any():
-        return Coded(users.vocabulary, users.codes), np.zeros(len(users.codes), bool)
-    is_guest = users.blank & has_text(basket)
-    for rows in faults:
-        is_guest &= ~rows
-    if ratings is not None and len(usual := ratings[~users.blank & ~np.isnan(ratings)]):
-        is_guest &= ~((ratings < usual.min()) | (ratings > usual.max()))
-    return Coded(users.vocabulary, users.codes).with_guests(is_guest, basket), is_guest
+def number_range(chunks: Iterable[Array]) -> tuple[float, float]:
+    """Return the lowest and the highest number. Both are NaN if there is none."""
+    low = high = np.nan
+    for values in chunks:
+        low, high = np.fmin.reduce(values, initial=low), np.fmax.reduce(values, initial=high)
+    return float(low), float(high)

@@ -2,9 +2,12 @@
 
 import time
 import zoneinfo
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from itertools import permutations
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +24,8 @@ EARLIEST, LATEST = -62_135_510_400 * SECOND, 253_402_214_400 * SECOND  # the yea
 RECENT = 20 * 365 * DAY
 _PER_SECOND = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 _EXCEL_1970 = 25_569
+_DAY_NUMBERS = "spreadsheet day numbers"
+_POWERS = 10 ** np.arange(19)
 _BATCH = 250_000
 _MONTHS = pa.array(["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"])
 _REGION = r"[a-z]+(?:/[\w+-]+)+"  # europe/berlin
@@ -48,15 +53,19 @@ def latest_plausible() -> int:
     return int(time.time()) * SECOND + DAY
 
 
-def far_ahead(times: Array, among: Array) -> Array:
-    """A lone row in a thousand or more, or one in ten thousand, that lies over a year past all others."""
-    candidates = times[among]
-    few = max(1, len(candidates) // 10_000)
-    if len(candidates) >= 1000:
-        last = np.sort(np.partition(candidates, -few - 1)[-few - 1 :])
-        if len(gaps := np.flatnonzero(np.diff(last) > 365 * DAY)):
-            return np.asarray(among & (times > last[gaps[0]]))
-    return np.zeros(len(times), bool)
+def last_usual_time(chunks: Iterable[Array], most: int) -> int:
+    """Return the time after which events are strays, given at most `most` times in chunks.
+
+    A stray is a lone row in a thousand or more, or one in ten thousand, over a year past all others.
+    """
+    last, count, kept = np.zeros(0, np.int64), 0, most // 10_000 + 2
+    for times in chunks:
+        last, count = np.concatenate([last, times]), count + len(times)
+        if len(last) > kept:
+            last = np.partition(last, -kept)[-kept:]
+    last = np.sort(last)[-max(1, count // 10_000) - 1 :]
+    gaps = np.flatnonzero(np.diff(last) > 365 * DAY)
+    return int(last[gaps[0]]) if count >= 1000 and len(gaps) else LATEST
 
 
 def is_placeholder(time: Any) -> Any:
@@ -64,15 +73,35 @@ def is_placeholder(time: Any) -> Any:
     return ((time > -2 * DAY) & (time < 365 * DAY)) | (time < -69 * 365 * DAY)
 
 
+def are_recent(chunks: Iterable[Array]) -> bool:
+    """Tell whether most of these times are recent. Only such a log has placeholders."""
+    return sum(2 * int(np.count_nonzero(times > RECENT)) - len(times) for times in chunks) > 0
+
+
 def placeholders(times: Array) -> Array:
-    """Only a log of recent times has any."""
-    if 2 * np.count_nonzero(times > RECENT) <= len(times):
-        return np.zeros(len(times), bool)
-    return np.asarray(is_placeholder(times))
+    return np.asarray(is_placeholder(times) & are_recent([times]))
+
+
+class Candidates(NamedTuple):
+    """What some cells of a column may mean, before the whole column settles it. The rest is UNREADABLE."""
+
+    times: Array  # of the dates that read one way only
+    whole: Array  # of the numbers
+    fraction: Array
+    by_order: dict[str, Array]  # the other dates, under each order of day and month
+    signs: dict[tuple[str, ...], tuple[int, str]]  # see `_signs_of_order`
+
+    def dates(self, order: str | None) -> Array:
+        return np.maximum(self.times, self.by_order[order]) if order in self.by_order else self.times
 
 
 def parse_times(column: pa.ChunkedArray, settings: DataSettings) -> tuple[Array, str]:
-    """Each cell's time or UNREADABLE, and how the column was understood."""
+    """Return each cell's time or UNREADABLE, and how the column was understood."""
+    (times,), understood = settled_times([time_candidates(column, settings)], settings)
+    return times, understood
+
+
+def time_candidates(column: pa.ChunkedArray, settings: DataSettings) -> Candidates:
     spelling = settings.time_format or ""
     times = np.full(len(column), UNREADABLE)
     whole, fraction = np.full(len(column), UNREADABLE), np.zeros(len(column))
@@ -98,21 +127,43 @@ def parse_times(column: pa.ChunkedArray, settings: DataSettings) -> tuple[Array,
             if order not in by_order:
                 by_order[order] = np.full(len(column), UNREADABLE)
             by_order[order][rows] = reading
+    return Candidates(times, whole, fraction, by_order, _signs_of_order(by_order, column))
 
-    understood = [spelling if "%" in spelling else "dates"] if (times != UNREADABLE).any() else []
-    if by_order and "%" not in spelling:
-        order = spelling if spelling in ORDERS else _order(by_order, column)
-        times = np.maximum(times, by_order[order])
+
+def settled_times(chunks: Iterable[Candidates], settings: DataSettings) -> tuple[Iterator[Array], str]:
+    """Return the times of each chunk, and how the column was understood. It goes through them repeatedly."""
+    spelling, signs = settings.time_format or "", dict[tuple[str, ...], tuple[int, str]]()
+    dated, numbers = Counter[str | None](), Counter[int]()
+    for chunk in chunks:
+        dated.update({o: int(np.count_nonzero(chunk.dates(o) != UNREADABLE)) for o in (None, *ORDERS)})
+        numbers.update(_rounded_counts(chunk.whole[chunk.whole != UNREADABLE]))
+        for sign, (count, example) in chunk.signs.items():
+            earlier, first = signs.get(sign, (0, ""))
+            signs[sign] = earlier + count, first or example
+
+    understood, order = [spelling if "%" in spelling else "dates"] if dated[None] else [], None
+    if signs and "%" not in spelling:
+        order = spelling if spelling in ORDERS else _order(signs)
         understood.append(f"{order} dates")
-    if (numeric := whole != UNREADABLE).any():
-        among_dates = "%" in spelling or np.count_nonzero(times != UNREADABLE) >= numeric.sum()
-        if among_dates and spelling not in UNITS:
-            numeric &= whole >= 10**8  # Among dates, a small number is a slip and not a time in 1970.
-        if numeric.any():
-            times[numeric], unit = _from_numbers(whole[numeric], fraction[numeric], settings)
-            understood.append(unit)
-    times[(times < EARLIEST) | (times > LATEST)] = UNREADABLE
-    return times, " and ".join(understood)
+    # Among dates, a small number is a slip and not a time in 1970.
+    among_dates = "%" in spelling or dated[order] >= numbers.total()
+    least = 10**8 if among_dates and spelling not in UNITS else UNREADABLE + 1
+    unit = ""
+    if counts := {number: count for number, count in numbers.items() if number >= least}:
+        wholes = (chunk.whole[chunk.whole >= least] for chunk in chunks)
+        unit = spelling if spelling in UNITS else _unit(counts, wholes, settings.timezone)
+        understood.append(f"Unix {unit}" if unit in _PER_SECOND else unit.replace("excel", _DAY_NUMBERS))
+
+    def settled(chunk: Candidates) -> Array:
+        times = chunk.dates(order).copy()
+        if (numeric := chunk.whole >= least).any():
+            times[numeric] = _from_numbers(
+                chunk.whole[numeric], chunk.fraction[numeric], unit, settings.timezone
+            )
+        times[(times < EARLIEST) | (times > LATEST)] = UNREADABLE
+        return times
+
+    return map(settled, chunks), " and ".join(understood)
 
 
 def microseconds(times: Any) -> Array:
@@ -129,7 +180,8 @@ def _numbers(text: pa.Array) -> tuple[Array, tuple[Array, Array]]:
     """Which cells are numbers, and their whole and fractional parts: a float cannot hold nanoseconds."""
     if pc.all(pc.ascii_is_decimal(text)).as_py():
         with suppress(pa.ArrowInvalid):
-            return np.ones(len(text), bool), (np.asarray(text.cast(pa.int64())), np.zeros(len(text)))
+            whole = np.asarray(text.cast(pa.int64()))
+            return np.ones(len(text), bool), (np.where(whole < 9e18, whole, UNREADABLE), np.zeros(len(text)))
     if (grouped := matches(text, _GROUPED)).any():
         text = pc.if_else(grouped, pc.replace_substring_regex(text, r"\D", ""), text)
     # 1.70419E+12 is what a spreadsheet leaves of a time, and is off by hours.
@@ -144,24 +196,45 @@ def _numbers(text: pa.Array) -> tuple[Array, tuple[Array, Array]]:
     return numeric, (whole, np.where(fits, values, 0) % 1)
 
 
-def _from_numbers(whole: Array, fraction: Array, settings: DataSettings) -> tuple[Array, str]:
-    unit = settings.time_format if settings.time_format in UNITS else None
-    if unit is None:
-        low, middle, high = np.quantile(whole, [0.05, 0.5, 0.95], method="higher").tolist()
-        if (digits := _DIGIT_DATES.get(len(str(middle)))) and 1900 <= int(str(middle)[:4]) <= 2100:
-            dates = _formatted(pa.array(whole).cast(pa.string()), digits, settings.timezone)
-            dates[np.floor(np.log10(np.maximum(whole, 1))) + 1 != len(str(middle))] = UNREADABLE
-            if np.mean(dates != UNREADABLE) > 0.9:
-                return dates, digits
-        if low > 30_000 and high < 55_000:
-            raise InputError(
-                f"Times such as {middle} may be a spreadsheet's day numbers or Unix seconds. "
-                "Say which with --set time_format=excel or --set time_format=seconds."
-            )
-        unit = next((name for name, per in _PER_SECOND.items() if abs(middle) < 10**11 * per), "nanoseconds")
+def _rounded_counts(whole: Array) -> dict[int, int]:
+    """Count numbers by their first five digits, which is all that `_unit` goes by."""
+    if not len(whole):
+        return {}
+    step = _POWERS[np.maximum(np.searchsorted(_POWERS, np.abs(whole), "right") - 5, 0)]
+    numbers, counts = np.unique(whole - np.fmod(whole, step), return_counts=True)
+    return dict(zip(numbers.tolist(), counts.tolist(), strict=True))
+
+
+def _unit(counts: dict[int, int], wholes: Iterable[Array], zone: str) -> str:
+    """Return the unit of a column's numbers, or the format of their digits if they spell dates."""
+    numbers = sorted(counts)
+    ends = np.cumsum([counts[number] for number in numbers])
+    places = np.searchsorted(ends, np.ceil((ends[-1] - 1) * np.array([0.05, 0.5, 0.95])), "right")
+    low, middle, high = (numbers[place] for place in places)
+    if (digits := _DIGIT_DATES.get(len(str(middle)))) and 1900 <= int(str(middle)[:4]) <= 2100:
+        dates = sum(np.count_nonzero(_from_digits(whole, digits, zone) != UNREADABLE) for whole in wholes)
+        if dates > 0.9 * ends[-1]:
+            return digits
+    if low > 30_000 and high < 55_000:
+        raise InputError(
+            f"Times such as {middle} may be a spreadsheet's day numbers or Unix seconds. "
+            "Say which with --set time_format=excel or --set time_format=seconds."
+        )
+    return next((name for name, per in _PER_SECOND.items() if abs(middle) < 10**11 * per), "nanoseconds")
+
+
+def _from_digits(whole: Array, digits: str, zone: str) -> Array:
+    text = pa.array(whole).cast(pa.string())
+    length = next(length for length, spelling in _DIGIT_DATES.items() if spelling == digits)
+    return np.where(matches(text, rf"^\d{{{length}}}$"), _formatted(text, digits, zone), UNREADABLE)
+
+
+def _from_numbers(whole: Array, fraction: Array, unit: str, zone: str) -> Array:
+    if unit in _DIGIT_DATES.values():
+        return _from_digits(whole, unit, zone)
     if unit == "excel":
         seconds = np.round((np.clip(whole, -(10**7), 10**7) - _EXCEL_1970 + fraction) * 86_400)
-        return _localised(seconds.astype(np.int64) * SECOND, settings.timezone), "spreadsheet day numbers"
+        return _localised(seconds.astype(np.int64) * SECOND, zone)
     per = _PER_SECOND[unit]
     if per > SECOND:
         times = whole // (per // SECOND)
@@ -171,7 +244,7 @@ def _from_numbers(whole: Array, fraction: Array, settings: DataSettings) -> tupl
         times += np.round(fraction * step).astype(np.int64)
     # A time in a coarser unit than the column's would land in January 1970.
     times[(whole >= 10**8) & (times < 365 * DAY)] = UNREADABLE
-    return times, f"Unix {unit}"
+    return times
 
 
 def _localised(wall: Array, zone: str) -> Array:
@@ -260,23 +333,42 @@ def _dates(text: pa.Array, zone: str) -> tuple[Array, dict[str, Array]]:
     return sure, dict(zip(ORDERS, readings, strict=True))
 
 
-def _order(by_order: dict[str, Array], column: pa.ChunkedArray) -> str:
-    """The order that makes dates of the most cells, if no other does as well."""
+def _signs_of_order(
+    by_order: dict[str, Array], column: pa.ChunkedArray
+) -> dict[tuple[str, ...], tuple[int, str]]:
+    """Return how many cells show each sign, and the first of them.
+
+    A cell may fit an order, fit one order only and not another, or be different dates under two.
+    """
+    if not by_order:
+        return {}
     fits = {order: times != UNREADABLE for order, times in by_order.items()}
     fits["year-first"] &= by_order["year-first"] <= latest_plausible()
-    best, *others = sorted(ORDERS, key=lambda order: -np.count_nonzero(fits[order]))
+    signs: dict[tuple[str, ...], Array] = {("fits", order): rows for order, rows in fits.items()}
+    for one, other in permutations(ORDERS, 2):
+        signs["only", one, other] = fits[one] & ~fits[other]
+        signs["differs", one, other] = fits[one] & (by_order[one] != by_order[other])
+    return {
+        sign: (int(np.count_nonzero(rows)), column[int(rows.argmax())].as_py() if rows.any() else "")
+        for sign, rows in signs.items()
+    }
+
+
+def _order(signs: dict[tuple[str, ...], tuple[int, str]]) -> str:
+    """Return the order that makes dates of the most cells, if no other does as well."""
+    best, *others = sorted(ORDERS, key=lambda order: -signs["fits", order][0])
     for other in others:
-        only_best, only_other = fits[best] & ~fits[other], fits[other] & ~fits[best]
-        cure = f"--set time_format={best} or --set time_format={other}"
-        if 10 * only_other.sum() > only_best.sum():
-            one, two = (column[int(rows.argmax())].as_py() for rows in (only_best, only_other))
+        (only_best, one), (only_other, two) = signs["only", best, other], signs["only", other, best]
+        if 10 * only_other > only_best:
             raise InputError(
                 f"The time column mixes {best} dates, such as {one!r}, with {other} ones, such as {two!r}. "
                 "Export it again in one format, best ISO 8601."
             )
-        if not only_best.any() and (differs := fits[best] & (by_order[best] != by_order[other])).any():
+        differing, example = signs["differs", best, other]
+        if differing and not only_best:
             raise InputError(
-                f"Dates such as {column[int(differs.argmax())].as_py()!r} are ambiguous: they may be {best} "
-                f"or {other}, and nothing in the time column tells. Give the format with {cure}."
+                f"Dates such as {example!r} are ambiguous: they may be {best} or {other}, and nothing in the "
+                f"time column tells. Give the format with "
+                f"--set time_format={best} or --set time_format={other}."
             )
     return best

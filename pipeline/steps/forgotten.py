@@ -8,10 +8,11 @@ from typing import Literal
 import pandas as pd
 from pydantic import BaseModel
 
+from pipeline.data.faults import NO_ITEM, NO_USER
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.mentions import rows_of, without_unparsed
 from pipeline.data.posted.store import EventStore
-from pipeline.data.reading import NO_ITEM, NO_USER, Reading
+from pipeline.data.reading import Reading
 from pipeline.data.spill import Spill, spilled
 from pipeline.errors import InputError
 from pipeline.store import Store

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pipeline.config.settings import Settings
+from pipeline.data.faults import OFF_SCALE
 from pipeline.data.log import Array, EventLog
 from pipeline.data.posted.overlap import held_by
-from pipeline.data.reading import OFF_SCALE
 from pipeline.data.validation import continuity
 from pipeline.data.validation.measures import rating_bounds
 from pipeline.data.validation.outline import Outline

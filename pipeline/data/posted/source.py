@@ -15,15 +15,16 @@ from pipeline.config.project import with_secrets
 from pipeline.config.reading import NO_COLUMN
 from pipeline.config.settings import POSTED, Settings
 from pipeline.data.events import FIELDS
+from pipeline.data.faults import FAR_AHEAD, NO_ITEM, NO_USER, PLACEHOLDER
 from pipeline.data.ids import NULL_MARKS, as_ids
 from pipeline.data.log import Array, Coded, Column, EventLog, Vocabulary, is_all_blank
 from pipeline.data.parts import PartedLog, joined
 from pipeline.data.posted.overlap import held_by
 from pipeline.data.posted.ratings import CURES, unfitting_ratings
 from pipeline.data.posted.store import EventStore
-from pipeline.data.reading import FAR_AHEAD, NO_ITEM, NO_USER, PLACEHOLDER, Reading, read_source
+from pipeline.data.reading import Reading, read_source
 from pipeline.data.spill import Spill
-from pipeline.data.times import far_ahead, placeholders
+from pipeline.data.times import last_usual_time, placeholders
 from pipeline.data.validation.new_events import misplaced_events
 from pipeline.data.where import columns_in, rows_meeting
 from pipeline.errors import InputError
@@ -122,7 +123,7 @@ def _meeting(table: pa.Table, settings: Settings, setting: str) -> Array:
         name: pc.utf8_trim_whitespace(table[name].cast(pa.large_string())).fill_null("") for name in names
     }
     plain = settings.model_copy(update={"time_format": None})
-    return rows_meeting(condition, texts, len(table), plain, setting)
+    return next(rows_meeting(condition, lambda: [texts], [len(table)], plain, setting))
 
 
 def _log(table: pa.Table, settings: Settings, before: EventLog | None) -> EventLog:
@@ -155,7 +156,7 @@ def _reasons(log: EventLog, settings: Settings, before: EventLog | None, previou
     """Return why each event is set aside, or the empty text if it is kept."""
     reason = np.full(len(log), "", dtype=object)
     times = np.concatenate([log.time, before.time]) if before else log.time
-    reason[far_ahead(times, np.ones(len(times), bool))[: len(log)]] = FAR_AHEAD
+    reason[log.time > last_usual_time([times], len(times))] = FAR_AHEAD
     reason[placeholders(times)[: len(log)]] = PLACEHOLDER
     reason[np.isin(log.item, _standing_for_none(log.items, settings.no_item_ids))] = NO_ITEM
     reason[np.isin(log.user, _standing_for_none(log.users, settings.guest_ids))] = NO_USER

@@ -30,6 +30,10 @@ class Limits:
                 "Read a window of it, or raise max_rows."
             )
 
+    def count_rows(self, name: str, more: int) -> None:
+        self.check_rows(name, more)
+        self.rows += more
+
     def check_size(self, name: str, size: int, packed: int | None = None) -> None:
         if self.unpacked + size > self.max_bytes:
             raise InputError(
@@ -62,8 +66,7 @@ class Limits:
 
     def hold(self, name: str, columns: Sequence[pa.Array]) -> None:
         """Counts a block of rows that is about to be kept."""
-        self.check_rows(name, len(columns[0]))
-        self.rows += len(columns[0])
+        self.count_rows(name, len(columns[0]))
         for column in columns:
             self.held += pc.sum(pc.binary_length(column)).as_py() or 0
             self.check_field(name, pc.max(pc.utf8_length(column)).as_py() or 0)

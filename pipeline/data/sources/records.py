@@ -83,7 +83,9 @@ def parquet_table(name: str, stream: IO[bytes], job: Job) -> Table:
         size = sum(c.total_uncompressed_size for c in chunks if f"{c.path_in_schema}.".startswith(inside))
         job.limits.check_size(name, size, packed)
         coded = [column for column in wanted if column in flat]
-        yield from pq.ParquetFile(stream, read_dictionary=coded).iter_batches(rows, columns=wanted)
+        # Reading ahead would keep the whole file in memory.
+        reader = pq.ParquetFile(stream, read_dictionary=coded, pre_buffer=False, buffer_size=1 << 20)
+        yield from reader.iter_batches(rows, columns=wanted)
 
     def blocks(positions: list[int]) -> Iterator[Block]:
         first = 1

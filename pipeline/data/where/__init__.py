@@ -3,7 +3,7 @@
 import math
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -12,12 +12,14 @@ import pandas as pd
 import pyarrow as pa
 
 from pipeline.config.reading import ORDERS, UNITS, DataSettings
+from pipeline.data import clock
 from pipeline.data.column_types import LIST, TEXT, TIME, Column, ColumnType
 from pipeline.data.inference import Cure, inferred_type
 from pipeline.data.log import Array
 from pipeline.data.names import folded, listed
+from pipeline.data.tallies import sampled
 from pipeline.data.where.functions import add_functions
-from pipeline.data.where.now import tokens
+from pipeline.data.where.now import at_moment, tokens
 from pipeline.errors import InputError
 
 _MAX_TEXT = 10_000_000
@@ -35,17 +37,31 @@ def columns_in(condition: str, names: Sequence[str], setting: str = "where") -> 
 
 def rows_meeting(
     condition: str,
-    columns: Mapping[str, pa.ChunkedArray],
-    length: int,
+    chunks: Callable[[], Iterable[Mapping[str, pa.ChunkedArray]]],
+    sizes: Sequence[int],
     settings: DataSettings,
     setting: str = "where",
-) -> Array:
-    """Return whether each row of a log meets the condition, given the text of the columns that it names."""
+) -> Iterator[Array]:
+    """Yield for each chunk of a log whether each of its rows meets the condition.
+
+    Args:
+        condition: SQL as it would follow WHERE.
+        chunks: Goes through the chunks, and gives the text of the columns that the condition names.
+        sizes: The number of rows in each chunk.
+        settings: The data settings.
+        setting: The name that messages give the condition.
+    """
     unit = settings.time_format if settings.time_format in UNITS else None
-    typed = {
-        name: Column(cells, _type_in_a_log(name, cells, settings), unit) for name, cells in columns.items()
-    }
-    return typed_rows_meeting(condition, typed, length, setting, _cure_in_a_log)
+    samples = {name: sampled(chunk[name] for chunk in chunks()) for name in next(iter(chunks()))}
+    types = {name: _type_in_a_log(name, sample, settings) for name, sample in samples.items()}
+    condition = at_moment(condition, clock.now())
+    for chunk, size in zip(chunks(), sizes, strict=True):
+        typed = {}
+        for name, sample in samples.items():
+            # The checks look at a column's cells, so each chunk's come with those that stand for all.
+            typed[name] = Column(pa.chunked_array([*sample.chunks, *chunk[name].chunks]), types[name], unit)
+            typed[name].codes = typed[name].codes[len(sample) :]
+        yield typed_rows_meeting(condition, typed, size, setting, _cure_in_a_log)
 
 
 def typed_rows_meeting(
