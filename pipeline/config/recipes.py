@@ -21,6 +21,7 @@ class Conditions(BaseModel):
     code: str | None = None  # the digest of the code that fitted it
     catalogue: str | None = None  # the catalogue's digest, if there was one
     rules: str | None = None  # the rules' digest, if there were any
+    window_start: int | None = None  # of the events that it was tested on, if they were not the whole log
 
 
 def preset(name: str) -> dict[str, Any]:

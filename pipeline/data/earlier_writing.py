@@ -35,8 +35,8 @@ def write_earlier(whole: PartedLog, start: int, matters: Callable[[EventLog], Ar
 
     Guests get no lists, so they are left out.
     """
-    before = PartedLog([part for part in whole.parts if part.first < start])
-    logs = (log.take((log.time < start) & ~log.is_guest[log.user] & matters(log)) for log in before.logs())
+    before = whole.until(start - 1)
+    logs = (log.take(~log.is_guest[log.user] & matters(log)) for log in before.logs())
     batches, fields = 1 + len(before) // parts.PART_EVENTS, {"item", "time", "details"}
     codes: dict[str, Codes] = {"item": {}, "event": {"": 0}}
     with tempfile.TemporaryFile(dir=home("tmp")) as spill:

@@ -48,6 +48,13 @@ class PartedLog:
         """Load all events at once."""
         return joined(self.logs())
 
+    def until(self, time: int) -> "PartedLog":
+        """Return the events at or before `time`."""
+        earlier = (part for part in self.parts if part.first <= time)
+        return PartedLog(
+            [part if part.last <= time else Part.of(part.load().until(time)) for part in earlier]
+        )
+
     def since(self, time: int) -> EventLog:
         """Load the events at or after `time`."""
         logs = (part.load() for part in self.parts if part.last >= time)

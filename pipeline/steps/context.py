@@ -68,6 +68,7 @@ class Backtest(BaseModel):
     snapshot: str
     events: int
     cuts: list[Cut]
+    window_start: int | None = None  # as in `Conditions`
     systems: list[str] = []  # a digest of each
     files: list[str] = []  # in the run's folder
 
@@ -148,6 +149,7 @@ class RunContext:
                 write_earlier(self.snapshot, window.start, self._feedback.has_weight, path)
 
     def _earlier_file(self) -> pa.Buffer:
+        self.keep_earlier_events()
         with self.store.reading(self.key(_EARLIER)) as path:
             return mapped(path)
 
@@ -196,6 +198,13 @@ class RunContext:
     def _feedback(self) -> Feedback:
         return Feedback.given(self.log, self.settings.feedback)
 
+    @property
+    def tested_from(self) -> int | None:
+        """Where the events of the backtest start, unless they are the whole log."""
+        if self.plan.reused:
+            return self.plan.reused.window_start
+        return window.start if (window := self.plan.window) and window.left_out else None
+
     def conditions(self, system: System) -> Conditions:
         settings, code = self.settings, self.plan.code.get(system.kind)
         return Conditions(
@@ -205,6 +214,7 @@ class RunContext:
             code=code,
             catalogue=self.plan.catalogue,
             rules=self.plan.rules.digest(),
+            window_start=self.tested_from,
         )
 
     def candidate(self, model: str) -> System:

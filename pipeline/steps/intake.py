@@ -199,12 +199,12 @@ def validate(run: RunContext) -> None:
         catalogues.accept(run.name, plan.edition, "run")
         record = snapshots.Accepted(snapshot=plan.snapshot, read_at=plan.read_at, source=plan.source)
         run.store.write(snapshots.accepted_key(run.name), record)
+    run.keep_earlier_events()
     run.store.write_text(run.key("validated"), "")
 
 
 def split(run: RunContext) -> list[str]:
     """Return the labels of the cuts that the fitting tasks map over."""
-    run.keep_earlier_events()
     if not run.cuts:
         raise InputError("All events share one time, so the log cannot be cut into a past and a future.")
     times = {label: iso_time(cut.time) for label, cut in run.cuts.items()}

@@ -9,21 +9,27 @@ from pathlib import Path
 from typing import TypeVar
 
 import pandas as pd
+import pyarrow as pa
 
 from pipeline.config.models import entry
 from pipeline.config.rules import RuleSettings
 from pipeline.data.catalogue import Catalogue
+from pipeline.data.earlier import EarlierEvents, mapped
+from pipeline.data.earlier_writing import write_earlier
+from pipeline.data.log import EventLog
+from pipeline.data.window import window_of
 from pipeline.errors import FitError, RunError
 from pipeline.evaluation.backtest import System, backtest, has_ratings
 from pipeline.evaluation.gate import Verdict, judge_code
 from pipeline.evaluation.jobs import jobs_of
+from pipeline.home import home
 from pipeline.migrations.retraining import was_tested_on_impressions
 from pipeline.ranking.activity import activity_cuts
 from pipeline.ranking.feedback import Feedback
 from pipeline.recommender.storage import FORMAT, MANIFEST
 from pipeline.steps.context import Champion, RunContext
 from pipeline.steps.progress import say
-from pipeline.steps.snapshots import in_window, open_snapshot, snapshot_key
+from pipeline.steps.snapshots import open_snapshot, snapshot_key
 from pipeline.tracking import files
 from pipeline.tracking.registry import MODEL_FOLDER, Registered, Version
 
@@ -72,10 +78,10 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
         reason = f"the changed code is unverified, as the run or the snapshot of version {number} is gone"
         return Verdict(passed=True, reason=reason, verified=False)
 
-    is_same_log = champion.snapshot == run.plan.snapshot
-    log = run.log if is_same_log else in_window(open_snapshot(run.name, champion.snapshot), run.settings)
-    if champion.tested_until is not None:
-        log = log.until(champion.tested_until)
+    if (log := _tested_events(run, champion)) is None:
+        reason = f"the changed code is unverified, as `memory` has no room for the events of version {number}"
+        return Verdict(passed=True, reason=reason, verified=False)
+    is_same_log = (champion.snapshot, then.window_start) == (run.plan.snapshot, run.tested_from)
     is_same_log &= int(log.time[-1]) == max(run.cuts.values()).until
     has_impressions = Feedback.given(log, then.feedback).has_impressions
     jobs = jobs_of(system.kind, has_ratings(log, then.feedback), has_impressions=has_impressions)
@@ -116,6 +122,28 @@ def _verdict(run: RunContext, champion: Champion, system: System, per_user: pd.D
             f"ages until the code is mended, or `temporec promote {system.kind} latest` accepts the loss"
         )
     return verdict
+
+
+def _tested_events(run: RunContext, champion: Champion) -> EventLog | None:
+    """Return the events that the champion was tested on, unless they are too many for this run's memory."""
+    snapshot, then = open_snapshot(run.name, champion.snapshot), champion.conditions
+    if champion.tested_until is not None:
+        snapshot = snapshot.until(champion.tested_until)
+    start = snapshot.parts[0].first if then.window_start is None else then.window_start
+    room = window_of(snapshot, run.settings.memory)
+    if len(snapshot.until(start - 1)) < room.left_out:
+        return None
+    log = snapshot.since(start)
+    if then.window_start is None:
+        return log
+
+    def earlier_file() -> pa.Buffer:
+        with tempfile.TemporaryDirectory(dir=home("tmp")) as scratch:
+            path = Path(scratch, "earlier.arrow")
+            write_earlier(snapshot, start, Feedback.given(log, then.feedback).has_weight, path)
+            return mapped(path)
+
+    return replace(log, earlier=EarlierEvents(earlier_file))
 
 
 def _catalogue_and_rules(registered: Registered, version: Version) -> tuple[Catalogue | None, RuleSettings]:

@@ -23,7 +23,10 @@ def offer(run: RunContext, *also: str) -> None:
     files = [*also, *(key.removeprefix(run.key("")) for key in keys)]
     files = [file for file in files if "/." not in file and f"/{WHOLE}." not in file]
     tested = run.plan.reused or Backtest(
-        snapshot=run.plan.snapshot, events=len(run.snapshot), cuts=list(run.cuts.values())
+        snapshot=run.plan.snapshot,
+        events=len(run.snapshot),
+        cuts=list(run.cuts.values()),
+        window_start=run.tested_from,
     )
     systems = [_digest(run, system) for system in run.systems]
     run.store.write(run.key(_RECORD), tested.model_copy(update={"systems": systems, "files": files}))
@@ -53,9 +56,13 @@ def _holds(run: RunContext, last: Backtest) -> bool:
     share = run.settings.reuse_backtest
     if share is None:
         share = USUAL_SHARE * (len(run.snapshot) >= _MANY_EVENTS)
+    # Only the events that models are fitted on count, or a window could have moved on past all the cuts.
+    window = run.plan.window
+    fitted = min(last.events, window.events) if window else last.events
     return (
         share > 0
-        and len(run.snapshot) <= (1 + share) * last.events
+        and len(run.snapshot) - last.events <= share * fitted
+        and run.log.time[0] <= last.cuts[0].time
         and all(_digest(run, system) in last.systems for system in run.systems)
         and id_until(run.name, run.snapshot, last.until) == last.snapshot
     )

@@ -112,12 +112,10 @@ class NewSnapshot:
 
 def id_until(name: str, log: PartedLog, time: int) -> str | None:
     """Return the id that a snapshot of the log's events up to `time` has, if there are any."""
-    earlier = [part for part in log.parts if part.first <= time]
+    earlier = log.until(time).parts
     if len(earlier) <= 1:
-        return _file_id(name, earlier[0].load().until(time)) if earlier else None
-    return _manifest_id(
-        [(part.last <= time and part.digest) or part.load().until(time).digest() for part in earlier]
-    )
+        return _file_id(name, earlier[0].load()) if earlier else None
+    return _manifest_id([part.digest or part.load().digest() for part in earlier])
 
 
 def open_snapshot(name: str, snapshot: str) -> PartedLog:
