@@ -9,7 +9,7 @@ from pipeline.config.project import read_project, resolve
 from pipeline.config.settings import TUNING_ROUNDS
 from pipeline.config.study import STUDY_ONLY
 from pipeline.orchestration.form import attach_form
-from pipeline.orchestration.operators import DAG_DEFAULTS, Announce, Edge, Step, mapped
+from pipeline.orchestration.operators import DAG_DEFAULTS, Announce, Cuts, Edge, Step, mapped
 
 # Goes on past a branch that was skipped, but not if the whole run was.
 PAST_SKIPS = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
@@ -39,17 +39,19 @@ def train_and_ship(after: Step) -> None:
 
     split = task("split", "intake")
     fit_baselines = task("fit_baselines", "fitting")
-    collect = mapped("collect_examples", "ranking:collect_examples", split.output, PAST_SKIPS)
-    rank = mapped("rank", "ranking:rank", fit_baselines.output)
+    collect = mapped(
+        "collect_examples", "ranking:collect_examples", split.output, Cuts, trigger_rule=PAST_SKIPS
+    )
+    rank = mapped("rank", "ranking:rank", fit_baselines.output, Cuts)
     evaluate = task("evaluate", "scoring")
     promote = task("promote", "shipping")
     report = task("report", "reporting", trigger_rule=PAST_SKIPS)
 
     after >> split
     for model in trained_models():
-        fit = mapped(f"fit_{model}", "fitting:fit", split.output, model=model)
+        fit = mapped(f"fit_{model}", "fitting:fit", split.output, Cuts, keywords={"model": model})
         if task_id := entry(model).prepare_task:
-            mapped(task_id, "fitting:prepare", split.output, model=model) >> fit
+            mapped(task_id, "fitting:prepare", split.output, Cuts, keywords={"model": model}) >> fit
         fit >> collect
     split >> fit_baselines
     collect >> rank >> evaluate

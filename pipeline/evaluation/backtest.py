@@ -1,6 +1,5 @@
 """The backtest. At each cut, models are tested on the next window, which also trains later rerankers."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -22,10 +21,11 @@ from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.reranker.trained import Ranking
 from pipeline.ranking.reranker.training import (
-    WindowExamples,
+    Purpose,
     collect_examples,
     earlier_cuts,
     fallbacks,
+    in_memory,
     train_rankings,
     windows_of,
 )
@@ -163,16 +163,16 @@ def walk(
     """
     for group in by_feedback(systems):
         schedule = Schedule(group, log, list(holdouts))
-        windows: dict[str, list[WindowExamples]] = defaultdict(list)
+        windows: list[dict[tuple[str, Purpose], Any]] = []
+        examples = in_memory(windows)
         for cut in schedule.cuts:
             at = AtCut(schedule.fitted(cut), log, cut, fit)
             context, is_answering = at.context(threads), cut is None or cut in holdouts
             # Before the cut's own window joins the examples.
-            rankings = train_rankings(at.models, windows, at.feedback, seed, threads) if is_answering else {}
+            rankings = train_rankings(at.models, examples, at.feedback, seed, threads) if is_answering else {}
             learning = {s.label: at.models[s.label] for s in schedule.learning(cut) if s.label in at.models}
             if learning and at.window is not None:
-                for label, found in collect_examples(context, learning, at.window, seed, threads).items():
-                    windows[label].append(found)
+                windows.append(collect_examples(context, learning, at.window, seed, threads))
                 context = context.restarted() if is_answering else context
             if is_answering:
                 yield at.outcome(context, rankings, holdouts[cut] if cut else None, threads)

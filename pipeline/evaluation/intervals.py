@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -121,11 +122,17 @@ def _with_seeds(gain: Estimate, per_user: pd.DataFrame, metric: str, figure: flo
 
 def _resamples(users: int, draws: int = _DRAWS) -> Iterator[Array]:
     """Yield blocks of draws × users: how often each is drawn. All systems get the same resamples."""
-    random = np.random.default_rng(0)
-    for _ in range(draws // _DRAWS_PER_BLOCK):
+    return (block.astype(float) for block in _drawn(users)[: draws // _DRAWS_PER_BLOCK])
+
+
+@lru_cache(maxsize=len(GROUPS))
+def _drawn(users: int) -> list[Array]:
+    random, blocks = np.random.default_rng(0), []
+    for _ in range(_DRAWS // _DRAWS_PER_BLOCK):
         picks = random.integers(users, size=(_DRAWS_PER_BLOCK, users))
         picks += users * np.arange(_DRAWS_PER_BLOCK)[:, None]
-        yield np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
+        blocks.append(np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.uint8))
+    return blocks
 
 
 def _resampled_metrics(*systems: pd.DataFrame) -> list[dict[str, Array]]:

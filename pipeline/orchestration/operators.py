@@ -1,12 +1,13 @@
 """Runs a step as an Airflow task. A step is named by its import path, so parsing a DAG imports none."""
 
 import pkgutil
+from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator, BaseOperatorLink, Context, TriggerRule, conf
+from airflow.sdk import BaseOperator, BaseOperatorLink, Context, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.execution_time.xcom import XCom
 
@@ -108,15 +109,18 @@ class Step(_Task):
     def _call(self, step: Any, context: Context) -> Any:
         run = _open_run(context["ti"].xcom_pull(task_ids=FIRST_TASK), context)
         result = step(run) if self.part is None else step(run, self.part)
-        return _batches(result) if any(self.iter_mapped_dependants()) else result
+        kinds = {getattr(task, "operator_class", None) for task in self.iter_mapped_dependants()}
+        if watching.current and kinds == {Cuts}:
+            return [result]  # Tasks run one after another here, and each would load the log again.
+        return _batches(result) if kinds else result
 
 
 class Batch(_Task):
     """One of a mapped task's instances. Its step is called as a `Step`'s, for each of `parts` in turn."""
 
-    def __init__(self, *, parts: list[Any], keywords: dict[str, str], **options: Any) -> None:
+    def __init__(self, *, parts: list[Any], keywords: dict[str, str] | None = None, **options: Any) -> None:
         super().__init__(**options)
-        self.parts, self.keywords = parts, keywords
+        self.parts, self.keywords = parts, keywords or {}
 
     def _label(self, context: Context) -> str:
         return f"{self.task_id} ({self.part_name})"
@@ -129,14 +133,29 @@ class Batch(_Task):
         return f"{first} and {len(others)} more" if others else str(first)
 
     def _call(self, step: Any, context: Context) -> None:
-        run, skips = _open_run(context["ti"].xcom_pull(task_ids=FIRST_TASK), context), []
-        for part in self.parts:
+        def skip_of(run: "RunContext", part: Any) -> NothingToDo | None:
             try:
                 step(run, part, **self.keywords)
             except NothingToDo as skip:
-                skips.append(skip)
+                return skip
+            return None
+
+        run = _open_run(context["ti"].xcom_pull(task_ids=FIRST_TASK), context)
+        skips = list(filter(None, self._for_each(skip_of, run)))
         if len(skips) == len(self.parts):
             raise skips[0]
+
+    def _for_each(self, work: Callable[["RunContext", Any], Any], run: "RunContext") -> list[Any]:
+        return [work(run, part) for part in self.parts]
+
+
+class Cuts(Batch):
+    """A batch whose parts are the labels of cuts."""
+
+    def _for_each(self, work: Callable[["RunContext", Any], Any], run: "RunContext") -> list[Any]:
+        from pipeline.steps.cuts import at_each_cut
+
+        return at_each_cut(work, run, self.parts)
 
 
 class Announce(Step):
@@ -156,20 +175,12 @@ class Notifying(_Task):
         return step(partial(notify, context))
 
 
-def mapped(
-    task_id: str, step: str, parts: Any, trigger_rule: TriggerRule = TriggerRule.ALL_SUCCESS, **keywords: str
-) -> Any:
+def mapped(task_id: str, step: str, parts: Any, kind: type[Batch] = Batch, **options: Any) -> Any:
     """Return a task for each of `parts`, the output of a `Step`.
 
     Where they are many, a task takes several.
     """
-    task = Batch.partial(
-        task_id=task_id,
-        step=step,
-        keywords=keywords,
-        trigger_rule=trigger_rule,
-        map_index_template="{{ task.part_name }}",
-    )
+    task = kind.partial(task_id=task_id, step=step, map_index_template="{{ task.part_name }}", **options)
     return task.expand(parts=parts)
 
 

@@ -1,9 +1,10 @@
 """The tasks of one DAG run share a plan and a folder in the store, which they reach through a context."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 from pydantic import BaseModel
@@ -104,6 +105,7 @@ class Plan(BaseModel):
 class RunContext:
     def __init__(self, folder: str, side_by_side: int = 1) -> None:
         self.folder, self.store, self._side_by_side = folder, Store(), side_by_side
+        self._threads: int | None = None
 
     def key(self, *parts: str) -> str:
         return "/".join((self.folder, *parts))
@@ -128,7 +130,13 @@ class RunContext:
     def threads(self) -> int:
         from pipeline.kernels.threads import thread_count
 
-        return self.settings.threads or max(1, thread_count(None) // self._side_by_side)
+        return self._threads or self.settings.threads or max(1, thread_count(None) // self._side_by_side)
+
+    def with_threads(self, threads: int) -> Self:
+        """Return a context with so many threads, which shares all that this one has loaded."""
+        other = copy(self)
+        other._threads = threads
+        return other
 
     @cached_property
     def snapshot(self) -> PartedLog:

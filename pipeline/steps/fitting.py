@@ -42,7 +42,7 @@ def fit_baselines(run: RunContext) -> list[str]:
     tested = [] if run.plan.reused else list(run.cuts)
     for cut in tested:
         _fit(run, run.baselines, cut)
-    return [WHOLE, *reversed(tested)]  # The longest first, so that workers finish together.
+    return [WHOLE, *reversed(tested)]
 
 
 def load_fitted(run: RunContext, system: System, cut: str) -> Fitted:

@@ -214,7 +214,7 @@ def split(run: RunContext) -> list[str]:
         say(f"Keeping an earlier run's tests on what follows {', '.join(times.values())}.")
         return [WHOLE]
     say(f"Testing on what follows {', '.join(times.values())}.")
-    return [*run.all_cuts, WHOLE]
+    return [WHOLE, *reversed(run.all_cuts)]  # The longest first, so that workers finish together.
 
 
 def _read(trigger: Trigger, settings: Settings) -> Reading:

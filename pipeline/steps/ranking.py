@@ -6,20 +6,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pipeline.config.models import DEFAULT_FOR_LISTS
-from pipeline.data.cuts import Cut
 from pipeline.evaluation.backtest import AtCut, System, by_feedback
 from pipeline.evaluation.holdout import Answers, Holdout
 from pipeline.evaluation.variety import STEPS
 from pipeline.home import home
+from pipeline.kernels.threads import serial_blas
 from pipeline.models.learned import from_arrays, to_arrays
 from pipeline.ranking.reranker import training
+from pipeline.ranking.reranker.samples import Examples
 from pipeline.ranking.reranker.trained import Ranking
-from pipeline.ranking.reranker.training import WindowExamples
+from pipeline.ranking.reranker.training import Purpose
 from pipeline.recommender.recommender import Recommender
 from pipeline.steps import scratch
 from pipeline.steps.context import SCRATCH, WHOLE, RunContext
@@ -41,8 +43,9 @@ def collect_examples(run: RunContext, cut: str) -> None:
 
 def rank(run: RunContext, cut: str) -> None:
     """Train rerankers on the windows before the cut. Test the cut's models, or store those that ship."""
-    for systems in by_feedback(run.schedule.fitted(run.cut_at(cut))):
-        _rank(run, systems, cut)
+    with serial_blas():
+        for systems in by_feedback(run.schedule.fitted(run.cut_at(cut))):
+            _rank(run, systems, cut)
 
 
 def _collect_examples(run: RunContext, systems: list[System], cut: str) -> None:
@@ -51,8 +54,8 @@ def _collect_examples(run: RunContext, systems: list[System], cut: str) -> None:
         return
     context = at.context(run.threads)
     found = training.collect_examples(context, at.models, at.window, run.settings.seed, run.threads)
-    for label, examples in found.items():
-        scratch.save(run, f"{label}-{cut}-examples", to_arrays(examples))
+    for (label, purpose), examples in found.items():
+        scratch.save(run, f"{label}-{cut}-{purpose}", to_arrays(examples))
     if cut in run.cuts:
         scratch.save(run, _context_name(systems[0], cut), context.to_arrays(context.kinds))
 
@@ -89,16 +92,15 @@ def _rankings(run: RunContext, systems: dict[str, System], at: AtCut) -> dict[st
             then = load_fitted(run, systems[label], _RANKING)
             model.facts, model.curves = then.facts | model.facts, then.curves | model.curves
         return at.with_rerankers(lambda label: _load_ranking(run, systems[label]))
-    windows = {label: _load_examples(run, system, at.cut) for label, system in systems.items()}
-    return training.train_rankings(at.models, windows, at.feedback, run.settings.seed, run.threads)
 
+    def examples(label: str, purpose: Purpose) -> list[Any]:
+        """Load those of the earlier windows. A window has none if the system could not learn at its cut."""
+        before = run.schedule.before(systems[label], at.cut)
+        names = (f"{label}-{name}-{purpose}" for name, cut in run.all_cuts.items() if cut in before)
+        kind = np.ndarray if purpose == "new_items" else Examples
+        return [from_arrays(kind, arrays) for name in names if (arrays := scratch.load_if_any(run, name))]
 
-def _load_examples(run: RunContext, system: System, until: Cut | None) -> list[WindowExamples]:
-    """Return the examples of the windows before a cut. There are none where the system could not learn."""
-    before = run.schedule.before(system, until)
-    names = (f"{system.label}-{label}-examples" for label, cut in run.all_cuts.items() if cut in before)
-    found = (scratch.load_if_any(run, name) for name in names)
-    return [from_arrays(WindowExamples, arrays) for arrays in found if arrays]
+    return training.train_rankings(at.models, examples, at.feedback, run.settings.seed, run.threads)
 
 
 def _context_name(system: System, cut: str) -> str:

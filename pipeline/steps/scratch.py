@@ -7,13 +7,15 @@ from pipeline.steps.context import SCRATCH, RunContext
 
 
 def save(run: RunContext, name: str, arrays: Arrays) -> None:
-    with run.store.writing(_key(run, name)) as path:
-        np.savez(path, allow_pickle=False, **arrays)
+    """Write the arrays' names and then each array, in NumPy's format. A zip file would be slow to read."""
+    with run.store.writing(_key(run, name)) as path, path.open("wb") as file:
+        for array in (np.array(list(arrays), str), *arrays.values()):
+            np.save(file, array, allow_pickle=False)
 
 
 def load(run: RunContext, name: str) -> Arrays:
-    with run.store.reading(_key(run, name)) as path, np.load(path) as archive:
-        return dict(archive)
+    with run.store.reading(_key(run, name)) as path, path.open("rb") as file:
+        return {key: np.load(file) for key in np.load(file).tolist()}
 
 
 def load_if_any(run: RunContext, name: str) -> Arrays | None:
@@ -21,4 +23,4 @@ def load_if_any(run: RunContext, name: str) -> Arrays | None:
 
 
 def _key(run: RunContext, name: str) -> str:
-    return run.key(SCRATCH, f"{name}.npz")
+    return run.key(SCRATCH, f"{name}.arrays")

@@ -37,7 +37,7 @@ STEPS = [
 def test_a_run_shows_its_steps_and_ends_with_the_results(first_run):
     _, result = first_run
     assert set(STEPS) <= set(re.findall(r"^\[\d+:\d\d\] (\w+)", result.err, re.MULTILINE))
-    assert len(result.err.splitlines()) < 50
+    assert len(result.err.splitlines()) < 45
     for words in (
         "NDCG@10",
         "recent popularity",

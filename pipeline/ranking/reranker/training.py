@@ -1,9 +1,9 @@
 """Trains rerankers on windows of the log. Each has a model fitted before it, whose score is out of sample."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from pipeline.models.popularity import choose_half_lives, recent_popularity
 from pipeline.ranking.activity import activity_cuts, activity_times
 from pipeline.ranking.components import Components, sharing
 from pipeline.ranking.context import Context
-from pipeline.ranking.features.base import HORIZONS, Horizon
+from pipeline.ranking.features.base import Horizon
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.given.examples import FEWEST_LISTS, given_examples
 from pipeline.ranking.given.tables import given_components
@@ -28,6 +28,8 @@ from pipeline.ranking.reranker.trained import Ranking, Rerankers
 from pipeline.ranking.scorer import Scorer
 
 Label = TypeVar("Label")
+# What examples are for: a horizon's reranker, which takes `Examples`, or the weights of new items.
+Purpose = Horizon | Literal["new_items"]
 _WINDOW = 0.1
 
 
@@ -70,24 +72,17 @@ def _components(models: Mapping[Any, Model[Any, Any]], feedback: Feedback) -> di
     return {k: Components.chosen(m.settings.ranker, feedback) for k, m in models.items() if m.is_reranked}
 
 
-class WindowExamples(NamedTuple):
-    """What one window gives a model's rankers to learn from."""
-
-    new_items: Array
-    later: Examples | None = None
-    next: Examples | None = None
-    given: Examples | None = None
-
-
 def collect_examples(
     context: Context, models: Mapping[Label, Model[Any, Any]], window: EventLog, seed: int, threads: int
-) -> dict[Label, WindowExamples]:
+) -> dict[tuple[Label, Purpose], Any]:
     """Replay the window that follows the log of `context` and `models`. The context takes in its events."""
     learning = {label: model for label, model in models.items() if windows_of(model)}
     scorers = {label: Scorer(model, context.state.log) for label, model in learning.items()}
-    components, collected = _components(learning, context.state.feedback), {}
+    components = _components(learning, context.state.feedback)
+    collected: dict[tuple[Label, Purpose], Any] = {}
     with serial_blas():
-        new = {label: new_item_examples(context, scorer, window, seed) for label, scorer in scorers.items()}
+        for label, scorer in scorers.items():
+            collected[label, "new_items"] = new_item_examples(context, scorer, window, seed)
         for number, labels in enumerate(sharing(components)):
             own = context.restarted() if number else context
             together = [(scorers[label], components[label]) for label in labels]
@@ -98,58 +93,70 @@ def collect_examples(
                 for by_horizon, examples in zip(found, given, strict=False):
                     by_horizon["given"] = examples
             for label, by_horizon in zip(labels, found, strict=True):
-                collected[label] = WindowExamples(new[label], *map(by_horizon.get, (*HORIZONS, "given")))
+                collected |= {(label, horizon): examples for horizon, examples in by_horizon.items()}
     return collected
 
 
 def train_rankings(
     models: Mapping[Label, Model[Any, Any]],
-    windows: Mapping[Label, Sequence[WindowExamples]],
+    examples: Callable[[Label, Purpose], list[Any]],
     feedback: Feedback,
     seed: int,
     threads: int,
 ) -> dict[Label, Ranking]:
-    """Train each model's ranking on the latest of its `windows`, which are in order of time.
+    """Train each model's ranking. What was measured joins its facts and curves.
 
-    What was measured joins each model's facts and curves.
+    `examples` gives what was collected in each earlier window, in order of time. They are large, so it is
+    asked for one purpose at a time.
     """
-    components = _components(models, feedback)
-    latest = {label: windows.get(label, ())[-windows_of(model) :] for label, model in models.items()}
 
-    def examples(label: Label, horizon: Horizon) -> list[Examples]:
-        return [found for window in latest[label] if (found := getattr(window, horizon))]
+    def latest(label: Label, purpose: Purpose) -> list[Any]:
+        return examples(label, purpose)[-windows:] if (windows := windows_of(models[label])) else []
 
-    def fit(job: tuple[Label, Horizon]) -> tuple[Reranker, list[float]]:
-        label, horizon = job
+    def fit(job: tuple[Label, Horizon]) -> _Trained | None:
+        (label, horizon), parts = job, latest(*job)
+        if horizon == "given" and sum(len(part.lengths) for part in parts) < FEWEST_LISTS:
+            return None
         own = given_components(components[label]) if horizon == "given" else components[label]
-        return train(examples(*job), own, horizon, models[label].settings.ranker.hidden_units, seed)
+        reranker, curve = train(parts, own, horizon, models[label].settings.ranker.hidden_units, seed)
+        return _Trained(reranker, _facts(horizon, parts), {"ranker_loss": curve} if curve else {})
 
-    jobs = [(label, horizon) for label in components for horizon in HORIZONS]
-    for label in components:
-        if sum(len(part.lengths) for part in examples(label, "given")) >= FEWEST_LISTS:
-            jobs.append((label, "given"))
+    components = _components(models, feedback)
+    jobs = [(label, horizon) for label in components for horizon in get_args(Horizon)]
     rerankers: dict[Label, dict[str, Reranker]] = defaultdict(dict)
-    for (label, horizon), (reranker, curve) in zip(jobs, run_jobs(fit, jobs, threads), strict=True):
-        rerankers[label][horizon] = reranker
-        _record(models[label], horizon, examples(label, horizon), curve)
+    for (label, horizon), result in zip(jobs, run_jobs(fit, jobs, threads), strict=True):
+        if result:
+            rerankers[label][horizon], prefix = result.reranker, f"{horizon}_" * (horizon != "later")
+            models[label].facts.update({prefix + name: fact for name, fact in result.facts.items()})
+            models[label].curves.update({prefix + name: curve for name, curve in result.curves.items()})
     trained = {label: Rerankers(own.names, **rerankers[label]) for label, own in components.items()}
     found = fallbacks(models, feedback.exclude_seen)
     with serial_blas():
-        weights = {k: learned_weights([window.new_items for window in latest[k]]) for k in models}
+        weights = {label: learned_weights(latest(label, "new_items")) for label in models}
     return {
         k: Ranking(found[k], trained.get(k), new_item_weights=weights[k], relates_by_content=True)
         for k in models
     }
 
 
-def _record(model: Model[Any, Any], horizon: Horizon, parts: list[Examples], curve: list[float]) -> None:
-    prefix = f"{horizon}_" * (horizon != "later")
-    model.facts[f"{prefix}ranker_users"] = sum(len(part.lengths) for part in parts)
+class _Trained(NamedTuple):
+    reranker: Reranker
+    facts: dict[str, float]
+    curves: dict[str, list[float]]
+
+
+def _facts(horizon: Horizon, parts: list[Examples]) -> dict[str, float]:
+    facts: dict[str, float] = {"ranker_users": sum(len(part.lengths) for part in parts)}
     if horizon != "given" and (targets := sum(int(part.targets.sum()) for part in parts)):
-        hits = sum(int(np.count_nonzero(part.gain)) for part in parts)
-        model.facts[f"{prefix}candidate_recall"] = hits / targets
-    if curve:
-        model.curves[f"{prefix}ranker_loss"] = curve
+        facts["candidate_recall"] = sum(int(np.count_nonzero(part.gain)) for part in parts) / targets
+    return facts
+
+
+def in_memory(
+    windows: Sequence[Mapping[tuple[Label, Purpose], Any]],
+) -> Callable[[Label, Purpose], list[Any]]:
+    """Return the `examples` for `train_rankings`, given what `collect_examples` found in each window."""
+    return lambda label, purpose: [window[label, purpose] for window in windows if (label, purpose) in window]
 
 
 def fit_ranking(
@@ -163,6 +170,7 @@ def fit_ranking(
         then = feedback.as_of(past)
         if model.can_learn_from(interactions := then.interactions(past)):
             earlier = model.fitted(interactions, seed, threads, then.exclude_seen)
-            found = collect_examples(Context.of(past, then, threads), {None: earlier}, window, seed, threads)
-            examples.append(found[None])
-    return train_rankings({None: model}, {None: examples}, feedback, seed, threads)[None]
+            context = Context.of(past, then, threads)
+            examples.append(collect_examples(context, {None: earlier}, window, seed, threads))
+            del earlier, context  # Or two cuts would be in memory at once.
+    return train_rankings({None: model}, in_memory(examples), feedback, seed, threads)[None]
