@@ -36,7 +36,7 @@ class _Follower:
     place: Place
     forgotten: Forgotten  # Their events are deleted only after they are on the list.
     shop: Following
-    is_outdated: bool = False  # whether the store has lost events that the model took
+    is_outdated: bool = False  # whether the store has lost events that it took, or it failed to take some
 
     def take(self, page: Page) -> None:
         take_page(self.model, page, self.forgotten)
@@ -180,7 +180,7 @@ class Feed:
 
     @property
     def outdated(self) -> set[str]:
-        """The models that must be loaded again, because the store has lost some of what they took."""
+        """The models that must be loaded again, because they may no longer agree with the store."""
         return {kind for kind, follower in self._followers.copy().items() if follower.is_outdated}
 
     @property
@@ -242,7 +242,9 @@ class Feed:
                 try:
                     follower.take(page)
                 except Exception as error:
-                    # The events are safe, and the other models go on. This one is offered the page again.
+                    # The events are safe, and the other models go on. This one may hold some without having
+                    # counted them, and would pass over those as repeats when it is offered the page again.
+                    follower.is_outdated = True
                     self._problems.note(f"updating {kind}", f"{kind} cannot take events: {error}")
                     is_level = False
                 else:

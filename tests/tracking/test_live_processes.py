@@ -61,6 +61,18 @@ def unbroken():
     return model.recommend(USERS).to_dict("records")
 
 
+def require_unbroken_lists(http):
+    """Wait until every worker gives them. If one never does, show how it differs, and its health."""
+    lists = unbroken()
+    try:
+        wait_until(lambda: all(results(http, USERS) == lists for _ in range(10)), 30)
+    except AssertionError:
+        assert unbroken() == lists, "The expected lists themselves vary."
+        for _ in range(10):
+            assert results(http, USERS) == lists, (metric(http, "event_lag"), http.get("/health").text)
+        raise
+
+
 def in_time_order(events):
     return sorted(events, key=lambda event: event["timestamp"])
 
@@ -92,8 +104,7 @@ def test_every_acknowledged_event_outlives_kill_9_and_workers_end_with_their_par
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda start: post(http, events[start : start + 400]), range(0, len(events), 200)))
         assert in_time_order(stored()) == events
-        lists = unbroken()
-        wait_until(lambda: all(results(http, USERS) == lists for _ in range(10)), 30)
+        require_unbroken_lists(http)
         assert {metric(http, 'events_total{outcome="new"}') for _ in range(10)} == {len(events) - len(kept)}
         family = psutil.Process(process.pid).children(recursive=True)
         process.kill()
