@@ -32,10 +32,8 @@ def run(args: argparse.Namespace) -> None:
 
     history = settings.history if args.source == POSTED else None
     previous = last_accepted(settings.name)
-    reading = read_data(
-        settings.model_copy(update={"data": args.source, "history": history}),
-        previous=in_window(previous, settings) if previous and args.source == POSTED else None,
-    )
+    source = settings.model_copy(update={"data": args.source, "history": history})
+    reading = read_data(source, previous=previous)
     reading = without_forgotten(reading, forgotten_users(settings.name))
     lines = reading.summary()
     if reading.facts.reasons:

@@ -5,7 +5,7 @@ too many events. So its ends stay where they are when the log grows at its end o
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,9 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.data.log import Array, Coded, Column, EventLog, Vocabulary
-from pipeline.data.spill import Spill
+from pipeline.data.parts import PartedLog, joined
+from pipeline.data.spill import Spill, spilled
 
 _PAGES = 256  # in a full chunk
+_START, _STOP = -(2**62), 2**62  # around all times
 
 
 class _Run(NamedTuple):
@@ -28,10 +30,13 @@ class _Run(NamedTuple):
 
 
 class Sorter:
-    """Takes chunks of events that share their vocabularies of users and items, and have the same fields."""
+    """Takes chunks of events that have the same fields.
 
-    def __init__(self, most: int) -> None:
-        self._most, self._page_rows = most, max(most // _PAGES, 16)
+    `shares_ids` says that they also have the same vocabularies of users and items, which is quicker.
+    """
+
+    def __init__(self, most: int, shares_ids: bool = True) -> None:
+        self._most, self._page_rows, self._shares_ids = most, max(most // _PAGES, 16), shares_ids
         self._only: EventLog | None = None  # A single chunk stays as it is.
         self._runs: list[_Run] = []
         self._pages = Spill[pa.Table]()
@@ -63,12 +68,17 @@ class Sorter:
         if self._only is not None:
             yield self._only
         else:
-            total = sum(run.events for run in self._runs)
-            yield from (self._between(*span) for span in self._spans(-(2**63), 2**63, 0, total))
+            spans = _spans(lambda time: sum(self._count_before(run, time) for run in self._runs), self._most)
+            yield from (self._between(*span) for span in spans)
 
     def _write(self, log: EventLog) -> None:
         columns = {"user": log.user, "item": log.item, "time": log.time}
-        for name, column in log.fields.items():
+        ids = (
+            {}
+            if self._shares_ids
+            else {"user": Coded(log.users, log.user), "item": Coded(log.items, log.item)}
+        )
+        for name, column in {**ids, **log.fields}.items():
             columns[name] = _texts(column) if isinstance(column, Coded) else column
         table, order = pa.table(columns), np.argsort(log.time)
         pages = [order[start : start + self._page_rows] for start in range(0, len(log), self._page_rows)]
@@ -76,16 +86,6 @@ class Sorter:
         self._runs.append(_Run(len(self._pages), firsts, lasts, len(log)))
         for rows in pages:
             self._pages.append(table.take(rows))
-
-    def _spans(self, start: int, stop: int, before_start: int, before_stop: int) -> Iterator[tuple[int, int]]:
-        """Yield the stretches from `start` up to `stop`, given how many events come before those times."""
-        if before_stop - before_start > self._most and stop - start > 1:
-            middle = (start + stop) // 2
-            before_middle = sum(self._count_before(run, middle) for run in self._runs)
-            yield from self._spans(start, middle, before_start, before_middle)
-            yield from self._spans(middle, stop, before_middle, before_stop)
-        elif before_stop > before_start:
-            yield start, stop
 
     def _count_before(self, run: _Run, time: int) -> int:
         page = bisect_left(run.lasts, time)
@@ -103,11 +103,40 @@ class Sorter:
         table = pa.concat_tables(page[_rows_before(page, start) : _rows_before(page, stop)] for page in pages)
         columns: dict[str, Column] = {
             name: Coded.of(column.to_pandas()) if column.type == pa.large_string() else np.array(column)
-            for name, column in zip(table.column_names[3:], table.columns[3:], strict=True)
+            for name, column in zip(table.column_names, table.columns, strict=True)
         }
-        user, item, time = map(np.array, table.columns[:3])
         users, items, scale = self._shared
-        return EventLog(users, items, user, item, time, columns, scale)
+        user, item = (
+            column if isinstance(column, Coded) else Coded(shared, column)
+            for column, shared in ((columns.pop("user"), users), (columns.pop("item"), items))
+        )
+        return EventLog.of(user, item, np.asarray(columns.pop("time")), columns, scale)
+
+
+def merged(logs: Sequence[PartedLog], most: int) -> PartedLog:
+    """Return one log with the events of all, which share none, in stretches of up to `most` events."""
+
+    def stretch(start: int, stop: int) -> EventLog:
+        pieces = [piece for log in logs for piece in log.after(start - 1).until(stop - 1).logs()]
+        return pieces[0] if len(pieces) == 1 else joined(pieces).ordered()
+
+    spans = _spans(lambda time: sum(log.events_between(_START, time - 1) for log in logs), most)
+    return spilled(stretch(*span) for span in spans)
+
+
+def _spans(count_before: Callable[[int], int], most: int) -> Iterator[tuple[int, int]]:
+    """Yield the start and the stop of each stretch, given how many events come before any time."""
+
+    def within(start: int, stop: int, before_start: int, before_stop: int) -> Iterator[tuple[int, int]]:
+        if before_stop - before_start > most and stop - start > 1:
+            middle = (start + stop) // 2
+            before_middle = count_before(middle)
+            yield from within(start, middle, before_start, before_middle)
+            yield from within(middle, stop, before_middle, before_stop)
+        elif before_stop > before_start:
+            yield start, stop
+
+    return within(_START, _STOP, 0, count_before(_STOP))
 
 
 def _texts(column: Coded) -> pa.Array:

@@ -55,10 +55,16 @@ class PartedLog:
             [part if part.last <= time else Part.of(part.load().until(time)) for part in earlier]
         )
 
+    def after(self, time: int) -> "PartedLog":
+        """Return the events after `time`."""
+        later = (part for part in self.parts if part.last > time)
+        return PartedLog(
+            [part if part.first > time else Part.of(part.load().between(time, part.last)) for part in later]
+        )
+
     def since(self, time: int) -> EventLog:
         """Load the events at or after `time`."""
-        logs = (part.load() for part in self.parts if part.last >= time)
-        return joined(log if log.time[0] >= time else log.between(time - 1, log.time[-1]) for log in logs)
+        return self.after(time - 1).whole()
 
     def changed(self, change: Callable[[EventLog], EventLog]) -> "PartedLog":
         """Return the log with a change that is made to each part as it is loaded. Counts and digests stay."""

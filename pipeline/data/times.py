@@ -78,10 +78,6 @@ def are_recent(chunks: Iterable[Array]) -> bool:
     return sum(2 * int(np.count_nonzero(times > RECENT)) - len(times) for times in chunks) > 0
 
 
-def placeholders(times: Array) -> Array:
-    return np.asarray(is_placeholder(times) & are_recent([times]))
-
-
 class Candidates(NamedTuple):
     """What some cells of a column may mean, before the whole column settles it. The rest is UNREADABLE."""
 

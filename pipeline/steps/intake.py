@@ -218,7 +218,7 @@ def split(run: RunContext) -> list[str]:
 
 
 def _read(trigger: Trigger, settings: Settings) -> Reading:
-    previous = snapshots.last_window(settings) if settings.data == POSTED else None
+    previous = snapshots.last_accepted(settings.name) if settings.data == POSTED else None
     try:
         with redirect_stderr(bar_stream()):
             return read_data(settings, home("downloads"), previous)

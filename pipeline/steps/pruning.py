@@ -8,10 +8,10 @@ from operator import call
 import numpy as np
 
 from pipeline.config.models import trained_models
-from pipeline.data.log import SECOND, Array, EventLog
+from pipeline.data.log import Array
 from pipeline.data.parts import PartedLog
 from pipeline.data.place import Place
-from pipeline.data.posted.overlap import held_by
+from pipeline.data.posted.overlap import held_by_parts
 from pipeline.data.posted.store import EventStore
 from pipeline.errors import RunError
 from pipeline.shop import editions
@@ -76,17 +76,8 @@ def _covered_events(name: str, origins: list[Origin]) -> Array:
             # Consecutive pages mostly fall in the same part or two.
             log = PartedLog([replace(part, load=partial(load, part.load)) for part in log.parts])
             pages = events.pages(posted or Place())
-            lacking += [np.array(page.positions)[~_held(log, page.log)] for page in pages]
+            lacking += [np.array(page.positions)[~held_by_parts(log, page.log)] for page in pages]
     return np.setdiff1d(np.concatenate(stored), np.concatenate(lacking))
-
-
-def _held(log: PartedLog, events: EventLog) -> Array:
-    """Do what `held_by` does, with the parts that lie within a second of some event."""
-    held = np.zeros(len(events), bool)
-    for part in log.parts:
-        if ((events.time >= part.first - SECOND) & (events.time <= part.last + SECOND)).any():
-            held |= held_by(part.load(), events)
-    return held
 
 
 def _drop_events(name: str, positions: Array) -> None:

@@ -11,6 +11,7 @@ from pipeline.config.settings import POSTED, Settings
 from pipeline.data.events import as_events
 from pipeline.data.generator import generate
 from pipeline.data.log import Vocabulary
+from pipeline.data.parts import PartedLog
 from pipeline.data.posted.source import MISPLACED, read_data
 from pipeline.data.posted.store import EventStore
 from pipeline.data.validation import validate
@@ -38,7 +39,7 @@ def run(request, tmp_path):
 
     def run(**changes):
         settings = Settings.parse(source | changes)
-        reading = read_data(settings, previous=accepted[-1])
+        reading = read_data(settings, previous=PartedLog.of(accepted[-1]))
         validation = validate(reading.facts, reading.log, settings, accepted[-1])
         accepted.extend([reading.log] * validation.passed)
         return reading, validation

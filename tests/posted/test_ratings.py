@@ -10,6 +10,7 @@ from pipeline.config.settings import POSTED, Settings
 from pipeline.data.events import as_events
 from pipeline.data.generator import generate
 from pipeline.data.log import SECOND
+from pipeline.data.parts import PartedLog
 from pipeline.data.posted.ratings import require_fitting_ratings
 from pipeline.data.posted.source import read_data
 from pipeline.data.posted.store import EventStore
@@ -48,7 +49,7 @@ def begin(request, tmp_path):
 
         def run(previous, **changes):
             settings = Settings.parse(source | changes)
-            reading = read_data(settings, previous=previous)
+            reading = read_data(settings, previous=previous and PartedLog.of(previous))
             validation = validate(reading.facts, reading.log, settings, previous)
             assert validation.passed, validation.message
             return reading

@@ -9,6 +9,7 @@ from collections import defaultdict
 import numpy as np
 
 from pipeline.data.log import SECOND, UNKNOWN, Array, Coded, Column, EventLog
+from pipeline.data.parts import PartedLog
 
 _MILLISECOND = SECOND // 1000
 
@@ -50,6 +51,15 @@ def held_by(log: EventLog, events: EventLog) -> Array:
         agrees = is_blank | (posted == _values(log.fields[name], theirs))
         ours, theirs = ours[agrees], theirs[agrees]
     held[ours] = True
+    return held
+
+
+def held_by_parts(log: PartedLog, events: EventLog) -> Array:
+    """Do what `held_by` does, loading only the parts that lie within a second of some event."""
+    held = np.zeros(len(events), bool)
+    for part in log.parts:
+        if (near := (events.time >= part.first - SECOND) & (events.time <= part.last + SECOND)).any():
+            held[near] |= held_by(part.load(), events.take(near))
     return held
 
 

@@ -5,14 +5,16 @@ refuses those that it can tell, and a run sets aside the rest.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.config.settings import Settings
 from pipeline.data.faults import OFF_SCALE
 from pipeline.data.log import Array, EventLog
-from pipeline.data.posted.overlap import held_by
-from pipeline.data.validation import continuity
+from pipeline.data.parts import PartedLog
+from pipeline.data.posted.chunks import History
+from pipeline.data.posted.overlap import held_by_parts
+from pipeline.data.validation.continuity import scale_shares
 from pipeline.data.validation.measures import rating_bounds
 from pipeline.data.validation.outline import Outline
 from pipeline.errors import InputError
@@ -26,10 +28,17 @@ CURES = {
     UNRATED: f"To start using ratings, post {_FEW_RATINGS} or more and run once with --accept-data-change.",
     OFF_SCALE: "If the scale has changed, set rating_scale.",
 }
+Scale = tuple[float, float]
+_ALL, _NONE = (-np.inf, np.inf), (np.inf, -np.inf)
+
+
+class Fit(NamedTuple):
+    allowed: Scale  # the lowest and the highest posted rating that is kept
+    reason: str  # why the others are set aside
 
 
 def require_fitting_ratings(
-    ratings: Sequence[float | None], known: EventLog | None, declared: tuple[float, float] | None = None
+    ratings: Sequence[float | None], known: EventLog | None, declared: Scale | None = None
 ) -> None:
     """Raise an InputError that names the first rating of a batch that a run would set aside.
 
@@ -54,8 +63,7 @@ def require_fitting_ratings(
         usual = allowed = known.scale
         # Finding the bounds takes a pass over the log, which most batches can do without.
         if min(given.values()) < usual[0] or max(given.values()) > usual[1]:
-            low, high = _bounds(known)
-            allowed = min(low, usual[0]), max(high, usual[1])
+            allowed = _widened(usual, known)
     for index, rating in given.items():
         if not allowed[0] <= rating <= allowed[1]:
             raise InputError(
@@ -64,70 +72,76 @@ def require_fitting_ratings(
             )
 
 
-def unfitting_ratings(
-    posted: EventLog,
-    history: EventLog | None,
-    previous: EventLog | None,
-    settings: Settings,
-    whole: Callable[[Array], EventLog],
-) -> tuple[str, Array]:
-    """Return a reason, and for each posted event whether it must be set aside for its rating.
+def fitting_ratings(
+    posted: PartedLog,
+    history: History,
+    known: Outline,
+    is_accepted: bool,
+    declared: Scale | None,
+    whole: Callable[[Scale], PartedLog],
+) -> Fit:
+    """Return which posted ratings a run can keep.
 
     Args:
-        posted: The posted events, in any order.
+        posted: The posted events.
         history: The log that they follow.
-        previous: The last accepted snapshot.
-        settings: The run's settings.
-        whole: Gives the run's log as it would be without the posted events that a mask marks.
+        known: The last accepted snapshot, or else the history.
+        is_accepted: Whether `known` is that snapshot.
+        declared: The setting `rating_scale`.
+        whole: Gives the run's log as it would be without the posted ratings outside a range.
     """
-    aside = np.zeros(len(posted), bool)
-    if posted.rating is None:
-        return OFF_SCALE, aside
-    if settings.accept_data_change:
-        previous = None
-    if _is_unrated(posted, history, previous):
-        return UNRATED, ~np.isnan(posted.rating)
-    if scale := settings.rating_scale or (history.declared_scale if history else None):
-        return OFF_SCALE, _outside(posted.rating, scale)
 
-    earlier = previous or history
-    if earlier and earlier.scale:
-        aside = _outside(posted.rating, earlier.scale)
-        if aside.any():
-            far = aside & _outside(posted.rating, _bounds(earlier))
-            new = ~np.isnan(posted.rating) & ~far & ~held_by(earlier, posted)
-            # A few ratings just past those seen so far show that the scale is wider. Many are another scale.
-            are_few = np.sum(aside & ~far) <= max(2, _MOST_OFF_SCALE * new.sum())
-            if are_few and _keeps_scale(whole(far), earlier):
-                aside = far
+    def count_outside(scale: Scale) -> int:
+        return sum(int(outside(log, scale).sum()) for log in posted.logs())
+
+    if not (rated := count_outside(_NONE)):
+        return Fit(_ALL, OFF_SCALE)
+    are_strays = rated < min(_FEW_RATINGS, (len(posted) + len(history.parts)) / 100)
+    if "rating" not in history.fields and (known.sample.rating is None if is_accepted else are_strays):
+        return Fit(_NONE, UNRATED)
+    if scale := declared or history.declared_scale:
+        return Fit(scale, OFF_SCALE)
+
+    allowed = known.sample.scale or _ALL
+    if off_scale := count_outside(allowed):
+        # A few ratings just past those seen so far show that the scale is wider. Many are another scale.
+        wider = _widened(allowed, known.sample)
+        near = off_scale - count_outside(wider)
+        are_few = near <= 2 or near <= _MOST_OFF_SCALE * _new_ratings(posted, known.log, wider)
+        if are_few and _keeps_scale(Outline.of(whole(wider), with_ids=False), known):
+            allowed = wider
     # The bounds move as ratings are set aside.
-    while (log := whole(aside)).rating is not None:
-        far = ~aside & _outside(posted.rating, _bounds(log))
-        if not far.any():
-            break
-        aside = aside | far
-    return OFF_SCALE, aside
+    while True:
+        low, high = _bounds(Outline.of(whole(allowed), with_ids=False).sample)
+        narrower = max(low, allowed[0]), min(high, allowed[1])
+        if count_outside(narrower) == count_outside(allowed):
+            return Fit(allowed, OFF_SCALE)
+        allowed = narrower
 
 
-def _is_unrated(posted: EventLog, history: EventLog | None, previous: EventLog | None) -> bool:
-    """Return whether the log that the posted events add to is one without ratings."""
-    if history and history.rating is not None:
-        return False
-    if previous:
-        return previous.without_guests().rating is None
-    return len(posted.rated()) < min(_FEW_RATINGS, (len(posted) + len(history or ())) / 100)
+def outside(log: EventLog, scale: Scale) -> Array:
+    """Tell for each event whether it has a rating that is off the scale."""
+    if log.rating is None:
+        return np.zeros(len(log), bool)
+    return np.asarray((log.rating < scale[0]) | (log.rating > scale[1]))
 
 
-def _keeps_scale(log: EventLog, earlier: EventLog) -> bool:
-    measures = continuity.compare(Outline.of(log), Outline.of(earlier), is_posted=True).measures
-    return measures.get("off_scale_share", 0) <= _MOST_OFF_SCALE
+def _new_ratings(posted: PartedLog, known: PartedLog, scale: Scale) -> int:
+    """Count the posted ratings on the scale that the known log lacks."""
+    rated = (log.take(~outside(log, scale)).rated() for log in posted.logs())
+    return sum(int(np.sum(~held_by_parts(known, log))) for log in rated)
 
 
-def _bounds(log: EventLog) -> tuple[float, float]:
+def _keeps_scale(log: Outline, known: Outline) -> bool:
+    return log.sample.rating is None or scale_shares(log, known)[0] <= _MOST_OFF_SCALE
+
+
+def _widened(scale: Scale, log: EventLog) -> Scale:
+    low, high = _bounds(log)
+    return min(low, scale[0]), max(high, scale[1])
+
+
+def _bounds(log: EventLog) -> Scale:
     """Return the lowest and highest rating that validation allows in this log."""
     bounds = rating_bounds(log.without_guests())
     return bounds.get("lowest_rating", -np.inf), bounds.get("highest_rating", np.inf)
-
-
-def _outside(ratings: Array, scale: tuple[float, float]) -> Array:
-    return np.asarray((ratings < scale[0]) | (ratings > scale[1]))

@@ -134,10 +134,14 @@ class EventStore(Connections):
                 return
             page = self.read(page.end, _LARGE_PAGE)
 
+    def all_tables(self) -> Iterator[pa.Table]:
+        """Yield all events. Pruned ones are read last, so that a prune meanwhile can only repeat some."""
+        yield from (table_of(page.rows) for page in self.pages())
+        yield from self.pruned_tables()
+
     def everything(self) -> pa.Table:
-        """Return all events. Pruned ones are read last, so that a prune meanwhile can only repeat some."""
-        tables = [SCHEMA.empty_table(), *(table_of(page.rows) for page in self.pages())]
-        return pa.concat_tables([*tables, *self.pruned_tables()])
+        """Return all events at once."""
+        return pa.concat_tables([SCHEMA.empty_table(), *self.all_tables()])
 
     def pruned_tables(self) -> Iterator[pa.Table]:
         """Yield the pruned events, in the batches in which they were pruned."""

@@ -42,7 +42,7 @@ def compare(log: Outline, previous: Outline, is_posted: bool = False) -> Change:
         "previous_span": f"{iso_time(before[0])} to {iso_time(before[-1])}",
     }
     if ratings is not None and earlier_ratings is not None:
-        off_scale, unused = _scale_shares(log, previous)
+        off_scale, unused = scale_shares(log, previous)
         if is_posted:  # Such ratings are on the scale, and nobody can mend them, so they only get a warning.
             measures["unused_scale_share"], unused = unused, 0
         measures["off_scale_share"] = max(off_scale, unused / 10)
@@ -121,7 +121,7 @@ def _held(log: EventLog, previous: EventLog) -> Array:
     return held
 
 
-def _scale_shares(outline: Outline, earlier: Outline) -> tuple[float, float]:
+def scale_shares(outline: Outline, earlier: Outline) -> tuple[float, float]:
     """Return two signs of another rating scale.
 
     The first is the largest share of one log's ratings that lies outside the other's range. The second is

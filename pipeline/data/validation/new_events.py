@@ -5,12 +5,14 @@ are no fault in themselves, as users join and items are launched. So each figure
 """
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.data.id_set import IdSet, id_hashes
 from pipeline.data.log import Array, EventLog, Vocabulary
+from pipeline.data.spill import Spill
 from pipeline.data.validation.outline import Outline
 
 # With fewer users behind it, an oddity may be one customer's doing.
@@ -96,10 +98,14 @@ def _id_shares(log: Outline, previous: Outline) -> dict[str, float]:
     return figures
 
 
-def misplaced_events(log: EventLog, previous: EventLog) -> Array:
-    """Return for each event whether its columns look swapped or shifted, going by the ids of `previous`."""
-    found = _is_misplaced(log, *_columns(log, *_known(Outline.of(previous.without_guests()))))
-    return np.asarray(found & (len(_some_users(log, found)) >= _FEWEST_MISPLACED))
+def misplaced_events(logs: Iterable[EventLog], previous: Outline) -> Spill[Array] | None:
+    """Tell for each log's events whether their columns look swapped or shifted, unless too few users' do."""
+    known, found, users = _known(previous), Spill[Array](), set[str]()
+    for log in logs:
+        is_misplaced = _is_misplaced(log, *_columns(log, *known))
+        found.append(is_misplaced)
+        users |= _some_users(log, is_misplaced)
+    return found if len(users) >= _FEWEST_MISPLACED else None
 
 
 def _new_events(log: Outline, previous: Outline) -> int:

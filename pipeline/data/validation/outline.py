@@ -89,10 +89,12 @@ class Outline:
         self._ends, self._end_length = np.empty(0, np.int64), _strays_allowed(most_events) + 2
 
     @classmethod
-    def of(cls, log: EventLog) -> "Outline":
-        outline = cls(len(log))
-        if len(log):
-            outline.add(Piece(log, lambda: log))
+    def of(cls, log: PartedLog, with_ids: bool = True) -> "Outline":
+        """Return the outline of a log without its guests."""
+        outline = cls(len(log), with_ids)
+        for part in log.changed(EventLog.without_guests).parts:
+            if len(events := part.load()):
+                outline.add(Piece(events, part.load))
         return outline
 
     def add(self, piece: Piece) -> None:
