@@ -14,8 +14,8 @@ import pandas as pd
 
 from pipeline.config.project import read_project, resolve
 from pipeline.config.settings import Settings
-from pipeline.data.log import EventLog
 from pipeline.data.logins import Logins, Span
+from pipeline.data.parts import PartedLog
 from pipeline.data.posted.databases import in_parts
 from pipeline.data.posted.users import posted_logins
 from pipeline.data.units import SECOND
@@ -52,7 +52,7 @@ def credited(
     since: int | None = None,
     settings: Settings | None = None,
     with_refunds: bool = False,
-    log: EventLog | None = None,
+    log: PartedLog | None = None,
 ) -> pd.DataFrame:
     """Return a row for each positive event from this microsecond on that is credited to a list.
 
@@ -72,7 +72,7 @@ class Attribution:
         self._name, self.events, self._lists = name, StoredEvents(name), ServedLists(name)
         self._weights, self._window = settings.weights, round(settings.results.window_hours * 3600 * SECOND)
 
-    def since(self, time: int, log: EventLog | None = None) -> Iterator[Credit]:
+    def since(self, time: int, log: PartedLog | None = None) -> Iterator[Credit]:
         """Yield the credits from this time on of posted events, and of those that only a run's log has."""
         logins, start = posted_logins(self._name), time - self._window
         pruned, logged = EventTable(self.events.pruned_tables(), start), EventTable(listed_in(log), start)

@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.events import FIELDS
-from pipeline.data.log import EventLog
+from pipeline.data.id_set import IdSet, id_hashes
+from pipeline.data.log import Array, EventLog
+from pipeline.data.parts import PartedLog
 from pipeline.data.posted.databases import in_parts, marks_for
 from pipeline.data.posted.rows import SCHEMA, SQL_COLUMNS, Row, rows_of, table_of
 from pipeline.data.posted.store import EventStore
@@ -21,6 +23,7 @@ from pipeline.online.served import Search
 _WITH_LIST_OR_VALUE = "(field_list <> '' OR field_value IS NOT NULL)"
 _PAGE = 20_000
 _LAST_POSITION = 2**62
+_ODD = 1_000_003
 _AT = [FIELDS.index(name) for name in ("user", "item", "timestamp", "event", "quantity", "list", "value")]
 
 
@@ -137,16 +140,30 @@ class EventTable:
         return _events(theirs.filter((pc.field("list") != "") | pc.field("value").is_valid()))
 
 
-def listed_in(log: EventLog | None) -> Iterator[pa.Table]:
+def listed_in(log: PartedLog | None) -> Iterator[pa.Table]:
     """Yield a log's events with the items that their users met in a served or exported list, and acted on."""
-    if log is None or (lists := log.texts("list")) is None:
+    if log is None:
         return
-    is_listed = np.array([is_made_here(list_id) for list_id in lists.vocabulary.ids], bool)[lists.codes]
-    is_action = (log.event.vocabulary.ids != "impression")[log.event.codes] if log.event else slice(None)
-    pair = log.user.astype(np.int64) * len(log.items) + log.item
-    rows = np.flatnonzero(np.isin(pair, np.intersect1d(pair[is_listed], pair[is_action])))
-    for start in range(0, len(rows), _PAGE):
-        yield table_of(rows_of(log.take(rows[start : start + _PAGE])))
+    acted, wanted = IdSet(), IdSet()
+    for part in log.logs():
+        is_action = (
+            (part.event.vocabulary.ids != "impression")[part.event.codes] if part.event else slice(None)
+        )
+        acted.add(_pairs(part)[is_action])
+    for part in log.logs():
+        if lists := part.texts("list"):
+            is_listed = np.array([is_made_here(list_id) for list_id in lists.vocabulary.ids], bool)
+            pairs = _pairs(part)[is_listed[lists.codes]]
+            wanted.add(pairs[acted.has(pairs)])
+    for part in log.logs() if wanted else ():
+        rows = np.flatnonzero(wanted.has(_pairs(part)))
+        for start in range(0, len(rows), _PAGE):
+            yield table_of(rows_of(part.take(rows[start : start + _PAGE])))
+
+
+def _pairs(log: EventLog) -> Array:
+    """Return a hash of each event's user and item."""
+    return np.asarray(id_hashes(log.users.ids)[log.user] * _ODD + id_hashes(log.items.ids)[log.item])
 
 
 def _events(table: pa.Table) -> list[Event]:

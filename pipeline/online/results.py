@@ -10,7 +10,7 @@ import pandas as pd
 from pipeline.config.settings import Settings
 from pipeline.data.clock import now
 from pipeline.data.list_ids import time_in
-from pipeline.data.log import EventLog
+from pipeline.data.parts import PartedLog
 from pipeline.data.units import DAY
 from pipeline.online.attribution import Attribution, Credit
 from pipeline.online.served import ServedLists
@@ -50,7 +50,7 @@ def start_of_last(days: float) -> int:
     return now() - round(days * DAY)
 
 
-def results(name: str, settings: Settings, since: int, log: EventLog | None = None) -> pd.DataFrame:
+def results(name: str, settings: Settings, since: int, log: PartedLog | None = None) -> pd.DataFrame:
     """Return a row for each scenario, model and version that has lists or credits from this microsecond on.
 
     `lists` is missing for exports and the site's own lists, which are not logged. `revenue` is less refunds.

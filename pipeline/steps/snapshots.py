@@ -173,8 +173,7 @@ def last_accepted(name: str) -> PartedLog | None:
     """Return the last accepted log, less forgotten users even if their erasure is not finished."""
     if (record := accepted(name)) is None:
         return None
-    log, unerased = open_snapshot(name, record.snapshot), unerased_users(name)
-    return (spilled(map(unerased.left_out_of, log.logs())) if unerased else log) or None
+    return _without_unerased(name, open_snapshot(name, record.snapshot)) or None
 
 
 def last_window(settings: Settings) -> EventLog | None:
@@ -183,14 +182,14 @@ def last_window(settings: Settings) -> EventLog | None:
     return in_window(log, settings) if log else None
 
 
-def last_with_lists(name: str, since: int, settings: Settings) -> EventLog | None:
+def last_with_lists(name: str, since: int, settings: Settings) -> PartedLog | None:
     """Return what `with_lists` does, of the last accepted log."""
     record = accepted(name)
     log = with_lists(name, record.snapshot, since, settings) if record else None
-    return log and unerased_users(name).left_out_of(log)
+    return log and _without_unerased(name, log)
 
 
-def with_lists(name: str, snapshot: str, since: int, settings: Settings) -> EventLog | None:
+def with_lists(name: str, snapshot: str, since: int, settings: Settings) -> PartedLog | None:
     """Return the events that results from `since` on rest on, unless no event names a list."""
     start = since - round(settings.results.window_hours * 3600 * SECOND)
     if manifest := _manifest(name, snapshot):
@@ -198,7 +197,7 @@ def with_lists(name: str, snapshot: str, since: int, settings: Settings) -> Even
     else:
         with Store().reading(_file_key(name, snapshot)) as path:
             has_lists = "list" in pq.read_schema(path).names
-    return open_snapshot(name, snapshot).since(start) if has_lists else None
+    return open_snapshot(name, snapshot).after(start - 1) if has_lists else None
 
 
 def accepted_names() -> list[str]:
@@ -208,6 +207,11 @@ def accepted_names() -> list[str]:
 
 def export_folder(name: str, model: str, version: int) -> str:
     return f"exports/{name}/{model}/version-{version}"
+
+
+def _without_unerased(name: str, log: PartedLog) -> PartedLog:
+    unerased = unerased_users(name)
+    return spilled(map(unerased.left_out_of, log.logs())) if unerased else log
 
 
 def _file_key(name: str, snapshot: str) -> str:

@@ -114,4 +114,5 @@ def test_results_take_only_the_events_of_their_period():
     publish(LOG)
     assert snapshots.last_with_lists("shop", 0, settings) is None
     publish(EventLog.from_columns(USERS, USERS, LOG.time, list=["home"] * 10))
-    assert snapshots.last_with_lists("shop", 4 * DAY, settings).time.tolist() == LOG.time[6:].tolist()
+    found = snapshots.last_with_lists("shop", 4 * DAY, settings)
+    assert found.whole().time.tolist() == LOG.time[6:].tolist()

@@ -12,6 +12,7 @@ from pipeline.data.units import DAY, SECOND
 from pipeline.data.user_updates import UserUpdate
 from pipeline.online.attribution import Attribution, credited
 from pipeline.online.served import Served, ServedLists
+from tests.parted import in_parts
 
 NOON = 1_700_000_000 * SECOND
 HOUR = 3600 * SECOND
@@ -178,7 +179,7 @@ def test_a_runs_log_adds_the_events_that_name_a_served_list_and_were_not_posted(
         {"user": "ann", "item": item, "timestamp": NOON + time, "event": event, "list": id_, "value": value}
         for item, time, event, id_, value in filed
     ]
-    table = credited(site.name, log=as_events(records))
+    table = credited(site.name, log=in_parts(as_events(records), HOUR))
     assert table[["item", "event", "version", "value"]].to_numpy().tolist() == [
         ["a", "click", "1", 0],
         ["b", "view", "1", 0],

@@ -21,6 +21,7 @@ from pipeline.data.catalogue import Catalogue
 from pipeline.data.clock import now
 from pipeline.data.events import as_events
 from pipeline.data.forgotten import Forgotten
+from pipeline.data.parts import PartedLog
 from pipeline.data.posted.connections import StoreError
 from pipeline.data.posted.edits import EditStore
 from pipeline.errors import InputError
@@ -356,7 +357,7 @@ def test_the_overviews_sums_have_the_logs_events_and_lack_refunds(shop, serve, t
     assert "`" not in words(http.get("/console"))
     row = http.get("/recommend", params={"user": shop[0][0]}).json()["results"][0]
     events = [click(row, event="purchase", value=12.5), click(row, event="refund", value=2.5)]
-    log = as_events(events, None)
+    log = PartedLog.of(as_events(events, None))
     for module in ("serving.console.overview", "steps.experiment_status"):
         monkeypatch.setattr(f"pipeline.{module}.last_with_lists", lambda *given: log)
     wait_until(lambda: "Lists served 1" in words(http.get("/console")), 10)
