@@ -48,7 +48,7 @@ def distinct_rows(
 
 
 def details_hash(fields: Mapping[str, Column], events: int) -> Array:
-    """Return a 32-bit hash of each event's optional fields. It is never stored.
+    """Return a 32-bit hash of each event's optional fields. Models store those of earlier events.
 
     A blank field adds nothing. Each field has its own salt, so that it matters which one holds a value.
     """

@@ -15,13 +15,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.data.ids import without_float
 from pipeline.data.log import Array, Coded, Column, EventLog, Vocabulary
 from pipeline.data.parts import joined
 from pipeline.data.writing import replacing
 
 
 def batch_of(user: str, batches: int) -> int:
-    return zlib.crc32(user.encode(errors="replace")) % batches
+    return zlib.crc32(without_float(user).encode(errors="replace")) % batches
 
 
 def mapped(path: Path) -> pa.Buffer:
@@ -40,10 +41,22 @@ class _Batch:
         self.ids = {name: c.dictionary for name, c in columns.items() if pa.types.is_dictionary(c.type)}
         self.columns = {name: np.asarray(c.indices if name in self.ids else c) for name, c in columns.items()}
 
-    def events_of(self, user: str) -> slice:
-        row = bisect_left(self.users, user, key=pa.StringScalar.as_py)
-        is_found = row < len(self.users) and self.users[row].as_py() == user
-        return slice(self.start[row], self.start[row + 1]) if is_found else slice(0, 0)
+    def find(self, user: str) -> tuple[str, slice]:
+        """Return the user's id as it is spelled here, and their events. As in a vocabulary, 12.0 is 12."""
+        plain = without_float(user)
+        for spelling in dict.fromkeys((user, plain)):
+            row = bisect_left(self.users, spelling, key=pa.StringScalar.as_py)
+            if row < len(self.users) and without_float(found := self.users[row].as_py()) == plain:
+                return found, slice(self.start[row], self.start[row + 1])
+        return user, slice(0, 0)
+
+    def with_items(self, items: pa.Array) -> pa.RecordBatch:
+        """Return the batch with other ids for its items' codes."""
+        events = self.arrow["events"]
+        columns = dict(zip(events.values.type.names, events.values.flatten(), strict=True))
+        columns["item"] = pa.DictionaryArray.from_arrays(columns["item"].indices, items)
+        values = pa.StructArray.from_arrays(columns.values(), list(columns))
+        return self.arrow.set_column(1, "events", pa.LargeListArray.from_arrays(events.offsets, values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +72,7 @@ class EarlierEvents:
         return cls(lambda: content)
 
     def without(self, users: Iterable[str]) -> "EarlierEvents":
-        return replace(self, removed=self.removed.union(users))
+        return replace(self, removed=self.removed.union(self._batch_of(user).find(user)[0] for user in users))
 
     def users(self) -> Iterator[list[str]]:
         """Yield the ids of all users, some at a time."""
@@ -68,11 +81,10 @@ class EarlierEvents:
 
     def of_users(self, users: Sequence[str]) -> EventLog:
         """Return the events of these users, who are the log's `users` in the order given."""
-        batches = [self._batches[batch_of(user, len(self._batches))] for user in users]
-        places = [
-            (batch, slice(0, 0) if user in self.removed else batch.events_of(user))
-            for batch, user in zip(batches, users, strict=True)
-        ]
+        places = []
+        for batch, user in zip(map(self._batch_of, users), users, strict=True):
+            found, rows = batch.find(user)
+            places.append((batch, slice(0, 0) if found in self.removed else rows))
         lengths = [rows.stop - rows.start for _, rows in places]
         return self._log(
             Coded(Vocabulary(users), np.arange(len(users), dtype=np.int32).repeat(lengths)), places
@@ -92,20 +104,34 @@ class EarlierEvents:
 
     def save(self, path: Path) -> None:
         with replacing(path) as file, pa.ipc.new_file(file, self._batches[0].arrow.schema) as writer:
-            for batch in self._batches:
-                is_kept = [user not in self.removed for user in batch.users.to_pylist() if self.removed]
-                writer.write_batch(batch.arrow if all(is_kept) else batch.arrow.filter(is_kept))
+            for batch in self._remaining() if self.removed else (batch.arrow for batch in self._batches):
+                writer.write_batch(batch)
 
     @cached_property
     def _batches(self) -> list[_Batch]:
         file = pa.ipc.open_file(self.load())
         return [_Batch(file.get_batch(number)) for number in range(file.num_record_batches)]
 
+    def _batch_of(self, user: str) -> _Batch:
+        return self._batches[batch_of(user, len(self._batches))]
+
+    def _is_kept(self, batch: _Batch) -> Array:
+        """Tell for each of the batch's users whether they are not removed."""
+        return ~np.asarray(pc.is_in(batch.users, pa.array(self.removed, pa.string())), bool)
+
+    def _remaining(self) -> Iterator[pa.RecordBatch]:
+        """Yield the batches without the removed users, and without the ids of items that only they had."""
+        items = self._batches[0].ids["item"]
+        is_used = np.zeros(len(items), bool)
+        for batch in self._batches:
+            is_used[batch.columns["item"][self._is_kept(batch).repeat(np.diff(batch.start))]] = True
+        items = pc.if_else(is_used, items, "")
+        return (batch.with_items(items).filter(self._is_kept(batch)) for batch in self._batches)
+
     def _some(self, batch: _Batch, is_chosen: Array) -> EventLog:
         rows = np.flatnonzero(is_chosen)
         user = np.searchsorted(batch.start, rows, "right") - 1
-        is_removed = np.asarray(pc.is_in(batch.users, pa.array(self.removed, pa.string())), bool)
-        is_kept = ~is_removed[user]
+        is_kept = self._is_kept(batch)[user]
         return self._log(_decoded(batch.users, user[is_kept]), [(batch, rows[is_kept])])
 
     def _log(self, users: Coded, places: Sequence[tuple[_Batch, slice | Array]]) -> EventLog:
