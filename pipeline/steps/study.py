@@ -13,7 +13,7 @@ from pipeline.data.writing import write_table
 from pipeline.evaluation.metrics import point_metrics
 from pipeline.home import home
 from pipeline.steps import intake
-from pipeline.steps.context import RunContext, Trigger
+from pipeline.steps.context import SCRATCH, RunContext, Trigger
 from pipeline.steps.forgotten import forgotten_users
 from pipeline.steps.layers import layers
 from pipeline.steps.progress import say
@@ -96,6 +96,7 @@ def report(run: RunContext) -> dict[str, str]:
     say(*found.warnings)
     for row in found.tables.get("not-run", pd.DataFrame()).itertuples():
         say(f"Not run: {row.system}, {row.task}: {row.reason}.")
+    run.store.remove(run.key(SCRATCH))
     runs.close_run(run.plan.run_id)
     return keys
 

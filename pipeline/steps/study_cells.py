@@ -29,7 +29,8 @@ class CellStore:
         side_hash = (
             None if side is None else int(pd.util.hash_pandas_object(side, index=False).to_numpy().sum())
         )
-        data = self.run.plan.snapshot, self.run.plan.catalogue, side_hash, self.data.splitting(cell.phase)
+        events = self.run.plan.snapshot, self.run.tested_from
+        data = *events, self.run.plan.catalogue, side_hash, self.data.splitting(cell.phase)
         return planning.digest(
             *data, cell.kind, cell.recipe, cell.task, cell.phase, cell.repeat, study_code()
         )[:24]

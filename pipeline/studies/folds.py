@@ -1,6 +1,6 @@
 """What all cells of a study share: the log, its splits and the side files."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -40,11 +40,16 @@ class StudyData:
         study, time = self.settings.study, self.snapshot.time
         since = time[0] if study.since is None else _start_of(study.since)
         until = time[-1] if study.until is None else _start_of(study.until) + DAY - 1
+        if self.snapshot.earlier and min(since, until) < time[0]:
+            raise InputError(
+                f"The setting memory has room only for the events from {iso_time(time[0])} on, and the "
+                "study's dates reach further back. Raise it, or choose the dates with the setting where."
+            )
         log = self.snapshot.between(since - 1, until)
         if not len(log):
             span = f"{iso_time(time[0])} to {iso_time(time[-1])}"
             raise InputError(f"No event falls between --since and --until. The log runs from {span}.")
-        return log
+        return log if study.since is None else replace(log, earlier=None)
 
     @cached_property
     def feedback(self) -> FeedbackSettings:

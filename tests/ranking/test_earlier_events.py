@@ -9,17 +9,21 @@ import pytest
 
 from pipeline import DLDA, TemporalMF, load_model, read_log
 from pipeline.config.memory import FIXED_GB
+from pipeline.config.settings import Settings
 from pipeline.data import earlier_writing, parts
 from pipeline.data.earlier import EarlierEvents
 from pipeline.data.earlier_writing import write_earlier
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.generator import generate
+from pipeline.data.log import DAY, iso_time
 from pipeline.data.parts import Part, PartedLog
 from pipeline.data.window import EVENT_BYTES, ITEM_BYTES, USER_BYTES, window_of
+from pipeline.errors import InputError
 from pipeline.evaluation.holdout import Holdout
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.state.state import State
 from pipeline.ranking.statistics.counted_events import longer_histories
+from pipeline.studies.folds import StudyData
 from tests.searching import holders
 
 DORMANT = "dörmant"
@@ -151,6 +155,38 @@ def test_forgetting_reaches_the_earlier_events(model, tmp_path):
     less, others = load_model(tmp_path), model.log.users.ids.tolist()
     assert set(less.recommend([DORMANT])["source"]) == {"fallback"}
     pd.testing.assert_frame_equal(*(own.log.earlier.of_users(others).to_frame() for own in (less, model)))
+
+
+def test_a_user_is_found_under_any_spelling_and_takes_their_own_items_along(tmp_path):
+    users, items = ["12.0", "7", "1.5", "1.5"] * 2, ["own-page", "a", "b", "c", *"dddd"]
+    log = read_log(pd.DataFrame({"user": users, "item": items, "timestamp": 1.7e9 + np.arange(8)}))
+    earlier, folder = windowed(log, tmp_path).earlier, tmp_path / "less"
+    assert earlier.of_users(["12", "7.0", "1", "12.0"]).to_frame()["item"].tolist() == [
+        "own-page",
+        "a",
+        "own-page",
+    ]
+    earlier.without(["12"]).save(folder / "earlier.arrow")
+    assert not holders(folder, "own-page") and not holders(folder, "12.0")
+    assert EarlierEvents.open(folder / "earlier.arrow").of_users(users[:3]).items.ids.tolist() == list("abc")
+
+
+def test_a_window_may_have_only_impressions_before_it(tmp_path):
+    kinds = {"event": ["impression"] * 4 + ["view"] * 4, "timestamp": 1.7e9 + np.arange(8)}
+    log = windowed(read_log(pd.DataFrame({"user": "u", "item": list("abcdabcd"), **kinds})), tmp_path)
+    assert log.all_users().tolist() == ["u"] and not len(log.earlier.of_users(["u"]))
+    assert not len(log.earlier.of_item("a")) and not any(map(len, log.earlier.newest(9)))
+
+
+def test_a_study_refuses_dates_before_the_window_and_keeps_to_those_within_it(window):
+    def studied(key, time):
+        return StudyData(window, Settings.parse({f"study.{key}": iso_time(time)[:10]})).log
+
+    middle = window.time[len(window) // 2]
+    assert studied("until", middle).earlier and not studied("since", middle).earlier
+    for key in ("since", "until"):
+        with pytest.raises(InputError, match="memory has room only"):
+            studied(key, window.time[0] - DAY)
 
 
 def test_links_are_counted_on_the_newest_earlier_events_too(whole, tmp_path):

@@ -45,6 +45,11 @@ def test_a_study_resumes_and_ships_nothing(temporec, data, side, home, tmp_path)
     assert not (home / "snapshots/default/accepted.json").exists()
     assert not client().search_registered_models()
 
+    less = ["--set", "study.systems=tuserknn", "--set", "memory=1.501"]
+    assert "fitted and tested on the newest" in temporec("study", "compare", *data, *FEW, *less).ok().err
+    assert [run.data.tags["reused"] for run in nested_runs()].count("True") == 6
+    assert not list(home.glob("work/*/*/scratch"))
+
 
 def test_a_study_without_cells_keeps_ids_as_text_until_they_are_forgotten(temporec, data, home, tmp_path):
     result = temporec("study", "activity", *data, "--since", "2020-03-01", "--output", "out").ok()
