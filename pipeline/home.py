@@ -12,7 +12,7 @@ EVENT_STORE_VARIABLE = "TEMPOREC_EVENT_STORE"
 _ENTRIES = (
     *("airflow", "artifacts", "downloads", "exports", "locks", "logs", "reports", "snapshots", "tmp", "work"),
     *("catalogues", "events", "forgotten", "users", "artifact-root.txt", "mlflow.db", "passwords.json"),
-    "registry.cache",
+    *("registry.cache", "checkpoints"),
 )
 _HARMLESS = {".gitignore", ".DS_Store", "lost+found", "mlflow.db-journal"}
 

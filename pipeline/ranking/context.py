@@ -74,9 +74,11 @@ class Context:
 
     def restarted(self) -> "Context":
         """Return another context, which is as this one was before any live event or posted item."""
-        return Context(
-            State(self.state.log, self.state.feedback, self.state.fitted), self._threads, self._fitted
-        )
+        return self.with_state(State(self.state.log, self.state.feedback, self.state.fitted))
+
+    def with_state(self, state: State) -> "Context":
+        """Return a context for another state with the same fit. It shares what components have learned."""
+        return Context(state, self._threads, self._fitted)
 
     @property
     def most_replays(self) -> int:

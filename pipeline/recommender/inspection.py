@@ -11,6 +11,7 @@ from pipeline.config.scenarios import Scenario
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.ranking.feedback.event_types import Meaning
 from pipeline.ranking.live import LiveContext
+from pipeline.ranking.live_state import impressions_of
 from pipeline.ranking.ranker import Ranker
 from pipeline.ranking.related.together import Together
 from pipeline.ranking.rules import CatalogueRules
@@ -98,11 +99,10 @@ class Inspector(NamedTuple):
             if (code := state.items.lookup([item])[0]) == UNKNOWN:
                 return None
             users, impressions = int(state.counts.table[USERS, code]), state.impressions
-            shown = impressions.by_item.arrays.length
-            if code >= len(shown) or not shown[code]:
+            if not (shown := impressions_of(state, code)):
                 return ItemFigures(users, 0, 0)
             _, clicks = impressions.totals(np.array([code]))
-            return ItemFigures(users, int(shown[code]), round(clicks[0]))
+            return ItemFigures(users, shown, round(clicks[0]))
 
     def diagnosis(self, user: str, item: str, scenario: str | None = None) -> Diagnosis:
         """Return the item's rank in the user's list, or the first cause for which it is not there."""

@@ -101,6 +101,11 @@ class Recommender:
         return self.model.curves
 
     @property
+    def live(self) -> LiveContext:
+        """What takes the events after the fit, and holds them."""
+        return self._live
+
+    @property
     def feedback(self) -> Feedback:
         return self._live.context.state.feedback
 

@@ -14,6 +14,7 @@ from pipeline.data.visitors import Visitors
 from pipeline.errors import InputError
 from pipeline.kernels.threads import serial_blas
 from pipeline.ranking.live import LiveContext
+from pipeline.ranking.live_state import dropped_by
 from pipeline.ranking.related.audience import Habits, audiences_for
 from pipeline.ranking.state.state import State
 from pipeline.recommender import tables
@@ -97,7 +98,10 @@ class _StateCopy:
         if repeats != "mixed":
             rows = np.flatnonzero((events.item == item) & events.seen)
             rows = rows[events.weight[rows] > 0] if repeats == "only" else rows
-            users = np.append(events.row[rows], self._earlier_users(item, repeats))
+            dropped = dropped_by(self.state).users_of(
+                self.state.items.ids[item], self.user_ids, repeats == "only"
+            )
+            users = np.concatenate([events.row[rows], self._earlier_users(item, repeats), dropped])
             is_repeat = np.bincount(person[users], minlength=len(person))[person] > 0
             is_eligible &= is_repeat == (repeats == "only")
         return np.flatnonzero(is_eligible)

@@ -9,6 +9,7 @@ from pipeline.data.visitors import Visitors
 from pipeline.kernels.order import offsets
 from pipeline.ranking.earlier import with_earlier
 from pipeline.ranking.feedback.event_types import Meaning
+from pipeline.ranking.live_state import with_dropped
 from pipeline.ranking.state.state import State
 from pipeline.ranking.state.timelines import NEVER, Events, Timelines
 
@@ -38,7 +39,8 @@ class OwnEvents:
 
     def _recorded_under(self, state: State, users: list[str]) -> Timelines:
         ids = self._visitors.unless_forgotten(users)
-        timelines, last = with_earlier(state, state.timelines(state.users.lookup(ids)), ids), self._last
+        timelines = with_earlier(state, state.timelines(state.users.lookup(ids)), ids)
+        timelines, last = with_dropped(state, timelines, ids), self._last
         if self._log is None:
             return timelines
         if not last or last[0] is not state:

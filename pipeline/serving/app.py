@@ -52,6 +52,7 @@ def create_app(
     service = Service(champions, settings)
     service.keep_records()
     app.router.add_event_handler("shutdown", service.lists.write)
+    app.router.add_event_handler("shutdown", champions.write_last_checkpoints)
     app.add_middleware(Hangups)
     app.add_middleware(Guard, access=access, service=service)
     app.add_middleware(Metered, metrics=service.metrics)

@@ -17,6 +17,7 @@ from pipeline.migrations.places import completed_place
 from pipeline.online.experiment import BASELINE, CHALLENGER, CHAMPION, Experiment
 from pipeline.recommender.baseline import baseline_like
 from pipeline.serving.background import Background
+from pipeline.serving.checkpoints import keep_checkpoints, write_last_checkpoints
 from pipeline.serving.feed import Feed
 from pipeline.serving.held import PREVIEW, Held, Loaded, Slot
 from pipeline.serving.memory import free_memory
@@ -100,6 +101,13 @@ class Champions:
         self.repeat(self.held.follow_forgotten, _EVENT_POLL_SECONDS)
         self.repeat(self.held.drop_overdue, _POLL_SECONDS)
         self.repeat(self._free_unused, _POLL_SECONDS)
+        self.repeat(self.keep_checkpoints, _POLL_SECONDS)
+
+    def keep_checkpoints(self) -> None:
+        keep_checkpoints(self.feed, self.held.checkpoints(), is_shared=self._mapped)
+
+    def write_last_checkpoints(self) -> None:
+        write_last_checkpoints(self.held.checkpoints())
 
     def stop(self) -> None:
         self._background.stop()

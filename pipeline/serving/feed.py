@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from pipeline.data.array_file import Contents
 from pipeline.data.changes import Change
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.log import EventLog
@@ -27,6 +28,7 @@ from pipeline.store import Store
 
 # A list waits while a model takes a page, so pages are short.
 _PAGE = 500
+_PAGE_BEFORE_ANSWERING = 20_000
 PATIENCE_SECONDS = 5.0
 
 
@@ -137,6 +139,8 @@ class Feed:
         try:
             self.visitors.follow_posts(self.users)
             model.newcomers.keep_current(self.visitors)
+            with model.live.catching_up():
+                self._catch_up(follower, _PAGE_BEFORE_ANSWERING)
             self._catch_up(follower)
         except StoreError:
             if kind in self._followers:
@@ -156,6 +160,17 @@ class Feed:
         """Stop giving events to this kind's model."""
         with self._lock:
             del self._followers[kind]
+
+    def place_of(self, kind: str, model: Recommender) -> Place | None:
+        """Return how far a model has come, or None if it has been replaced or must be."""
+        follower = self._followers.get(kind)
+        return follower.place if follower and follower.model is model and not follower.is_outdated else None
+
+    def saved(self, kind: str, model: Recommender) -> tuple[Contents, Place] | None:
+        """Return the arrays of a model's checkpoint and the place that they stand for, if it has one."""
+        with self._lock:
+            place = self.place_of(kind, model)
+            return (model.live.saved(), place) if place else None
 
     def check(self) -> None:
         """Find out whether a post could be stored, unless one just was."""
@@ -211,10 +226,10 @@ class Feed:
         else:
             self._problems.clear("users")
 
-    def _catch_up(self, follower: _Follower) -> None:
+    def _catch_up(self, follower: _Follower, size: int = _PAGE) -> None:
         follower.shop.follow_posts(self.items)
         while True:
-            follower.take(page := self.store.read(follower.place, _PAGE))
+            follower.take(page := self.store.read(follower.place, size))
             if page.end == page.head:
                 return
 

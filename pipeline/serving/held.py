@@ -12,6 +12,7 @@ from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
 from pipeline.online.experiment import BASELINE, CHALLENGER, CHAMPION, Experiment
 from pipeline.recommender.removal import NothingLeft
+from pipeline.serving.checkpoints import Checkpoint
 from pipeline.serving.feed import Feed
 from pipeline.serving.memory import free_memory
 from pipeline.serving.warming import warm
@@ -33,6 +34,7 @@ class Loaded:
     posted: Place | None = None  # where its events in the store begin
     forgotten: int = 0  # the length of the list of forgotten users that it is rid of
     experiment: Experiment | None = None  # in which it is the challenger
+    checkpoint: Checkpoint | None = None  # once it is held
 
 
 class Slot(NamedTuple):
@@ -67,6 +69,11 @@ class Held:
             for kind, loaded in by_kind.copy().items()
         ]
 
+    def checkpoints(self) -> dict[str, Checkpoint]:
+        """Return the checkpoints of the models that answer, by their labels."""
+        answering = ((slot, loaded) for slot, loaded in self.all() if slot.arm != PREVIEW)
+        return {slot.label: loaded.checkpoint for slot, loaded in answering if loaded.checkpoint}
+
     def swap_in(self, slot: Slot, loaded: Loaded, is_answering: bool = False) -> None:
         """Answer from this model, once it is rid of forgotten users and has taken the stored events.
 
@@ -80,11 +87,15 @@ class Held:
                 shop = shop.without_users(users)
                 model = shop.model
             size = max(loaded.forgotten, len(forgotten))
-            loaded = replace(loaded, packaged=Packaged(model), shop=shop, forgotten=size)
+            checkpoint = Checkpoint(self._feed, model, loaded.created, loaded.posted or Place(), forgotten)
+            start = checkpoint.restore()
+            loaded = replace(
+                loaded, packaged=Packaged(model), shop=shop, forgotten=size, checkpoint=checkpoint
+            )
             weakref.finalize(loaded.packaged, self._unused.append, slot.kind)
             warm(loaded.packaged)
             swap = partial(self.by_arm[slot.arm].update, {slot.kind: loaded})
-            self._feed.join(slot.label, model, loaded.posted, forgotten, shop, swap)
+            self._feed.join(slot.label, model, start, forgotten, shop, swap)
 
     def drop(self, slot: Slot) -> None:
         if self.get(slot):

@@ -27,7 +27,7 @@ def take_page(model: Recommender, page: Page, forgotten: Forgotten) -> None:
         is_new &= ~forgotten.among(page.log.users.ids)[page.log.user]
         if is_new.any():
             log = _with_impressions_on_time(page, model.feedback)
-            model.update(log if is_new.all() else log.take(is_new))
+            model.live.add(log if is_new.all() else log.take(is_new), are_stored=True)
 
 
 def _with_impressions_on_time(page: Page, feedback: Feedback) -> EventLog:
@@ -44,7 +44,7 @@ def _with_impressions_on_time(page: Page, feedback: Feedback) -> EventLog:
 
 def take_posted_events(name: str, model: Recommender, start: Place | None, created: int) -> None:
     """Give the model all events after `start`. Its version was `created` at that Unix millisecond."""
-    with closing(EventStore(name)) as store:
+    with closing(EventStore(name)) as store, model.live.catching_up():
         forgotten = store.forgotten()
         for page in store.pages(completed_place(start, created, store.received_at) or Place()):
             take_page(model, page, forgotten)

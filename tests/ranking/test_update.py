@@ -1,5 +1,6 @@
 """Events that come after the fit."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +12,7 @@ from pipeline.data.generator import generate
 from pipeline.data.reading import read_log
 from pipeline.errors import InputError
 from pipeline.ranking import live
+from pipeline.ranking.generation import Generation
 from pipeline.recommender.classes import model_class
 from pipeline.recommender.loading import load_model
 
@@ -110,8 +112,36 @@ def test_memory_is_bounded_by_forgetting_the_oldest_events(fresh, monkeypatch):
         model.update(LATER.take(part))
     at_once.update(LATER)
     kept.update(LATER.take(slice(800, None)))
-    for other in (at_once, kept):
-        assert_frame_equal(model.recommend(USERS), other.recommend(USERS), check_exact=True)
+    assert_frame_equal(model.recommend(USERS), at_once.recommend(USERS), check_exact=True)
+    others = np.setdiff1d(WHOLE.users.ids, LATER.take(slice(800)).users.ids)
+    assert_frame_equal(model.recommend(others), kept.recommend(others), check_exact=True)
+
+
+def test_what_a_user_has_had_stays_barred_when_its_event_is_dropped(fresh, monkeypatch):
+    monkeypatch.setattr(live, "MOST_EVENTS", 100)
+    model, events = fresh(), LATER.to_frame()
+    model.update(LATER)
+    assert model.live.context.state.live_events < 100
+    assert model.recommend(LATER.users.ids, n=1000).merge(events, on=["user", "item"]).empty
+    again = model.recommend(LATER.users.ids, n=1000, repeats="only")
+    assert len(again.merge(events[events["item"].isin(LOG.items.ids)], on=["user", "item"])) > 900
+    assert model.audience(events["item"][:5], n=1000).merge(events, on=["user", "item"]).empty
+
+
+def test_events_are_taken_while_the_old_ones_are_dropped(fresh, monkeypatch):
+    monkeypatch.setattr(live, "MOST_EVENTS", 400)
+    model, unhindered, may_go_on, successor = fresh(), fresh(), threading.Event(), Generation.successor
+    unhindered.update(LATER.take(slice(400)))
+    monkeypatch.setattr(Generation, "successor", lambda *given: may_go_on.wait() and successor(*given))
+    try:
+        assert [model.update(LATER.take(slice(at, at + 21))) for at in range(0, 399, 21)] == [21] * 19
+    finally:
+        may_go_on.set()
+    for each in (model, unhindered):
+        each.update_items([{"item": "posted meanwhile", "title": "New"}])
+    model.update(LATER.take(slice(399, 400)))
+    assert model.live.context.state.live_events == 200 and model.catalogue.title("posted meanwhile") == "New"
+    assert_frame_equal(model.recommend(USERS), unhindered.recommend(USERS))
 
 
 def test_threads_may_ask_while_events_come(fresh):

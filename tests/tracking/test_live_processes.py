@@ -89,7 +89,7 @@ def test_every_acknowledged_event_outlives_kill_9_and_workers_end_with_their_par
     def send(http, share):
         with suppress(httpx.TransportError):
             for batch in share:
-                post(http, batch)
+                post_patiently(http, batch)
                 acknowledged.append(batch)
                 if len(acknowledged) >= 30:
                     enough.set()

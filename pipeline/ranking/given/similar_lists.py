@@ -19,7 +19,7 @@ from pipeline.ranking.state.timelines import FOREVER, Store
 
 _HALF_LIVES = np.array([1800.0, 86_400.0])  # in seconds
 # An item looks at so many of its last impressions. A long list's items look at fewer, which bounds the work.
-_MOST_PER_ITEM, _LEAST_PER_ITEM, _MOST_PER_LIST = 96, 8, 4096
+MOST_PER_ITEM, _LEAST_PER_ITEM, _MOST_PER_LIST = 96, 8, 4096
 _LISTS, _LENGTH, _OVERLAP, _ALIKE, _ALIKE_CLICKS, _SAME, _SAME_CLICKS = range(7)
 
 
@@ -101,7 +101,7 @@ def _sums(
     sums = np.zeros((7, len(_HALF_LIVES), *items.shape))
     users, times = by_item.events.item, by_item.events.time
     for query, size in enumerate(count):
-        most = min(max(_MOST_PER_LIST // max(size, 1), _LEAST_PER_ITEM), _MOST_PER_ITEM)
+        most = min(max(_MOST_PER_LIST // max(size, 1), _LEAST_PER_ITEM), MOST_PER_ITEM)
         for item in items[query]:
             if item != UNKNOWN:
                 slots[item] = 0

@@ -67,7 +67,8 @@ def erase(name: str, ids: list[str], listed: Listed, yes: bool, delete_unloadabl
     # Names share the home's scratch folder, which each erasure both uses and empties.
     with local_lock("erasure"):
         held, search = Holdings.of(name), EventStoreSearch(name, forgotten, listed)
-        for removals in (*stored(search, held, delete_unloadable), in_home.removals(held, forgotten)):
+        local = in_home.checkpoints(name), in_home.removals(held, forgotten)
+        for removals in (*stored(search, held, delete_unloadable), *local):
             attempt(partial(carry_out, removals))
         if yes and not erasure.failed:
             # A store may refuse without an error, as S3 does when several objects are deleted at once.

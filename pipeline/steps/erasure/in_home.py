@@ -7,6 +7,7 @@ from functools import partial
 from pipeline.data import named
 from pipeline.data.forgotten import Forgotten
 from pipeline.home import home_path
+from pipeline.shop.checkpoints import checkpoint_folder, erase_checkpoints
 from pipeline.steps.erasure import documents
 from pipeline.steps.removal import Removal
 from pipeline.store import Store
@@ -29,3 +30,9 @@ def removals(held: Holdings, forgotten: Forgotten) -> Iterator[Removal]:
         if path.exists():
             remove = partial(shutil.rmtree, path) if path.is_dir() else path.unlink
             yield Removal(f"the cached or scratch files in {path.relative_to(root)}", remove)
+
+
+def checkpoints(name: str) -> Iterator[Removal]:
+    """Yield the removal of servers' checkpoints. Even with none, it waits for one that is being written."""
+    has_any = any(checkpoint_folder(name).glob("*"))
+    yield Removal("the checkpoints of servers" * has_any, partial(erase_checkpoints, name))
