@@ -1,5 +1,6 @@
 """What is known of users apart from their events: their attributes, logins and erasure."""
 
+import sys
 from collections.abc import Iterable, Sequence
 
 from pipeline.data import clock
@@ -54,6 +55,6 @@ class Visitors:
         """Give users these values. Each cell has the user, the attribute's name and its values."""
         changed = set()
         for user, name, values in cells:
-            self._posted[user] = {**self._posted.get(user, {}), name: values}
+            self._posted[user] = {**self._posted.get(user, {}), sys.intern(name): values}
             changed.add(user)
         self.changes += len(changed)

@@ -21,7 +21,7 @@ from pipeline.serving.environment import METRICS_VARIABLE
 _ROUTES = ("/recommend", "/events", "/predict", "/similar", "/health", "/metrics", "/v1/batch", "/v1/track")
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _MEASURE_SECONDS = 0.5
-# An exported list's id names its version, so a caller could make up any number of labels.
+# Each version adds labels, and an exported list's id names its version, so a caller could make up any number.
 _MOST_ORIGINS = 5_000
 
 
@@ -59,7 +59,7 @@ class Metrics:
         self._conversions = counter("conversions", "The conversions among them.", ORIGIN)
         self._revenue = counter("revenue", "The sum of their values, before refunds.", ORIGIN)
         self._refunds = counter("refunds", "The money that was given back for them.", ORIGIN)
-        self._credited: set[tuple[str, str, str]] = set()
+        self._origins: set[tuple[str, str, str]] = set()
         for outcome in ("written", "dropped"):
             self.logged.labels(outcome)
         for outcome in ("new", "repeat"):
@@ -82,17 +82,22 @@ class Metrics:
     def count_logged(self, lists: Sequence[Served]) -> None:
         self.logged.labels("written").inc(len(lists))
         for origin, count in collections.Counter(map(attrgetter(*ORIGIN), lists)).items():
-            self._lists.labels(*origin).inc(count)
+            self._lists.labels(*self._bounded(origin)).inc(count)
 
     def count_credits(self, credits: Mapping[tuple[str, str, str], Totals]) -> None:
         for origin, totals in credits.items():
-            if len(self._credited) >= _MOST_ORIGINS and origin not in self._credited:
-                origin = (origin[0], "other", "other")
-            self._credited.add(origin)
+            origin = self._bounded(origin)
             self._clicks.labels(*origin).inc(totals.clicks)
             self._conversions.labels(*origin).inc(totals.conversions)
             self._revenue.labels(*origin).inc(totals.value)
             self._refunds.labels(*origin).inc(totals.refunds)
+
+    def _bounded(self, origin: tuple[str, str, str]) -> tuple[str, str, str]:
+        """Return the labels to count an origin under. Past a limit, new models and versions share theirs."""
+        if len(self._origins) >= _MOST_ORIGINS and origin not in self._origins:
+            origin = (origin[0], "other", "other")
+        self._origins.add(origin)
+        return origin
 
     def _count_list(self, model: str, is_hit: bool) -> None:
         self._followed.labels(model).inc()

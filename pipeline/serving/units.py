@@ -11,6 +11,7 @@ from pipeline.serving.feed import Feed
 from pipeline.serving.list_log import UNSETTLED, ListLog
 
 _PATIENCE_SECONDS, _PAUSE_SECONDS = 1.0, 10.0
+_MOST_ANSWERS = 100_000
 
 
 class Units:
@@ -50,6 +51,8 @@ class Units:
         except (StoreError, TimeoutError):
             return False
         if is_settled:
+            if len(answers) >= _MOST_ANSWERS:
+                answers.clear()  # The log gives the same answers again.
             answers[key] = answer
         return answer
 

@@ -9,6 +9,7 @@ import pytest
 
 from pipeline import DLDA, load_model, read_log
 from pipeline.data.catalogue import Catalogue
+from pipeline.data.units import DAY
 from pipeline.data.vectors import models
 from pipeline.data.vectors.cache import embedded
 from pipeline.data.vectors.encoder import Encoder
@@ -48,6 +49,15 @@ def test_only_changed_texts_are_embedded_again(home, folder):
     changed = ARTICLES.assign(title=["Another", *ARTICLES["title"][1:]], price=3)
     notes = [embed_catalogue(log_with(folder, items).catalogue)[0] for items in (ARTICLES, ARTICLES, changed)]
     assert [note.split()[1] for note in notes] == ["96", "0", "1"]
+
+
+def test_vectors_that_are_long_unused_leave_the_cache(home, folder, monkeypatch):
+    home.mkdir()
+    name = models.pinned(str(folder))
+    for day, texts in ((0, ["kept", "dropped"]), (60, ["kept"]), (120, ["new"])):
+        monkeypatch.setattr("pipeline.data.clock.now", lambda day=day: day * DAY)
+        embedded(name, texts)
+    assert [embedded(name, [text]).computed for text in ("kept", "dropped")] == [0, 1]
 
 
 def test_a_posted_item_is_related_by_its_meaning_and_a_lost_model_stops_nothing(

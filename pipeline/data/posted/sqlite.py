@@ -16,6 +16,7 @@ from pipeline.data.posted.sqlite_erasure import has_remains
 from pipeline.home import home, home_path, local_lock
 
 _LOCK_POLL_SECONDS = 0.002
+_LOG_BYTES = 64 << 20  # Or the write-ahead log would keep the largest size that it ever had.
 _CHECKPOINT_MILLISECONDS = 250  # Writers wait while a checkpoint waits for readers.
 
 
@@ -68,7 +69,10 @@ class _SQLiteConnection:
     def __init__(self, path: Path) -> None:
         self._path, self._file = path, path.stat()
         self._database = sqlite3.connect(path, LOCK_SECONDS, isolation_level=None, check_same_thread=False)
-        self._database.executescript("PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON;")
+        self._database.executescript(
+            "PRAGMA synchronous=FULL; PRAGMA fullfsync=ON; PRAGMA secure_delete=ON;"
+            f"PRAGMA journal_size_limit={_LOG_BYTES};"
+        )
 
     @contextmanager
     def reading(self) -> Iterator[None]:
