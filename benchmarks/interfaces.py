@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pandas as pd
 
-from benchmarks import serving, workers
+from benchmarks import erasure, serving, workers
 from benchmarks.harness import Installation, Row, free_port, generated
 from pipeline.orchestration.servers import Servers
 
@@ -132,6 +132,7 @@ PARTS = {
     "commands": commands,
     "http": serving.one_at_a_time,
     "load": serving.under_load,
+    "erasure": erasure.after_many_posts,
     "pyfunc": pyfunc,
     "notebook": notebook,
     "one_model": one_model,
@@ -140,6 +141,8 @@ PARTS = {
     "workers": workers.second_worker,
     "awkward": awkward,
 }
+# The first needs servers, and the second forgets a user of the models that other parts share.
+_ONLY_BY_NAME = "workers", "erasure"
 
 
 def table(figures):
@@ -156,7 +159,10 @@ def table(figures):
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.interfaces", description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default, all but workers"
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help=f"{', '.join(PARTS)}; by default, all but workers and erasure",
     )
     parser.add_argument("--size", choices=SIZES, default="small", help="of the generated log (small)")
     parser.add_argument("--unrated", action="store_true", help="leave the ratings out of the generated log")
@@ -175,7 +181,7 @@ def main():
         root = (args.keep or Path(scratch)).resolve()
         root.mkdir(parents=True, exist_ok=True)
         log = args.data.resolve() if args.data else generated(root, *SIZES[args.size], not args.unrated)
-        for part in args.parts or [part for part in PARTS if part != "workers"]:  # It needs servers.
+        for part in args.parts or [part for part in PARTS if part not in _ONLY_BY_NAME]:
             for label, folder in programs.items():
                 print(f"{part}: {label}", file=sys.stderr)
                 side = Installation(folder, root / f"{label}-{log.stem}", log, tuple(args.set))

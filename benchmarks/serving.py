@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from statistics import median
 
@@ -110,20 +110,28 @@ def under_load(side):
     command = side.command("serve", *["--workers", 2] * is_live)
     with serving(side, *command) as (port, server), ThreadPoolExecutor(CLIENTS + 1) as pool:
         ask(port, time.perf_counter() + LOAD_SECONDS / 2)
-        processes = server.children(recursive=True)
-        before, started = _cpu_seconds(processes), time.perf_counter()
+        before, started = cpu_seconds(server), time.perf_counter()
         flow = [pool.submit(send, port)] if is_live else []
         waits = np.concatenate(list(pool.map(ask, [port] * CLIENTS, [started + LOAD_SECONDS] * CLIENTS)))
         yield Row(f"Lists for {CLIENTS} clients", len(waits) / (time.perf_counter() - started), "requests/s")
         for each in flow:
             each.result()
         yield Row("Their 99th percentile", 1000 * np.quantile(waits, 0.99), "ms")
-        yield Row(
-            "The server's work for each", 1000 * (_cpu_seconds(processes) - before) / len(waits), "CPU ms"
-        )
-        sizes = [process.memory_full_info() for process in processes]
-        yield Row("The server's memory", sum(getattr(size, "pss", size.uss) for size in sizes) / 1e9, "GB")
+        yield Row("The server's work for each", 1000 * (cpu_seconds(server) - before) / len(waits), "CPU ms")
+        yield Row("The server's memory", gigabytes(server), "GB")
 
 
-def _cpu_seconds(processes):
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
+def cpu_seconds(server):
+    return sum(times.user + times.system for times in _of_each(server, psutil.Process.cpu_times))
+
+
+def gigabytes(server):
+    """The memory of the server's processes, with what they share counted once."""
+    sizes = _of_each(server, psutil.Process.memory_full_info)
+    return sum(getattr(size, "pss", size.uss) for size in sizes) / 1e9
+
+
+def _of_each(server, measure):
+    for process in server.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            yield measure(process)
