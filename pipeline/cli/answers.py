@@ -30,7 +30,8 @@ def recommend(args: argparse.Namespace) -> None:
     options = _options(ListRequest, args, settings, packaged.model)
     log, events = packaged.model.log, options["events"]
     if args.all:
-        users = list(_users(log, events).ids)
+        everyone = _users(log, events).ids
+        users = list(everyone[~packaged.model.visitors.forgotten.among(everyone)])
     elif args.users:
         users = read_users(args.users, settings, _users(log, events))
     else:

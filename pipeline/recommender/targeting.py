@@ -2,6 +2,7 @@
 
 import threading
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -45,8 +46,9 @@ class Targeting:
                 users = copy.eligible_users(item, repeats, people.codes)
                 chance = audiences.chances(copy.habits, item, users)
                 order = np.argsort(-chance, kind="stable")
-                best = order[~pd.Index(people.codes[users[order]]).duplicated()][: n + len(forgotten)]
-                best = best[~forgotten.among(people.ids[people.codes[users[best]]])][:n]
+                best = order[~pd.Index(people.codes[users[order]]).duplicated()]
+                allowed = (at for at in best if people.ids[people.codes[users[at]]] not in forgotten)
+                best = np.fromiter(islice(allowed, n), np.int64) if forgotten else best[:n]
                 ids = people.ids[people.codes[users[best]]]
                 parts.append((np.full(len(best), text, object), ids, chance[best]))
         empty = np.zeros(0, object), np.zeros(0, object), np.zeros(0)

@@ -57,7 +57,7 @@ class Held:
         }
         self._unused: list[str] = []  # the kinds of replaced models that no request holds any more
         self._current_at = time.monotonic()  # when no model was last seen to have a forgotten user
-        self._swapping, self._listing = threading.RLock(), threading.Lock()
+        self._swapping = threading.RLock()
 
     def get(self, slot: Slot) -> Loaded | None:
         return self.by_arm[slot.arm].get(slot.kind)
@@ -106,12 +106,8 @@ class Held:
     def follow_forgotten(self) -> None:
         """Make every model answer for forgotten users as for newcomers. This waits for no swap."""
         with suppress(StoreError):
-            forgotten, visitors = self._feed.store.forgotten(), self._feed.visitors
-            with self._listing:
-                # A store that was restored from a backup may have an older list.
-                if len(forgotten) > len(visitors.forgotten):
-                    visitors.forgotten = forgotten
-                    self._feed.hits.clear()
+            if self._feed.visitors.follow_forgotten(self._feed.store):
+                self._feed.hits.clear()
 
     def drop_forgotten(self) -> None:
         """Rebuild the models that still hold forgotten users, without waiting for MLflow or the erasure."""

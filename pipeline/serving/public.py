@@ -107,7 +107,7 @@ class PageRights:
     async def _check_whole_lists(self, events: list[dict[str, Any]]) -> None:
         """Raise unless the page may report each whole list among these checked events."""
         ids = whole_lists(events)
-        lists = await self.service.served_lists(ids.values())
+        lists = await self.service.served_lists([events[index] for index in ids])
         for index, list_id in ids.items():
             if list_id in lists:
                 self.require_own_list(lists[list_id], as_id(events[index]["user"]))

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from pipeline.config.settings import Settings
 from pipeline.data.clock import now as now
+from pipeline.data.ids import as_id
 from pipeline.data.list_ids import time_in
 from pipeline.data.log import Array
 from pipeline.data.posted.connections import StoreError
@@ -88,18 +89,22 @@ class Service:
             raise InputError(
                 "results.keep_days is 0, so no list is logged. Send an impression for each item."
             )
-        lists = await self.served_lists(ids.values())
+        lists = await self.served_lists([records[index] for index in ids])
         return await self.written(partial(expanded, records, ids, lists)), sorted({*ids.values()} - {*lists})
 
-    async def served_lists(self, ids: Iterable[str]) -> dict[str, Served]:
-        """Return those of these lists that are logged, after waiting for any that another worker holds."""
-        lists, missing = dict[str, Served](), set(ids)
+    async def served_lists(self, impressions: Iterable[Record]) -> dict[str, Served]:
+        """Return the logged lists that these impressions name, after waiting for any that a worker holds."""
+        users = {as_id(each["list"]): str(each.get("user")) for each in impressions}
+        lists, missing = dict[str, Served](), set(users)
         if not (missing and self.lists.is_on):
             return lists
         for pause in _PAUSES_FOR_LISTS:
             await asyncio.sleep(pause)
             lists |= await self.written(partial(self.lists.find, missing))
-            missing = missing - lists.keys()
+            # A forgotten user's lists are never logged, so waiting for one would fail the whole batch.
+            missing = {
+                id_ for id_ in missing - lists.keys() if users[id_] not in self.feed.visitors.forgotten
+            }
             if not any(abs(now() - (time_in(list_id) or 0)) < UNSETTLED for list_id in missing):
                 return lists
         raise StoreError("A list of this batch is not in the log yet.")

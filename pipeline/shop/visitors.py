@@ -3,9 +3,11 @@
 import threading
 import uuid
 from contextlib import closing
+from functools import cached_property
 
 from pipeline.data.attribute_table import NO_ATTRIBUTES, AttributeTable
 from pipeline.data.logins import Logins
+from pipeline.data.posted.connections import Connections
 from pipeline.data.posted.users import Revision, UserStore
 from pipeline.data.visitors import Visitors
 from pipeline.store import Store
@@ -17,13 +19,23 @@ class FollowedVisitors(Visitors):
     def __init__(self, name: str) -> None:
         super().__init__()
         self._name, self._revision, self._stamp = name, Revision(), ""
-        self._lock = threading.Lock()
+        self._lock, self._listing = threading.Lock(), threading.Lock()
 
     def follow(self) -> None:
         """Take all that is new from both stores."""
-        with closing(UserStore(self._name)) as store:
+        with closing(self._store) as store:
+            self.follow_forgotten(store)
             self.follow_posts(store)
         self.follow_table()
+
+    def follow_forgotten(self, store: Connections) -> bool:
+        """Take the list of forgotten users, and return whether it has grown."""
+        forgotten = store.forgotten()
+        with self._listing:
+            # A store that was restored from a backup may have an older list.
+            if has_grown := len(forgotten) > len(self.forgotten):
+                self.forgotten = forgotten
+        return has_grown
 
     def follow_posts(self, store: UserStore) -> None:
         """Take the attributes and logins that were posted or erased since the last call."""
@@ -46,6 +58,11 @@ class FollowedVisitors(Visitors):
         store, key = Store(), _stamp_key(self._name)
         if (stamp := store.read_text(key) if store.exists(key) else "") != self._stamp:
             self.table, self._stamp = stored_table(self._name), stamp
+
+    @cached_property
+    def _store(self) -> UserStore:
+        """It is kept between calls, so that it fetches the list of forgotten users only after a change."""
+        return UserStore(self._name)
 
 
 def stored_table(name: str) -> AttributeTable:

@@ -1,12 +1,23 @@
-"""A server stops using a forgotten user before any model has been rebuilt."""
+"""Every interface stops using a forgotten user before any model has been rebuilt."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import mlflow
+import pandas as pd
 import pytest
 
+from pipeline.data.clock import now
 from pipeline.data.forgotten import Forgotten
+from pipeline.data.list_ids import new_list_id
 from pipeline.steps import erasure
+from pipeline.steps.erasure import listing
 from pipeline.steps.forgotten import forgotten_users, is_erasure_pending
+from pipeline.store import Store
+from pipeline.tracking import location
 from pipeline.tracking.promotion import promote
 from pipeline.tracking.registry import Registered
+from tests.faults import wait_until
 from tests.posting import post
 
 
@@ -59,6 +70,16 @@ def test_they_are_a_newcomer_and_in_no_audience_from_the_moment_they_are_listed(
     assert all(champions.loaded[kind] is loaded for kind, loaded in held.items())
 
 
+def test_the_impression_of_their_new_list_does_not_hold_up_its_batch(log, serve):
+    (http, champions), user = serve(), log.users.ids[0]
+    listing.add_to_list("shop", [user])
+    champions.held.follow_forgotten()
+    list_id = new_list_id(now())  # as another worker would have served it
+    events = [{"user": user, "event": "impression", "list": list_id}, {"user": "other", "item": "1"}]
+    answer = http.post("/events", json={"events": [event | {"timestamp": 1_700_000_000} for event in events]})
+    assert answer.json() == {"accepted": 1, "new": 1, "unknown_lists": [list_id]}
+
+
 def test_a_server_rebuilds_its_models_itself_if_the_erasure_does_not_go_on(log, serve, monkeypatch):
     (_, champions), user = serve(), log.users.ids[0]
     champions.feed.store.refuse(Forgotten().adding([user]))
@@ -84,3 +105,42 @@ def test_an_erasure_lists_all_their_ids_before_it_waits_for_the_one_before(log, 
     assert is_erasure_pending("shop") and not erasure.finish_erasure("shop").failed
     champions.refresh()
     assert user not in champions.loaded["dlda"].packaged.model.log.users
+
+
+def test_commands_and_mlflow_stop_using_them_though_the_erasure_was_cut_short(
+    log, temporec, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", location.home_uri())
+    user, other = log.users.ids[:2]
+    Store().write_text("snapshots/shop/any", "")  # MLflow's model finds its name by this folder.
+    stored = mlflow.pyfunc.load_model("models:/shop-dlda@champion")
+
+    def sources():
+        return set(stored.predict(pd.DataFrame({"user": [user]}))["source"])
+
+    assert sources() == {"model"}
+    listing.add_to_list("shop", [user])
+    assert sources() == {"fallback"}
+    temporec("recommend", "--all", "--output", "lists.csv")
+    listed = set(pd.read_csv(tmp_path / "lists.csv", dtype=str)["user"])
+    assert other in listed and user not in listed
+
+
+def test_erasures_that_wait_leave_threads_for_lists(log, serve, monkeypatch):
+    (http, _), waiting, may_end = serve(), [], threading.Event()
+
+    def slow(users, name, yes):
+        waiting.append(users)
+        may_end.wait()
+        return erasure.Erasure()
+
+    monkeypatch.setattr(erasure, "forget", slow)
+    count = 41  # Starlette has 40 threads.
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            sent = [pool.submit(http.post, "/forget", json={"users": [user]}) for user in range(count)]
+            wait_until(lambda: len(waiting) == count, 30)
+            assert http.post("/recommend", json={"users": log.users.ids[:40].tolist()}).status_code == 200
+        finally:
+            may_end.set()
+    assert {each.result().status_code for each in sent} == {200}

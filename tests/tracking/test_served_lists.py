@@ -139,6 +139,16 @@ def test_the_buffer_is_bounded_and_old_lists_expire():
     assert logged()["list"].tolist() == ["new"]
 
 
+def test_new_versions_add_only_so_many_labels(monkeypatch):
+    monkeypatch.setattr("pipeline.serving.metrics._MOST_ORIGINS", 1)
+    metrics = Metrics(Champions("shop"))
+    metrics.count_logged([Served("", "ann", 0, "", "dlda", version, "", "", ["a"]) for version in "1231"])
+    assert [line for line in metrics.exposition().decode().splitlines() if "_lists_total{" in line] == [
+        f"temporec_lists_total{ORIGIN} 2.0",
+        'temporec_lists_total{model="other",scenario="",version="other"} 2.0',
+    ]
+
+
 def test_without_a_retention_nothing_is_logged(serve, home):
     http, _ = serve(results={"keep_days": 0})
     event = shown(rows_for(http, "ann")[0]["list"])

@@ -58,6 +58,13 @@ class Connections:
             while True:
                 self._idle.pop().close()
 
+    def forgotten(self) -> Forgotten:
+        """Return the users whose rows the store refuses."""
+        if not self._exists():
+            return Forgotten()
+        with self._reading() as database:
+            return self._list(database)
+
     def _exists(self) -> bool:
         with self._named_errors():
             return self._database.exists()

@@ -161,13 +161,6 @@ class EventStore(Connections):
         with self._connection() as database:
             database.shrink()
 
-    def forgotten(self) -> Forgotten:
-        """Return the users whose events the store refuses."""
-        if not self._exists():
-            return Forgotten()
-        with self._reading() as database:
-            return self._list(database)
-
     def refuse(self, forgotten: Forgotten) -> None:
         """Refuse these users' events from now on. Servers stop using the users when they see this."""
         with self._transaction() as database:

@@ -48,6 +48,7 @@ class UserStore(Connections):
         latest BIGINT NOT NULL, revision BIGINT NOT NULL, PRIMARY KEY (name, anonymous_id, time)
     );
     CREATE INDEX IF NOT EXISTS temporec_logins_revision ON temporec_logins (name, revision);
+    CREATE INDEX IF NOT EXISTS temporec_logins_user ON temporec_logins (name, user_id);
     CREATE TABLE IF NOT EXISTS temporec_user_revisions (
         name TEXT PRIMARY KEY, format INTEGER NOT NULL, series TEXT NOT NULL, number BIGINT NOT NULL
     )

@@ -2,6 +2,7 @@
 
 import threading
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -10,14 +11,16 @@ from pipeline.serving.service import Service
 
 # Lists have stopped using the users long before, so an erasure does not wait for a large model to load.
 _SWAP_SECONDS = 10
+_MOST_ERASURES = 100  # at once, in one worker
 
 
 def add_operations(app: FastAPI, service: Service, has_token: bool) -> None:
     champions, metrics = service.champions, service.metrics
 
-    @app.post("/forget", responses={500: {"model": schemas.Erasure, "description": "It is not complete"}})
-    def forget(request: schemas.ForgetRequest, response: Response) -> schemas.Erasure:
-        """Erase users from all that is kept, and leave them out for good. It may take minutes."""
+    # Erasures wait for each other, and must not use up the threads that answer lists meanwhile.
+    erasing = CapacityLimiter(_MOST_ERASURES)
+
+    def erase(request: schemas.ForgetRequest) -> schemas.Erasure:
         from pipeline.steps import erasure
 
         done = erasure.forget(request.users, champions.name, yes=request.yes)
@@ -26,8 +29,14 @@ def add_operations(app: FastAPI, service: Service, has_token: bool) -> None:
             swap = threading.Thread(target=champions.swap_after_erasure, daemon=True)
             swap.start()
             swap.join(_SWAP_SECONDS)
-        response.status_code = 500 if done.failed else 200
         return schemas.Erasure(**vars(done))
+
+    @app.post("/forget", responses={500: {"model": schemas.Erasure, "description": "It is not complete"}})
+    async def forget(request: schemas.ForgetRequest, response: Response) -> schemas.Erasure:
+        """Erase users from all that is kept, and leave them out for good. It may take minutes."""
+        done = await to_thread.run_sync(erase, request, limiter=erasing)
+        response.status_code = 500 if done.failed else 200
+        return done
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health", responses={503: {"model": schemas.Health, "description": "There is no champion yet"}})

@@ -58,9 +58,7 @@ class Intake:
         """Store the good messages, and return once they are on disk."""
         service = self._service
         receipt = await service.written(lambda: self._read_all(batch, envelope))
-        lists = await service.served_lists(
-            as_id(whole["list"]) for whole in receipt.wholes(Meaning.IMPRESSION).values()
-        )
+        lists = await service.served_lists(receipt.wholes(Meaning.IMPRESSION).values())
 
         def store() -> None:
             self._expand_lists(receipt, lists, envelope)
