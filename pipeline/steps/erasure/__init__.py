@@ -59,16 +59,18 @@ def _erase(name: str, ids: list[str], listed: Listed, yes: bool, delete_unloadab
 
 def _checked(name: str | None) -> str:
     """Return the name to erase from. Refuse a wrong one, where erasing nothing would look like success."""
-    names = registered_names()
+    # MLflow is asked only where it must be, as the users are not on the list yet.
+    names = [] if name else registered_names()
     if name is None and len(names) > 1:
         raise InputError(f"There are models for several logs. Give the name of one: {', '.join(names)}.")
     name = Settings.parse({"name": name or names[0]} if name or names else {}).name
     store = Store()
-    has_files = any(map(store.exists, (snapshot_folder(name), f"reports/{name}", f"forgotten/{name}")))
+    if any(map(store.exists, (snapshot_folder(name), f"reports/{name}", f"forgotten/{name}"))):
+        return name
     has_models = any(Registered(name, model).entry() for model in trained_models())
-    if has_models and not has_files and not location.is_in_home():
+    if has_models and not location.is_in_home():
         raise InputError(f"{store.url} has no snapshot of {name}. Set {STORE_VARIABLE} as it is for runs.")
     with closing(EventStore(name)) as events:
-        if not (has_files or has_models or events.head().position or visitors.has_any(name)):
+        if not (has_models or events.head().position or visitors.has_any(name)):
             raise InputError(f"Nothing is kept under the name {name!r} in {store.url}. Check the name.")
     return name
