@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from pipeline.serving import schemas
 from pipeline.serving.service import Service
+from pipeline.steps import erasure
 
 # Lists have stopped using the users long before, so an erasure does not wait for a large model to load.
 _SWAP_SECONDS = 10
@@ -21,8 +22,6 @@ def add_operations(app: FastAPI, service: Service, has_token: bool) -> None:
     erasing = CapacityLimiter(_MOST_ERASURES)
 
     def erase(request: schemas.ForgetRequest) -> schemas.Erasure:
-        from pipeline.steps import erasure
-
         done = erasure.forget(request.users, champions.name, yes=request.yes)
         if request.yes:
             champions.held.follow_forgotten()
