@@ -26,7 +26,7 @@ from benchmarks.serving import cpu_seconds, gigabytes, serving
 from benchmarks.traffic import SCENARIOS, Operator, Request, Site
 from pipeline.ranking.live import MOST_EVENTS
 
-_POST_SECONDS, _SAMPLE_SECONDS = 1, 5
+_POST_SECONDS, _SAMPLE_SECONDS = 0.5, 5
 _PATHS = {"list": "/recommend", "page": "/page", "post": "/events"}
 _LEVEL = "GB", "list ms", "post ms", "CPU ms"
 _UNAVAILABLE = 503
@@ -119,7 +119,7 @@ def schedule(site, operator, args):
 
     def post():
         rate = args.events if site.posted >= MOST_EVENTS else args.first_events
-        site.post_events(rate * _POST_SECONDS, args.visitors * _POST_SECONDS)
+        site.post_events(round(rate * _POST_SECONDS), round(args.visitors * _POST_SECONDS))
 
     swaps, erasures = 60 * args.swap_every, 60 * args.erase_every
     return [
@@ -183,7 +183,7 @@ def main():
         ("--report-every", 5.0, "minutes"),
         ("--swap-every", 20.0, "minutes"),
         ("--erase-every", 20.0, "minutes"),
-        ("--first-events", 4000, "posted a second, until the server is full"),
+        ("--first-events", 3000, "posted a second, until the server is full"),
         ("--events", 500, "posted a second from then on"),
         ("--visitors", 10, "new ones a second"),
         ("--lists", 4.0, "a second"),
