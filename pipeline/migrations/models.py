@@ -116,6 +116,10 @@ def _format_2_ranking(old: Arrays, settings: dict[str, Any]) -> Arrays:
     }
     if "ranking.later.usual" not in old:
         return arrays
+    # Its rerankers were trained on the links of every item that has a history weight.
+    arrays |= {
+        f"statistics.bounds.{network}": np.array(1 << 30) for network in ("cooccurrence", "transitions")
+    }
     arrays["counts.table"] = np.vstack([old["counted.counts.log_count"], old["counted.counts.totals"]])
 
     group = np.array([name.partition(".")[0] for name in _FORMAT_2_FEATURES])

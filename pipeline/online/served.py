@@ -1,7 +1,7 @@
 """The log of served lists, which is a table in the event store's database."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -82,7 +82,7 @@ class ServedLists(Connections):
                 database.run(
                     f"INSERT INTO temporec_lists (name, {_COLUMNS}) VALUES {marks_for(part)}"
                     " ON CONFLICT DO NOTHING",
-                    *(value for row in part for value in row),
+                    *chain.from_iterable(part),
                 )
 
     def read(self, since: int | None = None) -> pd.DataFrame:

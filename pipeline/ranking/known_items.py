@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from pipeline.data.log import Array
-from pipeline.models.histories import spans
+from pipeline.kernels.threads import kernel
 from pipeline.ranking.context import Context
 from pipeline.ranking.scorer import Scorer
 from pipeline.ranking.state.counts import FIRST_INDEX, USERS
@@ -62,12 +62,9 @@ class KnownItems:
         """Return one item's cosine with every item. SciPy's product is slow for a single row."""
         words, holders = self.words, self.all_holders
         own = slice(*words.indptr[item : item + 2])
-        first = holders.indptr[words.indices[own]]
-        lengths = holders.indptr[words.indices[own] + 1] - first
-        at = spans(first, lengths)
-        return np.bincount(
-            holders.indices[at], holders.data[at] * words.data[own].repeat(lengths), self.count
-        )
+        cosines = np.zeros(self.count, np.float32)
+        _add_rows(holders.indptr, holders.indices, holders.data, words.indices[own], words.data[own], cosines)
+        return cosines
 
     @cached_property
     def vectors(self) -> Array:
@@ -155,6 +152,14 @@ class KnownItems:
     @property
     def _counts(self) -> Array:
         return self.context.state.fitted.table[:, : self.fitted]
+
+
+@kernel
+def _add_rows(start: Array, column: Array, value: Array, rows: Array, weights: Array, total: Array) -> None:
+    """Add to `total` these `rows` of a sparse matrix, each times its weight."""
+    for row, weight in zip(rows, weights):  # noqa: B905  Numba has no `strict`.
+        for at in range(np.uint64(start[row]), np.uint64(start[row + 1])):
+            total[np.uint64(column[at])] += weight * value[at]
 
 
 def _id_order(ids: Array) -> Array:

@@ -22,6 +22,7 @@ from pipeline.ranking.known_items import KnownItems
 from pipeline.ranking.new_item_places import add_new_items
 from pipeline.ranking.new_items import PRIOR_WEIGHTS, NewItems
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
+from pipeline.ranking.related.index import ItemIndex
 from pipeline.ranking.reranker.network import Network
 from pipeline.ranking.reranker.trained import Ranking
 from pipeline.ranking.rules import Rules
@@ -70,6 +71,7 @@ class Ranker:
             if rerankers.given:
                 self.given_network = Network(rerankers.given, given_components(self.components).features)
         self._new_items: NewItems | None = None
+        self.index = ItemIndex(self.scorer, ranking)
         self._list_shares, self._measuring = ranking.list_shares, threading.Lock()
 
     @cached_property

@@ -258,7 +258,7 @@ class Recommender:
         gone = np.isin(log.user, log.users.lookup(ids))
         other, ranking = copy(self), self.ranker.ranking
         if gone.any() or log is not self.log:
-            other.assemble(*parts_for(log.take(~gone), self.feedback, self.model, ranking, self.threads))
+            other.assemble(*parts_for(log.take(~gone), self._live.context, self.model, ranking, self.threads))
         else:
             other.assemble(self.restarted_context(), self.model, ranking)
         other.visitors = Visitors()
@@ -440,6 +440,7 @@ class Recommender:
             arrays["list_shares"] = self.ranker.list_shares(self._live.context)
             arrays |= self._live.context.to_arrays([*kinds, *(ITEM_STATISTICS if self.log.catalogue else ())])
         if self.ranks:
+            arrays |= to_arrays(self.ranker.index.graphs(self._live.context, self.threads), "graphs")
             arrays |= self._live.context.learned_arrays([audiences_for(self.feedback)])
         return arrays | fingerprints(self._live.context, self.ranker)
 

@@ -10,8 +10,8 @@ from pipeline.kernels.threads import thread_count
 from pipeline.models.base import Model
 from pipeline.models.learned import to_arrays
 from pipeline.ranking.context import Context
-from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.reranker.trained import Ranking
+from pipeline.ranking.statistics.bounds import Bounds
 
 
 class NothingLeft(InputError):
@@ -19,12 +19,14 @@ class NothingLeft(InputError):
 
 
 def parts_for(
-    log: EventLog, feedback: Feedback, model: Model[Any, Any], ranking: Ranking, threads: int | None
+    log: EventLog, context: Context, model: Model[Any, Any], ranking: Ranking, threads: int | None
 ) -> tuple[Context, Model[Any, Any], Ranking]:
     """Return a context, a model and a ranking for `log`, which is their training log less some users.
 
-    The state and every component are fitted anew. The rerankers stay, as they hold nothing of any one user.
+    The state and every component are fitted anew. The rerankers stay, as they hold nothing of any one user,
+    and so do the bounds that they were trained with.
     """
+    feedback = context.state.feedback
     interactions = model.capped(feedback.interactions(log))
     if not model.can_learn_from(interactions):
         raise NothingLeft("Without these users the model would have no event left.")
@@ -36,9 +38,9 @@ def parts_for(
     smaller.facts, smaller.curves = model.facts | smaller.facts, model.curves | smaller.curves
     fallback = ranking.fallback[model.log.items.lookup(smaller.log.items.ids)]
     return (
-        Context.of(log, feedback, thread_count(threads)),
+        Context.of(log, feedback, thread_count(threads), context.learned_arrays([Bounds])),
         smaller,
-        ranking._replace(fallback=fallback, list_shares=None),
+        ranking._replace(fallback=fallback, list_shares=None, graphs=None),
     )
 
 

@@ -4,7 +4,6 @@ import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from operator import itemgetter
 from typing import NamedTuple
 
 from pipeline.data.posted.store import Page
@@ -33,9 +32,11 @@ class Hits:
 
     def note(self, model: str, users: Sequence[str], items: Sequence[str], asked: int) -> None:
         """Remember the rows of an answer, in which each user's list is together."""
+        start = 0
         with self._lock:
-            for user, rows in groupby(zip(users, items, strict=True), itemgetter(0)):
-                served = _Served(model, asked, tuple(item for _, item in rows))
+            for user, own in groupby(users):
+                rows = slice(start, start := start + len(list(own)))
+                served = _Served(model, asked, tuple(items[rows]))
                 self._keep(user, [*self._drop(user), served][-_LISTS_PER_USER:])
             while self._room < 0:
                 self._drop(next(iter(self._waiting)))
@@ -77,6 +78,6 @@ class Hits:
             self._room -= sum(len(served.items) for served in lists)
 
     def _drop(self, user: str) -> list[_Served]:
-        lists = self._waiting.pop(user, [])
-        self._room += sum(len(served.items) for served in lists)
+        if lists := self._waiting.pop(user, []):
+            self._room += sum(len(served.items) for served in lists)
         return lists

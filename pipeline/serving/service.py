@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import repeat
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -143,7 +144,8 @@ class Service:
             columns["list"] = [served.list for served in lists for _ in served.items]
             columns.pop("version", None)
             columns.pop("experiment", None)
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        # A comprehension would take half as long again.
+        return list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))
 
     async def answer(self, model: str, compute: Callable[[Packaged], Table], scenario: str = "") -> Response:
         """Answer with what `compute` makes of the champion, on a thread."""

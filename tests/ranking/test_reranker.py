@@ -181,10 +181,11 @@ def plain_scores(weights, table):
     return table @ weights.linear + np.where(units > 1, units, (units.clip(-1) + 1) ** 2 / 4) @ weights.output
 
 
-def test_the_network_reads_features_by_name_and_within_their_range():
+@pytest.mark.parametrize("units", [0, 3, 9])
+def test_the_network_reads_features_by_name_and_within_their_range(units):
     rng, names, scores = np.random.default_rng(0), list("abcd"), np.empty((1, 35), np.float32)
     weights, table = (
-        Weights(*(rng.normal(size=shape) for shape in (4, (4, 3), 3, 3))),
+        Weights(*(rng.normal(size=shape) for shape in (4, (4, units), units, units))),
         rng.normal(size=(35, 4)),
     )
     network = Network(

@@ -29,6 +29,7 @@ from fastapi.testclient import TestClient
 from pipeline import load_model, read_log
 from pipeline.data.posted.store import EventStore
 from pipeline.data.snapshot import load_snapshot, save_snapshot
+from pipeline.ranking.statistics.bounds import Bounds
 from pipeline.serving.app import create_app
 from pipeline.serving.champions import Champions
 from pipeline.steps import snapshots
@@ -116,6 +117,12 @@ def test_a_saved_model_follows_new_events_as_it_did(shop, label):
     model, record = load_model(shop / "models" / label), recorded(shop, label)
     assert model.update(record["updates"]) == len(record["updates"])
     assert_answers(model, record["after_updates"])
+
+
+def test_a_saved_model_follows_the_links_of_whole_histories_also_after_an_erasure(shop):
+    model = load_model(shop / "models" / "dlda-rated")
+    for each in (model, model.without_users(model.log.users.ids[:1])):
+        assert min(each.restarted_context().get(Bounds).learned) > len(model.log)
 
 
 def test_a_model_of_a_funnel_answers_as_it_did(shop):

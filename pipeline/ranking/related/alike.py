@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.kernels.products import inner_products
+from pipeline.models.histories import spans
 from pipeline.models.top_n import Lists
 from pipeline.ranking.component import Statistic
 from pipeline.ranking.context import Context
@@ -12,8 +14,9 @@ from pipeline.ranking.known_items import KnownItems
 from pipeline.ranking.new_items import ENOUGH_USERS, NewItems, Pool
 from pipeline.ranking.ranker import Ranker
 from pipeline.ranking.related.by_model import by_model
+from pipeline.ranking.related.index import by_words
 from pipeline.ranking.rules import Rules
-from pipeline.ranking.rules.finishing import finish, with_new_items
+from pipeline.ranking.rules.finishing import finish, no_lists, with_new_items
 from pipeline.ranking.rules.variants import has_room
 from pipeline.ranking.scorer import Scorer
 from pipeline.ranking.state.counts import USERS
@@ -21,6 +24,8 @@ from pipeline.ranking.state.counts import USERS
 # The cosine of words weighs 1. That of vectors is cubed, as only a high one shows a common subject.
 _VECTORS_WEIGHT = 3
 _LEAST_MODEL_WEIGHT, _MOST_MODEL_WEIGHT = 0.02, 1.5
+# A search of the index goes further while the rules leave it few items to choose from.
+_LEAST_STEPS, _STEPS_PER_PLACE, _MOST_STEPS, _CHOICES_PER_PLACE = 48, 3, 3000, 12
 
 
 class Lifetime(NamedTuple):
@@ -52,6 +57,76 @@ class Lifetimes(Statistic):
 
 def alike_lists(context: Context, ranker: Ranker, items: Array, n: int, rules: Rules) -> tuple[Lists, Array]:
     """Return a list for each of `items`, and whether each list is its own and not the fallback."""
+    if not ranker.index.graphs(context).by_model or rules.boost is not None:  # A boost may lift any item.
+        return _scanned(context, ranker, items, n, rules)
+    lists, is_known, left = no_lists(len(items), n), np.ones(len(items), bool), []
+    for row, item in enumerate(items.tolist()):
+        if found := _searched(context, ranker, item, n, rules):
+            lists.item[row], lists.score[row] = found.item[0], found.score[0]
+        else:
+            left.append(row)
+    if left:
+        scanned, is_known[left] = _scanned(context, ranker, items[left], n, rules)
+        lists.item[left], lists.score[left] = scanned
+    return lists, is_known
+
+
+def _searched(context: Context, ranker: Ranker, item: int, n: int, rules: Rules) -> Lists | None:
+    """Return the best of the candidates that the index finds, or None if only a scan can make the list."""
+    known, new = ranker.known_items(context), ranker.new_items(context)
+    own = int(ranker.scorer.to_model(np.array(item)))
+    if own == UNKNOWN or (new and (rules.new_items or item in new.items)):
+        return None
+    steps = max(_LEAST_STEPS, _STEPS_PER_PLACE * n)
+    while steps <= _MOST_STEPS:
+        codes, scores = ranker.index.by_model(context, own, steps)
+        if known:
+            codes, scores = _with_content(ranker, known, item, codes, steps, rules)
+        choices = len(codes) if rules.passes is None else np.count_nonzero(rules.passes[codes])
+        if choices >= _CHOICES_PER_PLACE * n:
+            lists = finish(scores[None], codes, n, rules)
+            if not has_room(lists, rules.product)[0]:
+                return lists
+        steps *= 4
+    return None
+
+
+def _with_content(
+    ranker: Ranker, known: KnownItems, item: int, codes: Array, steps: int, rules: Rules
+) -> tuple[Array, Array]:
+    """Return the model's candidates along with those by content, and the scores that a scan gives them."""
+    scorer, new, words = ranker.scorer, ranker.new_items(known.context), known.word_cosines(item)
+    found = codes, by_words(words, rules.passes, steps), ranker.index.by_vectors(known, item, steps)
+    codes = np.sort(np.concatenate(found))
+    codes = codes[np.append(True, codes[1:] != codes[:-1]) & (codes != item)]
+    vectors, own = scorer.model.unit_item_vectors, scorer.to_model(codes)
+    assert vectors is not None
+    vector, is_listable = vectors[scorer.to_model(np.array([item]))], own != UNKNOWN
+    similarity = inner_products(vector, vectors, own) * is_listable
+    if new and len((pool := new.pool(rules.passes)).items):
+        rows = pool.items.searchsorted(codes).clip(max=len(pool.items) - 1)
+        is_new = pool.items[rows] == codes
+        share = _own_share(known.context, codes[is_new])
+        borrowed = _borrowed(pool, rows[is_new], vector, vectors)
+        similarity[:, is_new] = share * similarity[:, is_new] + (1 - share) * borrowed
+        is_listable |= is_new
+    content = words[None, codes]
+    if known.has_vector[item]:
+        content += _by_vectors(inner_products(known.vectors[[item]], known.vectors, codes))
+    return codes[is_listable], _blended(known, np.array([item]), similarity, content)[0, is_listable]
+
+
+def _borrowed(pool: Pool, rows: Array, vector: Array, vectors: Array) -> Array:
+    """Return for these `rows` of the pool the mean cosine of their content neighbours with one `vector`."""
+    start = pool.neighbours.indptr
+    lengths = start[rows + 1] - start[rows]
+    at = spans(start[rows], lengths)
+    terms = inner_products(vector, vectors, pool.neighbours.indices[at])[0] * pool.neighbours.data[at]
+    return np.bincount(np.arange(len(rows)).repeat(lengths), terms, len(rows))
+
+
+def _scanned(context: Context, ranker: Ranker, items: Array, n: int, rules: Rules) -> tuple[Lists, Array]:
+    """Do what `alike_lists` does, by scoring every item."""
     scorer, new = ranker.scorer, ranker.new_items(context)
     similarity, is_known = _model_similarity(scorer, new, items)
     if not (known := ranker.known_items(context)):
@@ -120,15 +195,25 @@ def _blend_in_content(scores: Array, known: KnownItems, items: Array, candidates
     Return whether each of `items` has content in common with any other of the `candidates`.
     """
     rows, has_match = np.flatnonzero((items != UNKNOWN) & (items < known.count)), np.zeros(len(items), bool)
-    own, model_weight = items[rows], known.context.get(Lifetimes).model_weight
+    own = items[rows]
     content = np.array([known.word_cosines(item) for item in own], np.float32).reshape(-1, known.count)
     if known.vectors.shape[1]:
-        content += _VECTORS_WEIGHT * (known.vectors[own] @ known.vectors.T).clip(min=0) ** 3
+        content += _by_vectors(known.vectors[own] @ known.vectors.T)
     content[np.arange(len(own)), own] = 0
-    total = model_weight + known.has_words[own] + _VECTORS_WEIGHT * known.has_vector[own]
-    scores[rows] = (model_weight * scores[rows] + content) / total[:, None]
+    scores[rows] = _blended(known, own, scores[rows], content)
     has_match[rows] = content[:, candidates].any(axis=1)
     return has_match
+
+
+def _by_vectors(cosines: Array) -> Array:
+    return np.asarray(_VECTORS_WEIGHT * cosines.clip(min=0) ** 3)
+
+
+def _blended(known: KnownItems, items: Array, similarity: Array, content: Array) -> Array:
+    """Return the weighted mean of the model's `similarity` and the `content`'s, for `items` × any others."""
+    model_weight = known.context.get(Lifetimes).model_weight
+    total = model_weight + known.has_words[items] + _VECTORS_WEIGHT * known.has_vector[items]
+    return np.asarray((model_weight * similarity + content) / total[:, None], np.float32)
 
 
 def _without_self(scores: Array, items: Array, columns: Array) -> Array:

@@ -1,16 +1,20 @@
 """From features to scores: a weighted sum, plus one small layer through which features interact."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.data.log import Array
 from pipeline.errors import InputError
-from pipeline.kernels.simd import LANES
+from pipeline.kernels.arrays import writable
+from pipeline.kernels.simd import LANES, add, larger, load, multiply, prefetch, spread, store
 from pipeline.kernels.threads import inlined, kernel
 from pipeline.ranking.components import Components
 from pipeline.ranking.features.base import Horizon
+
+# The kernel keeps the sums of so many hidden units for so many candidates in the processor's registers.
+_UNITS, _CANDIDATES = 4, 2 * LANES
 
 
 class Weights(NamedTuple):
@@ -68,7 +72,9 @@ class Network:
         self.reranker, reranker = reranker, reranker.trimmed()
         self.rows = np.array([features.index(name) for name in reranker.features.tolist()], np.int64)
         self.mean, (linear, hidden, bias, output) = reranker.mean, reranker.weights
-        parts = reranker.low, reranker.high, np.vstack([hidden.T, linear]), bias, output
+        idle = 0, -len(bias) % _UNITS  # Units without weights fill the last group.
+        hidden, bias, output = np.pad(hidden, ((0, 0), idle)), np.pad(bias, idle), np.pad(output, idle)
+        parts = reranker.low, reranker.high, linear, hidden, bias, output
         self._arrays: list[Array] = [self.rows, *(np.array(part, np.float32, order="C") for part in parts)]
 
     def score(self, values: Array, queries: Array, count: Array, scores: Array) -> None:
@@ -76,8 +82,9 @@ class Network:
 
         `values` holds features × queries × candidates, and `scores` queries × candidates.
         """
-        rows, low, high, layer, bias, output = self._arrays
-        _score(rows, low, high, layer, bias, output, values, queries, count, scores)
+        rows, low, high, linear, hidden, bias, output = self._arrays
+        values = writable(values, np.float32)
+        _score(rows, low, high, linear, hidden, bias, output, values, queries, count, scores)
 
 
 @inlined
@@ -93,7 +100,8 @@ def _score(
     rows: Array,
     low: Array,
     high: Array,
-    layer: Array,
+    linear: Array,
+    hidden: Array,
     bias: Array,
     output: Array,
     values: Array,
@@ -101,24 +109,75 @@ def _score(
     count: Array,
     scores: Array,
 ) -> None:
-    """`layer` holds a row of weights for each hidden unit, and then the linear weights."""
-    room = values.shape[2] + LANES
-    input_room, unit_room = np.zeros(len(rows) * room, np.float32), np.zeros(len(layer) * room, np.float32)
+    """It works in whole lanes, so a candidate's score is rounded alike wherever it stands."""
+    width = values.shape[2]
+    room = (width // _CANDIDATES + 1) * _CANDIDATES
+    inputs, totals = np.zeros((len(rows), room), np.float32), np.empty(room, np.float32)
     for query in queries:
-        # In whole lanes, so that a candidate's score is rounded alike wherever it stands.
-        size, width = count[query], (count[query] // LANES + 1) * LANES
-        inputs = input_room[: len(rows) * width].reshape((len(rows), width))
-        units = unit_room[: len(layer) * width].reshape((len(layer), width))
+        size = count[query]
+        whole = min(size + LANES - 1, width) // LANES * LANES
         for feature, row in enumerate(rows):
-            source, target, least, most = values[row, query], inputs[feature], low[feature], high[feature]
-            for at in range(size):
-                target[at] = min(max(source[at], least), most)
-        if len(rows):
-            np.dot(layer, inputs, units)
-        total = units[-1]
-        for unit in range(len(bias)):
-            shift, weight, own = bias[unit], output[unit], units[unit]
-            for at in range(width):
-                total[at] += weight * ramp(own[at] + shift)[0]
+            first, least, most = (row * values.shape[1] + query) * width, low[feature], high[feature]
+            for at in range(0, whole, LANES):
+                prefetch(values, first + width + at)  # for the next query
+                lanes = larger(load(values, first + at), spread(least))
+                store(inputs, feature * room + at, _smaller(lanes, spread(most)))
+            for at in range(whole, size):
+                inputs[feature, at] = min(max(values[row, query, at], least), most)
+        for at in range(0, size, _CANDIDATES):
+            left = right = spread(0)
+            for feature in range(len(rows)):
+                pair = load(inputs, feature * room + at), load(inputs, feature * room + at + LANES)
+                left, right = _plus((left, right), linear[feature], pair)
+            for unit in range(0, len(bias), _UNITS):
+                left, right = _plus_units((left, right), inputs, at, hidden, bias, output, unit)
+            store(totals, at, left)
+            store(totals, at + LANES, right)
         for at in range(size):
-            scores[query, at] = total[at]
+            scores[query, at] = totals[at]
+
+
+@inlined
+def _plus_units(
+    totals: Any, inputs: Array, at: int, hidden: Array, bias: Array, output: Array, unit: int
+) -> Any:
+    """Return the `totals` of the candidates from `at` on, plus the outputs of four units from `unit` on."""
+    first, second, third, fourth = (
+        (spread(bias[unit]), spread(bias[unit])),
+        (spread(bias[unit + 1]), spread(bias[unit + 1])),
+        (spread(bias[unit + 2]), spread(bias[unit + 2])),
+        (spread(bias[unit + 3]), spread(bias[unit + 3])),
+    )
+    for feature in range(len(inputs)):
+        place, own = feature * inputs.shape[1] + at, np.uint64(unit)
+        pair = load(inputs, place), load(inputs, place + LANES)
+        first = _plus(first, hidden[feature, own], pair)
+        second = _plus(second, hidden[feature, own + np.uint64(1)], pair)
+        third = _plus(third, hidden[feature, own + np.uint64(2)], pair)
+        fourth = _plus(fourth, hidden[feature, own + np.uint64(3)], pair)
+    totals = _plus(totals, output[unit], _ramps(first))
+    totals = _plus(totals, output[unit + 1], _ramps(second))
+    totals = _plus(totals, output[unit + 2], _ramps(third))
+    return _plus(totals, output[unit + 3], _ramps(fourth))
+
+
+@inlined
+def _plus(sums: Any, weight: np.float32, pair: Any) -> Any:
+    """Return a pair of lanes plus `weight` times another."""
+    return add(sums[0], multiply(spread(weight), pair[0])), add(sums[1], multiply(spread(weight), pair[1]))
+
+
+@inlined
+def _ramps(pair: Any) -> Any:
+    return _ramp_in_lanes(pair[0]), _ramp_in_lanes(pair[1])
+
+
+@inlined
+def _ramp_in_lanes(values: Any) -> Any:
+    slope = _smaller(larger(multiply(add(values, spread(1)), spread(0.5)), spread(0)), spread(1))
+    return add(multiply(slope, slope), larger(add(values, spread(-1)), spread(0)))
+
+
+@inlined
+def _smaller(one: Any, other: Any) -> Any:
+    return multiply(larger(multiply(one, spread(-1)), multiply(other, spread(-1))), spread(-1))

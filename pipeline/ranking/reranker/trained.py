@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from pipeline.data.log import Array
 from pipeline.ranking.components import ComponentNames
+from pipeline.ranking.related.graph import Graphs
 from pipeline.ranking.reranker.network import Reranker
 
 
@@ -34,3 +35,4 @@ class Ranking(NamedTuple):
     list_shares: Array | None = None  # each item's share of lists, once it has been measured
     new_item_weights: NewItemWeights | None = None  # if the log had enough described items to learn them
     relates_by_content: bool | None = None  # None in a model that release 0.2.0 stored
+    graphs: Graphs | None = None  # for similar items, once they have been built

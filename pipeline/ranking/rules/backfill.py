@@ -15,7 +15,7 @@ def popular_backfill(candidates: Candidates, n: int, rules: Rules) -> list[Offer
     """Offer the most popular items that pass the rules, to the queries whose candidates may not
     fill a list.
     """
-    if not rules.caps and _fewest_free(candidates, rules) >= n:  # as for nearly every request
+    if not rules.caps and min(_free(candidates, rules).tolist()) >= n:  # as for nearly every request
         return []
     offers = _offers(candidates, n, rules._replace(product=None))
     if rules.product is not None:  # Candidates may also be enough in number, and yet be of too few products.
@@ -28,9 +28,8 @@ def boosted_backfill(candidates: Candidates, n: int, rules: Rules) -> list[Offer
     """Offer the most popular items whose boost could lift them into a list from below all candidates."""
     if rules.boost is None:
         return []
-    may_rise = n * np.exp(rules.boost - rules.boost.min()) > _fewest_free(
-        candidates, rules._replace(product=None)
-    )
+    fewest = _free(candidates, rules._replace(product=None)).min()
+    may_rise = n * np.exp(rules.boost - rules.boost.min()) > fewest
     may_rise &= rules.boost > rules.boost.min()
     if not may_rise.any():
         return []
@@ -42,16 +41,16 @@ def boosted_backfill(candidates: Candidates, n: int, rules: Rules) -> list[Offer
     return [Offer(np.tile(order.astype(np.int32), (len(queries), 1)), quota=n)]
 
 
-def _fewest_free(candidates: Candidates, rules: Rules) -> int:
-    """Return how many candidates every query has that pass the rules and have no variants."""
+def _free(candidates: Candidates, rules: Rules) -> Array:
+    """Return how many candidates each query has that pass the rules and have no variants."""
     if rules.passes is None and rules.product is None:
-        return int(min(candidates.count.tolist()))
+        return candidates.count
     is_free = candidates.item != UNKNOWN
     if rules.passes is not None:
         is_free &= rules.passes[candidates.item]
     if rules.product is not None:
         is_free &= rules.product[candidates.item] == UNKNOWN
-    return int(is_free.sum(axis=1).min())
+    return np.asarray(is_free.sum(axis=1))
 
 
 def _offers(candidates: Candidates, n: int, rules: Rules) -> list[Offer]:
@@ -64,7 +63,7 @@ def _offers(candidates: Candidates, n: int, rules: Rules) -> list[Offer]:
     enough = len(passing) if rules.caps else most + int(np.diff(barred.start).max())  # A limit may need any.
     order = _by_popularity(passing, queries.popularity(rows[0], passing), enough)
     own = (barred.item[barred.start[row] : barred.start[row + 1]] for row in rows)
-    found = [first_passing(order[~np.isin(order, items)], n, most, rules) for items in own]
+    found = [first_passing(order[~np.isin(order, items, kind="table")], n, most, rules) for items in own]
     offers = np.full((len(queries), max(map(len, found))), UNKNOWN, np.int32)
     for row, items in zip(rows, found, strict=True):
         offers[row, : len(items)] = items
@@ -81,11 +80,11 @@ def all_of(sets: ItemSets) -> Offer:
 
 def _may_be_short(candidates: Candidates, n: int, rules: Rules) -> Array:
     item, items = candidates.item, len(candidates.queries.state.items)
-    if rules.passes is None and not rules.caps:
-        return np.asarray(candidates.count < min(n, items))
+    if not rules.caps:
+        return np.asarray(_free(candidates, rules) < min(n, rules.longest(items)))
     # Where an item is in up to k groups, a list made in any order is at least a k-th as long as another.
     groups = sum(cap.groups.shape[1] for cap in rules.caps)
-    enough = n * max(groups, 1)
+    enough = n * groups
     scores = np.where(item == UNKNOWN, np.float32(-np.inf), np.float32(0))
     lengths = (finish(scores, item, enough, rules._replace(variety=0, boost=None)).item != UNKNOWN).sum(
         axis=1

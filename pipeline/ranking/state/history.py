@@ -82,15 +82,17 @@ def _read(
         for at in range(max(first, end - _MOST_WEIGHTED), end):
             best = events.rating[at] if events.rating[at] > best else best
         session = weighted = 0
-        high = end
+        high, later_index, frequency = end, index[row], 1.0
         while high > first:
             # Events that tie are taken together, so that their order cannot matter.
             time = events.time[high - 1]
-            low = first_from(events.time, first, high, time)
-            session += high < end and events.time[high] - time > SESSION_GAP
+            low = _first_back_from(events.time, first, high - 1, time)
+            if high < end and events.time[high] - time > SESSION_GAP:
+                session, frequency = session + 1, frequency * SESSION_DECAY
             history.session_length[row] += (high - low) * (session == 0)
-            age, frequency = np.float32(max(now[row] - time, 0) / SECOND), SESSION_DECAY**session
-            recency = np.exp2((first_from(clock, 0, index[row], time) - index[row]) / half_life)
+            age = np.float32(max(now[row] - time, 0) / SECOND)
+            later_index = _first_back_from(clock, 0, later_index, time)
+            recency = np.exp2((later_index - index[row]) / half_life)
             for at in range(low, high):
                 item, weight = events.item[at], events.weight[at]
                 if slots[item] == UNKNOWN:
@@ -120,6 +122,15 @@ def _read(
 
 
 @inlined
+def _first_back_from(values: Array, low: int, high: int, value: int) -> int:
+    """Do what `first_from` does, in fewer steps where the place is near `high`."""
+    step = 1
+    while high - step >= low and values[high - step] >= value:
+        high, step = high - step, 4 * step
+    return first_from(values, max(low, high - step + 1), high, value)
+
+
+@inlined
 def _weigh(
     events: Events,
     low: int,
@@ -136,6 +147,8 @@ def _weigh(
     """
     weights, own = history.weights, history.own
     count, behind = 0, later + (high - low - 1) / 2
+    # These are the powers 1.5 and 1.25, which roots give several times as fast.
+    steep, gentle = (1 + behind) * np.sqrt(1 + behind), (2 + behind) * np.sqrt(np.sqrt(2 + behind))
     for at in range(low, high):
         if not weights.last[at]:
             continue
@@ -145,8 +158,8 @@ def _weigh(
             continue
         rating, size = events.rating[at], np.sqrt(own.weight[slot])
         liking = 0.5 if np.isnan(rating) else np.exp(-min(max(best - rating, 0) / spread, 5))
-        weights.last[at] = size / (1 + later) * (1 + behind) ** -1.5
-        weights.recent[at] = size * (2 + behind) ** -1.25
+        weights.last[at] = size / ((1 + later) * steep)
+        weights.recent[at] = size / gentle
         weights.lasting[at] = size * np.sqrt(liking) / (10 + behind)
         weights.liked[at] = size * liking
     return count

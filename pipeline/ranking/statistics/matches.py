@@ -9,11 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array
+from pipeline.kernels.simd import LANES, count_below, load
 from pipeline.kernels.threads import inlined, kernel, subroutine
 from pipeline.ranking.queries import ItemSets, Queries
 
 MOST_SCORES = 3
 _LEVELS, _LOWEST = 320, (127 - 16) * 16  # sixteen to a doubling from 2^-16 up: a float's leading bits
+# The least score of each level. No score reaches the one past the last.
+_BOUNDS = np.append(
+    ((np.arange(_LEVELS, dtype=np.int32) + _LOWEST) << 19).view(np.float32), np.float32("inf")
+)
 _local = threading.local()
 
 
@@ -110,54 +115,75 @@ def mark(slots: Array, sets: ItemSets, query: int, value: int) -> None:
         slots[np.uint32(sets.item[at])] = value
 
 
-@inlined
-def _level(bits: int) -> Any:
-    return np.uint32(min(max((bits >> 19) - _LOWEST, 0), _LEVELS - 1))
-
-
 @kernel
 def _best(matches: Matches, quotas: Array, barred: ItemSets, slots: Array) -> Array:
-    bits, kinds = matches.scores.view(np.int32), len(quotas)
-    offers = np.full((len(matches.start) - 1, quotas.sum()), UNKNOWN, np.int32)
-    at_level, least = np.empty((kinds, _LEVELS), np.int32), np.empty(kinds, np.int32)
+    kinds, start = len(quotas), matches.start
+    room = (np.diff(start).max() // LANES + 1) * LANES
+    offers = np.full((len(start) - 1, quotas.sum()), UNKNOWN, np.int32)
+    # The matches that are not barred, with a row of scores for each kind.
+    item, scores = np.empty(room, np.int32), np.empty((kinds, room), np.float32)
+    source, is_best = np.empty(room, np.uint32), np.empty(room, np.uint8)
     for query in range(len(offers)):
-        own = range(np.uint64(matches.start[query]), np.uint64(matches.start[query + 1]))
-        if not len(own):
+        if start[query] == start[query + 1]:
             continue
         mark(slots, barred, query, 0)
-        at_level[:] = 0
-        for at in own:
-            is_open = slots[np.uint32(matches.item[at])] == UNKNOWN
-            for kind in range(kinds):
-                at_level[kind, _level(bits[at, kind])] += is_open
-        for kind in range(kinds):
-            level, above = _LEVELS, 0
-            while level > 1 and above + at_level[kind, level - 1] <= quotas[kind]:
-                level -= 1
-                above += at_level[kind, level]
-            least[kind] = (level + _LOWEST) << 19 if level < _LEVELS else np.iinfo(np.int32).max
-        count = 0
-        for at in own:
-            is_among_best = False
-            for kind in range(kinds):
-                is_among_best |= bits[at, kind] >= least[kind]
-            if is_among_best and slots[matches.item[at]] == UNKNOWN:
-                offers[query, count], count = matches.item[at], count + 1
+        size = np.uint64(0)
+        for at in range(np.uint64(start[query]), np.uint64(start[query + 1])):
+            item[size], source[size] = matches.item[at], at
+            size += np.uint64(slots[np.uint32(matches.item[at])] == UNKNOWN)
         mark(slots, barred, query, UNKNOWN)
+        is_best[:size], end = 0, (np.int64(size) + LANES - 1) // LANES * LANES
+        for kind in range(kinds):
+            own = scores[kind]
+            for at in range(size):
+                own[at] = matches.scores[source[at], kind]
+            own[size:end] = 0
+            least = _least_within(own, end, quotas[kind])
+            for at in range(size):
+                is_best[at] |= own[at] >= least
+        count = np.uint64(0)
+        for at in range(size):
+            item[count] = item[at]
+            count += np.uint64(is_best[at])
+        for at in range(count):
+            offers[query, at] = item[at]
     return offers
+
+
+@inlined
+def _least_within(scores: Array, end: int, quota: int) -> np.float32:
+    """Return the lowest of the levels' bounds that no more than `quota` of the scores before `end` reach."""
+    low, high = 1, _LEVELS
+    while low < high:
+        middle, below = (low + high) >> 1, 0
+        for at in range(0, end, LANES):
+            below += count_below(load(scores, at), _BOUNDS[middle])
+        low, high = (low, middle) if end - below <= quota else (middle + 1, high)
+    return np.float32(_BOUNDS[low])
 
 
 @kernel
 def _look_up(matches: Matches, first: int, items: Array, slots: Array, out: Array) -> None:
+    # Matches far outnumber `items`, so it is those that are marked, and the matches are passed over once.
+    found = np.empty(items.shape[1] + 1, np.int64)
     for query in range(len(items)):
-        own = range(np.uint64(matches.start[query]), np.uint64(matches.start[query + 1]))
+        own, wanted = (
+            range(np.uint64(matches.start[query]), np.uint64(matches.start[query + 1])),
+            items[query],
+        )
         if not len(own):
             continue
+        for place, item in enumerate(wanted):
+            if item != UNKNOWN:
+                slots[item] = place
+        found[:] = UNKNOWN
         for at in own:
-            slots[np.uint32(matches.item[at])] = at
-        for place, item in enumerate(items[query]):
-            if item != UNKNOWN and slots[item] != UNKNOWN:
+            found[np.uint32(slots[np.uint32(matches.item[at])] + 1)] = at
+        for place, item in enumerate(wanted):
+            match = UNKNOWN if item == UNKNOWN else found[slots[item] + 1]
+            if match != UNKNOWN:
                 for kind in range(len(out)):
-                    out[kind, query, place] = matches.scores[slots[item], first + kind]
-        for at in own:
-            slots[np.uint32(matches.item[at])] = UNKNOWN
+                    out[kind, query, place] = matches.scores[match, first + kind]
+        for item in wanted:
+            if item != UNKNOWN:
+                slots[item] = UNKNOWN

@@ -6,16 +6,18 @@ import numpy as np
 
 from pipeline.data.log import Array, EventLog
 from pipeline.kernels.quads import add_scaled
-from pipeline.kernels.threads import kernel
+from pipeline.kernels.threads import inlined, kernel
 from pipeline.ranking.component import Statistic
 from pipeline.ranking.queries import Queries
 from pipeline.ranking.state.history import HistoryWeights
+from pipeline.ranking.statistics.bounds import Bounds
 from pipeline.ranking.statistics.counted_events import longer_histories
 from pipeline.ranking.statistics.links import Links, find_links
 from pipeline.ranking.statistics.matches import Matches, Sums, collect, no_matches
 
 
 class ItemNetwork(Statistic):
+    needs = (Bounds,)
     learned_type = Links
     learned: Links
 
@@ -32,10 +34,11 @@ class ItemNetwork(Statistic):
         raise NotImplementedError
 
     def matches(self, queries: Queries) -> Matches:
-        """Sum the links from each user's items, once for each of the `weightings`."""
+        """Sum the links from each user's last items, once for each of the `weightings`."""
         timelines, weights = queries.timelines, self.weightings(queries.history.weights)
         sums = Sums.for_items(len(self.state.items))
-        return _follow(self.learned, timelines.start, timelines.item, *weights, sums)
+        most = getattr(self.shared(Bounds).learned, self.name)
+        return _follow(self.learned, timelines.start, timelines.item, timelines.time, most, *weights, sums)
 
 
 class Cooccurrence(ItemNetwork):
@@ -60,12 +63,20 @@ class Transitions(ItemNetwork):
 
 @kernel
 def _follow(
-    links: Links, start: Array, item: Array, first: Array, second: Array, third: Array, sums: Sums
+    links: Links,
+    start: Array,
+    item: Array,
+    time: Array,
+    most: int,
+    first: Array,
+    second: Array,
+    third: Array,
+    sums: Sums,
 ) -> Matches:
     found, scores, touched = no_matches(len(start) - 1, 3), sums.scores, sums.touched
     for query in range(len(start) - 1):
         size = np.uint64(0)
-        for at in range(start[query], start[query + 1]):
+        for at in range(_first_source(time, first, start[query], start[query + 1], most), start[query + 1]):
             source, weights = item[at], (first[at], second[at], third[at], np.float32(1))
             if not weights[0] or source >= len(links.start) - 1:
                 continue
@@ -77,3 +88,13 @@ def _follow(
         sums.size[0] = size
         found = collect(sums, found, query)
     return found
+
+
+@inlined
+def _first_source(time: Array, weight: Array, low: int, high: int, most: int) -> int:
+    """Return where the `most` last events that have a weight begin, along with all that tie with those."""
+    at, count = high, 0
+    while at > low and (count < most or time[at - 1] == time[at]):
+        at -= 1
+        count += weight[at] != 0
+    return at
