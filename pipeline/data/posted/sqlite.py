@@ -11,11 +11,12 @@ from typing import Any
 
 from filelock import Timeout, lock_descriptor, unlock_descriptor
 
-from pipeline.data.posted.databases import LOCK_SECONDS, TABLES, Connection, Listed
+from pipeline.data.posted.databases import LOCK_SECONDS, TABLES, Connection, Listed, in_parts, marks_for
 from pipeline.data.posted.sqlite_erasure import has_remains
 from pipeline.home import home, home_path, local_lock
 
 _LOCK_POLL_SECONDS = 0.002
+_ROWS_AT_ONCE = 50
 _LOG_BYTES = 64 << 20  # Or the write-ahead log would keep the largest size that it ever had.
 _CHECKPOINT_MILLISECONDS = 250  # Writers wait while a checkpoint waits for readers.
 
@@ -91,8 +92,11 @@ class _SQLiteConnection:
         return self._database.execute(statement, values).fetchall()
 
     def insert_events(self, columns: str, rows: Sequence[tuple[Any, ...]]) -> None:
-        marks = ",".join("?" * len(rows[0]))
-        self._database.executemany(f"INSERT INTO temporec_events ({columns}) VALUES ({marks})", rows)
+        # `executemany` gives up the interpreter for each row. Beside a thread that loads a model, getting it
+        # back so often would keep the other writers waiting.
+        for part in in_parts(rows, _ROWS_AT_ONCE):
+            values = (value for row in part for value in row)
+            self.run(f"INSERT INTO temporec_events ({columns}) VALUES {marks_for(part)}", *values)
 
     def has_table(self, table: str) -> bool:
         return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", table))
