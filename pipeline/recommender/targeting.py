@@ -115,4 +115,4 @@ class _StateCopy:
         log, feedback = earlier.of_item(self.state.items.ids[item]), self.state.feedback
         is_repeat = feedback.is_target(log) if repeats == "only" else feedback.is_seen(log)
         users = self.state.users.lookup(log.users.ids[log.user[is_repeat]])
-        return users[(users != UNKNOWN) & (users < len(self.user_ids))]
+        return np.asarray(users[(users != UNKNOWN) & (users < len(self.user_ids))])
