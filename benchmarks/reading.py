@@ -8,6 +8,7 @@ The ratio that is held to its limit leaves out imports, which would flatter it.
 
 import argparse
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -19,12 +20,13 @@ import numpy as np
 import pandas as pd
 
 from pipeline.config.reading import DataSettings
-from pipeline.data.reading import read_log, read_source
-from pipeline.data.snapshot import load_snapshot, save_snapshot
+from pipeline.data.reading import read_source
 from pipeline.data.validation import validate
 from pipeline.data.writing import write_table
+from pipeline.steps.snapshots import NewSnapshot, open_snapshot
 
 MAX_PEAK_GB, MAX_GROWTH = 3.0, 1.2
+NAME = "benchmark"
 
 
 def prepare(path: Path, rows: int, form: str) -> None:
@@ -38,7 +40,8 @@ def prepare(path: Path, rows: int, form: str) -> None:
             "timestamp": rng.integers(1_400_000_000, 1_700_000_000, rows),
         }
     )
-    save_snapshot(read_log(frame).take(slice(rows * 9 // 10)), path.with_name("previous.parquet"))
+    earlier = read_source(frame[frame["timestamp"] < frame["timestamp"].quantile(0.9)], DataSettings())
+    path.with_name("previous.txt").write_text(NewSnapshot(NAME, earlier.parts).publish())
     if form != "csv":
         frame["timestamp"] = pd.to_datetime(frame["timestamp"], unit="s", utc=True)
     write_table([frame], path)
@@ -50,8 +53,8 @@ def measure(path: Path) -> dict[str, float]:
     settings, started, cpu_started = DataSettings(), time.perf_counter(), time.process_time()
     reading = read_source(path, settings)
     read = time.perf_counter() - started
-    previous = load_snapshot(path.with_name("previous.parquet"))
-    validation = validate(reading.facts, reading.log, settings, previous)
+    previous = open_snapshot(NAME, path.with_name("previous.txt").read_text())
+    validation = validate(reading.facts, reading.parts, settings, previous)
     assert validation.passed, validation.message
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
@@ -80,6 +83,7 @@ def main() -> int:
 
     results = {}
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["TEMPOREC_HOME"] = os.environ["TEMPOREC_STORE"] = str(Path(folder, "home"))
         path = Path(folder, "log.parquet" if args.form == "parquet" else "log.csv")
         for rows in args.rows:
             # Preparing has its own process too: a child inherits its parent's peak memory.
