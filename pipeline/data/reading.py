@@ -225,7 +225,7 @@ def _clean(cells: Cells, settings: DataSettings, known: EventLog | None = None) 
         rejects = cells.describe(aside, at).drop(columns=list(ROLES), errors="ignore")
         rejects.insert(2, "reason", pa.array(judged.reasons).take(judged.reason[aside]).to_pandas())
         set_aside.append(rejects)
-        reasons.update(rejects["reason"].value_counts().to_dict())
+        reasons.update({str(why): int(n) for why, n in rejects["reason"].value_counts().items()})
         sorter.add(judged.log, good)
         if cells.columns.keys() & ROLES:
             kept.append(Kept(good, judged.log.item[good], judged.who()[good]))

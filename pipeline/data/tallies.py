@@ -73,8 +73,10 @@ class Groups(NamedTuple):
     @classmethod
     def of(cls, chunks: Iterable[tuple[Array, Array]]) -> "Groups":
         """Each chunk gives the hash of each row's group, and each row's value."""
-        keys, rows, value = np.zeros(0, np.uint64), np.zeros(0), None
-        is_mixed = np.zeros(0, bool)
+        keys: Array = np.zeros(0, np.uint64)
+        rows: Array = np.zeros(0)
+        is_mixed: Array = np.zeros(0, bool)
+        value = None
         for groups, values in chunks:
             if len(keys) == MOST_KEPT:
                 groups, values = (each[groups <= keys[-1]] for each in (groups, values))

@@ -6,6 +6,7 @@ import pytest
 from pipeline.config.settings import Settings
 from pipeline.data.events import as_events
 from pipeline.data.list_ids import new_list_id
+from pipeline.data.posted.databases import Listed
 from pipeline.data.posted.store import EventStore
 from pipeline.data.posted.users import UserStore, posted_logins
 from pipeline.data.units import DAY, SECOND
@@ -194,6 +195,7 @@ def test_a_forgotten_users_lists_are_deleted_and_refused(site, home):
     forgotten = site.events.forgotten().adding(["someone-to-forget"])
     site.events.forget(forgotten)
     site.lists.forget(forgotten)
+    site.events.purge(Listed(frozenset(["someone-to-forget"]), 0, 1))
     site.serve("from a buffer", "someone-to-forget", 1, ["a"])
     assert site.lists.read()["user"].tolist() == ["bob"]
     assert not any(b"someone-to-forget" in path.read_bytes() for path in home.glob("events/*"))
