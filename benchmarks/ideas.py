@@ -23,12 +23,13 @@ LISTS = {
         "no topics": _NO_MODEL,
         "no company": _NO_COMPANY,
         "neither": _NO_MODEL | _NO_COMPANY,
-        "no factors": _NO_RATINGS,
+        "no rating factors": _NO_RATINGS,
         "fixed windows": {"sessions": "fixed"},
     },
     "temporalmf": {"no factors": _NO_MODEL | _NO_RATINGS, **_NETWORKS},
 }
 RATINGS = _NETWORKS | {f"no {term}": {term: False} for term in ADDITIONS}
+CHANGES = [*LISTS["dlda"] | LISTS["temporalmf"] | RATINGS]
 DEFAULT = "default"
 
 
@@ -51,8 +52,13 @@ def churn(lists):
     return np.mean([1 - len(one.merge(other)) / len(one) for one, other in combinations(tops, 2)])
 
 
-def for_lists(exam, seeds):
-    recipes = {(k, name): r for k, own in LISTS.items() for name, r in ({DEFAULT: {}} | own).items()}
+def chosen(recipes, changes):
+    """The default recipe, and those that are named in `changes`."""
+    return {DEFAULT: {}} | {name: recipe for name, recipe in recipes.items() if name in changes}
+
+
+def for_lists(exam, seeds, changes):
+    recipes = {(k, name): r for k, own in LISTS.items() for name, r in chosen(own, changes).items()}
     models, by_seed = [(kind, recipe) for (kind, _), recipe in recipes.items()], []
     for seed in seeds:
         by_seed.append(dict(zip(recipes, exam.answers(models, seed), strict=True)))
@@ -73,7 +79,7 @@ def for_lists(exam, seeds):
             }
 
 
-def for_ratings(exam, seeds):
+def for_ratings(exam, seeds, changes):
     def per_user(recipe, seed):
         model = TemporalMF(**recipe, **{"ranker.windows": 0}).fit(exam.train, seed)
         rows = user_metrics(exam.holdout, exam.holdout.answers_of(model, ranking=False))
@@ -81,7 +87,7 @@ def for_ratings(exam, seeds):
 
     if exam.train.rating is not None:
         default = [per_user({}, seed) for seed in seeds]
-        for name, recipe in ({DEFAULT: {}} | RATINGS).items():
+        for name, recipe in chosen(RATINGS, changes).items():
             found = row(default, [per_user(recipe, seed) for seed in seeds] if recipe else default, "rmse")
             yield {"question": "rating", "model": "temporalmf", "change": name, **found}
 
@@ -94,12 +100,13 @@ def main():
     parser.add_argument("--seeds", type=int, default=5, help="at least 2 (5)")
     parser.add_argument("--last", type=int, default=0, metavar="N", help="only the log's last N events")
     parser.add_argument("--only", choices=parts)
+    parser.add_argument("--changes", nargs="+", choices=CHANGES, default=CHANGES, help="what to try (all)")
     args = parser.parse_args()
     exam, _ = Exam.validation_and_test(read_log(args.log, items=args.items).take(slice(-args.last, None)))
     rows = [
         each
         for part in ([args.only] if args.only else parts)
-        for each in parts[part](exam, range(args.seeds))
+        for each in parts[part](exam, range(args.seeds), args.changes)
     ]
     print(
         pd.DataFrame(rows)
