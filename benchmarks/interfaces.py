@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pandas as pd
 
-from benchmarks import erasure, serving, workers
+from benchmarks import erasure, restarts, serving, workers
 from benchmarks.harness import Installation, Row, free_port, generated
 from pipeline.orchestration.servers import Servers
 
@@ -133,6 +133,7 @@ PARTS = {
     "http": serving.one_at_a_time,
     "load": serving.under_load,
     "erasure": erasure.after_many_posts,
+    "restarts": restarts.with_many_events,
     "pyfunc": pyfunc,
     "notebook": notebook,
     "one_model": one_model,
@@ -141,8 +142,9 @@ PARTS = {
     "workers": workers.second_worker,
     "awkward": awkward,
 }
-# The first needs servers, and the second forgets a user of the models that other parts share.
-_ONLY_BY_NAME = "workers", "erasure"
+# The first needs servers, the second forgets a user of the models that other parts share, and the third
+# stores millions of events.
+_ONLY_BY_NAME = "workers", "erasure", "restarts"
 
 
 def table(figures):
@@ -162,7 +164,7 @@ def main():
         "parts",
         nargs="*",
         metavar="PART",
-        help=f"{', '.join(PARTS)}; by default, all but workers and erasure",
+        help=f"{', '.join(PARTS)}; by default, all but {', '.join(_ONLY_BY_NAME)}",
     )
     parser.add_argument("--size", choices=SIZES, default="small", help="of the generated log (small)")
     parser.add_argument("--unrated", action="store_true", help="leave the ratings out of the generated log")

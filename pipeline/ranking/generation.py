@@ -123,7 +123,8 @@ class Replacement:
     def follow_events(self) -> None:
         old, rows = self._old, slice(self._followed, self._old.count)
         self._followed = rows.stop
-        self._then(lambda new: (new.note_from(old, rows), new.settle()))
+        self._then(lambda new: new.note_from(old, rows))
+        self._then(Generation.settle)
 
     def follow_items(self, changes: Catalogue, whole: Catalogue) -> None:
         self._then(lambda new: new.context.add_items(changes, whole))

@@ -63,7 +63,8 @@ class LiveContext:
                 room = MOST_EVENTS - self._generation.count
                 part = log if len(log) <= room and not first else log.take(slice(first, first + room))
                 new, first = new + self._add(part, are_stored), first + len(part)
-                self._drop_in_time()
+                if new or not room:  # A server warms up with a repeat, and a successor would slow its start.
+                    self._drop_in_time()
         return new
 
     @contextmanager

@@ -144,6 +144,15 @@ def test_events_are_taken_while_the_old_ones_are_dropped(fresh, monkeypatch):
     assert_frame_equal(model.recommend(USERS), unhindered.recommend(USERS))
 
 
+def test_a_start_does_not_prepare_to_drop_events(fresh, monkeypatch):
+    monkeypatch.setattr(live, "MOST_EVENTS", 400)
+    model = fresh()
+    with model.live.catching_up():
+        model.live.add(LATER.take(slice(350)), are_stored=True)
+    assert model.update(LOG.take(slice(-1, None))) == 0 and not model.live._successor
+    assert model.update(LATER.take(slice(350, 351))) == 1 and model.live._successor
+
+
 def test_threads_may_ask_while_events_come(fresh):
     model, quiet = fresh(), fresh()
     with ThreadPoolExecutor(3) as pool:
