@@ -129,12 +129,21 @@ def _typed(text):
 
 
 def generated(folder, users, items, events, rated=True):
+    """A log of over ten million events is a folder of several, with the same items and other users."""
     from pipeline.data.generator import generate
 
     path = folder / f"{users}-{items}-{events}{'' if rated else '-unrated'}.parquet"
     if not path.exists():
-        log = generate(users, items, events, seed=11).log
-        (log if rated else replace(log, rating=None)).to_frame().to_parquet(path)
+        count = -(-events // 10**7)
+        if count > 1:
+            path.mkdir()
+        for number in range(count):
+            log = generate(users // count, items, events // count, seed=11 + number).log
+            frame = (log if rated else replace(log, rating=None)).to_frame()
+            if count > 1:
+                frame.assign(user=f"{number}-" + frame["user"]).to_parquet(path / f"{number}.parquet")
+            else:
+                frame.to_parquet(path)
     return path
 
 

@@ -1,0 +1,47 @@
+"""Runs whose `memory` has room for only the newest part of the log."""
+
+import pandas as pd
+
+from pipeline.config.memory import FIXED_GB
+from pipeline.data.window import EVENT_BYTES, ITEM_BYTES, USER_BYTES
+from pipeline.tracking.client import client
+from pipeline.tracking.registry import Registered
+from tests.commanding import ratings
+from tests.searching import holders
+
+DLDA = Registered("default", "dlda")
+MEMORY = FIXED_GB + (5000 * EVENT_BYTES + 300 * USER_BYTES + 200 * ITEM_BYTES) / 1e9
+
+
+def test_a_run_fits_on_the_newest_events_and_answers_for_all(temporec, project, home):
+    log = ratings()
+    log.loc[:400:20, "user"] = "left-early"
+    log.head(8100).to_csv(project / "log.csv", index=False)
+    run = ["run", "--data", "log.csv", "--set", f"memory={MEMORY}", "--set", "exclude_seen=true"]
+    out = temporec(*run).ok().out
+    first = DLDA.champion()
+    fitted = DLDA.load(first).model.log
+    assert 5000 <= len(fitted) < 6000 and "left-early" not in fitted.users
+    assert f"newest {len(fitted):,} events" in out and f"The {8100 - len(fitted):,} before them" in out
+
+    exported = pd.read_parquet(home / "exports/default/dlda/version-1")
+    assert set(exported["user"]) == set(log.head(8100)["user"])
+    assert exported[["user", "item"]].merge(log.head(8100)).empty
+    assert set(temporec("recommend", "--user", "left-early").table()["source"]) == {"model"}
+
+    # The window moves on, and changed code is still tested on the events that the champion was.
+    first.origin.conditions.code = "other"
+    client().set_model_version_tag("default-dlda", "1", "temporec.origin", first.origin.model_dump_json())
+    log.to_csv(project / "log.csv", index=False)
+    assert "version 1's cuts too" in temporec(*run).ok().err
+    assert "changed code shows no significant loss" in DLDA.champion().reason
+    assert DLDA.champion().origin.conditions.window_start > first.origin.conditions.window_start
+
+    assert holders(home, "left-early")
+    temporec("forget", "--user", "left-early", "--yes").ok()
+    assert not holders(home, "left-early")
+
+
+def test_memory_that_holds_no_event_is_refused(temporec):
+    refusal = temporec("run", "--data", "log.csv", "--set", "memory=1")
+    assert refusal.code and f"greater than {FIXED_GB}" in refusal.err
