@@ -174,9 +174,9 @@ class Kinds(NamedTuple):
             known = items[items != UNKNOWN]
             rules = rules.without(shape.rules.with_variants(known), len(state.items))
             if scenario.kind == "together":
-                return together_list(
-                    self.together(), state.items.ids[known].tolist(), n, rules, state.catalogue
-                )
+                basket = state.items.ids[known].tolist()
+                lists, is_related = together_list(self.together(), basket, n, rules, state.catalogue)
+                return lists, bool(is_related.any())
             lists, is_own = alike_lists(self.context, self.ranker, items, n, rules)
             return lists, bool(is_own[0])
 

@@ -45,6 +45,7 @@ def together_items(
         n, rules = min(request.n, len(items)), request_rules.of(context.state)
     baskets, answers = [ids] if request.basket else [[item] for item in ids], []
     for basket in baskets:
-        lists, is_known = together_list(together, basket, n, rules, catalogue)
-        answers.append(tables.Answered.of(lists, together.items.ids, np.array([is_known]), []))
+        lists, is_related = together_list(together, basket, n, rules, catalogue)
+        answer = tables.Answered.of(lists, together.items.ids, np.ones(1, bool), [])
+        answers.append(answer._replace(known=is_related))
     return tables.lists(("item", "similar"), [" + ".join(basket) for basket in baskets], answers, False)

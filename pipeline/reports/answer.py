@@ -24,7 +24,7 @@ _FINDINGS: dict[Finding, tuple[str, Tone]] = {
     "level": ("Not shown to beat {}", "open"),
     "worse": ("No: worse than {}", "bad"),
     "too few users": (f"Cannot tell: under {FEWEST_USERS} returning users to compare with {{}}", "open"),
-    "noise": ("Cannot tell: neither it nor {} is of use here", "open"),
+    "noise": ("Cannot tell: on this log, neither it nor {} is of use for this job", "open"),
 }
 
 
@@ -44,10 +44,12 @@ def first_screen(results: RunResults) -> Iterator[Markup]:
         job: {model: m for model, own in results.margins.items() for m in own if m.job == job}
         for job in _JOBS
     }
+    # A job that the log cannot judge, such as lists for later on news, should not be read first.
+    jobs = sorted(by_job, key=lambda job: all(m.finding == "noise" for m in by_job[job].values()))
     rows = [
-        [_JOBS[job], *(_card(results, model, found.get(model)) for model in results.margins)]
-        for job, found in by_job.items()
-        if found
+        [_JOBS[job], *(_card(results, model, by_job[job].get(model)) for model in results.margins)]
+        for job in jobs
+        if by_job[job]
     ]
     if rows:
         yield table(pd.DataFrame(rows, columns=["", *results.margins], dtype=object), "cards")
@@ -59,7 +61,9 @@ def _card(results: RunResults, model: str, margin: Margin | None) -> Markup | No
     if margin is None:
         return None
     finding, tone = _FINDINGS[margin.finding]
-    lines = f"{_in_users_terms(results, model, margin)}\n{_by_how_much(margin)}"
+    lines = _in_users_terms(results, model, margin)
+    if margin.finding != "noise":
+        lines += f"\n{_by_how_much(margin)}"
     if users := results.tested.get(model):
         lines += f"\nThis rests on {users_in_words(users['all'][margin.job], users[RETURNING][margin.job])}."
     return card(finding.format(margin.floor), paragraph(lines), tone=tone)

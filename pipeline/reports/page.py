@@ -72,6 +72,7 @@ figcaption { color: #4a5565; font-size: 13px }
 @media (max-width: 36rem) {
   table { width: 100%; table-layout: fixed }
   th, td { padding: .25rem .3rem; overflow-wrap: anywhere }
+  .facts th:last-child { width: 4rem }
   .cards table, .cards tbody, .cards tr, .cards td { display: block; height: auto }
   .cards tr:first-child, .cards td:empty { display: none }
   .cards td:first-child { width: auto }
@@ -114,7 +115,7 @@ def folded(summary: str, *blocks: Markup) -> Markup:
     return Markup("<details><summary>{}</summary>{}</details>").format(summary, Markup("\n").join(blocks))
 
 
-def table(frame: pd.DataFrame, holds: Literal["text", "figures", "cards"] = "text") -> Markup:
+def table(frame: pd.DataFrame, holds: Literal["text", "figures", "facts", "cards"] = "text") -> Markup:
     head = Markup("").join(Markup("<th>{}</th>").format(name) for name in frame.columns)
     is_wide = len(frame.columns) > _MOST_NARROW_COLUMNS and holds != "cards"
     cell = Markup('<td data-label="{0}">{1}</td>' if is_wide or holds == "cards" else "<td>{1}</td>")

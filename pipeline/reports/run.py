@@ -73,7 +73,7 @@ def _scope(results: RunResults) -> str:
     return (
         f"Tested on {counted(len(results.cuts), 'cut')} in time: "
         f"{counted(counts['events'], 'event')}{apart}; "
-        f"{counted(users['all'], 'user')} in all, {users.get('new', 0):,} of them new. "
+        f"{counted(users['all'], 'user')} in all, {users.get('new', 0):,} of them new at some cut. "
         "95% intervals in brackets."
     )
 
@@ -144,8 +144,11 @@ def _data(results: RunResults) -> Iterator[Markup]:
 def _inside(results: RunResults, model: str) -> Iterator[Markup]:
     facts = results.facts[model]
     yield heading(f"Inside {model}, as fitted on the whole log")
-    rows = [(name, facts[name], fact_meaning(name)) for name in in_reading_order(facts)]
-    yield table(pd.DataFrame(rows, columns=["Name in MLflow", "Value", "Meaning"]))
+    rows = [
+        (Markup("<code>{}</code><br>{}").format(name, fact_meaning(name)), facts[name])
+        for name in in_reading_order(facts)
+    ]
+    yield table(pd.DataFrame(rows, columns=["Name in MLflow, and meaning", "Value"]), "facts")
     if any(name.endswith("candidate_recall") for name in facts):
         yield paragraph("The reranker only orders the candidates, so a target outside them is always missed.")
     for name, curve in results.curves[model].items():

@@ -10,6 +10,8 @@ from pipeline.online.sequential import ALPHA, Comparison
 from pipeline.steps.experiment_status import Standing, Status
 from pipeline.words import counted
 
+_FEWEST_USERS = 30
+
 
 def status_text(status: Status) -> str:
     paragraphs = ["No experiment has been run. Start one with `temporec experiment start`."]
@@ -41,7 +43,7 @@ def finding(standing: Standing) -> str:
         )
     leaders = {"champion": "The champion wins.", "challenger": "The challenger wins."}
     lines = [leaders.get(standing.verdict) or _undecided(comparison), _size(comparison, experiment)]
-    if standing.verdict == "undecided" and not experiment.ending and comparison.lift is not None:
+    if standing.verdict == "undecided" and not experiment.ending and _has_size(comparison):
         lines.append(_forecast(standing))
     if standing.verdict != "undecided" and not experiment.ending:
         lines.append(_next_step(standing))
@@ -84,13 +86,20 @@ def _undecided(comparison: Comparison) -> str:
     return f"Undecided. The {leader} is ahead, but that may be chance."
 
 
+def _has_size(comparison: Comparison) -> bool:
+    """Tell whether the lift is worth stating. Among a handful of users it can be anything."""
+    is_decided = comparison.verdict != "undecided"
+    return comparison.lift is not None and (is_decided or comparison.users >= _FEWEST_USERS)
+
+
 def _size(comparison: Comparison, experiment: Experiment) -> str:
     if not comparison.users:
         if experiment.ending:
             return "The log has no list to judge it by."
         return "There is no list to judge it by yet. `temporec serve` joins it within seconds."
-    if comparison.lift is None:
-        return f"There are too few {_outcomes(experiment.measure)} yet to say by how much the arms differ."
+    if comparison.lift is None or not _has_size(comparison):
+        few = _outcomes(experiment.measure) if comparison.lift is None else "users"
+        return f"There are too few {few} yet to say by how much the arms differ."
     change, interval = _change(comparison.lift, experiment.measure), _range(comparison, experiment.measure)
     if experiment.interleave:
         return f"In the same lists, the challenger's items get {change} than the champion's.\n{interval}"

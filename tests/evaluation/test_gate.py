@@ -106,7 +106,7 @@ def test_a_job_of_which_the_log_says_nothing_does_not_block_the_other(kind):
 
     noise = baselines(both(BASE, 1), chance=both(BASE, 1.2))
     verdict = judge(jobs, both(BASE / 2, 0.8), noise, both(BASE, 0.9))
-    assert verdict.passed and "its lists are unverified" in verdict.reason
+    assert verdict.passed and "its lists for later are unverified" in verdict.reason
 
 
 def test_with_repeats_the_baseline_is_the_better_of_two():

@@ -55,6 +55,14 @@ def test_together_gives_complements_and_not_variants_or_best_sellers(shop):
     assert unknown[["similar", "source"]].to_numpy().tolist() == [["bag", "fallback"]]
 
 
+def test_items_that_only_fill_a_together_list_are_marked(shop):
+    log = shop.log.to_frame()
+    with_tea = log.merge(log.loc[log["item"] == "tea", ["user", "basket"]])
+    lists = shop.similar_items(["tea"], 100, kind="together")
+    assert set(lists["similar"][lists["source"] == "model"]) == set(with_tea["item"]) - {"tea"}
+    assert "fallback" in set(lists["source"])
+
+
 def test_together_follows_the_rules_and_stays_full(shop):
     listed = together(shop, "clock-red", 5, deny=["battery"], max_per={"category": 1})
     assert sorted(item.partition("-")[0] for item in listed) == ["bag", "clock", "cup", "tea", "thing"]

@@ -93,10 +93,10 @@ class Together:
 
 def together_list(
     together: Together, basket: list[str], n: int, rules: Rules, catalogue: Catalogue
-) -> tuple[Lists, bool]:
-    """Return a basket's list, and whether any of its items was ever in one.
+) -> tuple[Lists, Array]:
+    """Return a basket's list, and for each listed item whether it ever shared a basket with these.
 
-    If not, the list is by popularity.
+    The others fill the list by popularity.
     """
     ids, given = together.items.ids, together.items.lookup(basket)
     known = given[together.has_baskets(given)]
@@ -107,7 +107,7 @@ def together_list(
     if catalogue.has("title"):
         discount_variants(scores, known, lambda items: catalogue.titles(ids[items].tolist()).tolist())
     lists = finish(scores[None].astype(np.float32), np.arange(len(ids), dtype=np.int32), n, rules)
-    return lists, len(known) > 0
+    return lists, scores[lists.item[lists.item != UNKNOWN]] > -1
 
 
 def discount_variants(scores: Array, given: Array, titles: Callable[[Array], list[str]]) -> None:

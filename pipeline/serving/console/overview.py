@@ -142,7 +142,7 @@ def _run(name: str, run_id: str) -> Run:
         dag, own = (quote(tags[f"airflow.{each}"], safe="") for each in ("dag_id", "run_id"))
         links["Airflow run"] = f"{airflow}/dags/{dag}/runs/{own}"
     else:
-        links["Airflow"] = f"{airflow}/dags/retrain"
+        links["Start a run in Airflow"] = f"{airflow}/dags/retrain"
     links["MLflow run"] = location.run_url(info.experiment_id, info.run_id)
     outcome, refusals = _OUTCOMES.get(info.status, "failed"), refusals_in(tags)
     if refusals and info.status == "FINISHED":

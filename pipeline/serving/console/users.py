@@ -94,14 +94,18 @@ def _entries(model: Recommender, user: str, scenario: str) -> list[Entry]:
 def _choices(visit: Visit, shown: Loaded) -> dict[str, str]:
     """Return a name for each version but the one that is shown, the newest first."""
     champions, found = visit.service.champions, {}
+    main_kind, _ = visit.kind_and_champion()
     for kind in champions.models:
         registered = Registered(champions.name, kind)
-        held = {" (the champion)": champions.loaded.get(kind), " (on trial)": champions.challengers.get(kind)}
+        champion = " (the champion)" if kind == main_kind else " (another model's champion)"
+        held = {champion: champions.loaded.get(kind), " (on trial)": champions.challengers.get(kind)}
         roles = {loaded.version: role for role, loaded in held.items() if loaded}
         is_own = registered.title == shown.title and shown is not champions.baselines.get(kind)
-        for number in (version.number for version in reversed(registered.versions())):
+        for version in reversed(registered.versions()):
+            number, note = version.number, " (popular items)" * bool(version.baseline)
             if not (is_own and number == shown.version):
-                found[f"{kind}:{number}"] = f"Version {number} of {registered.title}{roles.get(number, '')}"
+                note += roles.get(number, "")
+                found[f"{kind}:{number}"] = f"Version {number} of {registered.title}{note}"
     return found
 
 
