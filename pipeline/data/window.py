@@ -62,4 +62,4 @@ def _last_rows(ids: Vocabulary, codes: Array, counted: set[str]) -> Array:
     np.maximum.at(last, codes, np.arange(len(codes)))
     is_new = np.array([text not in counted for text in ids.ids], bool)
     counted.update(ids.ids)
-    return last[is_new]
+    return np.asarray(last[is_new])
