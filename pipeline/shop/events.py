@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.joined_log import under_members
-from pipeline.data.log import SECOND, EventLog
+from pipeline.data.log import SECOND, Array, EventLog
 from pipeline.data.place import Place
 from pipeline.data.posted.overlap import held_by
 from pipeline.data.posted.store import EventStore, Page
@@ -21,13 +21,21 @@ _CLOCK_TOLERANCE = 60 * SECOND
 def take_page(model: Recommender, page: Page, forgotten: Forgotten) -> None:
     """Give the model a page's events, less those that its log has and those of forgotten users."""
     if page.positions:
-        is_new = ~held_by(model.log, page.log)
+        is_new = ~_is_stored(model.log, page.log)
         if (joined := under_members(page.log, model.visitors.logins)) is not page.log:
-            is_new &= ~held_by(model.log, joined)  # A run gave them to their members.
+            is_new &= ~_is_stored(model.log, joined)  # A run gave them to their members.
         is_new &= ~forgotten.among(page.log.users.ids)[page.log.user]
         if is_new.any():
             log = _with_impressions_on_time(page, model.feedback)
             model.live.add(log if is_new.all() else log.take(is_new), are_stored=True)
+
+
+def _is_stored(log: EventLog, events: EventLog) -> Array:
+    """Tell for each of `events` whether it is in a model's log, or among its earlier events."""
+    if log.earlier is None or events.time.min() > log.time[0] + SECOND:
+        return held_by(log, events)
+    earlier = log.earlier.of_users(events.users.ids.tolist()).ordered()
+    return np.asarray(held_by(log, events) | held_by(earlier, events))
 
 
 def _with_impressions_on_time(page: Page, feedback: Feedback) -> EventLog:

@@ -23,6 +23,7 @@ from pipeline.evaluation.holdout import Holdout
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.state.state import State
 from pipeline.ranking.statistics.counted_events import longer_histories
+from pipeline.shop.events import _is_stored
 from pipeline.studies.folds import StudyData
 from tests.searching import holders
 
@@ -120,6 +121,12 @@ def test_earlier_events_count_as_the_same_events_in_a_request_do_and_only_once(w
     expected = model.recommend(["another"], events=own.assign(user="another"), horizon="later")
     for options in ({}, {"events": own}):
         pd.testing.assert_frame_equal(model.recommend([DORMANT], **options), expected.assign(user=DORMANT))
+
+
+def test_posted_events_that_are_among_the_earlier_ones_are_not_taken_again(whole, window):
+    own = whole.to_frame().query("user == @DORMANT")
+    posted = read_log(pd.concat([own, own.head(1).assign(item="never-had")]))
+    assert _is_stored(window, posted).tolist() == (posted.items.ids[posted.item] != "never-had").tolist()
 
 
 def test_a_dormant_users_ratings_are_predicted_from_their_earlier_ones(whole, window):
