@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
+from pipeline.config.memory import FIXED_GB
 from pipeline.config.models import BUILT_IN
 from pipeline.config.plugins import ranking_plugins
 from pipeline.data.window import EVENT_BYTES, ITEM_BYTES, USER_BYTES
@@ -11,7 +12,6 @@ from pipeline.kernels.threads import run_jobs
 from pipeline.steps.context import RunContext
 
 Result = TypeVar("Result")
-_MOST_BYTES_TWICE = 400_000_000
 
 
 def at_each_cut(
@@ -19,8 +19,8 @@ def at_each_cut(
 ) -> list[Result]:
     """Return the step's result at each cut.
 
-    Much of a cut's work has only one thread, so a small log does two cuts at a time, each on half of the
-    threads. Of an odd number, the first is done alone.
+    Much of a cut's work has only one thread. So where the run's memory has room, two cuts are done at a
+    time, each on half of the threads. Of an odd number, the first is done alone.
     """
     alone = len(cuts) % 2 if len(cuts) > 1 and run.threads > 1 and _has_room_for_two(run) else len(cuts)
     results = [step(run, cut) for cut in cuts[:alone]]
@@ -29,8 +29,9 @@ def at_each_cut(
 
 def _has_room_for_two(run: RunContext) -> bool:
     """Tell whether two cuts may be fitted at once. A plug-in's fit may not be safe beside another."""
-    if ranking_plugins() or set(run.models) - set(BUILT_IN) or (run.plan.window and run.plan.window.left_out):
+    window = run.plan.window
+    if ranking_plugins() or set(run.models) - set(BUILT_IN) or window is None or window.left_out:
         return False
     log = run.log
     size = len(log) * EVENT_BYTES + len(log.users) * USER_BYTES + len(log.items) * ITEM_BYTES
-    return size <= _MOST_BYTES_TWICE
+    return 2 * (FIXED_GB + size / 1e9) <= window.memory

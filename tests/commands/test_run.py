@@ -10,6 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pipeline.evaluation.backtest import walk
+from pipeline.steps.context import RunContext
+from pipeline.steps.cuts import at_each_cut
+from pipeline.steps.ranking import load_answers
 from pipeline.tracking import location
 from pipeline.tracking.client import client
 from tests.commanding import ratings
@@ -252,3 +256,31 @@ def test_a_source_that_is_briefly_down_is_tried_again(temporec, project):
     # The second try's answer is bad input, so there is no third.
     assert len(re.findall(r"\] ingest", result.err)) == 2
     assert result.code == 2 and f"temporec: Cannot read {address}: it was not found" in result.err
+
+
+def test_the_tasks_of_each_cut_give_what_one_walk_through_the_cuts_gives(trained, home):
+    (folder,) = home.glob("work/default/*")
+    run = RunContext(str(folder.relative_to(home)))
+    system, holdouts = run.candidate("dlda"), {cut: run.holdout_at(label) for label, cut in run.cuts.items()}
+
+    def fit(system, cut, interactions):
+        return system.model().fitted(interactions, run.settings.seed, 1, run.settings.exclude_seen)
+
+    *tested, whole = walk([system], run.log, holdouts, fit, run.settings.seed, 1)
+    for label, outcome in zip(run.cuts, tested, strict=True):
+        answers = load_answers(run, system, label), outcome.answers["dlda"]
+        for part in ("lists", "next_lists", "predictions"):
+            stored, expected = (getattr(each, part) for each in answers)
+            assert len(stored) and stored.to_numpy().tolist() == expected.to_numpy().tolist()
+    lists = whole.recommenders["dlda"].recommend(run.log.users.ids)
+    assert trained("recommend", "--all").table()["item"].tolist() == lists["item"].tolist()
+    assert not (folder / "scratch").exists()
+
+
+@pytest.mark.parametrize(("memory", "threads"), [(2, [4, 4, 4]), (4, [4, 2, 2])])
+def test_two_cuts_are_done_at_once_only_if_the_memory_has_room(trained, home, memory, threads):
+    (folder,) = home.glob("work/default/*")
+    run = RunContext(str(folder.relative_to(home))).with_threads(4)
+    run.plan.window.memory = memory
+    found = at_each_cut(lambda own, cut: (cut, own.threads), run, ["a", "b", "c"])
+    assert found == list(zip("abc", threads, strict=True))

@@ -65,6 +65,7 @@ def test_work_spreads_over_the_workers_and_the_models_equal_a_local_runs(
     run = api.trigger({"data": Store().location("incoming/log.csv")})
     api.succeeds(run)
     assert workers_of(api, run, "fit_dlda", "fit_temporalmf") == workers_of(api, run, "export") == both
+    assert workers_of(api, run, "collect_examples", "rank") == both
     wait_until(lambda: cluster.ask().is_success, 60)
     assert_registry_is_whole()
 
