@@ -17,7 +17,7 @@ from pipeline.ranking.earlier import with_earlier
 from pipeline.ranking.given.examples import replay_lists
 from pipeline.ranking.given.scores import score_given
 from pipeline.ranking.queries import QUERIES_PER_BLOCK, Queries
-from pipeline.ranking.ranker import ListShape, Ranker, rank
+from pipeline.ranking.ranker import ListShape, Ranked, Ranker, completed, rank
 from pipeline.ranking.replay import in_stretches, replay
 from pipeline.ranking.rules import Rulebook, Rules
 from pipeline.recommender import tables
@@ -31,7 +31,8 @@ def later_lists(
 ) -> dict[str, pd.DataFrame]:
     """Return each ranker's lists as of the cut."""
     shape = ListShape(max(LENGTHS), _rules(context, holdout.rulebook, holdout.rule_times[0]))
-    return _at_the_cut(context, rankers, holdout, holdout.users.index.tolist(), shape, threads)
+    users = holdout.users.index.tolist()
+    return _at_the_cut(context, rankers, holdout, users, shape, [shape.rules.variety], threads)[0]
 
 
 def varied_lists(
@@ -41,30 +42,53 @@ def varied_lists(
 
     They hold no new items, which would hide the effect of variety.
     """
+    if not holdout.varieties or not (users := holdout.varied_users):
+        return {}
     rules = _rules(context, holdout.rulebook, holdout.rule_times[0])._replace(new_items=0)
-    users, found = holdout.varied_users, {}
-    for variety in holdout.varieties:
-        shape = ListShape(LENGTHS[0], rules._replace(variety=variety))
-        found[variety] = _at_the_cut(context, rankers, holdout, users, shape, threads)
+    shape, varieties = ListShape(LENGTHS[0], rules), holdout.varieties
+    found = _at_the_cut(context, rankers, holdout, users, shape, varieties, threads)
     return {
-        label: pd.concat(lists[label].assign(variety=variety) for variety, lists in found.items())
-        for label in (rankers if found and users else ())
+        label: pd.concat(lists[label].assign(variety=v) for v, lists in zip(varieties, found, strict=True))
+        for label in rankers
     }
 
 
 def _at_the_cut(
-    context: Context, rankers: Rankers, holdout: Holdout, users: list[str], shape: ListShape, threads: int
-) -> dict[str, pd.DataFrame]:
+    context: Context,
+    rankers: Rankers,
+    holdout: Holdout,
+    users: list[str],
+    shape: ListShape,
+    varieties: Sequence[float],
+    threads: int,
+) -> list[dict[str, pd.DataFrame]]:
+    """Return the users' lists at each of `varieties`, which share their candidates and features."""
     state, user = context.state, context.state.users.lookup(users)
+    shapes = [shape._replace(rules=shape.rules._replace(variety=variety)) for variety in varieties]
 
-    def answer(rows: slice) -> Block:
+    def answer(rows: slice) -> list[Block]:
         queries = Queries.at_present(state, with_earlier(state, state.timelines(user[rows]), users[rows]))
         queries.max_impressions = holdout.rules.max_impressions
-        return {k: v for group in groups for k, v in _answered(context, group, queries, shape).items()}
+        found: list[Block] = [{} for _ in shapes]
+        for group in groups:
+            ranked = rank(context, list(group.values()), queries, shapes[0])
+            for (label, ranker), first in zip(group.items(), ranked, strict=True):
+                others = (_ranked_again(context, ranker, first, other) for other in shapes[1:])
+                for block, own in zip(found, chain([first], others), strict=True):
+                    block[label] = _as_answered(context, own)
+        return found
 
     # One block goes ahead, so that what is made on first use is made once.
     groups, parts = _groups(rankers), blocks(len(users) if rankers else 0, QUERIES_PER_BLOCK)
-    return _frames(rankers, users, run_jobs(answer, parts[:1], 1) + run_jobs(answer, parts[1:], threads))
+    answers = run_jobs(answer, parts[:1], 1) + run_jobs(answer, parts[1:], threads)
+    return [_frames(rankers, users, [own[at] for own in answers]) for at in range(len(shapes))]
+
+
+def _ranked_again(context: Context, ranker: Ranker, first: Ranked, shape: ListShape) -> Ranked:
+    """Return the lists of `first`'s queries in a shape that needs the same candidates."""
+    if first.table is None:
+        return next(rank(context, [ranker], first.queries, shape))
+    return completed(context, ranker, ranker.rerank(context, first.table, shape), shape)
 
 
 def next_lists(
@@ -134,9 +158,11 @@ def _groups(rankers: Rankers) -> list[Rankers]:
 
 def _answered(context: Context, rankers: Rankers, queries: Queries, shape: ListShape) -> Block:
     found = zip(rankers, rank(context, list(rankers.values()), queries, shape), strict=True)
-    return {
-        k: tables.Answered.of(own.lists, context.state.items.ids, own.is_personal, []) for k, own in found
-    }
+    return {label: _as_answered(context, own) for label, own in found}
+
+
+def _as_answered(context: Context, ranked: Ranked) -> tables.Answered:
+    return tables.Answered.of(ranked.lists, context.state.items.ids, ranked.is_personal, [])
 
 
 def _frames(rankers: Rankers, users: list[str], answers: Sequence[Block]) -> dict[str, pd.DataFrame]:

@@ -61,9 +61,14 @@ class Comparison:
         return self.gain.high < -share * self.theirs
 
 
-def summarise(holdouts: Sequence[Holdout], answers: Sequence[Answers]) -> Summary:
-    """Return every metric over all cuts, for all users and for each group that has any."""
-    per_user = user_metrics_by_cut(holdouts, answers)
+def summarise(
+    holdouts: Sequence[Holdout], answers: Sequence[Answers], per_user: pd.DataFrame | None = None
+) -> Summary:
+    """Return every metric over all cuts, for all users and for each group that has any.
+
+    `per_user` holds the answers' `user_metrics_by_cut`, if the caller has them.
+    """
+    per_user = user_metrics_by_cut(holdouts, answers) if per_user is None else per_user
     summary: Summary = {"all": {}}
     for group in GROUPS:
         rows = per_user if group == "all" else per_user[per_user["group"] == group]

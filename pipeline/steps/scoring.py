@@ -1,7 +1,8 @@
 """The steps evaluate and score_champions."""
 
 from collections import Counter
-from typing import Literal
+from functools import partial
+from typing import Literal, NamedTuple
 
 import pandas as pd
 from mlflow.exceptions import MlflowException
@@ -13,12 +14,14 @@ from pipeline.data.log import DAY
 from pipeline.errors import RunError
 from pipeline.evaluation.backtest import System
 from pipeline.evaluation.gate import CHANCE, judge
+from pipeline.evaluation.holdout import Holdout
 from pipeline.evaluation.intervals import Summary, summarise
 from pipeline.evaluation.jobs import AS_GIVEN
 from pipeline.evaluation.margins import Margin, margins
 from pipeline.evaluation.metrics import metric_label, point_metrics, user_metrics, user_metrics_by_cut
 from pipeline.evaluation.tested import Tested, count_tested
 from pipeline.evaluation.variety import Point, curve
+from pipeline.kernels.threads import run_jobs, serial_blas
 from pipeline.steps import reuse
 from pipeline.steps.context import WHOLE, RunContext
 from pipeline.steps.fitting import load_fitted
@@ -52,23 +55,43 @@ class Evaluation(BaseModel):
         return {metric: estimate.value for metric, estimate in self.summaries[label]["all"].items()}
 
 
+class _Measured(NamedTuple):
+    per_user: pd.DataFrame
+    tested: Tested
+    summary: Summary
+    variety: list[Point] | None
+
+
 def evaluate(run: RunContext) -> None:
+    with serial_blas():  # The products are small, and its threads would only wait for each other.
+        _evaluate(run)
+
+
+def _measured(
+    run: RunContext, holdouts: list[Holdout], earlier: Evaluation | None, system: System
+) -> _Measured:
+    """Return a system's figures. Those of an `earlier` run, whose backtest is reused, are not made again."""
+    answers = [load_answers(run, system, cut) for cut in run.cuts]
+    per_user, varied = user_metrics_by_cut(holdouts, answers), answers[-1].varied
+    tested = count_tested(per_user, answers)
+    if earlier:
+        return _Measured(per_user, tested, earlier.summaries[system.label], earlier.variety.get(system.label))
+    points = None if varied is None else curve(holdouts[-1], varied)
+    return _Measured(per_user, tested, summarise(holdouts, answers, per_user), points)
+
+
+def _evaluate(run: RunContext) -> None:
     holdouts = [run.holdout_at(cut) for cut in run.cuts]
     systems, earlier = run.systems, load_evaluation(run) if run.plan.reused else None
+    measured = run_jobs(partial(_measured, run, holdouts, earlier), systems, run.threads)
     summaries, per_user, run_ids, variety, users = {}, {}, {}, {}, {}
-    for system in systems:
-        answers = [load_answers(run, system, cut) for cut in run.cuts]
-        per_user[system.label] = user_metrics_by_cut(holdouts, answers)
-        users[system.label] = count_tested(per_user[system.label], answers)
+    for system, own in zip(systems, measured, strict=True):
+        per_user[system.label], users[system.label], summaries[system.label], points = own
         if system.ships:
-            keep_measured(run, system, per_user[system.label])
-        summaries[system.label] = earlier.summaries[system.label] if earlier else summarise(holdouts, answers)
-        if (varied := answers[-1].varied) is not None:
-            variety[system.label] = earlier.variety[system.label] if earlier else curve(holdouts[-1], varied)
-        points = variety.get(system.label, [])
-        run_ids[system.label] = _log_child(
-            run, system, summaries[system.label], per_user[system.label], points
-        )
+            keep_measured(run, system, own.per_user)
+        if points is not None:
+            variety[system.label] = points
+        run_ids[system.label] = _log_child(run, system, own.summary, own.per_user, points or [])
 
     tested = user_metrics_by_cut(holdouts, [holdout.guess() for holdout in holdouts])
     baselines = {system.kind: per_user[system.label] for system in run.baselines} | {CHANCE: tested}

@@ -85,7 +85,7 @@ class DLDAModel(Model[DLDASettings, Topics]):
             curves.append(topics.curve)
         self.curves["log_likelihood"] = np.mean(curves, axis=0).tolist()
         session, widths = prepared["sessions"][0], prepared["widths"]
-        of_users = len(np.unique(session[~log.is_guest[histories.row]]))
+        of_users = np.count_nonzero(np.bincount(session[~log.is_guest[histories.row]]))
         self.facts["sessions"] = float(session[-1] + 1)
         self.facts["sessions_per_user"] = of_users / max(int((~log.is_guest).sum()), 1)
         self.facts["delta_days"] = float(widths[0])

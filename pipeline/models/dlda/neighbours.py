@@ -12,7 +12,6 @@ from pipeline.kernels.threads import blocks, kernel
 from pipeline.models.base import unit_rows
 from pipeline.models.biases import Biases
 from pipeline.models.histories import Histories
-from pipeline.models.top_n import top_n
 
 # Neighbours are sought among this many of the most active, which keeps the cost linear in the log.
 POOL = 20_000
@@ -106,11 +105,12 @@ class Neighbours:
         """Return for each pair the weighted mean deviation among the neighbours that have a rating for it."""
         offset = np.zeros(len(query))
         shrinkage = _SHRINKAGE if self._settings.baseline == "biases" else 0.0
+        farthest = -min(self._settings.neighbours, len(self._pool))  # its place among rising similarities
         for block in blocks(len(vectors), _QUERIES_PER_BLOCK):
             similarity = unit_rows(vectors[block]) @ self._pool.T
             pooled = own_place[block] >= 0
             similarity[pooled, own_place[block][pooled]] = 0
-            similarity *= similarity >= top_n(similarity, self._settings.neighbours).score[:, -1:]
+            similarity *= similarity >= np.partition(similarity, farthest)[:, farthest, None]
             at = np.flatnonzero((block.start <= query) & (query < block.stop))
             lists = raters.start, raters.member, raters.deviation
             offset[at] = _weighted_means(similarity, query[at] - block.start, key[at], *lists, shrinkage)

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from pipeline.data.cuts import rolling_cuts
 from pipeline.data.log import DAY, UNKNOWN, Array, EventLog
+from pipeline.kernels.order import pair_order
 from pipeline.models.histories import Histories
 from pipeline.models.popularity import present
 from pipeline.ranking.component import Statistic
@@ -30,7 +31,7 @@ class Habits:
 
     def __init__(self, interest: Histories, items: int, now: int, window: int) -> None:
         """`interest` has a row for every user, with only the events that show interest."""
-        shape, order = (len(interest), items), np.lexsort((interest.item, interest.row))
+        shape, order = (len(interest), items), pair_order(interest.row, interest.item)
         user, item = interest.row[order], interest.item[order]
         age = np.maximum(now - interest.time[order], 0)
         day = age // min(DAY, max(window // 8, 1))

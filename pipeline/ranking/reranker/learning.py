@@ -66,10 +66,12 @@ def train(
     noise *= (scale > 0) & [name in group.item_features for group, name in features]
     noise -= mean * scale
 
-    schedule = _SCHEDULES[horizon]
+    # Features that can get no weight are left out, to save time.
+    schedule, used = _SCHEDULES[horizon], np.flatnonzero(scale)
+    windows = [w._replace(table=w.table.take(used, axis=1), unit=w.unit.take(used, axis=1)) for w in windows]
     count = schedule.members if hidden_units else 1
     members, curves = zip(
-        *(_member(windows, scale, noise, hidden_units, schedule, rng) for _ in range(count)),
+        *(_member(windows, used, scale, noise, hidden_units, schedule, rng) for _ in range(count)),
         strict=True,
     )
     linears, *layers = zip(*members, strict=True)
@@ -124,13 +126,18 @@ def _extremes(window: Examples, start: Array) -> tuple[Array, Array]:
 
 def _member(
     windows: list[Examples],
+    used: Array,
     scale: Array,
     noise: Array,
     units: int,
     schedule: _Schedule,
     rng: np.random.Generator,
 ) -> tuple[Weights, list[float]]:
-    """Train one network on standardised features, and return its weights and its curve."""
+    """Train one network on standardised features, and return its weights and its curve.
+
+    The windows hold only the `used` features. The others get weights of 0.
+    """
+    all_features, scale, noise = len(scale), scale[used], noise.take(used, axis=1)
     starts, ends = [offsets(w.lengths) for w in windows], offsets(np.array([len(w.lengths) for w in windows]))
     queries, features = int(ends[-1]), len(scale)
     size, steps = min(_BATCH, queries), 30 + round(schedule.steps * queries**0.5)
@@ -140,7 +147,7 @@ def _member(
     flat, slopes, speeds, squares = np.zeros((4, (features + 2) * units + features), np.float32)
     linear, hidden, bias, output = np.split(flat, np.cumsum([features, features * units, units]))
     weights, losses = Weights(linear, hidden.reshape(features, units), bias, output), []
-    hidden[:] = rng.normal(0, 0.5 * features**-0.5, len(hidden))
+    weights.hidden[:] = rng.normal(0, 0.5 * all_features**-0.5, (all_features, units))[used]
     rows = size * max(int(window.lengths.max()) for window in windows)
     offset, gain = np.empty((2, rows), np.float32)
     batch = _Batch(np.empty((rows, features), np.float32), offset, gain, np.zeros(size + 1, np.int64))
@@ -155,8 +162,11 @@ def _member(
         rate = _RATE * min(1, 2 * (1 - step / steps))
         _adam(flat, slopes, speeds, squares, schedule.penalty / queries, step, rate)
         losses.append((loss * size, gain.sum()))
+    linear, hidden = np.zeros(all_features, np.float32), np.zeros((all_features, units), np.float32)
+    linear[used], hidden[used] = weights.linear, weights.hidden
     # By gain and not by query, or the curve would mostly show which batches had many targets.
-    return weights, [np.divide(*part.sum(axis=0)) for part in np.array_split(losses, 10)]
+    curve = [np.divide(*part.sum(axis=0)) for part in np.array_split(losses, 10)]
+    return Weights(linear, hidden, bias, output), curve
 
 
 @kernel
