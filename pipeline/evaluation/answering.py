@@ -105,7 +105,7 @@ def next_lists(
         for _, block in replay(own.state, window, *(column[stretch] for column in (users, now, *flags))):
             block.max_impressions = holdout.rules.max_impressions
             periods = period_of(holdout.rule_times, block.now)
-            for period in np.unique(periods):
+            for period in np.unique(periods).tolist():
                 rows = np.flatnonzero(periods == period)
                 part = block if len(rows) == len(block) else block.take(rows)
                 rules = _rules(own, rulebook, holdout.rule_times[period])

@@ -77,6 +77,7 @@ class AtCut:
 
     def __init__(self, systems: Sequence[System], log: EventLog, cut: Cut | None, fit: Fit) -> None:
         self.cut, self._shipping = cut, {system.label for system in systems if system.ships}
+        self.window: EventLog | None
         self.past, self.window = cut.split(log) if cut else (log, None)
         self.feedback = Feedback.given(log, systems[0].feedback).as_of(self.past)
         interactions = self.feedback.interactions(self.past)
