@@ -44,9 +44,9 @@ class Graph(NamedTuple):
 
     def outdated(self, vectors: Array) -> Array:
         """Return the rising codes of the items that have gained or changed their vector since."""
-        sketch = _sketch(vectors)
-        sketch[: len(self.sketch)] -= self.sketch
-        return np.flatnonzero((np.abs(sketch) > _SKETCH_TOLERANCE).any(axis=1))
+        linked, later = np.split(vectors, [len(self.sketch)])
+        has_changed = (np.abs(_sketch(linked) - self.sketch) > _SKETCH_TOLERANCE).any(axis=1)
+        return np.flatnonzero(np.append(has_changed, later.any(axis=1)))
 
 
 class Graphs(NamedTuple):

@@ -30,11 +30,13 @@ class ItemIndex:
     def __init__(self, scorer: Scorer, ranking: Ranking) -> None:
         self._scorer, self._graphs, self._building = scorer, ranking.graphs, threading.Lock()
         self._outdated: _Outdated | None = None
+        # Links stand only for cosines, and a model of release 0.2.0 must keep its exact answers.
         is_cosine = type(scorer.model).likeness is Model.likeness
         if not (is_cosine and ranking.relates_by_content and len(scorer.items) >= FEWEST_ITEMS):
             self._graphs = Graphs()
 
     def graphs(self, context: Context, threads: int | None = None) -> Graphs:
+        """Return the graphs, and build them first if the model has none yet."""
         with self._building:
             if self._graphs is None:
                 with serial_blas():

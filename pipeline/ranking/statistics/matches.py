@@ -151,7 +151,7 @@ def _best(matches: Matches, quotas: Array, barred: ItemSets, slots: Array) -> Ar
 
 
 @inlined
-def _least_within(scores: Array, end: int, quota: int) -> np.float32:
+def _least_within(scores: Array, end: np.int64, quota: int) -> np.float32:
     """Return the lowest of the levels' bounds that no more than `quota` of the scores before `end` reach."""
     low, high = 1, _LEVELS
     while low < high:
@@ -167,12 +167,10 @@ def _look_up(matches: Matches, first: int, items: Array, slots: Array, out: Arra
     # Matches far outnumber `items`, so it is those that are marked, and the matches are passed over once.
     found = np.empty(items.shape[1] + 1, np.int64)
     for query in range(len(items)):
-        own, wanted = (
-            range(np.uint64(matches.start[query]), np.uint64(matches.start[query + 1])),
-            items[query],
-        )
+        own = range(np.uint64(matches.start[query]), np.uint64(matches.start[query + 1]))
         if not len(own):
             continue
+        wanted = items[query]
         for place, item in enumerate(wanted):
             if item != UNKNOWN:
                 slots[item] = place
