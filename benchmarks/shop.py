@@ -1,4 +1,4 @@
-"""Bought together and audiences, beside what a shop would do without them, on a log's last tenth.
+"""Bought together, bought again and audiences, beside what a shop would do otherwise, on a log's last tenth.
 
 python -m benchmarks.shop LOG [--items CATALOGUE] [--later LOG]
 """
@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from pipeline import DLDA, read_log
 from pipeline.models.ndcg import ndcg
 from pipeline.ranking.related.together import baskets_of, variants
+from pipeline.recommender.classes import model_class
 
 MOST_BASKETS, MOST_ITEMS, FEWEST_TAKERS, AUDIENCE = 2000, 1000, 3, 100
 
@@ -73,6 +74,18 @@ def together(model, later):
                 }
 
 
+def again(model, later):
+    """Only repeats are targets, and every system lists only the user's own items."""
+    past, later = (log.take(model.feedback.is_target(log)).to_frame() for log in (model.log, later))
+    own = past.loc[past["user"] != "", ["user", "item"]].drop_duplicates()
+    repeats = later.merge(own).groupby("user")["item"].unique()
+    peers = {kind: model_class(kind)().fit(model.log) for kind in ("own_frequent", "own_recent", "tifuknn")}
+    for system, fitted in (peers | {"again": model}).items():
+        lists = fitted.recommend(repeats.index, 10, repeats="only").groupby("user")["item"]
+        for user, wanted in repeats.items():
+            yield {"asked": 10, "system": system, "ndcg": gain(lists.get_group(user).to_numpy(), wanted, 10)}
+
+
 def audience(model, later):
     """For items that a few known users had later. The peers leave out the same users, and guests."""
     log, feedback = model.log, model.feedback
@@ -110,7 +123,7 @@ def main():
     parser.add_argument("log")
     parser.add_argument("--items", help="the catalogue, whose titles tell variants")
     parser.add_argument("--later", help="the events to hold out, in place of the log's last tenth")
-    parser.add_argument("--only", choices=["together", "audience"])
+    parser.add_argument("--only", choices=["together", "again", "audience"])
     args = parser.parse_args()
     log = read_log(args.log, items=args.items)
     cut = int(np.quantile(log.time, 0.9))
@@ -118,7 +131,7 @@ def main():
         (log, read_log(args.later)) if args.later else (log.until(cut), log.between(cut, log.time[-1]))
     )
     model = DLDA().fit(past)
-    for measure in (together, audience):
+    for measure in (together, again, audience):
         if args.only in (None, measure.__name__):
             print(summary(measure(model, later)).to_string(), flush=True)
 
