@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from pipeline.data.log import Array
+from pipeline.data.log import UNKNOWN, Array
 from pipeline.kernels.threads import kernel
 from pipeline.ranking.context import Context
 from pipeline.ranking.scorer import Scorer
@@ -79,6 +79,10 @@ class KnownItems:
     @cached_property
     def has_vector(self) -> Array:
         return np.asarray(self.vectors.any(axis=1))
+
+    @cached_property
+    def is_in_model(self) -> Array:
+        return np.asarray(self.scorer.to_model(np.arange(self.count)) != UNKNOWN)
 
     @cached_property
     def has_users(self) -> Array:

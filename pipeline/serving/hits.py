@@ -35,9 +35,10 @@ class Hits:
         start = 0
         with self._lock:
             for user, own in groupby(users):
-                rows = slice(start, start := start + len(list(own)))
-                served = _Served(model, asked, tuple(items[rows]))
+                end = start + len(list(own))
+                served = _Served(model, asked, tuple(items[start:end]))
                 self._keep(user, [*self._drop(user), served][-_LISTS_PER_USER:])
+                start = end
             while self._room < 0:
                 self._drop(next(iter(self._waiting)))
 

@@ -28,7 +28,8 @@ def warm(packaged: Packaged) -> None:
         if model.rates and model.log.rating is not None:
             model.predict(pd.DataFrame({"user": users, "item": item}), events=events)
     if model.ranks:
-        model.similar_items([item])
+        # The last item may be new, and then its list does not come from the index.
+        model.similar_items([item, model.log.items.ids[model.log.item[0]]])
         for scenario in model.scenarios:
             model.recommend(users, scenario=scenario)
         load_kernels()

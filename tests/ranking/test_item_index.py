@@ -9,6 +9,7 @@ import pytest
 from pipeline import DLDA, load_model, read_log
 from pipeline.data.generator import generate
 from pipeline.models.base import unit_rows
+from pipeline.ranking import new_items
 from pipeline.ranking.related import alike, graph, index
 from pipeline.ranking.related.graph import Graph, Graphs
 
@@ -32,6 +33,7 @@ CATALOGUE = pd.DataFrame(
 def small_catalogues_are_indexed(monkeypatch):
     for module in (graph, index):
         monkeypatch.setattr(module, "FEWEST_ITEMS", 500)
+    monkeypatch.setattr(alike, "_ITEMS_PER_STEP", 1)
 
 
 @cache
@@ -100,6 +102,38 @@ def test_a_filter_holds_and_shortens_no_list(rules):
     exact = passing[passing["rank"] <= 10]
     assert len(found.merge(passing, on=["item", "similar"])) == len(found) == len(exact)
     assert recall(found, exact) > 0.95
+
+
+def test_matches_by_content_do_not_cut_short_the_models_search_under_a_filter(monkeypatch):
+    model = fitted(False).without_users([])
+    unused = [{"item": f"unused-{n}", "embedding": VECTORS[n]} for n in range(200)]
+    model.update_items([*unused, *({"item": item, "embedding": VECTORS[-1]} for item in ASKED)])
+    monkeypatch.setattr(alike, "_VECTORS_WEIGHT", 0)
+    allow = [*USED[::60], *(row["item"] for row in unused)]
+    assert recall(model.similar_items(ASKED, allow=allow), scanned(model, ASKED, allow=allow)) > 0.99
+
+
+@pytest.mark.parametrize("column", ["title", "embedding"])
+def test_items_that_no_list_can_hold_do_not_crowd_out_a_match_by_content(column, monkeypatch):
+    monkeypatch.setattr(new_items, "_MOST_ITEMS", 5)
+    monkeypatch.setattr(alike.Lifetimes, "model_weight", 0.02)
+    item, match = ASKED[0], scanned(fitted(False), ASKED[:1], len(USED))["similar"].iloc[-1]
+    # The pool has room for only five of the twins, which are all nearer to the item than the match is.
+    twins = [f"twin-{n}" for n in range(2000)]
+    catalogue = pd.DataFrame({"item": [item, match, *twins, *sorted(set(USED) - {item, match})]})
+    if column == "title":
+        others = [f"story{n}" for n in range(len(USED) - 2)]
+        catalogue["title"] = ["red wool", "red", *["red wool"] * len(twins), *others]
+    else:
+        vectors = np.random.default_rng(0).normal(size=(len(catalogue), 8))
+        vectors[1:2002] = 10 * vectors[0] + 0.1 * vectors[1:2002]
+        vectors[1] += 2
+        catalogue["embedding"] = list(vectors)
+    log = read_log(EVENTS, items=catalogue)
+    model = DLDA(topics=12, sweeps=10, chains=1, ranker={"windows": 0}).fit(log)
+    assert match in set(scanned(model, [item])["similar"])
+    forbid(monkeypatch, alike, "_scanned")
+    assert match in set(model.similar_items([item])["similar"])
 
 
 def test_a_limit_per_group_holds_and_shortens_no_list():

@@ -14,7 +14,7 @@ from pipeline.ranking.known_items import KnownItems
 from pipeline.ranking.new_items import ENOUGH_USERS, NewItems, Pool
 from pipeline.ranking.ranker import Ranker
 from pipeline.ranking.related.by_model import by_model
-from pipeline.ranking.related.index import by_words
+from pipeline.ranking.related.index import Search, by_words
 from pipeline.ranking.rules import Rules
 from pipeline.ranking.rules.finishing import finish, no_lists, with_new_items
 from pipeline.ranking.rules.variants import has_room
@@ -25,7 +25,8 @@ from pipeline.ranking.state.counts import USERS
 _VECTORS_WEIGHT = 3
 _LEAST_MODEL_WEIGHT, _MOST_MODEL_WEIGHT = 0.02, 1.5
 # A search of the index goes further while the rules leave it few items to choose from.
-_LEAST_STEPS, _STEPS_PER_PLACE, _MOST_STEPS, _CHOICES_PER_PLACE = 48, 3, 3000, 12
+_LEAST_STEPS, _STEPS_PER_PLACE, _CHOICES_PER_PLACE = 48, 3, 12
+_ITEMS_PER_STEP = 128  # A scan of so many items takes about as long as one step of a search.
 
 
 class Lifetime(NamedTuple):
@@ -72,48 +73,59 @@ def alike_lists(context: Context, ranker: Ranker, items: Array, n: int, rules: R
 
 
 def _searched(context: Context, ranker: Ranker, item: int, n: int, rules: Rules) -> Lists | None:
-    """Return the best of the candidates that the index finds, or None if only a scan can make the list."""
+    """Return the best of the candidates that the index finds, or None if a scan must make the list."""
     known, new = ranker.known_items(context), ranker.new_items(context)
     own = int(ranker.scorer.to_model(np.array(item)))
     if own == UNKNOWN or (new and (rules.new_items or item in new.items)):
         return None
-    steps = max(_LEAST_STEPS, _STEPS_PER_PLACE * n)
-    while steps <= _MOST_STEPS:
-        codes, scores = ranker.index.by_model(context, own, steps)
-        if known:
-            codes, scores = _with_content(ranker, known, item, codes, steps, rules)
-        choices = len(codes) if rules.passes is None else np.count_nonzero(rules.passes[codes])
-        if choices >= _CHOICES_PER_PLACE * n:
+    search = Search(max(_LEAST_STEPS, _STEPS_PER_PLACE * n), _CHOICES_PER_PLACE * n, rules.passes)
+    while search.steps * _ITEMS_PER_STEP <= len(ranker.scorer.items):
+        codes, scores = ranker.index.by_model(context, own, search.steps)
+        # Matches by content do not count here, as they say nothing of what the model's search has missed.
+        if search.has_enough(codes):
+            if known:
+                codes, scores = _with_content(ranker, known, item, codes, search)
             lists = finish(scores[None], codes, n, rules)
             if not has_room(lists, rules.product)[0]:
                 return lists
-        steps *= 4
+        search = search._replace(steps=4 * search.steps)
     return None
 
 
 def _with_content(
-    ranker: Ranker, known: KnownItems, item: int, codes: Array, steps: int, rules: Rules
+    ranker: Ranker, known: KnownItems, item: int, codes: Array, search: Search
 ) -> tuple[Array, Array]:
     """Return the model's candidates along with those by content, and the scores that a scan gives them."""
     scorer, new, words = ranker.scorer, ranker.new_items(known.context), known.word_cosines(item)
-    found = codes, by_words(words, rules.passes, steps), ranker.index.by_vectors(known, item, steps)
+    pool = new.pool(search.passes) if new else None
+    is_listable = _listable(known, pool, search.passes)
+    search = search._replace(passes=is_listable)
+    found = codes, by_words(words, search), ranker.index.by_vectors(known, item, search)
     codes = np.sort(np.concatenate(found))
-    codes = codes[np.append(True, codes[1:] != codes[:-1]) & (codes != item)]
+    codes = codes[np.append(True, codes[1:] != codes[:-1]) & (codes != item) & is_listable[codes]]
+
     vectors, own = scorer.model.unit_item_vectors, scorer.to_model(codes)
     assert vectors is not None
-    vector, is_listable = vectors[scorer.to_model(np.array([item]))], own != UNKNOWN
-    similarity = inner_products(vector, vectors, own) * is_listable
-    if new and len((pool := new.pool(rules.passes)).items):
+    vector = vectors[scorer.to_model(np.array([item]))]
+    similarity = inner_products(vector, vectors, own) * (own != UNKNOWN)
+    if pool and len(pool.items):
         rows = pool.items.searchsorted(codes).clip(max=len(pool.items) - 1)
         is_new = pool.items[rows] == codes
         share = _own_share(known.context, codes[is_new])
         borrowed = _borrowed(pool, rows[is_new], vector, vectors)
         similarity[:, is_new] = share * similarity[:, is_new] + (1 - share) * borrowed
-        is_listable |= is_new
     content = words[None, codes]
     if known.has_vector[item]:
         content += _by_vectors(inner_products(known.vectors[[item]], known.vectors, codes))
-    return codes[is_listable], _blended(known, np.array([item]), similarity, content)[0, is_listable]
+    return codes, _blended(known, np.array([item]), similarity, content)[0]
+
+
+def _listable(known: KnownItems, pool: Pool | None, passes: Array | None) -> Array:
+    """Tell for each known item whether it passes, and is in the model or the pool. Others have no score."""
+    has_score = known.is_in_model.copy()
+    if pool:
+        has_score[pool.items] = True
+    return has_score if passes is None else np.asarray(has_score & passes[: known.count])
 
 
 def _borrowed(pool: Pool, rows: Array, vector: Array, vectors: Array) -> Array:
