@@ -57,6 +57,11 @@ def write_arrays(path: Path, contents: Mapping[str, Array | Growing], about: Any
         file.truncate(first + end)
 
 
+def size_of(contents: Contents) -> int:
+    """Return about how many bytes of disk these arrays take."""
+    return sum((value.array if isinstance(value, Growing) else value).nbytes for value in contents.values())
+
+
 def read_about(path: Path) -> Any:
     """Return what was written about the arrays, without reading them. Damage raises ValueError."""
     with path.open("rb") as file:

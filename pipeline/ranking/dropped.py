@@ -19,7 +19,7 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # It spreads small numbers over a
 
 
 class Dropped(NamedTuple):
-    """For each user and item, the last target event and the last negative one.
+    """For each user and item, the newest target event and the newest negative one.
 
     Users are known by hashes of their ids, so the table needs no index in memory and can stay on disk.
     """
@@ -40,7 +40,8 @@ class Dropped(NamedTuple):
         events = events._replace(item=recoded(events.item, state.items, items))
         events = Events(*map(np.concatenate, zip(self.events, events, strict=True)))
         key = user + (2 * events.item.astype(np.uint64) + (events.weight > 0)) * _GOLDEN_RATIO
-        rows = np.flatnonzero(~pd.Index(key).duplicated(keep="last"))
+        rows = np.argsort(events.time, kind="stable")  # An event may have come late.
+        rows = rows[~pd.Index(key[rows]).duplicated(keep="last")]
         rows = rows[np.argsort(user[rows], kind="stable")]
         return Dropped(user[rows], events.take(rows), items.ids)
 

@@ -102,7 +102,7 @@ def with_dropped(state: State, timelines: Timelines, users: Sequence[str]) -> Ti
     return timelines
 
 
-def impressions_of(state: State, item: int) -> int:
+def impression_count(state: State, item: int) -> int:
     """Return how many impressions of an item the state holds."""
     counts = state.impressions.by_item.arrays.length, _older_impressions(state)
     return sum(int(count[item]) for count in counts if item < len(count))

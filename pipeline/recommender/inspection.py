@@ -11,7 +11,7 @@ from pipeline.config.scenarios import Scenario
 from pipeline.data.log import UNKNOWN, Array
 from pipeline.ranking.feedback.event_types import Meaning
 from pipeline.ranking.live import LiveContext
-from pipeline.ranking.live_state import impressions_of
+from pipeline.ranking.live_state import impression_count
 from pipeline.ranking.ranker import Ranker
 from pipeline.ranking.related.together import Together
 from pipeline.ranking.rules import CatalogueRules
@@ -99,7 +99,7 @@ class Inspector(NamedTuple):
             if (code := state.items.lookup([item])[0]) == UNKNOWN:
                 return None
             users, impressions = int(state.counts.table[USERS, code]), state.impressions
-            if not (shown := impressions_of(state, code)):
+            if not (shown := impression_count(state, code)):
                 return ItemFigures(users, 0, 0)
             _, clicks = impressions.totals(np.array([code]))
             return ItemFigures(users, shown, round(clicks[0]))

@@ -1,13 +1,14 @@
 """Starts a model from its checkpoint, keeps that current, and lets workers share its memory."""
 
 import logging
+import shutil
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 
 from filelock import Timeout
 
-from pipeline.data.array_file import map_arrays, read_about, write_arrays
+from pipeline.data.array_file import map_arrays, read_about, size_of, write_arrays
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.place import Place
 from pipeline.data.posted.connections import StoreError
@@ -52,7 +53,7 @@ class Checkpoint:
         """Give the model its checkpoint if there is a sound one, and return where its events go on."""
         with suppress(StoreError):
             self._first = self._written = self._mapped = self._start.position * self._is_held(self._start)
-            if checkpoint_folder(self._name).exists() and (found := self._read()):
+            if found := self._read():
                 arrays, place = found
                 self._model.live.restore(arrays)
                 self._written = self._mapped = place.position
@@ -102,7 +103,9 @@ class Checkpoint:
             return
         if found := self._feed.saved(label, self._model):
             contents, place = found
-            home(FOLDER, self._name)
+            # The event store may be on the same disk, and needs the room more.
+            if 2 * size_of(contents) > shutil.disk_usage(folder := home(FOLDER, self._name)).free:
+                raise OSError(f"The disk of {folder} is nearly full.")
             write_arrays(self.path, contents, place)
             self._written = place.position
 
@@ -143,11 +146,10 @@ class Checkpoint:
 
 def keep_checkpoints(feed: Feed, checkpoints: Mapping[str, Checkpoint], is_shared: bool) -> None:
     """Keep these checkpoints current, which are given by their models' labels, and delete unneeded ones."""
-    name = feed.store.name
-    if checkpoint_folder(name).exists():
-        used = [checkpoint.path for checkpoint in checkpoints.values()]
+    name, used = feed.store.name, [checkpoint.path for checkpoint in checkpoints.values()]
+    with suppress(Timeout, OSError, StoreError):
         if unneeded_checkpoints(name, feed.visitors.forgotten, used):
-            with suppress(Timeout, OSError, StoreError), checkpoint_lock(name).acquire(timeout=0):
+            with checkpoint_lock(name).acquire(timeout=0):
                 forgotten = max(feed.store.forgotten(), feed.visitors.forgotten, key=len)
                 for path in unneeded_checkpoints(name, forgotten, used):
                     path.unlink()

@@ -35,6 +35,8 @@ class Loaded:
     forgotten: int = 0  # the length of the list of forgotten users that it is rid of
     experiment: Experiment | None = None  # in which it is the challenger
     checkpoint: Checkpoint | None = None  # once it is held
+    # The length of the list that its live events are rid of. A restored event store may have a shorter one.
+    forgotten_live: int = 0
 
 
 class Slot(NamedTuple):
@@ -86,11 +88,15 @@ class Held:
             if (users := forgotten.known_to(model.log)) or is_answering:
                 shop = shop.without_users(users)
                 model = shop.model
-            size = max(loaded.forgotten, len(forgotten))
             checkpoint = Checkpoint(self._feed, model, loaded.created, loaded.posted or Place(), forgotten)
             start = checkpoint.restore()
             loaded = replace(
-                loaded, packaged=Packaged(model), shop=shop, forgotten=size, checkpoint=checkpoint
+                loaded,
+                packaged=Packaged(model),
+                shop=shop,
+                forgotten=max(loaded.forgotten, len(forgotten)),
+                checkpoint=checkpoint,
+                forgotten_live=len(forgotten),
             )
             weakref.finalize(loaded.packaged, self._unused.append, slot.kind)
             warm(loaded.packaged)
@@ -135,4 +141,4 @@ class Held:
 
     def _with_forgotten(self) -> list[tuple[Slot, Loaded]]:
         size = len(self._feed.visitors.forgotten)
-        return [(slot, loaded) for slot, loaded in self.all() if loaded.forgotten < size]
+        return [(slot, loaded) for slot, loaded in self.all() if loaded.forgotten_live < size]

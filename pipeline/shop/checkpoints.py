@@ -42,6 +42,8 @@ def unneeded_checkpoints(name: str, forgotten: Forgotten, used: Collection[Path]
     """Return the files that may hold forgotten users, and the old ones that are not `used`."""
     files = set(checkpoint_folder(name).glob("*"))
     unneeded = {path for path in files if not path.name.startswith(f"{len(forgotten)}-")}
+    if not used:  # A server that cannot load its models yet will want their files once it can.
+        return unneeded
     for path in files.difference(used):
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _UNUSED_SECONDS:

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,12 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from pipeline.data.generator import generate
+from pipeline.data.log import DAY, Vocabulary
 from pipeline.data.reading import read_log
 from pipeline.errors import InputError
 from pipeline.ranking import live
 from pipeline.ranking.generation import Generation
+from pipeline.ranking.live_state import with_dropped
 from pipeline.recommender.classes import model_class
 from pipeline.recommender.loading import load_model
 
@@ -126,6 +129,16 @@ def test_what_a_user_has_had_stays_barred_when_its_event_is_dropped(fresh, monke
     again = model.recommend(LATER.users.ids, n=1000, repeats="only")
     assert len(again.merge(events[events["item"].isin(LOG.items.ids)], on=["user", "item"])) > 900
     assert model.audience(events["item"][:5], n=1000).merge(events, on=["user", "item"]).empty
+
+
+def test_of_dropped_events_on_one_item_the_newest_stays_though_an_older_one_came_later(fresh, monkeypatch):
+    monkeypatch.setattr(live, "MOST_EVENTS", 100)
+    model, newest = fresh(), replace(LATER.take(slice(1)), users=Vocabulary(["regular"]))
+    for events in (newest, replace(newest, time=newest.time - DAY), LATER.take(slice(100))):
+        model.update(events)
+    state = model.live.context.state
+    timelines = with_dropped(state, state.timelines(state.users.lookup(["regular"])), ["regular"])
+    assert timelines.time.tolist() == newest.time.tolist()
 
 
 def test_events_are_taken_while_the_old_ones_are_dropped(fresh, monkeypatch):

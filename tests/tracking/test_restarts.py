@@ -91,6 +91,17 @@ def test_items_that_were_posted_before_and_after_it_count(start, events):
     assert second.replayed == 100 and second.lists() == first.lists()
 
 
+def test_a_posted_item_that_was_cleared_after_it_is_not_listed(start, events):
+    def is_listed(server):
+        return "gone" in server.loaded["dlda"].packaged.model.recommend(USERS, n=1000)["item"].tolist()
+
+    (first := start()).feed.post_items(as_changes([{"item": "gone", "title": "Gone"}]))
+    first.feed.follow_items(), first.post(events), first.keep_checkpoints()
+    assert is_listed(first)
+    first.feed.items.clear(first.feed.items.cells())
+    assert not is_listed(second := start()) and second.replayed == 0
+
+
 def test_a_damaged_one_is_passed_over_and_written_again(first, start):
     (path,) = files()
     path.write_bytes(path.read_bytes()[:-20_000])
@@ -130,8 +141,24 @@ def test_one_with_events_that_the_store_has_lost_is_passed_over(start, events, h
     assert files() and start().loaded["dlda"].packaged.model.live.context.state.live_events == 0
 
 
-def test_a_fault_in_writing_leaves_the_server_answering(start, events, home):
-    (home / "checkpoints").touch()
+def test_a_server_that_has_no_model_yet_deletes_none(first, start, monkeypatch):
+    monkeypatch.setattr("pipeline.shop.checkpoints._UNUSED_SECONDS", -1)
+    monkeypatch.setattr(Server, "refresh", lambda _: None)
+    start().keep_checkpoints()
+    assert files()
+
+
+def test_none_is_written_that_would_take_most_of_the_free_disk(first, start, monkeypatch, caplog):
+    (path,) = files()
+    usage = shutil.disk_usage(path)._replace(free=path.stat().st_size)
+    path.unlink()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    start().keep_checkpoints()
+    assert not files() and "nearly full" in caplog.text
+
+
+def test_a_folder_that_cannot_be_opened_leaves_the_server_answering(start, events, home):
+    (home / "checkpoints").symlink_to("too long" * 100)  # Permissions would not stop root.
     (server := start()).post(events)
     server.keep_checkpoints()
     assert server.lists() == start().lists() and not server.problems
@@ -170,3 +197,14 @@ def test_a_server_deletes_its_own_when_an_erasure_elsewhere_lists_a_user(first):
     first.feed.store.refuse(Forgotten().adding(["new-0"]))
     first.held.follow_forgotten(), first.keep_checkpoints()
     assert not files()
+
+
+def test_a_user_who_is_forgotten_again_after_a_restore_leaves_the_model_and_its_checkpoint(start, events):
+    (first := start()).post([{"user": "leaver", "item": "i01", "timestamp": events[0]["timestamp"]}, *events])
+    with restored_afterwards(first.feed.store):
+        forget(["leaver"], "shop", yes=True)
+    second = start()
+    forget(["leaver"], "shop", yes=True)
+    second.swap_after_erasure(), second.keep_checkpoints()
+    assert "leaver" not in second.loaded["dlda"].packaged.model.live.context.state.users.ids
+    assert b"leaver" not in files()[0].read_bytes()
