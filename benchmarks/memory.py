@@ -8,36 +8,47 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.exam import QUESTIONS, Exam
-from pipeline import read_log
+from pipeline import DLDA, read_log
 from pipeline.data.earlier import EarlierEvents
 from pipeline.data.earlier_writing import write_earlier
 from pipeline.data.parts import PartedLog
+from pipeline.evaluation.answering import later_lists, next_lists
+from pipeline.evaluation.holdout import Answers
 from pipeline.evaluation.intervals import compare, estimates
+from pipeline.ranking.context import Context
 from pipeline.ranking.feedback import Feedback
 
 
-def with_room_for(share, exam, folder):
-    """Return the same exam for models that are fitted on the newest `share` of its training events."""
+def newest(share, exam, folder):
+    """Return that share of the training events, with the others as its earlier events."""
     start, path = int(exam.train.time[int(len(exam.train) * (1 - share))]), folder / "earlier.arrow"
-    whole = PartedLog.of(exam.log)
+    whole = PartedLog.of(exam.train)
     write_earlier(whole, start, Feedback.given(exam.train, exam.feedback).has_weight, path)
-    log = replace(whole.since(start), earlier=EarlierEvents.open(path))
-    smaller = Exam(log, exam.cut, exam.exclude_seen)
-    smaller.holdout = replace(exam.holdout, train=smaller.train)
-    return smaller
+    return replace(whole.since(start), earlier=EarlierEvents.open(path))
+
+
+def answers(log, exam, seed):
+    """Return the lists of a model that is fitted on `log` as the one that a run ships would be."""
+    model = DLDA().fit(log, seed=seed, exclude_seen=exam.exclude_seen)
+    context, rankers = Context.of(log, model.feedback, None), {"": model.ranker}
+    holdout = replace(exam.holdout, train=log)
+    later = later_lists(context, rankers, holdout, None)
+    return Answers(later[""], None, next_lists(context, rankers, holdout, exam.window)[""])
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.memory", description=__doc__)
     parser.add_argument("log")
     parser.add_argument("--share", type=float, default=0.25, help="of the events that have room (0.25)")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--validation", action="store_true", help="test on the tenth before the last")
     args, rows = parser.parse_args(), []
-    _, whole = Exam.validation_and_test(read_log(args.log))
+    exam = Exam.validation_and_test(read_log(args.log))[0 if args.validation else 1]
     with tempfile.TemporaryDirectory() as folder:
-        part = with_room_for(args.share, whole, Path(folder))
-        answers = [exam.answers([("dlda", {})])[0] for exam in (whole, part)]
+        logs = exam.train, newest(args.share, exam, Path(folder))
+        found = [answers(log, exam, args.seed) for log in logs]
     for question, metric in QUESTIONS.items():
-        of_whole, of_part = (whole.per_user(each, question) for each in answers)
+        of_whole, of_part = (exam.per_user(each, question) for each in found)
         rows.append(
             {
                 "question": question,
