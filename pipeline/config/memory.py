@@ -1,8 +1,7 @@
 """The memory that a run may use."""
 
+import os
 from pathlib import Path
-
-import psutil
 
 # What a run needs before it holds any event: Python, the libraries and the kernels.
 FIXED_GB = 1.5
@@ -12,7 +11,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 def default_memory() -> float:
     """Return a third of the gigabytes of this machine or container, as tasks run side by side."""
-    total = psutil.virtual_memory().total
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         total = min(total, int(limit))
     return min(max(float(total // 3e9), LEAST_DEFAULT_GB), MOST_DEFAULT_GB)

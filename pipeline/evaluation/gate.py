@@ -213,7 +213,7 @@ def _at_leading_job(standing: _Standing, users: int, must_gain: bool) -> Verdict
 def _at_other_job(standing: _Standing) -> Verdict:
     its = f"its {standing.job.name}"
     if standing.is_noise:
-        its += " for later" * (standing.job is LISTS)
+        its += " for later" * (standing.job.name == LISTS.name)
         return Verdict(
             passed=True, reason=f"{its} are unverified, as on this log no system does that job usefully"
         )

@@ -99,7 +99,9 @@ def test_the_report_opens_with_what_ships_and_whether_it_beats_something_simple(
     for metric in ("hit_rate_at_10", "next/hit_rate_at_10"):
         ours, floor = (100 * metrics[f"{kind} #1"][metric] for kind in ("dlda", "recent_popularity"))
         assert f"Of 100 users, {ours:.0f} chose a listed item, against {floor:.0f}." in first_screen
-    assert f"<td>candidate_recall</td><td>{metrics['dlda #1']['candidate_recall']:.4g}</td><td>Share" in rest
+    recall = f"{metrics['dlda #1']['candidate_recall']:.4g}"
+    assert re.search(f"<code>candidate_recall</code><br>Share[^<]*</td><td>{recall}</td>", rest)
+    assert "<br></td>" not in rest
     assert "<td></td></tr>" not in rest.partition("<h2>Settings")[0]  # Every fact and curve has a caption.
     assert "<figcaption></figcaption>" not in rest
 

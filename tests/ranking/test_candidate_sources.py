@@ -7,7 +7,7 @@ from pipeline.config.ranker import RankerSettings
 from pipeline.data.log import UNKNOWN
 from pipeline.ranking.components import Components
 from pipeline.ranking.statistics.networks import Cooccurrence, Transitions
-from tests.ranking.features.plain import counted_links, decayed_count, half_lives, live_links, word_vectors
+from tests.ranking.features.plain import decayed_count, followed_links, half_lives, live_links, word_vectors
 from tests.ranking.features.shop import FEEDBACK, shop
 
 # A reference returns pairs of each item's score and a quota. The source offers the best by each score.
@@ -25,12 +25,12 @@ def saved(user, is_next):
 
 
 def cooccurring(user, is_next):
-    links = counted_links(Cooccurrence)
+    links = followed_links(Cooccurrence, user, 96)
     return [(user.lasting @ links, 48), (user.last @ links, 24), (user.liked @ links, 24)]
 
 
 def following(user, is_next):
-    return [(weights @ counted_links(Transitions), 32) for weights in (user.recent, user.last)]
+    return [(weights @ followed_links(Transitions, user, 32), 32) for weights in (user.recent, user.last)]
 
 
 def live_linked(user, is_next):

@@ -141,3 +141,9 @@ def word_vectors():
 
 def unit(vectors):
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-30)
+
+
+def followed_links(network, user, most):
+    """Return the links from the user's `most` last items and all that tie with those, and 0 for others."""
+    is_followed = shop().by_item(user.weighted_times.rank(method="min", ascending=False) <= most)
+    return is_followed[:, None] * counted_links(network)

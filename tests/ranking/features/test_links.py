@@ -9,7 +9,7 @@ from pipeline.ranking.features import links
 from pipeline.ranking.statistics.bounds import Bounds, Sources
 from pipeline.ranking.statistics.networks import Cooccurrence, Transitions
 from tests.ranking.features.checks import assert_matches, for_each_feature
-from tests.ranking.features.plain import counted_links, interactions_with_earlier_items, live_links
+from tests.ranking.features.plain import followed_links, interactions_with_earlier_items, live_links
 from tests.ranking.features.shop import shop
 
 
@@ -20,12 +20,6 @@ def log_lifts(shop):
     for item, age, earlier, later in interactions_with_earlier_items(16):
         np.add.at(pairs[:, item], earlier, 2 ** (-age / 8000) / np.sqrt(1 + later))
     return np.log((pairs + 1) / (np.outer(pairs.sum(axis=1), pairs.sum(axis=0)) / pairs.sum() + 1))
-
-
-def followed_links(network, user, most):
-    """Return the links from the user's `most` last items and all that tie with those, and 0 for others."""
-    is_followed = shop().by_item(user.weighted_times.rank(method="min", ascending=False) <= most)
-    return is_followed[:, None] * counted_links(network)
 
 
 def reference(user, is_next):
