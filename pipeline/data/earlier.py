@@ -4,6 +4,7 @@ They are an Arrow file with a row for each user, who is in the batch that `batch
 order of user, so a user is found without an index in memory, and processes share the file's pages.
 """
 
+import mmap
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,15 +21,27 @@ from pipeline.data.log import Array, Coded, Column, EventLog, Vocabulary
 from pipeline.data.parts import joined
 from pipeline.data.writing import replacing
 
+_USERS_HELD = 1000
+
 
 def batch_of(user: str, batches: int) -> int:
     return zlib.crc32(without_float(user).encode(errors="replace")) % batches
 
 
-def mapped(path: Path) -> pa.Buffer:
-    """Return a file's bytes without reading them. They stay readable after the file is deleted."""
-    with pa.memory_map(str(path)) as file:
-        return file.read_buffer()
+class MappedFile:
+    """A file's bytes, which are read as they are needed. They stay readable after the file is deleted."""
+
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as file:
+            self.bytes = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._users_read = 0
+
+    def note_read(self, users: int) -> None:
+        """Now and then, hand back the pages that were read, or all would count as this process's memory."""
+        self._users_read += users
+        if self._users_read >= _USERS_HELD:
+            self._users_read = 0
+            self.bytes.madvise(mmap.MADV_DONTNEED)
 
 
 class _Batch:
@@ -63,13 +76,13 @@ class _Batch:
 class EarlierEvents:
     """The logs that it returns are in order of user, and then of time."""
 
-    load: Callable[[], pa.Buffer]  # gives the file's bytes, when they are first needed
+    load: Callable[[], MappedFile]  # is called when the file is first needed
     removed: frozenset[str] = frozenset()  # users who are still in the file, but not in what is read of it
 
     @classmethod
     def open(cls, path: Path) -> "EarlierEvents":
-        content = mapped(path)
-        return cls(lambda: content)
+        file = MappedFile(path)
+        return cls(lambda: file)
 
     def without(self, users: Iterable[str]) -> "EarlierEvents":
         return replace(self, removed=self.removed.union(self._batch_of(user).find(user)[0] for user in users))
@@ -86,31 +99,42 @@ class EarlierEvents:
             found, rows = batch.find(user)
             places.append((batch, slice(0, 0) if found in self.removed else rows))
         lengths = [rows.stop - rows.start for _, rows in places]
-        return self._log(
-            Coded(Vocabulary(users), np.arange(len(users), dtype=np.int32).repeat(lengths)), places
-        )
+        codes = np.arange(len(users), dtype=np.int32).repeat(lengths)
+        log = self._log(Coded(Vocabulary(users), codes), places)
+        self._file.note_read(len(users))
+        return log
 
     def of_item(self, item: str) -> EventLog:
         """Return all users' events with an item. It reads through the whole file."""
         code = self._batches[0].ids["item"].index(item).as_py()
-        return joined(self._some(batch, batch.columns["item"] == code) for batch in self._batches)
+        return joined(self._some(batch, batch.columns["item"] == code) for batch in self._scan())
 
     def newest(self, count: int) -> Iterator[EventLog]:
         """Yield about so many of the newest events, as logs of different users."""
         share = count / max(sum(len(batch.columns["time"]) for batch in self._batches), 1)
         sample = self._batches[0].columns["time"]  # A hash chose its users.
         start = np.quantile(sample, 1 - share) if share < 1 and len(sample) else -np.inf
-        return (self._some(batch, batch.columns["time"] >= start) for batch in self._batches)
+        return (self._some(batch, batch.columns["time"] >= start) for batch in self._scan())
 
     def save(self, path: Path) -> None:
         with replacing(path) as file, pa.ipc.new_file(file, self._batches[0].arrow.schema) as writer:
-            for batch in self._remaining() if self.removed else (batch.arrow for batch in self._batches):
+            for batch in self._remaining() if self.removed else (batch.arrow for batch in self._scan()):
                 writer.write_batch(batch)
 
     @cached_property
+    def _file(self) -> MappedFile:
+        return self.load()
+
+    @cached_property
     def _batches(self) -> list[_Batch]:
-        file = pa.ipc.open_file(self.load())
+        file = pa.ipc.open_file(pa.py_buffer(self._file.bytes))
         return [_Batch(file.get_batch(number)) for number in range(file.num_record_batches)]
+
+    def _scan(self) -> Iterator[_Batch]:
+        """Yield each batch to a caller that reads all of it."""
+        for batch in self._batches:
+            yield batch
+            self._file.note_read(len(batch.users))
 
     def _batch_of(self, user: str) -> _Batch:
         return self._batches[batch_of(user, len(self._batches))]
@@ -123,10 +147,10 @@ class EarlierEvents:
         """Yield the batches without the removed users, and without the ids of items that only they had."""
         items = self._batches[0].ids["item"]
         is_used = np.zeros(len(items), bool)
-        for batch in self._batches:
+        for batch in self._scan():
             is_used[batch.columns["item"][self._is_kept(batch).repeat(np.diff(batch.start))]] = True
         items = pc.if_else(is_used, items, "")
-        return (batch.with_items(items).filter(self._is_kept(batch)) for batch in self._batches)
+        return (batch.with_items(items).filter(self._is_kept(batch)) for batch in self._scan())
 
     def _some(self, batch: _Batch, is_chosen: Array) -> EventLog:
         rows = np.flatnonzero(is_chosen)

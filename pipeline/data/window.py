@@ -8,7 +8,9 @@ from pipeline.data.log import Array, EventLog, Vocabulary, iso_time
 from pipeline.data.parts import PartedLog
 
 # The bytes of a run's peak memory for each event, user and item of the log that it fits on.
-EVENT_BYTES, USER_BYTES, ITEM_BYTES = 200, 4000, 5000
+EVENT_BYTES, USER_BYTES, ITEM_BYTES = 200, 4000, 7000
+# Links between items are counted on up to so many earlier events too, for each one in the window.
+EARLIER_PER_EVENT, EARLIER_BYTES = 3, 60
 
 
 class Window(BaseModel):
@@ -39,8 +41,10 @@ def window_of(log: PartedLog, memory: float | None) -> Window:
     for part in reversed(log.parts):
         loaded = part.load()
         needed = _bytes_from_each_row(loaded, users, items)
-        if needed[0] > room:
-            overflow = loaded.time[np.count_nonzero(needed > room) - 1]
+        fitted = events + np.arange(len(loaded), 0, -1)
+        earlier = np.minimum(EARLIER_PER_EVENT * fitted, len(log) - fitted)
+        if too_early := np.count_nonzero(needed + EARLIER_BYTES * earlier > room):
+            overflow = loaded.time[too_early - 1]
             later = loaded.time[loaded.time > min(overflow, log.parts[-1].last - 1)]
             events, start = events + len(later), int(later[0]) if len(later) else start
             break

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import pyarrow as pa
 from pydantic import BaseModel
 
 from pipeline.config.models import entry
@@ -16,7 +15,7 @@ from pipeline.config.rules import RuleSettings
 from pipeline.config.scenarios import Scenario, as_scenarios
 from pipeline.config.settings import Settings
 from pipeline.data.cuts import Cut
-from pipeline.data.earlier import EarlierEvents, mapped
+from pipeline.data.earlier import EarlierEvents, MappedFile
 from pipeline.data.earlier_writing import write_earlier
 from pipeline.data.log import EventLog
 from pipeline.data.parts import PartedLog
@@ -156,10 +155,10 @@ class RunContext:
             with self.store.writing(self.key(_EARLIER)) as path:
                 write_earlier(self.snapshot, window.start, self._feedback.has_weight, path)
 
-    def _earlier_file(self) -> pa.Buffer:
+    def _earlier_file(self) -> MappedFile:
         self.keep_earlier_events()
         with self.store.reading(self.key(_EARLIER)) as path:
-            return mapped(path)
+            return MappedFile(path)
 
     @cached_property
     def cuts(self) -> dict[str, Cut]:

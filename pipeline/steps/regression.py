@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import TypeVar
 
 import pandas as pd
-import pyarrow as pa
 
 from pipeline.config.models import entry
 from pipeline.config.rules import RuleSettings
 from pipeline.data.catalogue import Catalogue
-from pipeline.data.earlier import EarlierEvents, mapped
+from pipeline.data.earlier import EarlierEvents, MappedFile
 from pipeline.data.earlier_writing import write_earlier
 from pipeline.data.log import EventLog
 from pipeline.data.window import window_of
@@ -137,11 +136,11 @@ def _tested_events(run: RunContext, champion: Champion) -> EventLog | None:
     if then.window_start is None:
         return log
 
-    def earlier_file() -> pa.Buffer:
+    def earlier_file() -> MappedFile:
         with tempfile.TemporaryDirectory(dir=home("tmp")) as scratch:
             path = Path(scratch, "earlier.arrow")
             write_earlier(snapshot, start, Feedback.given(log, then.feedback).has_weight, path)
-            return mapped(path)
+            return MappedFile(path)
 
     return replace(log, earlier=EarlierEvents(earlier_file))
 

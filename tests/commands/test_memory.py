@@ -3,14 +3,14 @@
 import pandas as pd
 
 from pipeline.config.memory import FIXED_GB
-from pipeline.data.window import EVENT_BYTES, ITEM_BYTES, USER_BYTES
+from pipeline.data.window import EARLIER_BYTES, EVENT_BYTES, ITEM_BYTES, USER_BYTES
 from pipeline.tracking.client import client
 from pipeline.tracking.registry import Registered
 from tests.commanding import ratings
 from tests.searching import holders
 
 DLDA = Registered("default", "dlda")
-MEMORY = FIXED_GB + (5000 * EVENT_BYTES + 300 * USER_BYTES + 200 * ITEM_BYTES) / 1e9
+MEMORY = FIXED_GB + (5000 * EVENT_BYTES + 3100 * EARLIER_BYTES + 300 * USER_BYTES + 200 * ITEM_BYTES) / 1e9
 
 
 def test_a_run_fits_on_the_newest_events_and_answers_for_all(temporec, project, home):

@@ -17,7 +17,7 @@ from pipeline.data.forgotten import Forgotten
 from pipeline.data.generator import generate
 from pipeline.data.log import DAY, iso_time
 from pipeline.data.parts import Part, PartedLog
-from pipeline.data.window import EVENT_BYTES, ITEM_BYTES, USER_BYTES, window_of
+from pipeline.data.window import EARLIER_BYTES, EVENT_BYTES, ITEM_BYTES, USER_BYTES, window_of
 from pipeline.errors import InputError
 from pipeline.evaluation.holdout import Holdout
 from pipeline.ranking.feedback import Feedback
@@ -75,7 +75,8 @@ def had(log):
 def test_the_window_is_the_longest_that_has_room_however_the_log_is_parted(whole, room):
     def size(start):
         log = whole.between(start - 1, whole.time[-1])
-        return EVENT_BYTES * len(log) + USER_BYTES * len(log.users) + ITEM_BYTES * len(log.items)
+        earlier = EARLIER_BYTES * min(3 * len(log), len(whole) - len(log))
+        return EVENT_BYTES * len(log) + USER_BYTES * len(log.users) + ITEM_BYTES * len(log.items) + earlier
 
     window = window_of(in_parts(whole, 5), FIXED_GB + room / 1e9)
     assert window == window_of(PartedLog.of(whole), window.memory)

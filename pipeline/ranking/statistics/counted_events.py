@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.data.log import UNKNOWN, Array, EventLog
+from pipeline.data.window import EARLIER_PER_EVENT
 from pipeline.kernels.order import offsets
 from pipeline.models.base import MOST_REPEATS, without_many_repeats
 from pipeline.models.histories import Histories
@@ -12,7 +13,6 @@ from pipeline.models.popularity import recency_weights
 from pipeline.ranking.state.state import State
 
 _HALF_LIFE = 0.25  # as a share of the log
-_EARLIER_PER_EVENT = 3
 _TIMES_FOR_AGES = 10_000
 
 
@@ -46,7 +46,7 @@ def longer_histories(state: State) -> Histories:
     if log.earlier is None:
         return own
     columns = [(own.lengths, own.item, own.time)]
-    for earlier in log.earlier.newest(_EARLIER_PER_EVENT * len(log)):
+    for earlier in log.earlier.newest(EARLIER_PER_EVENT * len(log)):
         item = log.items.lookup(earlier.items.ids)[earlier.item]
         kept = _is_counted(earlier, state.feedback.weight(earlier)) & (item != UNKNOWN)
         columns.append((np.bincount(earlier.user[kept]), item[kept], earlier.time[kept]))
