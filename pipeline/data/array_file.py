@@ -6,6 +6,7 @@ import struct
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,11 @@ def write_arrays(path: Path, contents: Mapping[str, Array | Growing], about: Any
             file.seek(first + entry.start)
             file.write(part)
         file.truncate(first + end)
+
+
+def write_array(file: IO[bytes], array: Array) -> None:
+    """Write one array in NumPy's format. Given the file itself, NumPy would not say that a disk is full."""
+    np.save(SimpleNamespace(write=file.write), array, allow_pickle=False)
 
 
 def size_of(contents: Contents) -> int:

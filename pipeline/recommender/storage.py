@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pipeline.data.array_file import write_array
 from pipeline.data.catalogue import Catalogue
 from pipeline.data.earlier import EarlierEvents
 from pipeline.data.log import Array, Coded, EventLog, Vocabulary
@@ -113,7 +114,7 @@ def _write_arrays(folder: Path, arrays: Arrays) -> list[str]:
         else:
             files.append(f"{name}.npy")
             with replacing(folder / files[-1]) as file:
-                np.save(file, array, allow_pickle=False)
+                write_array(file, array)
     with replacing(folder / _COMPRESSED) as file:
         np.savez_compressed(file, allow_pickle=False, **compressed)
     return files

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pipeline.data.array_file import write_array
 from pipeline.models.learned import Arrays
 from pipeline.steps.context import SCRATCH, RunContext
 
@@ -10,7 +11,7 @@ def save(run: RunContext, name: str, arrays: Arrays) -> None:
     """Write the arrays' names and then each array, in NumPy's format. A zip file would be slow to read."""
     with run.store.writing(_key(run, name)) as path, path.open("wb") as file:
         for array in (np.array(list(arrays), str), *arrays.values()):
-            np.save(file, array, allow_pickle=False)
+            write_array(file, array)
 
 
 def load(run: RunContext, name: str) -> Arrays:

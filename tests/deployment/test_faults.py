@@ -4,8 +4,10 @@ import signal
 import subprocess
 import time
 
+import numpy as np
 import pytest
 
+from pipeline.data.array_file import write_array
 from pipeline.orchestration.servers import Servers, module
 from pipeline.tracking.registry import Registered
 from tests.deployment.forked import forked
@@ -115,7 +117,7 @@ def test_mlflow_stops_during_registration(temporec, tmp_path, mlflow_home, monke
 def small_disk(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk], check=False).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=192m", "tmpfs", disk], check=False).returncode:
         pytest.skip("mounting a small disk needs root")
     yield disk
     subprocess.run(["umount", "--lazy", disk], check=True)
@@ -128,7 +130,7 @@ def test_the_disk_fills_during_a_run(temporec, tmp_path, small_disk, mlflow_home
     with started(tmp_path, "run", "--data", "newer.csv") as run:
         read_until(run, "] register")
         with pytest.raises(OSError, match="No space"):
-            (small_disk / "filler").write_bytes(bytes(64 << 20))
+            (small_disk / "filler").write_bytes(bytes(192 << 20))
         output = run.stdout.read()
         assert run.wait() == 1 and "Traceback" not in output
         assert "No space" in output or "disk is full" in output
@@ -138,3 +140,8 @@ def test_the_disk_fills_during_a_run(temporec, tmp_path, small_disk, mlflow_home
     assert temporec("recommend", "--all").ok().out != lists
     assert_registry_is_whole()
     assert_no_run_is_open()
+
+
+def test_an_array_that_fills_the_disk_says_so(small_disk):
+    with pytest.raises(OSError, match="No space"), (small_disk / "array").open("wb") as file:
+        write_array(file, np.zeros(200 << 20, np.uint8))
