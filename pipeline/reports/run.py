@@ -143,12 +143,12 @@ def _data(results: RunResults) -> Iterator[Markup]:
 
 def _inside(results: RunResults, model: str) -> Iterator[Markup]:
     facts = results.facts[model]
-    yield heading(f"Inside {model}, as fitted on the whole log")
+    yield heading(f"Inside the new version of {model}")
     rows = [
         (Markup("<code>{}</code><br>{}").format(name, fact_meaning(name)), facts[name])
         for name in in_reading_order(facts)
     ]
-    yield table(pd.DataFrame(rows, columns=["Name in MLflow, and meaning", "Value"]), "facts")
+    yield table(pd.DataFrame(rows, columns=["Name in MLflow, and meaning", "Value"], dtype=object), "facts")
     if any(name.endswith("candidate_recall") for name in facts):
         yield paragraph("The reranker only orders the candidates, so a target outside them is always missed.")
     for name, curve in results.curves[model].items():
