@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.ids import without_float
-from pipeline.data.log import Array, Coded, Column, EventLog, Vocabulary
+from pipeline.data.log import UNKNOWN, Array, Coded, Column, EventLog, Vocabulary
 from pipeline.data.parts import joined
 from pipeline.data.writing import replacing
 
@@ -72,6 +73,22 @@ class _Batch:
         return self.arrow.set_column(1, "events", pa.LargeListArray.from_arrays(events.offsets, values))
 
 
+class _ItemCodes:
+    """Turns the file's codes of items into a vocabulary's. An id is looked up again only after that grew."""
+
+    def __init__(self, ids: pa.Array) -> None:
+        self._ids, self._codes = ids, np.full(len(ids), UNKNOWN, np.int32)
+        self._size_at_lookup = np.zeros(len(ids), np.int32)
+
+    def among(self, items: Vocabulary, codes: Array) -> Array:
+        size = len(items)
+        is_due = (self._size_at_lookup[codes] < size) & (self._codes[codes] == UNKNOWN)
+        if len(due := np.unique(codes[is_due])):
+            self._codes[due] = items.lookup(self._ids.take(due).to_pylist())
+            self._size_at_lookup[due] = size
+        return np.asarray(self._codes[codes])
+
+
 @dataclass(frozen=True, eq=False)
 class EarlierEvents:
     """The logs that it returns are in order of user, and then of time."""
@@ -92,15 +109,18 @@ class EarlierEvents:
         for batch in self._batches:
             yield [user for user in batch.users.to_pylist() if user not in self.removed]
 
-    def of_users(self, users: Sequence[str]) -> EventLog:
-        """Return the events of these users, who are the log's `users` in the order given."""
+    def of_users(self, users: Sequence[str], items: Vocabulary | None = None) -> EventLog:
+        """Return the events of these users, who are the log's `users` in the order given.
+
+        With `items`, the log has that vocabulary and only its items' events. It may grow between calls.
+        """
         places = []
         for batch, user in zip(map(self._batch_of, users), users, strict=True):
             found, rows = batch.find(user)
             places.append((batch, slice(0, 0) if found in self.removed else rows))
         lengths = [rows.stop - rows.start for _, rows in places]
         codes = np.arange(len(users), dtype=np.int32).repeat(lengths)
-        log = self._log(Coded(Vocabulary(users), codes), places)
+        log = self._log(Coded(Vocabulary(users), codes), places, items)
         self._file.note_read(len(users))
         return log
 
@@ -130,6 +150,10 @@ class EarlierEvents:
         file = pa.ipc.open_file(pa.py_buffer(self._file.bytes))
         return [_Batch(file.get_batch(number)) for number in range(file.num_record_batches)]
 
+    @cached_property
+    def _item_codes(self) -> WeakKeyDictionary[Vocabulary, _ItemCodes]:
+        return WeakKeyDictionary()
+
     def _scan(self) -> Iterator[_Batch]:
         """Yield each batch to a caller that reads all of it."""
         for batch in self._batches:
@@ -158,14 +182,25 @@ class EarlierEvents:
         is_kept = self._is_kept(batch)[user]
         return self._log(_decoded(batch.users, user[is_kept]), [(batch, rows[is_kept])])
 
-    def _log(self, users: Coded, places: Sequence[tuple[_Batch, slice | Array]]) -> EventLog:
+    def _log(
+        self, users: Coded, places: Sequence[tuple[_Batch, slice | Array]], items: Vocabulary | None = None
+    ) -> EventLog:
         first = self._batches[0]
         columns = {
             name: np.concatenate([empty[:0], *(batch.columns[name][rows] for batch, rows in places)])
             for name, empty in first.columns.items()
         }
-        texts = {name: _decoded(ids, columns.pop(name)) for name, ids in first.ids.items()}
-        item, time, details = texts.pop("item"), columns.pop("time"), columns.pop("details")
+        if items is None:
+            item = _decoded(first.ids["item"], columns.pop("item"))
+        else:
+            if items not in self._item_codes:
+                self._item_codes[items] = _ItemCodes(first.ids["item"])
+            codes = self._item_codes[items].among(items, columns.pop("item"))
+            rows = np.flatnonzero(codes != UNKNOWN)
+            users, item = Coded(users.vocabulary, users.codes[rows]), Coded(items, codes[rows])
+            columns = {name: column[rows] for name, column in columns.items()}
+        texts = {name: _decoded(ids, columns.pop(name)) for name, ids in first.ids.items() if name != "item"}
+        time, details = columns.pop("time"), columns.pop("details")
         fields: dict[str, Column] = {name: column.astype(np.float64) for name, column in columns.items()}
         log = EventLog.of(users, item, time, fields | texts)
         vars(log)["details_hash"] = details  # It also covers the fields that are not kept here.

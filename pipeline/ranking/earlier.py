@@ -17,7 +17,7 @@ _USERS_AT_ONCE = 2000
 
 def with_earlier(state: State, timelines: Timelines, users: Sequence[str]) -> Timelines:
     """Return the timelines of these users with their earlier events. Those are not `fresh`."""
-    if state.log.earlier is None or not len(log := state.log.earlier.of_users(users)):
+    if state.log.earlier is None or not len(log := state.log.earlier.of_users(users, state.items)):
         return timelines
     earlier = state.timelines_of(log)
     return timelines.joined(replace(earlier, fresh=~earlier.fresh))

@@ -125,7 +125,8 @@ class State:
 
     def timelines_of(self, log: EventLog) -> Timelines:
         """Return a row for each user of `log`, to be `joined` to theirs. Unknown items are left out."""
-        events = self._events(log, self.items.lookup(log.items.ids)[log.item])
+        item = log.item if log.items is self.items else self.items.lookup(log.items.ids)[log.item]
+        events = self._events(log, item)
         rows = np.flatnonzero((events.item != UNKNOWN) & (events.weight != 0))
         start, rows = grouped(log.user[rows], rows, len(log.users))
         user = np.arange(len(log.users), dtype=np.int32)
