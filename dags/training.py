@@ -9,7 +9,7 @@ from pipeline.config.project import read_project, resolve
 from pipeline.config.settings import TUNING_ROUNDS
 from pipeline.config.study import STUDY_ONLY
 from pipeline.orchestration.form import attach_form
-from pipeline.orchestration.operators import DAG_DEFAULTS, Announce, Cuts, Edge, Step, mapped
+from pipeline.orchestration.operators import DAG_DEFAULTS, Announce, Cuts, Edge, Shards, Step, mapped
 
 # Goes on past a branch that was skipped, but not if the whole run was.
 PAST_SKIPS = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
@@ -58,7 +58,7 @@ def train_and_ship(after: Step) -> None:
     split >> task("score_champions", "scoring") >> evaluate
     evaluate >> task("register", "shipping") >> promote
     promote >> Announce(task_id="notify", step="shipping:refusals") >> report
-    mapped("export", "exporting:export", promote.output) >> report
+    mapped("export", "exporting:export", promote.output, Shards) >> report
     # As a teardown it runs after a failure too, and leaves the DAG run failed.
     report >> Edge(task_id="close", step="closing:close").as_teardown()
 

@@ -8,7 +8,6 @@ import sys
 import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pandas as pd
@@ -61,22 +60,6 @@ class WarmCommands(ProcessPoolExecutor):
     def run(self, folder, arguments, environment=()):
         variables = {**os.environ, **dict(environment)}
         return self.submit(_run, folder, [str(argument) for argument in arguments], variables).result()
-
-    @contextmanager
-    def airflow_setting(self, variable, value):
-        """For an Airflow that an earlier command has started; a new one would ignore the variable."""
-        self.submit(_set, variable, value).result()
-        try:
-            yield
-        finally:
-            self.submit(_set, variable, None).result()
-
-
-def _set(variable, value):
-    if value is None:
-        os.environ.pop(variable, None)
-    else:
-        os.environ[variable] = value
 
 
 def _run(folder, arguments, variables):

@@ -112,7 +112,7 @@ class EarlierEvents:
     def of_users(self, users: Sequence[str], items: Vocabulary | None = None) -> EventLog:
         """Return the events of these users, who are the log's `users` in the order given.
 
-        With `items`, the log has that vocabulary and only its items' events. It may grow between calls.
+        With `items`, the log has that vocabulary, which may grow between calls. Other items are UNKNOWN.
         """
         places = []
         for batch, user in zip(map(self._batch_of, users), users, strict=True):
@@ -195,10 +195,7 @@ class EarlierEvents:
         else:
             if items not in self._item_codes:
                 self._item_codes[items] = _ItemCodes(first.ids["item"])
-            codes = self._item_codes[items].among(items, columns.pop("item"))
-            rows = np.flatnonzero(codes != UNKNOWN)
-            users, item = Coded(users.vocabulary, users.codes[rows]), Coded(items, codes[rows])
-            columns = {name: column[rows] for name, column in columns.items()}
+            item = Coded(items, self._item_codes[items].among(items, columns.pop("item")))
         texts = {name: _decoded(ids, columns.pop(name)) for name, ids in first.ids.items() if name != "item"}
         time, details = columns.pop("time"), columns.pop("details")
         fields: dict[str, Column] = {name: column.astype(np.float64) for name, column in columns.items()}

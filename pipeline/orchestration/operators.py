@@ -110,8 +110,8 @@ class Step(_Task):
         run = _open_run(context["ti"].xcom_pull(task_ids=FIRST_TASK), context)
         result = step(run) if self.part is None else step(run, self.part)
         kinds = {getattr(task, "operator_class", None) for task in self.iter_mapped_dependants()}
-        if watching.current and kinds == {Cuts}:
-            return [result]  # Tasks run one after another here, and each would load the log again.
+        if watching.current and result and kinds in ({Cuts}, {Shards}):
+            return [result]  # Tasks run one after another here, and each would load the same again.
         return _batches(result) if kinds else result
 
 
@@ -134,6 +134,7 @@ class Batch(_Task):
 
     def _call(self, step: Any, context: Context) -> None:
         def skip_of(run: "RunContext", part: Any) -> NothingToDo | None:
+            run.free_memory()
             try:
                 step(run, part, **self.keywords)
             except NothingToDo as skip:
@@ -156,6 +157,10 @@ class Cuts(Batch):
         from pipeline.steps.cuts import at_each_cut
 
         return at_each_cut(work, run, self.parts)
+
+
+class Shards(Batch):
+    """A batch whose parts are shards of users, which share a model."""
 
 
 class Announce(Step):

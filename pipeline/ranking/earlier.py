@@ -37,11 +37,8 @@ def past_of(past: EventLog, log: EventLog, feedback: Feedback) -> tuple[Array, A
         return interest, is_seen
     start, by_user = grouped(log.user, np.arange(len(log)), len(log.users))
     for users in blocks(len(log.users), _USERS_AT_ONCE):
-        own, rows = (
-            past.earlier.of_users(log.users.ids[users].tolist()),
-            by_user[start[users.start] : start[users.stop]],
-        )
+        own = past.earlier.of_users(log.users.ids[users].tolist(), log.items)
+        rows = by_user[start[users.start] : start[users.stop]]
         interest[users] += np.bincount(own.user[feedback.weight(own) > 0], minlength=len(own.users))
-        own_item = own.items.lookup(log.items.ids[log.item[rows]])
-        is_seen[rows] |= feedback.has_seen(own, log.user[rows] - users.start, own_item)
+        is_seen[rows] |= feedback.has_seen(own, log.user[rows] - users.start, log.item[rows])
     return interest, is_seen

@@ -1,5 +1,6 @@
 """The tasks of one DAG run share a plan and a folder in the store, which they reach through a context."""
 
+import gc
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
@@ -136,6 +137,11 @@ class RunContext:
         other = copy(self)
         other._threads = threads
         return other
+
+    def free_memory(self) -> None:
+        """Free the models of earlier work, whose parts refer to each other, if the log fills the memory."""
+        if (window := self.plan.window) and window.left_out:
+            gc.collect()
 
     @cached_property
     def snapshot(self) -> PartedLog:

@@ -27,9 +27,8 @@ def shards(run: RunContext, model: str, version: int) -> list[dict[str, Any]]:
 
 
 def export(run: RunContext, shard: dict[str, Any]) -> None:
-    exporter = _exporter_of(run, shard["model"], shard["version"])
-    # The run's users and not the model's, which an erasure may change between two shards.
-    exporter.write(shard["shard"], _users_by_shard(run.log, run.settings.export)[shard["shard"]])
+    exporter, users = _loaded(run, shard["model"], shard["version"])
+    exporter.write(shard["shard"], users[shard["shard"]])
 
 
 def export_outside_run(registered: Registered, version: int) -> None:
@@ -48,7 +47,7 @@ def export_outside_run(registered: Registered, version: int) -> None:
 
 def mark_complete(name: str, model: str, version: int) -> None:
     """Mark an export as complete. Call it once every shard is written."""
-    _exporter_of.cache_clear()
+    _loaded.cache_clear()
     store, folder = Store(), export_folder(name, model, version)
     if store.exists(folder):
         store.write_text(f"{folder}/_SUCCESS", "")
@@ -76,12 +75,15 @@ class _Exporter:
 
 
 @lru_cache(maxsize=1)
-def _exporter_of(run: RunContext, model: str, version: int) -> _Exporter:
-    """Load the version, once for all the shards of one task."""
+def _loaded(run: RunContext, model: str, version: int) -> tuple[_Exporter, list[Array]]:
+    """Load the version and each shard's users, once for all the shards of one task."""
+    _loaded.cache_clear()  # There may be no room for two models.
+    run.free_memory()
     registered, is_top_set = Registered(run.name, model), "export.top" in run.plan.named
     exporter = _Exporter(registered, version, run.settings.export, is_top_set, run.plan.rule_changes)
     exporter.packaged.model.threads = run.threads
-    return exporter
+    # The run's users and not the model's, which an erasure may change between two shards.
+    return exporter, _users_by_shard(run.log, run.settings.export)
 
 
 def _users_by_shard(log: EventLog, settings: ExportSettings) -> list[Array]:

@@ -136,10 +136,9 @@ def test_the_export_holds_every_users_list(trained, home):
     assert exported[["user", "item", "title"]].equals(listed[["user", "item", "title"]])
 
 
-def test_more_shards_than_airflow_maps_over_are_all_exported(trained, warm_commands, home):
-    with warm_commands.airflow_setting("AIRFLOW__CORE__MAX_MAP_LENGTH", "3"):
-        result = trained("run", "--data", "newer.csv", "--set", "export.shard_users=70").ok()
-    assert len(re.findall(r"\] export \(", result.err)) == 3
+def test_the_command_exports_all_shards_in_one_task(trained, home):
+    result = trained("run", "--data", "newer.csv", "--set", "export.shard_users=70").ok()
+    assert len(re.findall(r"\] export \(", result.err)) == 1
     for model in ("dlda", "temporalmf"):
         folder = home / f"exports/default/{model}/version-2"
         assert len(list(folder.glob("*.parquet"))) == 5 and (folder / "_SUCCESS").exists()

@@ -18,6 +18,7 @@ from tests.deployment.processes import kill_tree, lay_out
 from tests.faults import assert_no_run_is_open, assert_registry_is_whole, wait_until
 
 pytestmark = pytest.mark.services
+MOST_MAPPED = 6
 
 
 @pytest.fixture(scope="module")
@@ -47,9 +48,11 @@ def test_the_compose_file_is_safe_by_default(compose):
 @pytest.fixture(scope="module")
 def cluster(compose, postgres_url, redis_url, s3_endpoint, tmp_path_factory):
     root, project = tmp_path_factory.mktemp("cluster"), partial(lay_out, settings="export.shard_users = 80\n")
-    with running(root, compose, postgres_url, redis_url, project) as found:
-        found.start_workers("worker-1", "worker-2")
-        yield found
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AIRFLOW__CORE__MAX_MAP_LENGTH", str(MOST_MAPPED))
+        with running(root, compose, postgres_url, redis_url, project) as found:
+            found.start_workers("worker-1", "worker-2")
+            yield found
 
 
 def workers_of(api, run, *prefixes):
@@ -66,6 +69,7 @@ def test_work_spreads_over_the_workers_and_the_models_equal_a_local_runs(
     api.succeeds(run)
     assert workers_of(api, run, "fit_dlda", "fit_temporalmf") == workers_of(api, run, "export") == both
     assert workers_of(api, run, "collect_examples", "rank") == both
+    assert [task["task_id"] for task in api.tasks(run)].count("export") == MOST_MAPPED  # for 8 shards
     wait_until(lambda: cluster.ask().is_success, 60)
     assert_registry_is_whole()
 

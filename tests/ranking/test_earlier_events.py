@@ -15,7 +15,7 @@ from pipeline.data.earlier import EarlierEvents
 from pipeline.data.earlier_writing import write_earlier
 from pipeline.data.forgotten import Forgotten
 from pipeline.data.generator import generate
-from pipeline.data.log import DAY, Vocabulary, iso_time
+from pipeline.data.log import DAY, UNKNOWN, Vocabulary, iso_time
 from pipeline.data.parts import Part, PartedLog
 from pipeline.data.window import EARLIER_BYTES, EVENT_BYTES, ITEM_BYTES, USER_BYTES, window_of
 from pipeline.errors import InputError
@@ -100,12 +100,12 @@ def test_each_user_and_item_gets_back_its_earlier_events(whole, window):
 
 def test_earlier_events_follow_a_vocabulary_that_grows(whole, window):
     users, items = [DORMANT, "nobody", *whole.users.ids[::7]], Ids(Vocabulary(whole.items.ids[::3]))
-    everything = window.earlier.of_users(users).to_frame()
+    had = window.earlier.of_users(users).to_frame()["item"]
     for more in ([], whole.items.ids[1::3], [], whole.items.ids[2::3]):
         items.encode_rows(more, np.arange(len(more)))
-        expected = everything[everything["item"].isin(items.ids)].reset_index(drop=True)
-        pd.testing.assert_frame_equal(window.earlier.of_users(users, items).to_frame(), expected)
-    assert len(expected) == len(everything)
+        codes = window.earlier.of_users(users, items).item
+        assert codes.tolist() == items.lookup(had).tolist()
+        assert (codes == UNKNOWN).any() == (len(items) < len(whole.items))
 
 
 def test_old_repeats_are_dropped_and_every_item_stays(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.config.feedback import ALL_TYPES, FeedbackSettings
-from pipeline.data.log import DAY, Array, EventLog
+from pipeline.data.log import DAY, UNKNOWN, Array, EventLog
 from pipeline.errors import InputError
 from pipeline.kernels.order import pairs_among
 from pipeline.ranking.feedback.event_types import Meaning, meaning_of
@@ -150,7 +150,7 @@ class Feedback:
 
     def has_seen(self, log: EventLog, user: Array, item: Array) -> Array:
         """For each pair of the log's codes, or UNKNOWN: whether an event of it `is_seen`."""
-        seen = self.is_seen(log)
+        seen = self.is_seen(log) & (log.item != UNKNOWN)
         return pairs_among(user, item, log.user[seen], log.item[seen])
 
     def interactions(self, log: EventLog) -> EventLog:
