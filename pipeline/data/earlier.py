@@ -74,7 +74,10 @@ class _Batch:
 
 
 class _ItemCodes:
-    """Turns the file's codes of items into a vocabulary's. An id is looked up again only after that grew."""
+    """Turns the file's codes of items into a vocabulary's.
+
+    An id that was not found is looked up again once the vocabulary has grown.
+    """
 
     def __init__(self, ids: pa.Array) -> None:
         self._ids, self._codes = ids, np.full(len(ids), UNKNOWN, np.int32)
@@ -112,7 +115,8 @@ class EarlierEvents:
     def of_users(self, users: Sequence[str], items: Vocabulary | None = None) -> EventLog:
         """Return the events of these users, who are the log's `users` in the order given.
 
-        With `items`, the log has that vocabulary, which may grow between calls. Other items are UNKNOWN.
+        With `items`, the log has that vocabulary, which may grow between calls but must keep its codes. Other
+        items are UNKNOWN, so such a log is only for reading its columns.
         """
         places = []
         for batch, user in zip(map(self._batch_of, users), users, strict=True):

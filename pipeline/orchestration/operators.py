@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import timedelta
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, BaseOperatorLink, Context, conf
@@ -108,11 +110,12 @@ class Step(_Task):
 
     def _call(self, step: Any, context: Context) -> Any:
         run = _open_run(context["ti"].xcom_pull(task_ids=FIRST_TASK), context)
+        run.collect_garbage()
         result = step(run) if self.part is None else step(run, self.part)
-        kinds = {getattr(task, "operator_class", None) for task in self.iter_mapped_dependants()}
-        if watching.current and result and kinds in ({Cuts}, {Shards}):
-            return [result]  # Tasks run one after another here, and each would load the same again.
-        return _batches(result) if kinds else result
+        follower: Any = next(self.iter_mapped_dependants(), None)
+        if follower is None:
+            return result
+        return follower.operator_class.batches_in_process(result) if watching.current else _batches(result)
 
 
 class Batch(_Task):
@@ -121,6 +124,11 @@ class Batch(_Task):
     def __init__(self, *, parts: list[Any], keywords: dict[str, str] | None = None, **options: Any) -> None:
         super().__init__(**options)
         self.parts, self.keywords = parts, keywords or {}
+
+    @staticmethod
+    def batches_in_process(parts: list[Any]) -> list[list[Any]]:
+        """Return each task's parts where tasks run one after another, so that spreading gains nothing."""
+        return _batches(parts)
 
     def _label(self, context: Context) -> str:
         return f"{self.task_id} ({self.part_name})"
@@ -134,7 +142,7 @@ class Batch(_Task):
 
     def _call(self, step: Any, context: Context) -> None:
         def skip_of(run: "RunContext", part: Any) -> NothingToDo | None:
-            run.free_memory()
+            run.collect_garbage()
             try:
                 step(run, part, **self.keywords)
             except NothingToDo as skip:
@@ -153,6 +161,10 @@ class Batch(_Task):
 class Cuts(Batch):
     """A batch whose parts are the labels of cuts."""
 
+    @staticmethod
+    def batches_in_process(parts: list[Any]) -> list[list[Any]]:
+        return [parts]  # Each task would load the log again.
+
     def _for_each(self, work: Callable[["RunContext", Any], Any], run: "RunContext") -> list[Any]:
         from pipeline.steps.cuts import at_each_cut
 
@@ -160,7 +172,11 @@ class Cuts(Batch):
 
 
 class Shards(Batch):
-    """A batch whose parts are shards of users, which share a model."""
+    """A batch whose parts each name a model and a shard of users."""
+
+    @staticmethod
+    def batches_in_process(parts: list[Any]) -> list[list[Any]]:
+        return [list(own) for _, own in groupby(parts, itemgetter("model"))]  # Each task loads its model.
 
 
 class Announce(Step):

@@ -143,7 +143,7 @@ def _data(results: RunResults) -> Iterator[Markup]:
 
 def _inside(results: RunResults, model: str) -> Iterator[Markup]:
     facts = results.facts[model]
-    yield heading(f"Inside the new version of {model}")
+    yield heading(f"Inside this run's fit of {model}")
     rows = [
         (Markup("<code>{}</code><br>{}").format(name, fact_meaning(name)), facts[name])
         for name in in_reading_order(facts)

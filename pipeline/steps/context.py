@@ -138,8 +138,11 @@ class RunContext:
         other._threads = threads
         return other
 
-    def free_memory(self) -> None:
-        """Free the models of earlier work, whose parts refer to each other, if the log fills the memory."""
+    def collect_garbage(self) -> None:
+        """Free earlier steps' models, which form reference cycles.
+
+        It is worth the time only where the log is longer than its window.
+        """
         if (window := self.plan.window) and window.left_out:
             gc.collect()
 

@@ -78,11 +78,11 @@ class _Exporter:
 def _loaded(run: RunContext, model: str, version: int) -> tuple[_Exporter, list[Array]]:
     """Load the version and each shard's users, once for all the shards of one task."""
     _loaded.cache_clear()  # There may be no room for two models.
-    run.free_memory()
+    run.collect_garbage()
     registered, is_top_set = Registered(run.name, model), "export.top" in run.plan.named
     exporter = _Exporter(registered, version, run.settings.export, is_top_set, run.plan.rule_changes)
     exporter.packaged.model.threads = run.threads
-    # The run's users and not the model's, which an erasure may change between two shards.
+    # The run's users and not the model's, which an erasure may change between two tasks.
     return exporter, _users_by_shard(run.log, run.settings.export)
 
 

@@ -1,9 +1,14 @@
 """Runs whose `memory` has room for only the newest part of the log."""
 
+import gc
+import weakref
+
 import pandas as pd
 
 from pipeline.config.memory import FIXED_GB
 from pipeline.data.window import EARLIER_BYTES, EVENT_BYTES, ITEM_BYTES, USER_BYTES
+from pipeline.steps.context import RunContext
+from pipeline.steps.exporting import export, mark_complete
 from pipeline.tracking.client import client
 from pipeline.tracking.registry import Registered
 from tests.commanding import ratings
@@ -40,6 +45,31 @@ def test_a_run_fits_on_the_newest_events_and_answers_for_all(temporec, project, 
     assert holders(home, "left-early")
     temporec("forget", "--user", "left-early", "--yes").ok()
     assert not holders(home, "left-early")
+
+
+def test_an_export_loads_each_model_once_and_never_holds_two(temporec, home, monkeypatch):
+    settings = ["--set", f"memory={MEMORY}", "--set", "export.shard_users=100"]
+    temporec("run", "--data", "log.csv", *settings).ok()
+    load, held, held_at_loads = Registered.load, weakref.WeakSet(), []
+
+    def watched(*arguments, **options):
+        held_at_loads.append(len(held))
+        packaged = load(*arguments, **options)
+        held.add(packaged.model.ranker)
+        return packaged
+
+    monkeypatch.setattr(Registered, "load", watched)
+    (plan,) = home.glob("work/default/*/plan.json")
+    run = RunContext(str(plan.parent.relative_to(home)))
+    gc.disable()
+    try:
+        for model in ("dlda", "temporalmf"):
+            for shard in range(3):
+                export(run, {"model": model, "version": 1, "shard": shard})
+    finally:
+        gc.enable()
+        mark_complete("default", "temporalmf", 1)
+    assert held_at_loads == [0, 0]
 
 
 def test_memory_that_holds_no_event_is_refused(temporec):

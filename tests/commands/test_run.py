@@ -136,9 +136,10 @@ def test_the_export_holds_every_users_list(trained, home):
     assert exported[["user", "item", "title"]].equals(listed[["user", "item", "title"]])
 
 
-def test_the_command_exports_all_shards_in_one_task(trained, home):
+def test_the_command_exports_each_models_shards_in_one_task(trained, home):
     result = trained("run", "--data", "newer.csv", "--set", "export.shard_users=70").ok()
-    assert len(re.findall(r"\] export \(", result.err)) == 1
+    tasks = re.findall(r"\] export \(model (\w+), version 2, shard 0 and 4 more\)", result.err)
+    assert sorted(tasks) == ["dlda", "temporalmf"]
     for model in ("dlda", "temporalmf"):
         folder = home / f"exports/default/{model}/version-2"
         assert len(list(folder.glob("*.parquet"))) == 5 and (folder / "_SUCCESS").exists()

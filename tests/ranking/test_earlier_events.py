@@ -20,6 +20,7 @@ from pipeline.data.parts import Part, PartedLog
 from pipeline.data.window import EARLIER_BYTES, EVENT_BYTES, ITEM_BYTES, USER_BYTES, window_of
 from pipeline.errors import InputError
 from pipeline.evaluation.holdout import Holdout
+from pipeline.ranking.earlier import past_of
 from pipeline.ranking.feedback import Feedback
 from pipeline.ranking.state.ids import Ids
 from pipeline.ranking.state.state import State
@@ -163,6 +164,16 @@ def test_a_backtest_knows_the_same_of_users_as_on_the_whole_log(whole, window):
     assert short.counts["already_had"] == long.counts["already_had"] > 100
     for table in ("users", "targets", "next_targets"):
         pd.testing.assert_frame_equal(getattr(short, table), getattr(long, table))
+
+
+def test_an_earlier_item_that_a_later_log_lacks_marks_no_other_as_seen(tmp_path):
+    def log(items, first):
+        times = first + np.arange(len(items))
+        return read_log(pd.DataFrame({"user": "u", "item": list(items), "timestamp": times, "event": "view"}))
+
+    past = windowed(log("axxxxxx" + "z" * 7, 1.7e9), tmp_path)
+    interest, is_seen = past_of(past, log("ab", 1.8e9), Feedback(weights={"view": 1}))
+    assert (interest.tolist(), is_seen.tolist()) == ([14], [True, False])
 
 
 def test_forgetting_reaches_the_earlier_events(model, tmp_path):
