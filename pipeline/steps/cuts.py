@@ -34,4 +34,4 @@ def _has_room_for_two(run: RunContext) -> bool:
         return False
     log = run.log
     size = len(log) * EVENT_BYTES + len(log.users) * USER_BYTES + len(log.items) * ITEM_BYTES
-    return 2 * (FIXED_GB + size / 1e9) <= window.memory
+    return FIXED_GB + 2 * size / 1e9 <= window.memory  # The cuts share one process.
