@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pipeline.config.memory import FIXED_GB
 from pipeline.evaluation.backtest import walk
 from pipeline.steps.context import RunContext
 from pipeline.steps.cuts import at_each_cut
@@ -279,10 +280,11 @@ def test_the_tasks_of_each_cut_give_what_one_walk_through_the_cuts_gives(trained
     assert not (folder / "scratch").exists()
 
 
-@pytest.mark.parametrize(("memory", "threads"), [(2, [4, 4, 4]), (4, [4, 2, 2])])
-def test_two_cuts_are_done_at_once_only_if_the_memory_has_room(trained, home, memory, threads):
+@pytest.mark.parametrize(("megabytes", "threads"), [(6, [4, 4, 4]), (10, [4, 2, 2])])
+def test_two_cuts_are_done_at_once_only_if_the_memory_has_room(trained, home, megabytes, threads):
+    """A cut of this log is estimated at about 4 MB."""
     (folder,) = home.glob("work/default/*")
     run = RunContext(str(folder.relative_to(home))).with_threads(4)
-    run.plan.window.memory = memory
+    run.plan.window.memory = FIXED_GB + megabytes / 1000
     found = at_each_cut(lambda own, cut: (cut, own.threads), run, ["a", "b", "c"])
     assert found == list(zip("abc", threads, strict=True))

@@ -172,7 +172,7 @@ def test_an_earlier_item_that_a_later_log_lacks_marks_no_other_as_seen(tmp_path)
         return read_log(pd.DataFrame({"user": "u", "item": list(items), "timestamp": times, "event": "view"}))
 
     past = windowed(log("axxxxxx" + "z" * 7, 1.7e9), tmp_path)
-    interest, is_seen = past_of(past, log("ab", 1.8e9), Feedback(weights={"view": 1}))
+    interest, is_seen = past_of(past, log("ab", 1.71e9), Feedback(weights={"view": 1}))
     assert (interest.tolist(), is_seen.tolist()) == ([14], [True, False])
 
 
