@@ -127,7 +127,7 @@ class Batch(_Task):
 
     @staticmethod
     def batches_in_process(parts: list[Any]) -> list[list[Any]]:
-        """Return each task's parts where tasks run one after another, so that spreading gains nothing."""
+        """Group the parts into tasks for a DAG that runs in this process, one task after another."""
         return _batches(parts)
 
     def _label(self, context: Context) -> str:
